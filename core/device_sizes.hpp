@@ -1,0 +1,37 @@
+// What to ask the driver for, and what that costs on the device.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+
+#include "core/policy.hpp"
+#include "core/size.hpp"
+
+namespace hf::device_sizes {
+
+inline constexpr std::size_t page = 2 * MiB;
+inline constexpr std::size_t p2p_page = 64 * KiB;
+
+// The driver packs blocks up to this size into shared pages, in steps of `step`. Larger ones get whole pages.
+inline constexpr std::size_t max_packed = MiB;
+inline constexpr std::size_t step = 512;
+
+constexpr std::size_t footprint(std::size_t size) noexcept { return round_up(size, size > max_packed ? page : step); }
+
+// The size that a policy asks for. Passing Pages::normal for a huge request gives its fall-back.
+constexpr std::size_t for_policy(std::size_t size, Pages pages, Policy policy) noexcept {
+  if (pages != Pages::normal) return round_up(size, page);
+  return policy.is_p2p() ? round_up(size, p2p_page) : size;
+}
+
+// The largest size in a block's class. There are four classes to a doubling, so it is less than a quarter more.
+constexpr std::size_t class_of(std::size_t size) noexcept {
+  const std::size_t bytes = footprint(size);
+  const std::size_t top = footprint(round_up(bytes, std::bit_floor(bytes) / 4));
+  // Where few blocks fit a page, one fewer would cost far more than the rounding itself.
+  const std::size_t per_page = page / bytes;
+  return per_page > 1 && per_page < 8 ? std::min(top, round_down(page / per_page, step)) : top;
+}
+
+}  // namespace hf::device_sizes

@@ -1,0 +1,122 @@
+#include "core/machine.hpp"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "core/os.hpp"
+#include "core/size.hpp"
+#include "core/text.hpp"
+
+namespace hf::machine {
+namespace {
+
+std::optional<std::uint64_t> read_number(const char* path) noexcept {
+  std::array<char, 32> buffer{};
+  return parse_number(trim(os::read_file(path, buffer)));
+}
+
+bool system_mode_is_never() noexcept {
+  std::array<char, 64> buffer{};
+  // Since Linux 6.8 each page size has a mode of its own, which by default inherits the general one.
+  std::string_view mode = os::read_file("/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled", buffer);
+  if (mode.empty() || mode.find("[inherit]") != std::string_view::npos) {
+    mode = os::read_file("/sys/kernel/mm/transparent_hugepage/enabled", buffer);
+  }
+  return mode.find("[never]") != std::string_view::npos;
+}
+
+// A container sees its own cgroup as the root, so the walk ends there even if the path does not exist.
+std::size_t tightest_limit(std::string_view mount, std::string_view group, std::string_view file) noexcept {
+  std::size_t limit = unlimited;
+  while (true) {
+    limit = std::min(limit, read_number(Text<768>(mount, group, '/', file).c_str()).value_or(unlimited));
+    if (group.find('/') == std::string_view::npos) return limit;
+    group = first(group, group.rfind('/'));
+  }
+}
+
+// The PAGEMAP_SCAN interface, which the oldest supported kernel headers lack.
+struct ScanRegion {
+  std::uint64_t start, end, categories;
+};
+struct ScanArguments {
+  std::uint64_t size, flags, start, end, walk_end, regions, region_count, max_pages;
+  std::uint64_t category_inverted, category_mask, category_anyof_mask, return_mask;
+};
+constexpr unsigned long pagemap_scan = _IOWR('f', 16, ScanArguments);
+constexpr std::uint64_t page_is_present = 8, page_is_zero_page = 32, page_is_huge = 64;
+
+}  // namespace
+
+bool thp_enabled() noexcept {
+  enum class Mode { unread, never, usable };
+  static constinit std::atomic<Mode> mode = Mode::unread;
+  if (mode.load(std::memory_order_relaxed) == Mode::unread) mode = system_mode_is_never() ? Mode::never : Mode::usable;
+  const os::SavedErrno saved;
+  // 3 means "disabled except where advised", which leaves ours alone.
+  return mode.load(std::memory_order_relaxed) == Mode::usable && prctl(PR_GET_THP_DISABLE, 0L, 0L, 0L, 0L) != 1;
+}
+
+std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
+  if (source == PageSource::thp) {
+    if (thp_enabled()) return std::nullopt;
+    return "transparent huge pages are disabled, for the system or for this process";
+  }
+  const auto count = [](std::string_view name) {
+    return read_number(Text<96>("/sys/kernel/mm/hugepages/hugepages-2048kB/", name, "_hugepages").c_str()).value_or(0);
+  };
+  if (count("free") > count("resv") || count("nr_overcommit") > count("surplus")) return std::nullopt;
+  return "the hugetlb pool has no free 2 MiB page (see vm.nr_hugepages)";
+}
+
+std::size_t memory_bytes() noexcept {
+  const os::SavedErrno saved;
+  struct sysinfo system {};
+  std::size_t bytes = sysinfo(&system) == 0 ? system.totalram * system.mem_unit : max_block_bytes;
+  std::array<char, 2 * KiB> buffer{};
+  for (std::string_view lines = os::read_file("/proc/self/cgroup", buffer); !lines.empty();) {
+    std::string_view group = take_until(lines, "\n");
+    take_until(group, ":");
+    const std::string_view controllers = take_until(group, ":");
+    if (controllers.empty()) bytes = std::min(bytes, tightest_limit("/sys/fs/cgroup", group, "memory.max"));
+    if (controllers == "memory") {
+      bytes = std::min(bytes, tightest_limit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
+    }
+  }
+  return bytes;
+}
+
+std::optional<Residency> measure(const void* address, std::size_t length) noexcept {
+  const os::SavedErrno saved;
+  const os::File pagemap("/proc/self/pagemap", O_RDONLY);
+  if (pagemap.error() != 0) return std::nullopt;
+  std::array<ScanRegion, 64> regions{};
+  ScanArguments scan{};
+  scan.size = sizeof scan;
+  scan.start = round_down(to_number(address), page_bytes);
+  scan.end = round_up(to_number(address) + length, page_bytes);
+  scan.regions = to_number(regions.data());
+  scan.region_count = regions.size();
+  scan.category_inverted = page_is_zero_page;
+  scan.category_mask = page_is_present | page_is_zero_page;
+  scan.return_mask = page_is_huge;
+
+  Residency residency;
+  for (; scan.start < scan.end; scan.start = scan.walk_end) {
+    const int found = ioctl(pagemap.descriptor(), pagemap_scan, &scan);
+    if (found < 0) return std::nullopt;
+    for (const ScanRegion& region : std::span(regions.data(), static_cast<std::size_t>(found))) {
+      residency.resident_bytes += region.end - region.start;
+      if (region.categories != 0) residency.huge_bytes += region.end - region.start;
+    }
+  }
+  return residency;
+}
+
+}  // namespace hf::machine

@@ -1,0 +1,29 @@
+// What the kernel says about this machine and this process.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+
+#include "core/options.hpp"
+
+namespace hf::machine {
+
+// Whether advised memory can get transparent huge pages now: the system's mode, and this process's prctl setting.
+bool thp_enabled() noexcept;
+
+// Why a source has no huge page to give; nothing if it may have.
+std::optional<std::string_view> why_unavailable(PageSource source) noexcept;
+
+// The RAM, or the tightest limit among the process's cgroups if that is lower.
+std::size_t memory_bytes() noexcept;
+
+struct Residency {
+  std::size_t resident_bytes = 0;
+  std::size_t huge_bytes = 0;
+};
+
+// Measures the pages that overlap a range. Nothing without /proc, or before Linux 6.7.
+std::optional<Residency> measure(const void* address, std::size_t length) noexcept;
+
+}  // namespace hf::machine

@@ -1,0 +1,137 @@
+#include "core/options.hpp"
+
+#include <algorithm>
+
+#include "core/plugin_list.hpp"
+#include "core/rule.hpp"
+
+namespace hf {
+namespace {
+
+template <class Value, class Target>
+bool store(const std::optional<Value>& parsed, Target& target, std::string_view accepted, Writer& complaint) noexcept {
+  if (parsed) {
+    target = *parsed;
+  } else {
+    complaint("expected ", accepted);
+  }
+  return parsed.has_value();
+}
+
+bool is_any_of(std::string_view value, std::initializer_list<std::string_view> names) noexcept {
+  return !value.starts_with('-') &&
+         std::ranges::any_of(names, [&](std::string_view name) { return same_name(value, name); });
+}
+
+bool set_common_policy(std::string_view value, Config& config, Writer& complaint) noexcept {
+  return store(parse_policy(value), config.common_policy, policy_spellings, complaint);
+}
+
+template <Space space>
+bool set_policy(std::string_view value, Config& config, Writer& complaint) noexcept {
+  return store(parse_policy(value), config.space_policy[space], policy_spellings, complaint);
+}
+
+bool set_threshold(std::string_view value, Config& config, Writer& complaint) noexcept {
+  return store(parse_size(value), config.threshold_bytes, "a size such as 512K, 64MiB or 1.5G", complaint);
+}
+
+template <Amount Config::*member, std::size_t none>
+bool set_amount(std::string_view value, Config& config, Writer& complaint) noexcept {
+  const auto amount = is_any_of(value, {"none", "off"}) ? Amount{none} : parse_amount(value);
+  return store(amount, config.*member, "a size such as 512M or 1.5G, a percentage such as 25%, or none", complaint);
+}
+
+std::optional<PageSources> parse_page_sources(std::string_view list) noexcept {
+  PageSources sources{.order = {}, .count = 0};
+  while (!list.empty()) {
+    const std::string_view name = take_until(list, ",|; \t");
+    if (name.empty()) continue;
+    if (!is_any_of(name, {"thp", "hugetlb", "hugetlbfs"})) return std::nullopt;
+    const PageSource source = same_name(name, "thp") ? PageSource::thp : PageSource::hugetlb;
+    if (std::ranges::find(sources, source) == sources.end()) sources.order[sources.count++] = source;
+  }
+  return sources.count == 0 ? std::nullopt : std::optional(sources);
+}
+
+bool set_pages(std::string_view value, Config& config, Writer& complaint) noexcept {
+  return store(parse_page_sources(value), config.page_sources, "thp, hugetlb, or both in order: hugetlb,thp", complaint);
+}
+
+template <std::string_view Config::*member, bool (*check)(std::string_view, Writer&) noexcept>
+bool set_list(std::string_view value, Config& config, Writer& complaint) noexcept {
+  if (!check(value, complaint)) return false;
+  config.*member = value;
+  return true;
+}
+
+bool set_statistics(std::string_view value, Config& config, Writer& complaint) noexcept {
+  for (std::size_t at = value.find('%'); at != std::string_view::npos; at = value.find('%', at + 2)) {
+    if (value.find_first_of("phr%", at + 1) != at + 1) {
+      complaint("expected 1, 0, or a path in which % is followed by p (pid), h (host), r (rank) or %");
+      return false;
+    }
+  }
+  config.prints_summary = is_any_of(value, {"1", "true", "yes", "on"});
+  const bool is_path = !config.prints_summary && !is_any_of(value, {"0", "false", "no", "off"});
+  config.statistics_path = is_path ? value : std::string_view();
+  return true;
+}
+
+bool set_run_folder(std::string_view value, Config& config, Writer& /*complaint*/) noexcept {
+  config.run_folder = value;
+  return true;
+}
+
+constexpr std::array table = {
+    Option{"POLICY", "POLICY", "huge_first", "The policy for all three spaces.", set_common_policy},
+    Option{"HOST_POLICY", "POLICY", "as POLICY", "The policy for malloc and its family.", set_policy<Space::host>},
+    Option{"DEVICE_POLICY", "POLICY", "as POLICY", "The policy for GPU memory.", set_policy<Space::device>},
+    Option{"PINNED_POLICY", "POLICY", "as POLICY", "The policy for page-locked host memory.", set_policy<Space::pinned>},
+    Option{"THRESHOLD", "SIZE", "1M", "huge_first keeps blocks up to this size on normal pages.", set_threshold},
+    Option{"PAGES", "LIST", "thp", "Sources of huge host pages, in order: thp, hugetlb.", set_pages},
+    Option{"RULES", "RULES", "none", "Policies by space, size, device and caller. The first match wins.",
+           set_list<&Config::rules, check_rules>},
+    Option{"HOOKS", "PLUGINS", "none", "Plugins in chain order, each a path or a shipped name, with arguments.",
+           set_list<&Config::plugins, check_plugin_list>},
+    Option{"HOST_LIMIT", "AMOUNT", "none", "Most host memory behind malloc, per process.",
+           set_amount<&Config::host_limit, unlimited>},
+    Option{"DEVICE_LIMIT", "AMOUNT", "none", "Most memory on each GPU, per process.",
+           set_amount<&Config::device_limit, unlimited>},
+    Option{"DEVICE_RESERVE", "AMOUNT", "0", "Memory that is always left free on each GPU.",
+           set_amount<&Config::device_reserve, 0>},
+    Option{"DEVICE_CACHE", "AMOUNT", "2%", "Most freed memory kept for reuse on each GPU; 0 for no cache.",
+           set_amount<&Config::device_cache, 0>},
+    Option{"STATS", "1|PATH", "0", "1 prints a summary at exit. A path (%p pid, %h host, %r rank) gets it as JSON.",
+           set_statistics},
+    Option{"RUN_FOLDER", "PATH", "none", "", set_run_folder},
+};
+
+}  // namespace
+
+std::span<const Option> options() noexcept { return table; }
+
+bool apply_option(const Option& option, std::string_view value, Config& config, Writer& complaint) noexcept {
+  if (value.size() > max_option_bytes) {
+    complaint("expected at most ", Bytes{max_option_bytes}, " of text");
+    return false;
+  }
+  value = trim(value);
+  return value.empty() || option.apply(value, config, complaint);
+}
+
+bool apply_variable(std::string_view assignment, Config& config, Writer& complaint) noexcept {
+  std::string_view value = assignment;
+  const std::string_view name = after(take_until(value, "="), option_prefix.size());
+  const auto* const option = std::ranges::find(table, name, &Option::name);
+  complaint(Printable{assignment}, ": ");
+  if (option != table.end()) return apply_option(*option, value, config, complaint);
+  if (trim(value).empty()) return true;
+  complaint("no such option; after ", option_prefix, " comes one of");
+  for (const Option& known : table) {
+    if (!known.help.empty()) complaint(&known == table.begin() ? " " : ", ", known.name);
+  }
+  return false;
+}
+
+}  // namespace hf

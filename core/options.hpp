@@ -1,0 +1,69 @@
+// The option table. The environment, the flags of `hugefirst run`, its help and docs/options.md all follow it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "core/policy.hpp"
+#include "core/size.hpp"
+#include "core/space.hpp"
+#include "core/text.hpp"
+
+namespace hf {
+
+enum class PageSource { thp, hugetlb };
+
+struct PageSources {
+  std::array<PageSource, 2> order = {PageSource::thp};
+  std::size_t count = 1;
+
+  const PageSource* begin() const noexcept { return order.data(); }
+  const PageSource* end() const noexcept { return order.data() + count; }
+};
+
+// Views point into the text that was applied.
+struct Config {
+  Policy common_policy;
+  PerSpace<std::optional<Policy>> space_policy{};
+  std::size_t threshold_bytes = MiB;
+  PageSources page_sources;
+  std::string_view rules;
+  std::string_view plugins;
+  Amount host_limit;
+  Amount device_limit;
+  Amount device_reserve{0};
+  Amount device_cache{20'000, Amount::Unit::millionths};
+  bool prints_summary = false;
+  std::string_view statistics_path;
+  std::string_view run_folder;
+
+  Policy policy(Space space) const noexcept { return space_policy[space].value_or(common_policy); }
+  bool reports() const noexcept { return prints_summary || !statistics_path.empty() || !run_folder.empty(); }
+};
+
+struct Option {
+  std::string_view name;
+  std::string_view placeholder;
+  std::string_view fallback;  // The default, in words.
+  std::string_view help;      // Empty for an option that only `hugefirst run` sets.
+  // Leaves the Config alone and says what it accepts when the value is bad.
+  bool (*apply)(std::string_view value, Config& config, Writer& complaint) noexcept;
+};
+
+inline constexpr std::string_view option_prefix = "HUGEFIRST_";
+inline constexpr std::size_t max_option_bytes = 8 * KiB;
+
+std::span<const Option> options() noexcept;
+
+using Complaint = Text<3 * KiB>;
+
+// Applies one option. An empty value leaves it unset.
+bool apply_option(const Option& option, std::string_view value, Config& config, Writer& complaint) noexcept;
+
+// Applies "HUGEFIRST_NAME=value". The complaint names the variable, the value and what is accepted.
+bool apply_variable(std::string_view assignment, Config& config, Writer& complaint) noexcept;
+
+}  // namespace hf

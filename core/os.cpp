@@ -1,0 +1,111 @@
+#include "core/os.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "core/size.hpp"
+
+namespace hf::os {
+namespace {
+
+// The result, or minus the error. Another preloaded library may wrap libc's functions, and allocate in them.
+template <class... Arguments>
+long direct(long number, Arguments... arguments) noexcept {
+  const SavedErrno saved;
+  const long result = syscall(number, arguments...);
+  return result == -1 ? -errno : result;
+}
+
+template <class Call>
+int error_of(Call succeeded) noexcept {
+  const SavedErrno saved;
+  return succeeded() ? 0 : errno;
+}
+
+}  // namespace
+
+File::File(const char* path, int flags, mode_t mode) noexcept
+    : descriptor_(static_cast<int>(direct(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, mode))) {}
+
+File::~File() {
+  if (descriptor_ >= 0) direct(SYS_close, descriptor_);
+}
+
+std::string_view read_file(const char* path, std::span<char> buffer) noexcept {
+  const File file(path, O_RDONLY);
+  const long size = file.error() != 0 ? 0 : direct(SYS_read, file.descriptor(), buffer.data(), buffer.size());
+  return {buffer.data(), size < 0 ? 0 : static_cast<std::size_t>(size)};
+}
+
+int write_all(int descriptor, std::string_view text) noexcept {
+  sigset_t fatal, before;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  int error = 0;
+  while (!text.empty() && error == 0) {
+    const long written = direct(SYS_write, descriptor, text.data(), text.size());
+    if (written >= 0) text.remove_prefix(static_cast<std::size_t>(written));
+    if (written < 0 && written != -EINTR) error = static_cast<int>(-written);
+  }
+  const timespec no_wait{};
+  if (error == EPIPE || error == EFBIG) direct(SYS_rt_sigtimedwait, &fatal, nullptr, &no_wait, _NSIG / 8);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
+}
+
+void* map(std::size_t length, int protection, int extra_flags) noexcept {
+  const long flags = MAP_PRIVATE | MAP_ANONYMOUS | extra_flags;
+  const long address = direct(SYS_mmap, nullptr, length, long{protection}, flags, -1L, 0L);
+  return address < 0 ? nullptr : to_pointer(static_cast<std::uintptr_t>(address));
+}
+
+void* map_aligned(std::size_t length, std::size_t alignment, int protection, int extra_flags) noexcept {
+  // Often aligned already: below an aligned neighbour, and for whole huge pages since Linux 6.7.
+  void* const exact = map(length, protection, extra_flags);
+  if (exact == nullptr || is_aligned(exact, alignment)) return exact;
+  direct(SYS_munmap, exact, length);
+
+  const std::uintptr_t wide = to_number(map(length + alignment, protection, extra_flags));
+  if (wide == 0) return nullptr;
+  // The highest fit, which lets it merge with the mapping above.
+  const std::uintptr_t start = round_down(wide + alignment, alignment);
+  direct(SYS_munmap, wide, start - wide);
+  if (start != wide + alignment) direct(SYS_munmap, start + length, wide + alignment - start);
+  return to_pointer(start);
+}
+
+void* map_table(std::size_t length) noexcept {
+  void* const table = map(length, PROT_READ | PROT_WRITE, MAP_NORESERVE);
+  if (table != nullptr) direct(SYS_madvise, table, length, MADV_NOHUGEPAGE);
+  return table;
+}
+
+int unmap(void* address, std::size_t length) noexcept {
+  return error_of([&] { return munmap(address, length) == 0; });
+}
+
+int advise(void* address, std::size_t length, int advice) noexcept {
+  const bool drops_pages = advice == MADV_DONTNEED || advice == MADV_FREE;
+  if (!drops_pages) return static_cast<int>(-direct(SYS_madvise, address, length, advice));
+  return error_of([&] { return madvise(address, length, advice) == 0; });
+}
+
+int protect(void* address, std::size_t length, int protection) noexcept {
+  return static_cast<int>(-direct(SYS_mprotect, address, length, long{protection}));
+}
+
+int resize_in_place(void* address, std::size_t length, std::size_t new_length) noexcept {
+  return error_of([&] { return mremap(address, length, new_length, 0) != MAP_FAILED; });
+}
+
+int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept {
+  return error_of([&] { return mremap(address, length, new_length, MREMAP_MAYMOVE | MREMAP_FIXED, target) == target; });
+}
+
+}  // namespace hf::os

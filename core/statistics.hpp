@@ -1,0 +1,104 @@
+// The statistics of a run, and their two forms: the JSON file and the summary.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "core/space.hpp"
+#include "core/text.hpp"
+
+namespace hf {
+
+// Keys may be added within a format. Anything else needs a new number, and a reader for the old one.
+inline constexpr int statistics_format = 1;
+
+enum class Counter : std::uint8_t {
+  allocations,
+  peak_bytes,
+  live_bytes,
+  huge_requests,
+  huge_allocations,
+  fallbacks,
+  failures,
+  limit_refusals,
+  cache_hits,
+  p2p_allocations,
+  p2p_fallbacks,
+  hook_allocations,
+  measured_bytes,
+  measured_huge_bytes,
+  managed_allocations,
+  async_allocations,
+  pool_allocations,
+  virtual_allocations,
+  array_allocations,
+  registrations,
+  redirected_lookups,
+};
+
+struct CounterKey {
+  Counter counter;
+  std::string_view name;
+  std::uint32_t spaces = every_space;
+};
+
+inline constexpr std::array counter_keys = {
+    CounterKey{Counter::allocations, "allocations"},
+    CounterKey{Counter::peak_bytes, "peak_bytes"},
+    CounterKey{Counter::live_bytes, "live_bytes"},
+    CounterKey{Counter::huge_requests, "huge_requests"},
+    CounterKey{Counter::huge_allocations, "huge_allocations"},
+    CounterKey{Counter::fallbacks, "fallbacks"},
+    CounterKey{Counter::failures, "failures"},
+    CounterKey{Counter::limit_refusals, "limit_refusals"},
+    CounterKey{Counter::cache_hits, "cache_hits"},
+    CounterKey{Counter::p2p_allocations, "p2p_allocations"},
+    CounterKey{Counter::p2p_fallbacks, "p2p_fallbacks"},
+    CounterKey{Counter::hook_allocations, "hook_allocations"},
+    CounterKey{Counter::measured_bytes, "measured_bytes", HUGEFIRST_HOST | HUGEFIRST_PINNED},
+    CounterKey{Counter::measured_huge_bytes, "measured_huge_bytes", HUGEFIRST_HOST | HUGEFIRST_PINNED},
+    CounterKey{Counter::managed_allocations, "managed_allocations", HUGEFIRST_DEVICE},
+    CounterKey{Counter::async_allocations, "async_allocations", HUGEFIRST_DEVICE},
+    CounterKey{Counter::pool_allocations, "pool_allocations", HUGEFIRST_DEVICE},
+    CounterKey{Counter::virtual_allocations, "virtual_allocations", HUGEFIRST_DEVICE},
+    CounterKey{Counter::array_allocations, "array_allocations", HUGEFIRST_DEVICE},
+    CounterKey{Counter::registrations, "registrations", HUGEFIRST_PINNED},
+    CounterKey{Counter::redirected_lookups, "redirected_lookups", HUGEFIRST_DEVICE},
+};
+
+template <class Value>
+struct PerCounter {
+  std::array<Value, counter_keys.size()> values;
+
+  constexpr Value& operator[](Counter counter) noexcept { return values[static_cast<std::size_t>(counter)]; }
+  constexpr const Value& operator[](Counter counter) const noexcept {
+    return values[static_cast<std::size_t>(counter)];
+  }
+};
+
+struct RuleCount {
+  std::string_view text;
+  std::uint64_t matches = 0;
+};
+
+// A view: whoever fills it keeps the text alive.
+struct Statistics {
+  std::string_view program;
+  std::string_view hostname;
+  std::uint64_t pid = 0;
+  std::uint64_t processes = 1;  // More than one in a sum that the command has made.
+  PerSpace<std::string_view> policies{};
+  PerSpace<PerCounter<std::uint64_t>> counts{};
+  std::span<const RuleCount> rules;
+  std::span<const std::string_view> notes;
+};
+
+// Enough for either form, with the longest rules that an option can hold.
+inline constexpr std::size_t statistics_text_bytes = std::size_t{96} * 1024;
+
+void write_json(const Statistics& statistics, Writer& out) noexcept;
+void write_summary(const Statistics& statistics, Writer& out) noexcept;
+
+}  // namespace hf

@@ -1,0 +1,27 @@
+#include "core/statistics.hpp"
+
+namespace hf {
+
+void write_json(const Statistics& statistics, Writer& out) noexcept {
+  out("{\n  \"format\": ", statistics_format, ",\n  \"program\": ", JsonString{statistics.program},
+      ",\n  \"hostname\": ", JsonString{statistics.hostname}, ",\n  \"pid\": ", statistics.pid);
+  for (const Space space : spaces) {
+    out(",\n  \"", space_names[space], "\": {\n    \"policy\": ", JsonString{statistics.policies[space]});
+    for (const CounterKey& key : counter_keys) {
+      if ((key.spaces & bit(space)) != 0) out(",\n    \"", key.name, "\": ", statistics.counts[space][key.counter]);
+    }
+    out("\n  }");
+  }
+  out(",\n  \"rules\": [");
+  for (const RuleCount& rule : statistics.rules) {
+    out(&rule == statistics.rules.data() ? "\n" : ",\n", "    {\"text\": ", JsonString{rule.text},
+        ", \"matches\": ", rule.matches, '}');
+  }
+  out(statistics.rules.empty() ? "" : "\n  ", "],\n  \"notes\": [");
+  for (const std::string_view& note : statistics.notes) {
+    out(&note == statistics.notes.data() ? "\n    " : ",\n    ", JsonString{note});
+  }
+  out(statistics.notes.empty() ? "" : "\n  ", "]\n}\n");
+}
+
+}  // namespace hf

@@ -1,0 +1,100 @@
+// The summary is a table with a column for each space that was used, and a row for each thing worth saying.
+#include <algorithm>
+
+#include "core/statistics.hpp"
+
+namespace hf {
+namespace {
+
+using Counts = PerCounter<std::uint64_t>;
+using Cell = Text<80>;
+
+enum class Shown { always, unless_zero };
+
+struct Row {
+  std::string_view label;
+  Counter counter;
+  Shown shown = Shown::unless_zero;
+};
+
+constexpr std::array rows = {
+    Row{"allocations", Counter::allocations, Shown::always},
+    Row{"  managed", Counter::managed_allocations},
+    Row{"  async", Counter::async_allocations},
+    Row{"  from pools", Counter::pool_allocations},
+    Row{"  virtual memory", Counter::virtual_allocations},
+    Row{"  arrays", Counter::array_allocations},
+    Row{"  registered", Counter::registrations},
+    Row{"  served by hooks", Counter::hook_allocations},
+    Row{"peak", Counter::peak_bytes, Shown::always},
+    Row{"asked for huge pages", Counter::huge_requests, Shown::always},
+    Row{"got huge pages", Counter::huge_allocations, Shown::always},
+    Row{"fall-backs", Counter::fallbacks, Shown::always},
+    Row{"failures", Counter::failures, Shown::always},
+    Row{"refused by a limit", Counter::limit_refusals},
+    Row{"cache hits", Counter::cache_hits},
+    Row{"P2P blocks", Counter::p2p_allocations},
+    Row{"P2P fall-backs", Counter::p2p_fallbacks},
+    Row{"measured huge share", Counter::measured_bytes, Shown::always},
+};
+
+void write_cell(Counter counter, const Counts& counts, Writer& cell) noexcept {
+  const std::uint64_t value = counts[counter];
+  if (counter == Counter::peak_bytes) {
+    cell(Bytes{value});
+  } else if (counter != Counter::measured_bytes) {
+    cell(Grouped{value});
+  } else if (value == 0) {
+    cell('-');
+  } else {
+    // Rounded down, so that 100% means all of it.
+    cell(static_cast<std::uint64_t>(__uint128_t{counts[Counter::measured_huge_bytes]} * 100 / value), '%');
+  }
+}
+
+void pad(Writer& out, std::size_t used, std::size_t width) noexcept {
+  for (; used < width; ++used) out(' ');
+}
+
+template <class Fill>
+void write_row(const Statistics& statistics, std::string_view label, Writer& out, Fill fill) noexcept {
+  out("  ", label);
+  pad(out, label.size(), 20);
+  for (const Space space : spaces) {
+    const Counts& counts = statistics.counts[space];
+    if (space != Space::host && counts[Counter::allocations] + counts[Counter::failures] == 0) continue;
+    Cell cell;
+    fill(space, cell);
+    pad(out, cell.view().size(), std::max<std::size_t>(statistics.policies[space].size(), 13) + 2);
+    out(cell.view());
+  }
+  out('\n');
+}
+
+}  // namespace
+
+void write_summary(const Statistics& statistics, Writer& out) noexcept {
+  out("hugefirst: ", Printable{statistics.program});
+  if (statistics.processes == 1) out(" (pid ", statistics.pid, ")\n");
+  if (statistics.processes > 1) out(" (", Grouped{statistics.processes}, " processes; peak of the largest)\n");
+
+  write_row(statistics, "", out, [](Space space, Writer& cell) { cell(space_names[space]); });
+  write_row(statistics, "policy", out, [&](Space space, Writer& cell) { cell(Printable{statistics.policies[space]}); });
+  for (const Row& row : rows) {
+    const auto is_zero = [&](Space space) { return statistics.counts[space][row.counter] == 0; };
+    if (row.shown == Shown::unless_zero && std::ranges::all_of(spaces, is_zero)) continue;
+    write_row(statistics, row.label, out,
+              [&](Space space, Writer& cell) { write_cell(row.counter, statistics.counts[space], cell); });
+  }
+
+  std::size_t number = 0;
+  for (const RuleCount& rule : statistics.rules) {
+    out("  rule ", ++number);
+    if (rule.matches == 0) out(" never matched");
+    if (rule.matches != 0) out(" matched ", Grouped{rule.matches}, rule.matches == 1 ? " time" : " times");
+    out(": ", Printable{rule.text}, '\n');
+  }
+  for (const std::string_view note : statistics.notes) out("  note: ", Printable{note}, '\n');
+}
+
+}  // namespace hf

@@ -1,0 +1,156 @@
+#include "core/text.hpp"
+
+#include <charconv>
+
+namespace hf {
+namespace {
+
+constexpr std::string_view name_fillers = "-_ ";
+
+constexpr char lower(char letter) noexcept {
+  return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter;
+}
+
+std::string_view skip_fillers(std::string_view text) noexcept {
+  return after(text, text.find_first_not_of(name_fillers));
+}
+
+// The length of the UTF-8 sequence that starts the text; 0 if it is malformed, overlong or a surrogate.
+std::size_t utf8_length(std::string_view text) noexcept {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return 1;
+  const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc0 || lead > 0xf4 || text.size() < length) return 0;
+  std::uint32_t code = lead & (0x7fU >> length);
+  for (std::size_t i = 1; i < length; ++i) {
+    const auto next = static_cast<unsigned char>(text[i]);
+    if ((next & 0xc0U) != 0x80) return 0;
+    code = code << 6U | (next & 0x3fU);
+  }
+  constexpr std::array<std::uint32_t, 5> smallest = {0, 0, 0x80, 0x800, 0x10000};
+  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
+}
+
+}  // namespace
+
+std::optional<std::string_view> after_name(std::string_view typed, std::string_view prefix) noexcept {
+  for (const char letter : prefix) {
+    if (name_fillers.find(letter) != std::string_view::npos) continue;
+    typed = skip_fillers(typed);
+    if (typed.empty() || lower(typed[0]) != lower(letter)) return std::nullopt;
+    typed.remove_prefix(1);
+  }
+  return skip_fillers(typed);
+}
+
+bool same_name(std::string_view typed, std::string_view name) noexcept {
+  const auto rest = after_name(typed, name);
+  return rest && rest->empty();
+}
+
+std::optional<std::uint64_t> parse_number(std::string_view text) noexcept {
+  const bool hex = text.starts_with("0x") || text.starts_with("0X");
+  if (hex) text.remove_prefix(2);
+  std::uint64_t number = 0;
+  const char* const end = text.data() + text.size();
+  const auto result = std::from_chars(text.data(), end, number, hex ? 16 : 10);
+  if (result.ec != std::errc{} || result.ptr != end) return std::nullopt;
+  return number;
+}
+
+bool glob_matches(std::string_view pattern, std::string_view text) noexcept {
+  std::size_t p = 0, t = 0, star = std::string_view::npos, resume = 0;
+  while (t < text.size()) {
+    if (p < pattern.size() && pattern[p] == '*') {
+      star = p++;
+      resume = t;
+    } else if (p < pattern.size() && (pattern[p] == '?' || pattern[p] == text[t])) {
+      ++p;
+      ++t;
+    } else if (star != std::string_view::npos) {
+      p = star + 1;
+      t = ++resume;
+    } else {
+      return false;
+    }
+  }
+  return pattern.find_first_not_of('*', p) == std::string_view::npos;
+}
+
+void Writer::put(char letter) noexcept {
+  if (size_ + 1 == buffer_.size()) {
+    overflowed_ = true;
+    return;
+  }
+  buffer_[size_++] = letter;
+  buffer_[size_] = '\0';
+}
+
+void Writer::put(std::string_view text) noexcept {
+  for (const char letter : text) put(letter);
+}
+
+void Writer::put_number(std::uint64_t number) noexcept {
+  std::array<char, 20> digits{};
+  const char* const end = std::to_chars(digits.begin(), digits.end(), number).ptr;
+  put(std::string_view(digits.data(), end));
+}
+
+void Writer::put_hex_byte(unsigned char byte) noexcept {
+  constexpr std::string_view digits = "0123456789abcdef";
+  (*this)(digits[byte / 16], digits[byte % 16]);
+}
+
+void Writer::put(Bytes bytes) noexcept {
+  constexpr std::array<std::string_view, 7> units = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  std::size_t unit = 0;
+  auto scaled = static_cast<double>(bytes.count);
+  for (; scaled >= 1023.95; scaled /= 1024) ++unit;
+  const auto tenths = static_cast<std::uint64_t>(scaled * 20 + 1) / 2;
+  put_number(tenths / 10);
+  if (tenths % 10 != 0) (*this)('.', tenths % 10);
+  (*this)(' ', units[unit]);
+}
+
+void Writer::put(Grouped number) noexcept {
+  const Text<24> text(number.count);
+  for (std::string_view digits = text.view(); !digits.empty(); digits.remove_prefix(1)) {
+    put(digits[0]);
+    if (digits.size() % 3 == 1 && digits.size() > 1) put(',');
+  }
+}
+
+void Writer::put(Printable text) noexcept {
+  constexpr std::size_t most = 300;
+  for (const char letter : first(text.text, most)) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (byte >= 0x20 && byte != 0x7f) {
+      put(letter);
+    } else {
+      put("\\x");
+      put_hex_byte(byte);
+    }
+  }
+  if (text.text.size() > most) put("...");
+}
+
+void Writer::put(JsonString text) noexcept {
+  put('"');
+  for (std::string_view rest = text.text; !rest.empty();) {
+    const std::size_t length = utf8_length(rest);
+    if (length == 0) {
+      put("\\ufffd");
+    } else if (static_cast<unsigned char>(rest[0]) < 0x20) {
+      put("\\u00");
+      put_hex_byte(static_cast<unsigned char>(rest[0]));
+    } else {
+      if (rest[0] == '"' || rest[0] == '\\') put('\\');
+      put(first(rest, length));
+    }
+    rest.remove_prefix(length == 0 ? 1 : length);
+  }
+  put('"');
+}
+
+}  // namespace hf
