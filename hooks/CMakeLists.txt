@@ -1,0 +1,17 @@
+target_sources(hugefirst PRIVATE
+  chain.cpp links.cpp registry.cpp routes.cpp
+  backing/block_table.cpp backing/caller.cpp backing/counters.cpp backing/gate.cpp backing/loader.cpp
+  backing/pages.cpp backing/thread_state.cpp
+  host/extents.cpp host/heap.cpp host/host_hook.cpp host/huge_share.cpp host/jemalloc.cpp host/large_blocks.cpp
+  host/page_pool.cpp
+  rules/rules_hook.cpp)
+
+if(HUGEFIRST_WITH_CUDA)
+  target_sources(hugefirst PRIVATE
+    backing/contexts.cpp backing/driver.cpp backing/quiet.cpp
+    device/blocks.cpp device/cache.cpp device/device_hook.cpp device/devices.cpp device/p2p.cpp
+    device/plain_blocks.cpp device/virtual_memory.cpp
+    pinned/pinned_hook.cpp)
+endif()
+
+add_subdirectory(plugins)

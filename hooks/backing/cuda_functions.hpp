@@ -1,0 +1,103 @@
+// The one list of driver functions. Exports, dlsym, cuGetProcAddress and our own calls all follow it.
+#pragma once
+
+// Declares every version of each function under its own name, instead of macros for the newest.
+#define __CUDA_API_VERSION_INTERNAL  // NOLINT(bugprone-reserved-identifier)
+#include <cuda.h>
+
+// The driver may be newer than the header, and these have to be seen whichever header the build had.
+extern "C" {
+#if CUDA_VERSION < 12030
+CUresult cuStreamBeginCaptureToGraph(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, CUstreamCaptureMode);
+decltype(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
+#endif
+#if CUDA_VERSION < 12040
+CUresult cuCtxFromGreenCtx(CUcontext*, void*);
+#endif
+#if CUDA_VERSION < 12050
+CUresult cuCtxCreate_v4(CUcontext*, void*, unsigned int, CUdevice);
+#endif
+}
+
+// X(symbol, number of parameters, handler in shim/). The 32-bit functions without _v2 are left to the driver.
+// clang-format off
+#define HF_INTERCEPTED_FUNCTIONS(X)                                     \
+  X(cuGetProcAddress,                 4, resolve)                       \
+  X(cuGetProcAddress_v2,              5, resolve)                       \
+  X(cuMemAlloc_v2,                    2, allocate_device)               \
+  X(cuMemAllocPitch_v2,               5, allocate_pitched)              \
+  X(cuMemAllocManaged,                3, allocate_managed)              \
+  X(cuMemAllocAsync,                  3, allocate_async<legacy>)        \
+  X(cuMemAllocAsync_ptsz,             3, allocate_async<per_thread>)    \
+  X(cuMemAllocFromPoolAsync,          4, allocate_from_pool<legacy>)    \
+  X(cuMemAllocFromPoolAsync_ptsz,     4, allocate_from_pool<per_thread>)\
+  X(cuMemFree_v2,                     1, free_device)                   \
+  X(cuMemFreeAsync,                   2, free_async<legacy>)            \
+  X(cuMemFreeAsync_ptsz,              2, free_async<per_thread>)        \
+  X(cuMemCreate,                      4, create_virtual)                \
+  X(cuMemRelease,                     1, release_virtual)               \
+  X(cuMemMap,                         5, map_virtual)                   \
+  X(cuMemUnmap,                       2, unmap_virtual)                 \
+  X(cuMemRetainAllocationHandle,      2, retain_virtual)                \
+  X(cuArrayCreate_v2,                 2, create_array)                  \
+  X(cuArray3DCreate_v2,               2, create_array)                  \
+  X(cuMipmappedArrayCreate,           3, create_array)                  \
+  X(cuArrayDestroy,                   1, destroy_array)                 \
+  X(cuMipmappedArrayDestroy,          1, destroy_array)                 \
+  X(cuMemHostAlloc,                   3, allocate_pinned)               \
+  X(cuMemAllocHost_v2,                2, allocate_pinned)               \
+  X(cuMemFreeHost,                    1, free_pinned)                   \
+  X(cuMemHostRegister,                3, register_host)                 \
+  X(cuMemHostRegister_v2,             3, register_host)                 \
+  X(cuMemHostUnregister,              1, unregister_host)               \
+  X(cuMemGetInfo_v2,                  2, memory_info)                   \
+  X(cuDeviceTotalMem_v2,              2, total_memory)                  \
+  X(cuMemGetAddressRange_v2,          3, address_range)                 \
+  X(cuPointerGetAttribute,            3, get_attribute)                 \
+  X(cuPointerGetAttributes,           4, get_attributes)                \
+  X(cuPointerSetAttribute,            3, set_attribute)                 \
+  X(cuIpcGetMemHandle,                2, export_ipc)                    \
+  X(cuMemGetHandleForAddressRange,    5, export_range)                  \
+  X(cuCtxCreate_v2,                   3, create_context)                \
+  X(cuCtxCreate_v3,                   5, create_context)                \
+  X(cuCtxCreate_v4,                   4, create_context)                \
+  X(cuCtxDestroy,                     1, destroy_context)               \
+  X(cuCtxDestroy_v2,                  1, destroy_context)               \
+  X(cuCtxDetach,                      1, detach_context)                \
+  X(cuCtxFromGreenCtx,                2, from_green_context)            \
+  X(cuDevicePrimaryCtxRetain,         2, retain_primary)                \
+  X(cuDevicePrimaryCtxRelease,        1, release_primary)               \
+  X(cuDevicePrimaryCtxRelease_v2,     1, release_primary)               \
+  X(cuDevicePrimaryCtxReset,          1, reset_primary)                 \
+  X(cuDevicePrimaryCtxReset_v2,       1, reset_primary)                 \
+  X(cuCtxEnablePeerAccess,            2, enable_peer)                   \
+  X(cuCtxDisablePeerAccess,           1, disable_peer)                  \
+  X(cuStreamBeginCapture,             1, begin_capture<legacy>)         \
+  X(cuStreamBeginCapture_ptsz,        1, begin_capture<per_thread>)     \
+  X(cuStreamBeginCapture_v2,          2, begin_capture<legacy>)         \
+  X(cuStreamBeginCapture_v2_ptsz,     2, begin_capture<per_thread>)     \
+  X(cuStreamBeginCaptureToGraph,      6, begin_capture<legacy>)         \
+  X(cuStreamBeginCaptureToGraph_ptsz, 6, begin_capture<per_thread>)     \
+  X(cuStreamEndCapture,               2, end_capture<legacy>)           \
+  X(cuStreamEndCapture_ptsz,          2, end_capture<per_thread>)       \
+  X(cuStreamDestroy,                  1, destroy_stream)                \
+  X(cuStreamDestroy_v2,               1, destroy_stream)
+
+// Called, and not intercepted.
+#define HF_CALLED_FUNCTIONS(X)              \
+  X(cuCtxGetCurrent)                        \
+  X(cuCtxGetDevice)                         \
+  X(cuCtxGetId)                             \
+  X(cuCtxPopCurrent_v2)                     \
+  X(cuCtxPushCurrent_v2)                    \
+  X(cuCtxSynchronize)                       \
+  X(cuDeviceCanAccessPeer)                  \
+  X(cuDeviceGetAttribute)                   \
+  X(cuDeviceGetCount)                       \
+  X(cuDevicePrimaryCtxGetState)             \
+  X(cuMemGetAllocationGranularity)          \
+  X(cuMemGetAllocationPropertiesFromHandle) \
+  X(cuStreamGetCtx)                         \
+  X(cuStreamIsCapturing)                    \
+  X(cuStreamSynchronize)
+// clang-format on

@@ -1,0 +1,60 @@
+// Questions for the dynamic loader.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+
+#include "core/size.hpp"
+
+namespace hf::loader {
+
+// The address of libc's dlsym.
+void* real_dlsym() noexcept;
+
+// dlsym without our own export in the way. RTLD_NEXT means "after this library".
+void* symbol(void* handle, const char* name) noexcept;
+
+// The definition of one of our exports that we stand in front of.
+template <class Function>
+class Next {
+ public:
+  explicit constexpr Next(const char* name) noexcept : name_(name) {}
+
+  Function* get() noexcept {
+    Function* function = function_.load(std::memory_order_relaxed);
+    if (function == nullptr) function_ = function = reinterpret_cast<Function*>(symbol(RTLD_NEXT, name_));
+    return function;
+  }
+
+ private:
+  const char* name_;
+  std::atomic<Function*> function_ = nullptr;
+};
+
+// The addresses that one module occupies; empty until set.
+class ModuleRange {
+ public:
+  void set(const void* address_inside) noexcept;
+  bool contains(const void* address) const noexcept {
+    const std::size_t length = length_.load(std::memory_order_acquire);
+    return to_number(address) - start_.load(std::memory_order_relaxed) < length;
+  }
+
+ private:
+  std::atomic<std::uintptr_t> start_ = 0;
+  std::atomic<std::size_t> length_ = 0;
+};
+
+// The loader and the CUDA driver allocate with their own locks held, where a user's hook could not call them back.
+inline constinit ModuleRange loader_code, driver_code;
+
+// The path of the module that holds an address; empty for generated code. Takes no lock.
+std::string_view module_path(const void* address) noexcept;
+
+// Keeps the module that holds an address from ever being unloaded.
+void keep_loaded(const void* address) noexcept;
+
+}  // namespace hf::loader

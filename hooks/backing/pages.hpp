@@ -1,0 +1,29 @@
+// Getting host pages of each kind from the kernel, and proving that they are huge.
+#pragma once
+
+#include <cstddef>
+
+#include "core/options.hpp"
+#include "hooks/backing/block_table.hpp"
+
+namespace hf::pages {
+
+// Linux 5.14 and 6.1; older C libraries lack the names.
+inline constexpr int advice_populate_write = 23;
+inline constexpr int advice_collapse = 25;
+
+constexpr Backing backing_of(PageSource source) noexcept {
+  return source == PageSource::thp ? Backing::thp : Backing::hugetlb;
+}
+
+// Fresh zeroed memory, in whole aligned granules. Null if that kind of page cannot be had.
+void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept;
+
+// Faults a range in and has the kernel confirm that all of it is huge. May overwrite its contents with zeros.
+[[nodiscard]] bool prove_huge(Backing backing, void* start, std::size_t length) noexcept;
+
+// Moves the pages of a private range onto a mapped target, and copies what cannot move. The source is gone afterwards.
+// The last piece is stretched to the end of the target, which keeps a growing block in one mapping.
+void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept;
+
+}  // namespace hf::pages

@@ -1,0 +1,59 @@
+// jemalloc's view of the system. cmake/Jemalloc.cmake points these imports of its own at the functions below, which
+// reaches the arenas that it creates by itself, as extent hooks cannot.
+#include "hooks/host/jemalloc.hpp"
+
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "core/os.hpp"
+#include "hooks/backing/block_table.hpp"
+#include "hooks/host/page_pool.hpp"
+
+static_assert(JEMALLOC_VERSION_MAJOR == 5, "start() relies on the size class table of jemalloc 5");
+
+extern "C" {
+
+// Indexed by size in units of 8 bytes.
+extern std::uint8_t je_sz_size2index_tab[];
+
+// Whole granules, so that the block table can say which pointers are jemalloc's.
+void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, int /*descriptor*/, off_t /*offset*/) {
+  using namespace hf;
+  length = round_up(length, huge_page_bytes);
+  void* start = os::map_aligned(length, huge_page_bytes, protection, flags);
+  if (start == nullptr && page_pool::shed(unlimited) != 0) {
+    start = os::map_aligned(length, huge_page_bytes, protection, flags);
+  }
+  if (start == nullptr) return MAP_FAILED;
+  os::advise(start, length, MADV_NOHUGEPAGE);
+  if (block_table::mark(start, length, Granule::Use::heap, Backing::normal)) return start;
+  os::unmap(start, length);
+  return MAP_FAILED;
+}
+
+// With `retain` on, jemalloc unmaps only whole mappings: its probe at start-up, and one that it could not record.
+int hf_je_munmap(void* start, std::size_t length) {
+  using namespace hf;
+  length = round_up(length, huge_page_bytes);
+  if (block_table::mark(start, length, Granule::Use::none, Backing::normal)) os::unmap(start, length);
+  return 0;
+}
+
+// free() must keep errno, even when a purge fails.
+int hf_je_madvise(void* start, std::size_t length, int advice) {
+  return hf::os::advise(start, length, advice) == 0 ? 0 : -1;
+}
+
+// MALLOC_CONF and /etc/malloc.conf are meant for a jemalloc that the program may have of its own.
+const char* hf_je_secure_getenv(const char* /*name*/) { return "retain:true,dss:disabled,oversize_threshold:0"; }
+
+ssize_t hf_je_readlink(const char* /*path*/, char* /*buffer*/, std::size_t /*size*/) { return -1; }
+
+}  // extern "C"
+
+void hf::jemalloc::start() noexcept {
+  [[maybe_unused]] const volatile std::size_t started = hf_je_nallocx(1, 0);
+  // Sending the two smallest sizes to the 16-byte class here costs malloc no instruction.
+  je_sz_size2index_tab[0] = je_sz_size2index_tab[1] = je_sz_size2index_tab[2];
+}

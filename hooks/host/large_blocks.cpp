@@ -1,0 +1,208 @@
+#include "hooks/host/large_blocks.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/machine.hpp"
+#include "hooks/backing/config.hpp"
+#include "hooks/backing/counters.hpp"
+#include "hooks/backing/pages.hpp"
+#include "hooks/host/heap.hpp"
+#include "hooks/host/host_budget.hpp"
+#include "hooks/host/huge_share.hpp"
+#include "hooks/host/page_pool.hpp"
+
+namespace hf::large_blocks {
+namespace {
+
+// Above this, calloc takes fresh pages: the program may touch few of them, and clearing old ones would touch all.
+constexpr std::size_t max_cleared_bytes = 32 * MiB;
+
+// A block that is pieced together can take a kernel mapping for each granule, and a process may have only 65,530.
+constexpr std::size_t max_pieced_bytes = 16 * GiB;
+
+constinit std::atomic<std::size_t> live_blocks = 0, mapped_bytes = 0;
+
+struct Plan {
+  Backing backing;
+  std::size_t size;    // Whole pages.
+  std::size_t length;  // Whole granules.
+  std::size_t alignment;
+  bool needs_zeros;
+  bool needs_proof;
+};
+
+std::size_t length_of(const Granule& granule) noexcept { return round_up(granule.size, huge_page_bytes); }
+
+void discard(char* start, std::size_t length) noexcept {
+  os::unmap(start, length);
+  host_budget.refund(length);
+}
+
+// Pages that the small heap has freed would add to a new peak of the process, so each 64 MiB of one they go.
+void purge_heap_at_new_peak() noexcept {
+  static constinit std::atomic<std::size_t> next_peak_bytes = 64 * MiB;
+  const std::size_t mapped = mapped_bytes.load(std::memory_order_relaxed);
+  if (mapped < next_peak_bytes.load(std::memory_order_relaxed)) return;
+  next_peak_bytes = mapped + 64 * MiB;
+  heap::purge();
+}
+
+char* map_with_entry(const Plan& plan) noexcept {
+  char* const start = static_cast<char*>(pages::map(plan.backing, plan.length, plan.alignment));
+  if (start == nullptr || block_table::find_or_add(start) != nullptr) return start;
+  os::unmap(start, plan.length);
+  return nullptr;
+}
+
+// Returns how many bytes at the start now hold old pages.
+std::size_t fill_from_pool(char* start, const Plan& plan) noexcept {
+  if (plan.backing == Backing::hugetlb || mapped_bytes > max_pieced_bytes) return 0;
+  std::size_t filled = 0;
+  while (filled < plan.length) {
+    const page_pool::Run run = page_pool::take_part(plan.backing, plan.length - filled);
+    if (run.length == 0) break;
+    pages::move(run.start, run.length, start + filled, run.length);
+    host_budget.refund(run.length);
+    filled += run.length;
+  }
+  return filled;
+}
+
+char* obtain(const Plan& plan, bool& is_reused) noexcept {
+  const bool reuses = !plan.needs_zeros || plan.size <= max_cleared_bytes;
+  char* start = nullptr;
+  if (reuses && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(plan.backing, plan.length).start;
+  std::size_t old_bytes = plan.length;
+  if (start == nullptr) {
+    if (!charge_host(plan.length)) return nullptr;
+    start = map_with_entry(plan);
+    if (start == nullptr) {
+      host_budget.refund(plan.length);
+      return nullptr;
+    }
+    old_bytes = reuses ? fill_from_pool(start, plan) : 0;
+    // Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak.
+    page_pool::shed(plan.length - old_bytes);
+  }
+  if (block_table::find_or_add(start) == nullptr ||
+      (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length))) {
+    discard(start, plan.length);
+    return nullptr;
+  }
+  if (plan.needs_zeros) std::memset(start, 0, std::min(old_bytes, plan.size));
+  is_reused = old_bytes != 0;
+  return start;
+}
+
+char* grow_in_place(char* start, std::size_t length, const Plan& plan) noexcept {
+  const std::size_t extra = plan.length - length;
+  if (os::resize_in_place(start + length - page_bytes, page_bytes, page_bytes + extra) != 0) return nullptr;
+  if (!plan.needs_proof || pages::prove_huge(plan.backing, start + length, extra)) return start;
+  os::unmap(start + length, extra);
+  return nullptr;
+}
+
+char* grow_by_moving(char* start, std::size_t length, const Plan& plan) noexcept {
+  char* const target = map_with_entry(plan);
+  if (target == nullptr) return nullptr;
+  if (plan.needs_proof && !pages::prove_huge(plan.backing, target + length, plan.length - length)) {
+    os::unmap(target, plan.length);
+    return nullptr;
+  }
+  pages::move(start, length, target, plan.needs_proof ? length : plan.length);
+  return target;
+}
+
+char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
+  if (plan.backing == Backing::hugetlb || !charge_host(plan.length - length)) return nullptr;
+  page_pool::shed(plan.length - length);
+  char* grown = grow_in_place(start, length, plan);
+  if (grown == nullptr) grown = grow_by_moving(start, length, plan);
+  if (grown == nullptr) host_budget.refund(plan.length - length);
+  return grown;
+}
+
+void uncount(std::size_t size) noexcept {
+  remove_bytes(Space::host, size);
+  mapped_bytes -= round_up(size, huge_page_bytes);
+  --live_blocks;
+}
+
+char* resize(void* block, const Plan& plan) noexcept {
+  Granule* const granule = block_table::find(block);
+  if (granule == nullptr || granule->use != Granule::Use::block || granule->backing != plan.backing ||
+      (plan.needs_proof && !granule->is_proved) || !is_aligned(block, plan.alignment)) {
+    return nullptr;
+  }
+  char* const start = static_cast<char*>(block);
+  const std::size_t size = granule->size, length = length_of(*granule);
+  // Cleared first: once the pages have moved, another thread may be given this address.
+  granule->use = Granule::Use::none;
+  char* const resized = plan.length > length ? grow(start, length, plan) : start;
+  if (resized == nullptr) {
+    granule->use = Granule::Use::block;
+    return nullptr;
+  }
+  if (plan.length < length) page_pool::put({start + plan.length, length - plan.length, plan.backing});
+  uncount(size);
+  return resized;
+}
+
+bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Call& call) noexcept {
+  bool is_reused = false;
+  char* start = call.may_resize() ? resize(call.old_block, plan) : nullptr;
+  if (start != nullptr) call.old_block = nullptr;
+  if (start == nullptr) start = obtain(plan, is_reused);
+  if (start == nullptr) return false;
+
+  Granule& granule = *block_table::find(start);
+  granule.backing = plan.backing;
+  granule.is_proved = plan.needs_proof;
+  granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
+  granule.policy = static_cast<std::uint16_t>(policy.value);
+  granule.size = plan.size;
+  granule.use.store(Granule::Use::block, std::memory_order_release);
+  ++live_blocks;
+  mapped_bytes += plan.length;
+
+  block.address = start;
+  block.flags = granule.flags | (plan.needs_zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
+  add_bytes(Space::host, plan.size);
+  count_placement(Space::host, block.flags);
+  if (is_reused) count(Space::host, Counter::cache_hits);
+  purge_heap_at_new_peak();
+  return true;
+}
+
+}  // namespace
+
+bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept {
+  const std::size_t size = round_up(std::max<std::size_t>(request.size, 1), page_bytes);
+  Plan plan{.backing = Backing::normal,
+            .size = size,
+            .length = round_up(size, huge_page_bytes),
+            .alignment = request.alignment,
+            .needs_zeros = (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0,
+            .needs_proof = pages == Pages::huge};
+  const Policy policy{request.policy};
+  if (pages == Pages::normal) return place(plan, 0, policy, block, call);
+  for (const PageSource source : config.page_sources) {
+    if (source == PageSource::thp && !machine::thp_enabled()) continue;
+    plan.backing = pages::backing_of(source);
+    if (place(plan, HUGEFIRST_BLOCK_HUGE, policy, block, call)) return true;
+  }
+  plan.backing = Backing::normal;
+  return pages == Pages::huge_or_normal && place(plan, HUGEFIRST_BLOCK_FELL_BACK, policy, block, call);
+}
+
+void release(void* block, Granule& granule) noexcept {
+  if (config.reports()) huge_share::measure_freed_block(block, granule);
+  granule.use.store(Granule::Use::none, std::memory_order_release);
+  uncount(granule.size);
+  page_pool::put({static_cast<char*>(block), length_of(granule), granule.backing});
+}
+
+Usage usage() noexcept { return {live_blocks, mapped_bytes}; }
+
+}  // namespace hf::large_blocks

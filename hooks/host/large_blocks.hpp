@@ -1,0 +1,24 @@
+// Host blocks above 1 MiB. Each is a run of whole granules that it has to itself, so its pages can move.
+#pragma once
+
+#include <hugefirst/hook.h>
+
+#include "core/policy.hpp"
+#include "hooks/backing/block_table.hpp"
+#include "hooks/backing/thread_state.hpp"
+
+namespace hf::large_blocks {
+
+// Fills the block in on success. Resizes the call's old block where it can.
+[[nodiscard]] bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept;
+
+void release(void* block, Granule& granule) noexcept;
+
+struct Usage {
+  std::size_t blocks = 0;
+  std::size_t mapped_bytes = 0;
+};
+
+Usage usage() noexcept;
+
+}  // namespace hf::large_blocks

@@ -1,0 +1,113 @@
+#include "hooks/host/page_pool.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "core/machine.hpp"
+#include "hooks/backing/locks.hpp"
+#include "hooks/host/host_budget.hpp"
+
+namespace hf::page_pool {
+namespace {
+
+constexpr std::size_t max_pool_bytes = 256 * MiB;
+
+// Oldest first. No run is shorter than a granule, so the bound on bytes is one on runs too.
+constinit std::array<Run, max_pool_bytes / huge_page_bytes> storage{};
+constinit std::size_t run_count = 0;
+constinit std::atomic<std::size_t> total_bytes = 0;
+
+std::span<Run> runs() noexcept { return {storage.data(), run_count}; }
+
+std::size_t capacity_bytes() noexcept {
+  static constinit std::atomic<std::size_t> capacity = unlimited;
+  if (capacity.load(std::memory_order_relaxed) == unlimited) {
+    capacity = round_down(std::min(max_pool_bytes, machine::memory_bytes() / 16), huge_page_bytes);
+  }
+  return capacity.load(std::memory_order_relaxed);
+}
+
+Run cut(Run& run, std::size_t length) noexcept {
+  const Run part{run.start, std::min(length, run.length), run.backing};
+  run.start += part.length;
+  run.length -= part.length;
+  total_bytes -= part.length;
+  if (run.length == 0) std::move(&run + 1, storage.data() + run_count--, &run);
+  return part;
+}
+
+void add(Run run) noexcept {
+  for (std::size_t i = run_count; i-- > 0;) {
+    const Run other = storage[i];
+    const bool touches = other.start + other.length == run.start || run.start + run.length == other.start;
+    if (!touches || other.backing != run.backing) continue;
+    cut(storage[i], unlimited);
+    run = {std::min(run.start, other.start), run.length + other.length, run.backing};
+  }
+  storage[run_count++] = run;
+  total_bytes += run.length;
+}
+
+void unmap(const Run& run) noexcept {
+  // Unmapping fails if it would split a mapping when the process has its limit of them. The pages can still go.
+  if (os::unmap(run.start, run.length) != 0) os::advise(run.start, run.length, MADV_DONTNEED);
+  host_budget.refund(run.length);
+}
+
+}  // namespace
+
+void put(Run run) noexcept {
+  const std::size_t capacity = capacity_bytes();
+  // A program may leave guard pages in a block that it frees, since glibc would unmap it.
+  if (run.length > capacity || os::protect(run.start, run.length, PROT_READ | PROT_WRITE) != 0) return unmap(run);
+  while (true) {
+    Run oldest;
+    {
+      const auto held = hold(Lock::page_pool);
+      if (total_bytes + run.length <= capacity) return add(run);
+      oldest = cut(storage[0], total_bytes + run.length - capacity);
+    }
+    unmap(oldest);
+  }
+}
+
+Run take_whole(Backing backing, std::size_t length) noexcept {
+  const auto held = hold(Lock::page_pool);
+  Run* best = nullptr;
+  for (Run& run : runs()) {
+    if (run.backing == backing && run.length >= length && (best == nullptr || run.length <= best->length)) best = &run;
+  }
+  return best == nullptr ? Run{} : cut(*best, length);
+}
+
+Run take_part(Backing backing, std::size_t length) noexcept {
+  const auto held = hold(Lock::page_pool);
+  Run* best = nullptr;
+  for (Run& run : runs()) {
+    if (run.backing == backing && (best == nullptr || run.length > best->length)) best = &run;
+  }
+  return best == nullptr ? Run{} : cut(*best, length);
+}
+
+std::size_t shed(std::size_t bytes) noexcept {
+  std::size_t done = 0;
+  while (done < bytes) {
+    Run oldest;
+    {
+      const auto held = hold(Lock::page_pool);
+      if (run_count == 0) break;
+      oldest = cut(storage[0], bytes - done);
+    }
+    unmap(oldest);
+    done += oldest.length;
+  }
+  return done;
+}
+
+std::size_t held_bytes() noexcept { return total_bytes.load(std::memory_order_relaxed); }
+
+}  // namespace hf::page_pool

@@ -1,0 +1,31 @@
+// The pages of freed large blocks, kept for the next ones. Reusing them saves the kernel faulting and zeroing anew.
+#pragma once
+
+#include <cstddef>
+
+#include "hooks/backing/block_table.hpp"
+
+namespace hf::page_pool {
+
+// Whole granules. They stay charged to the host budget until they are unmapped.
+struct Run {
+  char* start = nullptr;
+  std::size_t length = 0;
+  Backing backing = Backing::normal;
+};
+
+// Keeps a run, and unmaps the oldest ones to stay within the pool's bound.
+void put(Run run) noexcept;
+
+// Exactly this length, from the smallest run that has it; or an empty run.
+Run take_whole(Backing backing, std::size_t length) noexcept;
+
+// Up to this length, from the largest run.
+Run take_part(Backing backing, std::size_t length) noexcept;
+
+// Unmaps up to this many bytes, the oldest first. Returns how many.
+std::size_t shed(std::size_t bytes) noexcept;
+
+std::size_t held_bytes() noexcept;
+
+}  // namespace hf::page_pool

@@ -1,0 +1,101 @@
+// The driver's functions that begin and end contexts, peer access and captures.
+#pragma once
+
+#include <tuple>
+
+#include "hooks/backing/contexts.hpp"
+#include "hooks/backing/quiet.hpp"
+#include "hooks/device/cache.hpp"
+#include "hooks/device/p2p.hpp"
+#include "shim/cuda/intercepted.hpp"
+
+namespace hf::cuda {
+
+template <class Make>
+CUresult begin_context(CUcontext* out, CUdevice ordinal, contexts::Role role, Make make) noexcept {
+  CUresult result = make();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && device::Device::get(ordinal) != nullptr && device::cache::shrink(ordinal, 0)) {
+    result = make();
+  }
+  if (result == CUDA_SUCCESS && contexts::identify(*out, role)) device::p2p::connect_contexts();
+  return result;
+}
+
+// Every version has the device last.
+CUresult create_context(auto real, CUcontext* out, auto... rest) noexcept {
+  const CUdevice ordinal = std::get<sizeof...(rest) - 1>(std::tuple(rest...));
+  return begin_context(out, ordinal, contexts::Role::other, [&] { return real(out, rest...); });
+}
+
+CUresult retain_primary(auto real, CUcontext* out, CUdevice ordinal) noexcept {
+  return begin_context(out, ordinal, contexts::Role::primary, [&] { return real(out, ordinal); });
+}
+
+// Quiet, because the driver may reuse the addresses of cached blocks before we have forgotten them.
+template <class End, class IsGone>
+CUresult end_context(const Context& context, End end, IsGone is_gone) noexcept {
+  if (!context) return end();
+  const quiet::Period quiet;
+  const CUresult result = end();
+  if (result == CUDA_SUCCESS && is_gone()) contexts::forget(context);
+  return result;
+}
+
+CUresult destroy_context(auto real, CUcontext handle) noexcept {
+  return end_context(contexts::find(handle), [&] { return real(handle); }, [] { return true; });
+}
+
+// It must be current, and stops being so if this was its last user.
+CUresult detach_context(auto real, CUcontext handle) noexcept {
+  return end_context(contexts::find(handle), [&] { return real(handle); }, [&] { return contexts::current().handle != handle; });
+}
+
+CUresult reset_primary(auto real, CUdevice ordinal) noexcept {
+  return end_context(contexts::find_primary(ordinal), [&] { return real(ordinal); }, [] { return true; });
+}
+
+CUresult release_primary(auto real, CUdevice ordinal) noexcept {
+  const auto was_last = [&] {
+    unsigned int flags = 0;
+    int is_active = 0;
+    return driver.cuDevicePrimaryCtxGetState(ordinal, &flags, &is_active) != CUDA_SUCCESS || is_active == 0;
+  };
+  return end_context(contexts::find_primary(ordinal), [&] { return real(ordinal); }, was_last);
+}
+
+// Green contexts share their primary context's memory, and waiting for one does not wait for the others.
+CUresult from_green_context(auto real, auto... arguments) noexcept {
+  device::cache::turn_off();
+  return real(arguments...);
+}
+
+CUresult enable_peer(auto /*real*/, CUcontext peer, unsigned int flags) noexcept {
+  return device::p2p::enable_for_program(peer, flags);
+}
+
+CUresult disable_peer(auto /*real*/, CUcontext peer) noexcept { return device::p2p::disable_for_program(peer); }
+
+template <DefaultStream meaning>
+CUresult begin_capture(auto real, CUstream stream, auto... rest) noexcept {
+  const quiet::Period quiet;
+  const CUresult result = real(stream, rest...);
+  if (result == CUDA_SUCCESS) quiet::capture_began(explicit_stream<meaning>(stream));
+  return result;
+}
+
+template <DefaultStream meaning>
+CUresult end_capture(auto real, CUstream stream, CUgraph* graph) noexcept {
+  const CUresult result = real(stream, graph);
+  if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED || result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
+    quiet::capture_ended(explicit_stream<meaning>(stream));
+  }
+  return result;
+}
+
+CUresult destroy_stream(auto real, CUstream stream) noexcept {
+  const CUresult result = real(stream);
+  if (result == CUDA_SUCCESS) quiet::capture_ended(stream);
+  return result;
+}
+
+}  // namespace hf::cuda

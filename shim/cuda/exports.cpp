@@ -1,0 +1,36 @@
+// An export for each function in the list, with the parameters that cuda.h declares.
+#include <tuple>
+
+#include "shim/cuda/allocation_handlers.hpp"
+#include "shim/cuda/context_handlers.hpp"
+#include "shim/cuda/query_handlers.hpp"
+#include "shim/cuda/resolver.hpp"
+#include "shim/start.hpp"
+
+namespace {
+
+template <class... Parameters>
+std::tuple<Parameters...> parameters_of(CUresult (*)(Parameters...));
+
+}  // namespace
+
+#define HF_PARAMETER(name, index) std::tuple_element_t<index, decltype(parameters_of(&::name))> a##index
+#define HF_ARGUMENT(name, index) a##index
+#define HF_EACH_1(F, name) F(name, 0)
+#define HF_EACH_2(F, name) HF_EACH_1(F, name), F(name, 1)
+#define HF_EACH_3(F, name) HF_EACH_2(F, name), F(name, 2)
+#define HF_EACH_4(F, name) HF_EACH_3(F, name), F(name, 3)
+#define HF_EACH_5(F, name) HF_EACH_4(F, name), F(name, 4)
+#define HF_EACH_6(F, name) HF_EACH_5(F, name), F(name, 5)
+
+#define HF_EXPORT(name, count, handler)                                                       \
+  extern "C" HUGEFIRST_API CUresult name(HF_EACH_##count(HF_PARAMETER, name)) {               \
+    using namespace hf;                                                                       \
+    using namespace hf::cuda;                                                                 \
+    if (!ensure_started() || !find_driver()) return CUDA_ERROR_NOT_INITIALIZED;               \
+    const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};              \
+    if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name)); \
+    return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                 \
+  }
+
+HF_INTERCEPTED_FUNCTIONS(HF_EXPORT)  // NOLINT(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,76 @@
+// The driver's functions that tell about memory. They must not show the cache, and they must show the limits.
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "hooks/device/cache.hpp"
+#include "shim/cuda/intercepted.hpp"
+
+namespace hf::cuda {
+
+using Use = device::blocks::Use;
+
+// The address to ask the driver about, which still has a block that the program has freed into the cache.
+inline CUdeviceptr as_program_sees(CUdeviceptr address, Use use) noexcept {
+  return device::blocks::note_use(address, use) ? address : unknown_address;
+}
+
+// MPI and UCX key their registration caches on these, so a block that has shown one must never come back.
+inline Use use_of(CUpointer_attribute attribute) noexcept {
+  return attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID || attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS ? Use::share : Use::look;
+}
+
+CUresult address_range(auto real, CUdeviceptr* base, std::size_t* size, CUdeviceptr address) noexcept {
+  return real(base, size, as_program_sees(address, Use::look));
+}
+
+CUresult get_attribute(auto real, void* value, CUpointer_attribute attribute, CUdeviceptr address) noexcept {
+  return real(value, attribute, as_program_sees(address, use_of(attribute)));
+}
+
+CUresult get_attributes(auto real, unsigned int count, CUpointer_attribute* attributes, void** values,
+                        CUdeviceptr address) noexcept {
+  const bool shares = attributes != nullptr && std::any_of(attributes, attributes + count, [](CUpointer_attribute attribute) {
+                        return use_of(attribute) == Use::share;
+                      });
+  return real(count, attributes, values, as_program_sees(address, shares ? Use::share : Use::look));
+}
+
+CUresult set_attribute(auto real, const void* value, CUpointer_attribute attribute, CUdeviceptr address) noexcept {
+  return real(value, attribute, as_program_sees(address, Use::share));
+}
+
+CUresult export_ipc(auto real, CUipcMemHandle* handle, CUdeviceptr address) noexcept {
+  return real(handle, as_program_sees(address, Use::share));
+}
+
+CUresult export_range(auto real, void* handle, CUdeviceptr address, auto... rest) noexcept {
+  return real(handle, as_program_sees(address, Use::share), rest...);
+}
+
+CUresult memory_info(auto real, std::size_t* free, std::size_t* total) noexcept {
+  const CUresult result = real(free, total);
+  const int ordinal = result == CUDA_SUCCESS ? contexts::current().device : -1;
+  device::Device* const gpu = device::Device::get(ordinal);
+  if (gpu == nullptr) return result;
+  const Budget& budget = gpu->budget();
+  if (total != nullptr) *total = std::min(*total, budget.limit_bytes());
+  if (free != nullptr) {
+    const std::size_t cached = device::blocks::cached_bytes(ordinal);
+    gpu->note_free_bytes(*free);
+    *free = std::min(saturating_minus(*free + cached, gpu->reserve_bytes()),
+                     saturating_minus(budget.limit_bytes(), saturating_minus(budget.used_bytes(), cached)));
+    if (gpu->cache_capacity_bytes() == 0) device::cache::shrink(ordinal, 0);
+  }
+  return result;
+}
+
+CUresult total_memory(auto real, std::size_t* total, CUdevice ordinal) noexcept {
+  const CUresult result = real(total, ordinal);
+  const device::Device* const gpu = result == CUDA_SUCCESS ? device::Device::get(ordinal) : nullptr;
+  if (gpu != nullptr) *total = std::min(*total, gpu->budget().limit_bytes());
+  return result;
+}
+
+}  // namespace hf::cuda

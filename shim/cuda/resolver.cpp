@@ -1,0 +1,68 @@
+#include "shim/cuda/resolver.hpp"
+
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "hooks/backing/counters.hpp"
+#include "hooks/backing/loader.hpp"
+#include "hooks/device/cache.hpp"
+
+namespace hf::cuda {
+namespace {
+
+struct Entry {
+  std::string_view name;
+  void* (*ours)();
+  void* (*drivers)();
+};
+
+#define HF_ENTRY(name, ...) \
+  Entry{#name, [] { return reinterpret_cast<void*>(&::name); }, [] { return reinterpret_cast<void*>(driver.name.address); }},
+constexpr std::array entries = {HF_INTERCEPTED_FUNCTIONS(HF_ENTRY)};
+#undef HF_ENTRY
+
+const Entry* entry_named(std::string_view name) noexcept {
+  const auto* const entry = std::ranges::find(entries, name, &Entry::name);
+  return entry != entries.end() ? entry : nullptr;
+}
+
+void* redirect(const Entry& entry) noexcept {
+  count(Space::device, Counter::redirected_lookups);
+  return entry.ours();
+}
+
+// dlsym for an intercepted name. The driver is looked for first, so that dlerror ends up telling of the real lookup.
+void* find_driver_symbol(void* handle, const char* name) noexcept {
+  const Entry& entry = *entry_named(name);
+  void* const drivers = find_driver() ? entry.drivers() : nullptr;
+  void* const found = loader::symbol(handle, name);
+  if (drivers != nullptr && (found == drivers || found == entry.ours())) return redirect(entry);
+  // Our export must not make a missing driver, or a function that an old one lacks, look present.
+  return found == entry.ours() ? loader::symbol(RTLD_NEXT, name) : found;
+}
+
+}  // namespace
+
+void* stand_in_for(void* function, const char* name, int version) noexcept {
+  bool is_intercepted_name = false;
+  for (const Entry& entry : entries) {
+    if (entry.drivers() == function) return redirect(entry);
+    std::string_view symbol = entry.name;
+    is_intercepted_name = is_intercepted_name || take_until(symbol, "_") == name;
+  }
+  // A newer version of a function that we follow could free a cached block or start a capture unseen. Before CUDA 3.2
+  // it is only the 32-bit one.
+  if (is_intercepted_name && version >= 3020) device::cache::turn_off();
+  return function;
+}
+
+}  // namespace hf::cuda
+
+// Tells shim/entry.S which function to jump to. RTLD_NEXT is another interposer looking past itself.
+extern "C" void* hugefirst_choose_dlsym(void* handle, const char* name) noexcept {
+  if (handle != RTLD_NEXT && name != nullptr && name[0] == 'c' && name[1] == 'u' && hf::cuda::entry_named(name) != nullptr) {
+    return reinterpret_cast<void*>(&hf::cuda::find_driver_symbol);
+  }
+  return hf::loader::real_dlsym();
+}

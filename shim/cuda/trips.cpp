@@ -1,0 +1,79 @@
+#include "shim/cuda/trips.hpp"
+
+#include "hooks/backing/quiet.hpp"
+#include "hooks/chain.hpp"
+
+namespace hf::cuda {
+namespace {
+
+constexpr auto free_device = [](void* address) { return driver.cuMemFree_v2(to_number(address)); };
+constexpr auto free_pinned = [](void* address) { return driver.cuMemFreeHost(address); };
+
+ReleaseCall plain_release(Space space) noexcept {
+  return {ReleaseCall::Kind::plain, space == Space::device ? Forward<void*>(free_device) : Forward<void*>(free_pinned)};
+}
+
+bool outlives_context(const hugefirst_request& request) noexcept {
+  return request.call == HUGEFIRST_CALL_ASYNC || request.call == HUGEFIRST_CALL_POOL ||
+         request.call == HUGEFIRST_CALL_VIRTUAL;
+}
+
+// A hook's block gets the wait that the driver's free would have made, so the hook may reuse it at once.
+CUresult wait_before_hook_frees(std::uint64_t context_id, CUstream stream) noexcept {
+  const quiet::Permit permit;
+  if (!permit) return CUDA_SUCCESS;
+  if (stream != nullptr) return driver.cuStreamSynchronize(stream);
+  contexts::List all;
+  contexts::list_all(all);
+  CUresult result = CUDA_SUCCESS;
+  all.for_each([&](const Context& context) {
+    if (context.id == context_id) result = contexts::wait_with_peers(context);
+  });
+  return result;
+}
+
+}  // namespace
+
+Outcome allocate(const hugefirst_request& request, const AllocationCall& call, const ReleaseCall& undo) noexcept {
+  const Space space{request.space};
+  Call trip{.allocation = &call, .release = &undo};
+  hugefirst_block block;
+  this_thread.driver_error = CUDA_SUCCESS;
+  auto [status, route] = chain::allocate(space, request, block, trip);
+  if (status == HUGEFIRST_OK && route.link != nullptr &&
+      !routes::put(space, block.address, route, outlives_context(request) ? 0 : call.context.id)) {
+    chain::release(route, space, block.address, trip);
+    status = HUGEFIRST_ERROR_OUT_OF_MEMORY;
+  }
+  if (status == HUGEFIRST_OK) return {status, CUDA_SUCCESS, block.address};
+  // A hook can only say that it failed. If the driver refused it, the program should hear the driver's reason.
+  const auto refusal = static_cast<CUresult>(this_thread.driver_error);
+  if (refusal != CUDA_SUCCESS) return {status_of(refusal), refusal, nullptr};
+  return {status, status == HUGEFIRST_ERROR_INVALID_ARGUMENT ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY, nullptr};
+}
+
+CUresult release(Space space, void* address, const ReleaseCall& call, CUstream stream) noexcept {
+  std::uint64_t context_id = 0;
+  const Route route = routes::get(space, address, routes::Then::remove, &context_id);
+  CUresult result = route.is_foreign ? wait_before_hook_frees(context_id, stream) : CUDA_SUCCESS;
+  if (result == CUDA_SUCCESS) {
+    Call trip{.release = &call};
+    this_thread.driver_error = CUDA_SUCCESS;
+    chain::release(route, space, address, trip);
+    result = static_cast<CUresult>(this_thread.driver_error);
+  }
+  // The block is still the program's, which may try again.
+  if (result != CUDA_SUCCESS && route.link != nullptr) static_cast<void>(routes::put(space, address, route, context_id));
+  return result;
+}
+
+Outcome allocate_plain(hugefirst_request request, unsigned int flags) noexcept {
+  const AllocationCall call{.context = contexts::current(), .size = request.size, .flags = flags};
+  request.device = call.context.device;
+  if (request.space == HUGEFIRST_DEVICE) request.alignment = std::max(request.alignment, device_alignment);
+  return allocate(request, call, plain_release(Space{request.space}));
+}
+
+CUresult release_plain(Space space, void* address) noexcept { return release(space, address, plain_release(space)); }
+
+}  // namespace hf::cuda

@@ -1,0 +1,60 @@
+/* The three exports whose exact instructions matter. Each leaves by a jump, so the return address stays the caller's. */
+
+#define EXPORT(name) .globl name; .type name, @function; name:
+
+        .text
+
+/* A compiler makes four instructions of each of these, and would use a call in a debug build. */
+        .p2align 5
+EXPORT(malloc)
+EXPORT(__libc_malloc)
+        .cfi_startproc
+        cmp     hugefirst_malloc_gate(%rip), %rdi
+        jb      hf_je_malloc
+        jmp     hugefirst_malloc_slow
+        .cfi_endproc
+        .size   malloc, . - malloc
+        .size   __libc_malloc, . - __libc_malloc
+
+/* The sized forms ignore the size, which a hook or a policy may have changed. */
+        .p2align 5
+EXPORT(free)
+EXPORT(__libc_free)
+EXPORT(cfree)
+EXPORT(free_sized)
+EXPORT(free_aligned_sized)
+        .cfi_startproc
+        test    %rdi, hugefirst_free_mask(%rip)
+        jnz     hf_je_free
+        jmp     hugefirst_free_slow
+        .cfi_endproc
+        .size   free, . - free
+        .size   __libc_free, . - __libc_free
+        .size   cfree, . - cfree
+        .size   free_sized, . - free_sized
+        .size   free_aligned_sized, . - free_aligned_sized
+
+#ifdef HUGEFIRST_WITH_CUDA
+/* glibc finds the scope of RTLD_NEXT and RTLD_DEFAULT from the return address. */
+        .p2align 4
+EXPORT(dlsym)
+        .cfi_startproc
+        push    %rdi
+        .cfi_adjust_cfa_offset 8
+        push    %rsi
+        .cfi_adjust_cfa_offset 8
+        push    %rsi            /* Keeps the stack aligned. */
+        .cfi_adjust_cfa_offset 8
+        call    hugefirst_choose_dlsym
+        pop     %rsi
+        .cfi_adjust_cfa_offset -8
+        pop     %rsi
+        .cfi_adjust_cfa_offset -8
+        pop     %rdi
+        .cfi_adjust_cfa_offset -8
+        jmp     *%rax
+        .cfi_endproc
+        .size   dlsym, . - dlsym
+#endif
+
+        .section .note.GNU-stack, "", @progbits

@@ -1,0 +1,48 @@
+#include "shim/fork.hpp"
+
+#include <pthread.h>
+
+#include "hooks/backing/loader.hpp"
+#include "hooks/backing/locks.hpp"
+#include "hooks/host/page_pool.hpp"
+#include "shim/cuda.hpp"
+#include "shim/report.hpp"
+#include "shim/start.hpp"
+
+namespace hf::fork {
+namespace {
+
+constexpr Lock first_lock{0};
+
+void before_fork() noexcept {
+  // Shared with a child, a kept huge page would be split by the next write to it.
+  page_pool::shed(unlimited);
+  lock_all<first_lock, first_lock_under_jemalloc>();
+}
+
+void in_child() noexcept {
+  unlock_all<first_lock, first_lock_under_jemalloc>();
+  cuda::restart_in_child();
+  report::restart_in_child();
+}
+
+}  // namespace
+
+void install_inner_handlers() noexcept {
+  constexpr auto unlock = unlock_all<first_lock_under_jemalloc, Lock::count>;
+  pthread_atfork(lock_all<first_lock_under_jemalloc, Lock::count>, unlock, unlock);
+}
+
+void install_outer_handlers() noexcept {
+  pthread_atfork(before_fork, unlock_all<first_lock, first_lock_under_jemalloc>, in_child);
+}
+
+}  // namespace hf::fork
+
+// pthread_atfork calls this. A handler installed before ours would run with our locks held, and could not allocate.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" HUGEFIRST_API int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* module) {
+  static constinit hf::loader::Next<decltype(__register_atfork)> next("__register_atfork");
+  hf::ensure_started();
+  return next.get()(prepare, parent, child, module);
+}

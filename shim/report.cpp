@@ -1,0 +1,182 @@
+#include "shim/report.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+
+#include "core/machine.hpp"
+#include "core/path_template.hpp"
+#include "core/warn.hpp"
+#include "hooks/backing/config.hpp"
+#include "hooks/backing/counters.hpp"
+#include "hooks/backing/loader.hpp"
+#include "hooks/host/huge_share.hpp"
+#include "hooks/rules/rules_hook.hpp"
+
+namespace hf::report {
+namespace {
+
+// Programs close standard error before they exit, and may open a file of their own in its place, or in our copy's.
+class SavedStandardError {
+ public:
+  void save() noexcept {
+    rlimit limit{};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    // High, so that the program's own descriptors get the numbers that they would have had.
+    const auto lowest = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1024) * 15 / 16);
+    is_known_ = fstat(STDERR_FILENO, &file_) == 0;
+    copy_ = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, lowest);
+  }
+
+  // A daemon must not keep its parent's pipe open.
+  void close_copy() noexcept {
+    if (is_same_file(copy_)) close(copy_);
+    copy_ = -1;
+  }
+
+  void write(std::string_view text) const noexcept {
+    const int descriptor = is_same_file(copy_) ? copy_ : STDERR_FILENO;
+    if (is_same_file(descriptor)) os::write_all(descriptor, text);
+  }
+
+ private:
+  bool is_same_file(int descriptor) const noexcept {
+    struct stat file {};
+    return is_known_ && fstat(descriptor, &file) == 0 && file.st_dev == file_.st_dev && file.st_ino == file_.st_ino;
+  }
+
+  struct stat file_ {};
+  bool is_known_ = false;
+  int copy_ = -1;
+};
+
+constinit SavedStandardError standard_error;
+constinit std::array<char, PATH_MAX> starting_folder{};
+constinit std::array<char, NAME_MAX + 1> program{};
+constinit std::uint64_t rank = 0;
+constinit bool is_forked = false;
+constinit bool is_host_bypassed = false;
+
+// The process that has yet to report. The child of vfork shares this memory, and is not it.
+constinit std::atomic<pid_t> reporter = 0;
+
+// Static, since the last thread may be on a small signal stack.
+constinit std::array<char, statistics_text_bytes> text_buffer{};
+constinit std::array<char, 2 * PATH_MAX> path_buffer{};
+constinit std::array<RuleCount, max_rules> rule_counts{};
+
+bool program_has_its_own_malloc() noexcept {
+  const auto allocate = reinterpret_cast<decltype(&malloc)>(loader::symbol(RTLD_DEFAULT, "malloc"));
+  const auto release = reinterpret_cast<decltype(&free)>(loader::symbol(RTLD_DEFAULT, "free"));
+  const void* const ours = reinterpret_cast<const void*>(&start);
+  const auto is_ours = [&](const void* code) { return loader::module_path(code) == loader::module_path(ours); };
+  if (is_ours(reinterpret_cast<const void*>(allocate))) return false;
+  // It may be a stub or a wrapper that ends up with us.
+  const auto calls = [] {
+    const auto host = read_counters()[Space::host];
+    return host[Counter::allocations] + host[Counter::failures];
+  };
+  const std::uint64_t before = calls();
+  release(allocate(1));
+  return calls() == before;
+}
+
+std::span<const std::string_view> collect_notes(const Statistics& statistics, std::span<std::string_view> notes) noexcept {
+  std::size_t count = 0;
+  const PerCounter<std::uint64_t>& host = statistics.counts[Space::host];
+  if (is_host_bypassed) notes[count++] = "the host space was bypassed: the program has a malloc of its own";
+  if (host[Counter::fallbacks] + host[Counter::failures] != 0) {
+    for (const PageSource source : config.page_sources) {
+      if (const auto reason = machine::why_unavailable(source)) notes[count++] = *reason;
+    }
+  }
+  if (huge_share::is_unavailable()) notes[count++] = "measuring the huge share needs /proc and Linux 6.7 or later";
+  return notes.first(count);
+}
+
+int write_file(const Writer& path, int flags, std::string_view text) noexcept {
+  if (path.overflowed()) return ENAMETOOLONG;
+  const os::File file(path.c_str(), O_WRONLY | O_CREAT | flags, 0666);
+  return file.error() != 0 ? file.error() : os::write_all(file.descriptor(), text);
+}
+
+void write_files(const Statistics& statistics) noexcept {
+  Writer json(text_buffer);
+  write_json(statistics, json);
+  if (!config.run_folder.empty()) {
+    // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
+    timespec now{};
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    Writer path(path_buffer);
+    write_file(path(config.run_folder, '/', statistics.pid, '-', now.tv_nsec, ".json"), O_EXCL, json.view());
+  }
+  // A forked child would overwrite its parent's file.
+  if (config.statistics_path.empty() || (is_forked && !names_the_process(config.statistics_path))) return;
+  Writer path(path_buffer);
+  if (!config.statistics_path.starts_with('/')) path(starting_folder.data(), '/');
+  expand_path(config.statistics_path, {statistics.pid, statistics.hostname, rank}, path);
+  if (const int error = write_file(path, O_TRUNC, json.view())) {
+    Writer line(text_buffer);
+    line("hugefirst: cannot write statistics to ", Printable{path.view()}, ": ", strerrordesc_np(error), '\n');
+    standard_error.write(line.view());
+  }
+}
+
+}  // namespace
+
+void start() noexcept {
+  if (!config.reports()) return;
+  if (config.prints_summary || !config.statistics_path.empty()) standard_error.save();
+  if (getcwd(starting_folder.data(), starting_folder.size()) == nullptr) starting_folder[0] = '.';
+  Writer{program}(program_invocation_short_name);
+  rank = rank_from_environment();
+  is_host_bypassed = program_has_its_own_malloc();
+  reporter = getpid();
+}
+
+void restart_in_child() noexcept {
+  restart_counters();
+  rules::restart_counts();
+  if (!config.reports()) return;
+  standard_error.close_copy();
+  is_forked = true;
+  reporter = getpid();
+}
+
+void finish(Ending ending) noexcept {
+  pid_t pid = reporter == 0 ? -1 : getpid();
+  if (!reporter.compare_exchange_strong(pid, 0)) return;
+  huge_share::measure_live_memory();
+
+  utsname system{};
+  uname(&system);
+  const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
+             pinned = policy_name(config.policy(Space::pinned));
+  std::array<std::string_view, 8> notes;
+  Statistics statistics{.program = program.data(),
+                        .hostname = system.nodename,
+                        .pid = static_cast<std::uint64_t>(pid),
+                        .policies = {host.view(), device.view(), pinned.view()},
+                        .counts = read_counters(),
+                        .rules = rules::read_counts(rule_counts),
+                        .notes = {}};
+  statistics.notes = collect_notes(statistics, notes);
+
+  write_files(statistics);
+  // Every subshell ends by _exit, and each would print a table.
+  if (config.prints_summary && !(is_forked && ending == Ending::quick_exit)) {
+    Writer summary(text_buffer);
+    write_summary(statistics, summary);
+    standard_error.write(summary.view());
+  }
+}
+
+}  // namespace hf::report

@@ -1,0 +1,101 @@
+#include "shim/start.hpp"
+
+#include <sched.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/warn.hpp"
+#include "hooks/backing/config.hpp"
+#include "hooks/backing/loader.hpp"
+#include "hooks/host/host_hook.hpp"
+#include "hooks/registry.hpp"
+#include "hooks/rules/rules_hook.hpp"
+#include "shim/cuda.hpp"
+#include "shim/fork.hpp"
+#include "shim/plugins.hpp"
+#include "shim/report.hpp"
+
+extern "C" void* __libc_stack_end;          // NOLINT(bugprone-reserved-identifier)
+extern "C" void* __tls_get_addr(void* index);  // NOLINT(bugprone-reserved-identifier)
+
+namespace hf {
+namespace {
+
+constinit std::atomic<const ThreadState*> starter = nullptr;
+
+// libc sets environ in its constructor, and a program's preinit functions run before that.
+char** find_environment() noexcept {
+  if (environ != nullptr) return environ;
+  const auto* const argument_count = static_cast<const long*>(__libc_stack_end);
+  return static_cast<char**>(__libc_stack_end) + *argument_count + 2;
+}
+
+// Servers overwrite their environment to change the name that ps shows.
+std::string_view private_copy(std::string_view text) noexcept {
+  static constinit std::array<char, 8 * max_option_bytes> storage{};
+  static constinit std::size_t used = 0;
+  if (text.size() > max_option_bytes + 64 || text.size() > storage.size() - used) return text;
+  char* const copy = storage.data() + std::exchange(used, used + text.size());
+  std::ranges::copy(text, copy);
+  return {copy, text.size()};
+}
+
+[[gnu::noinline]] void read_option(std::string_view assignment) noexcept {
+  Complaint complaint;
+  if (!apply_variable(private_copy(assignment), config, complaint)) warn(complaint.view(), " (ignored)");
+}
+
+void read_options() noexcept {
+  if (getauxval(AT_SECURE) != 0) return;
+  for (char** entry = find_environment(); *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with(option_prefix)) read_option(*entry);
+  }
+}
+
+void build_chain() noexcept {
+  registry::set_last_hook(Space::host, host::hook);
+  cuda::start();
+  rules::start();
+  for (const Space space : spaces) {
+    Text<256> complaint;
+    const auto hook = rules::hook_for(space);
+    if (hook && registry::add(*hook, Origin::built_in, complaint).status != HUGEFIRST_OK) warn(complaint.view());
+  }
+}
+
+[[gnu::constructor]] void construct() noexcept {
+  const os::SavedErrno saved;
+  ensure_started();
+  report::start();
+  plugins::load_all();
+}
+
+[[gnu::destructor]] void destruct() noexcept {
+  registry::is_closed = true;
+  report::finish(report::Ending::exit);
+}
+
+}  // namespace
+
+bool start_now() noexcept {
+  const ThreadState* first = nullptr;
+  if (!starter.compare_exchange_strong(first, &this_thread)) {
+    while (first != &this_thread && !has_started) sched_yield();
+    return has_started;
+  }
+  const os::SavedErrno saved;
+  read_options();
+  loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
+  fork::install_inner_handlers();
+  host::start();
+  fork::install_outer_handlers();
+  build_chain();
+  host::open_gate();
+  has_started = true;
+  return true;
+}
+
+}  // namespace hf
