@@ -1,0 +1,43 @@
+// Reading statistics files, and adding them up to one job.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/statistics.hpp"
+
+namespace hf::cli {
+
+class JobStatistics {
+ public:
+  // Throws a Failure that names the file and the cause, and then has added nothing.
+  void add_file(const std::filesystem::path& path);
+
+  std::uint64_t processes() const { return processes_; }
+  void set_program(std::string name) { program_ = std::move(name); }
+
+  std::string summary() const;
+
+ private:
+  struct RuleTotal {
+    std::string text;
+    std::uint64_t matches;
+  };
+
+  void add(const JobStatistics& other);
+
+  std::uint64_t processes_ = 0;
+  std::uint64_t pid_ = 0;
+  std::string program_;
+  PerSpace<std::string> policies_{};
+  PerSpace<PerCounter<std::uint64_t>> counts_{};
+  std::vector<RuleTotal> rules_;
+  std::vector<std::string> notes_;
+};
+
+// The .json files in a folder, in order.
+std::vector<std::filesystem::path> statistics_files_in(const std::filesystem::path& folder);
+
+}  // namespace hf::cli
