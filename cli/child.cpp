@@ -46,7 +46,9 @@ int wait_passing_signals(pid_t child, const sigset_t& signals) {
 std::filesystem::path find_program(const std::string& name) {
   std::error_code ignored;
   if (name.find('/') != std::string::npos) {
-    const int error = std::filesystem::is_directory(name, ignored) ? EISDIR : access(name.c_str(), X_OK) == 0 ? 0 : errno;
+    const int error = std::filesystem::is_directory(name, ignored) ? EISDIR
+                      : access(name.c_str(), X_OK) == 0            ? 0
+                                                                   : errno;
     if (error == 0) return name;
     throw Failure(error == ENOENT ? not_found_status : cannot_run_status, "cannot run {}: {}", printable(name),
                   std::strerror(error));

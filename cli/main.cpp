@@ -21,7 +21,9 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   for (const Option& option : options()) {
     if (option.help.empty()) continue;
     const auto store = [&arguments, &option](const std::string& value) { arguments.options[&option] = value; };
-    command->add_option_function<std::string>(flag_for(option), store, fmt::format("{} [{}]", option.help, option.fallback))
+    command
+        ->add_option_function<std::string>(flag_for(option), store,
+                                           fmt::format("{} [{}]", option.help, option.fallback))
         ->type_name(std::string(option.placeholder));
   }
   return command;

@@ -19,7 +19,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view library_name = "libhugefirst.so";
 
-void set_variable(std::string_view name, const std::string& value) { setenv(std::string(name).c_str(), value.c_str(), 1); }
+void set_variable(std::string_view name, const std::string& value) {
+  setenv(std::string(name).c_str(), value.c_str(), 1);
+}
 
 std::string variable(const char* name) {
   const char* const value = std::getenv(name);

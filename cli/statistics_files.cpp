@@ -85,7 +85,8 @@ void JobStatistics::add(const JobStatistics& other) {
   for (std::size_t i = 0; i < other.rules_.size(); ++i) {
     const RuleTotal& rule = other.rules_[i];
     const auto from = rules_.begin() + static_cast<std::ptrdiff_t>(std::min(i, rules_.size()));
-    const auto known = std::find_if(from, rules_.end(), [&](const RuleTotal& total) { return total.text == rule.text; });
+    const auto known =
+        std::find_if(from, rules_.end(), [&](const RuleTotal& total) { return total.text == rule.text; });
     if (known == rules_.end()) {
       rules_.push_back(rule);
     } else {

@@ -55,7 +55,8 @@ std::optional<PageSources> parse_page_sources(std::string_view list) noexcept {
 }
 
 bool set_pages(std::string_view value, Config& config, Writer& complaint) noexcept {
-  return store(parse_page_sources(value), config.page_sources, "thp, hugetlb, or both in order: hugetlb,thp", complaint);
+  return store(parse_page_sources(value), config.page_sources, "thp, hugetlb, or both in order: hugetlb,thp",
+               complaint);
 }
 
 template <std::string_view Config::*member, bool (*check)(std::string_view, Writer&) noexcept>
@@ -87,7 +88,8 @@ constexpr std::array table = {
     Option{"POLICY", "POLICY", "huge_first", "The policy for all three spaces.", set_common_policy},
     Option{"HOST_POLICY", "POLICY", "as POLICY", "The policy for malloc and its family.", set_policy<Space::host>},
     Option{"DEVICE_POLICY", "POLICY", "as POLICY", "The policy for GPU memory.", set_policy<Space::device>},
-    Option{"PINNED_POLICY", "POLICY", "as POLICY", "The policy for page-locked host memory.", set_policy<Space::pinned>},
+    Option{"PINNED_POLICY", "POLICY", "as POLICY", "The policy for page-locked host memory.",
+           set_policy<Space::pinned>},
     Option{"THRESHOLD", "SIZE", "1M", "huge_first keeps blocks up to this size on normal pages.", set_threshold},
     Option{"PAGES", "LIST", "thp", "Sources of huge host pages, in order: thp, hugetlb.", set_pages},
     Option{"RULES", "RULES", "none", "Policies by space, size, device and caller. The first match wins.",

@@ -103,8 +103,8 @@ std::optional<SyntaxError> parse_terms(std::string_view text, const Match& match
     Term term;
     Problem problem = take_term(text, term);
     if (!problem) problem = apply(term);
-    const bool impossible = match.spaces == 0 || match.min_bytes > match.max_bytes ||
-                            (match.spaces == HUGEFIRST_HOST && match.device >= 0);
+    const bool impossible =
+        match.spaces == 0 || match.min_bytes > match.max_bytes || (match.spaces == HUGEFIRST_HOST && match.device >= 0);
     if (!problem && impossible) problem = "no allocation can meet this condition and the earlier ones";
     if (problem) return SyntaxError{*problem, trim(first(at, static_cast<std::size_t>(text.data() - at.data())))};
   }

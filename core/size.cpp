@@ -21,6 +21,7 @@ std::optional<std::size_t> scaled_decimal(std::string_view text, std::size_t sca
 }
 
 std::optional<std::size_t> unit_scale(std::string_view unit) noexcept {
+  if (unit.find_first_of("-_") != std::string_view::npos) return std::nullopt;
   if (unit.empty() || same_name(unit, "b") || same_name(unit, "bytes")) return 1;
   std::size_t scale = 1;
   for (const std::string_view letter : {"k", "m", "g", "t", "p"}) {

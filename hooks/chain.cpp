@@ -24,7 +24,6 @@ int serve(const Link* link, hugefirst_request& request, hugefirst_block& block, 
       [[unlikely]] {
     return refuse(request, "set a policy or an alignment that does not exist");
   }
-  block.size = request.size;
   const int status = link->hook->api.allocate(nullptr, &request, &block, nullptr);
   if (status == HUGEFIRST_OK) {
     call.route = link;
@@ -48,6 +47,7 @@ int serve(const Link* link, hugefirst_request& request, hugefirst_block& block, 
 int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept {
   Call& call = *this_thread.call;
   call.route = links::nowhere;
+  block.size = request.size;
   while (link->next != nullptr && !wants(*link->hook, request)) link = link->next;
   if (link->next == nullptr) return serve(link, request, block, call);
 

@@ -73,7 +73,8 @@ struct Result {
   }
   if (result.status == HUGEFIRST_OK && call.seen_by_users) {
     result.route = {call.route, block.size, block.address != call.builtin_block || block.address == nullptr};
-    if (result.route.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment)) [[unlikely]] {
+    if (result.route.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment))
+        [[unlikely]] {
       result.status = check_changed_block(asked, block, result.route, call);
     }
     if (!result.route.is_foreign && call.route == links::last(space)) result.route.link = nullptr;

@@ -109,7 +109,8 @@ int hugefirst_describe(uint32_t space, const void* address, hugefirst_block_info
   hugefirst_block_info found{};
   found.policy = HUGEFIRST_DEFAULT_POLICY;
   found.device = -1;
-  const int status = space == HUGEFIRST_HOST ? describe_host(address, found) : cuda::describe(Space{space}, address, found);
+  const int status =
+      space == HUGEFIRST_HOST ? describe_host(address, found) : cuda::describe(Space{space}, address, found);
   const auto residency =
       status == HUGEFIRST_OK && space != HUGEFIRST_DEVICE ? machine::measure(address, found.size) : std::nullopt;
   if (residency) {

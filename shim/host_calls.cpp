@@ -32,7 +32,8 @@ void* fail() noexcept {
     chain::release(route, Space::host, block.address, call);
     return HUGEFIRST_ERROR_OUT_OF_MEMORY;
   }
-  if ((request.flags & HUGEFIRST_REQUEST_ZEROED) != 0 && (route.is_foreign || (block.flags & HUGEFIRST_BLOCK_ZEROED) == 0)) {
+  if ((request.flags & HUGEFIRST_REQUEST_ZEROED) != 0 &&
+      (route.is_foreign || (block.flags & HUGEFIRST_BLOCK_ZEROED) == 0)) {
     std::memset(block.address, 0, request.size);
   }
   address = block.address;
@@ -89,7 +90,8 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   }
   Call call{.old_block = is_resizable ? block : nullptr};
   void* address = nullptr;
-  if (through_chain(chain::request_for(Space::host, size, heap::min_alignment, caller), call, address) != HUGEFIRST_OK) {
+  if (through_chain(chain::request_for(Space::host, size, heap::min_alignment, caller), call, address) !=
+      HUGEFIRST_OK) {
     return fail();
   }
   if (is_resizable && call.old_block == nullptr) return address;

@@ -67,7 +67,9 @@ int posix_memalign(void** out, std::size_t alignment, std::size_t size) noexcept
   return 0;
 }
 
-void* memalign(std::size_t alignment, std::size_t size) noexcept { return allocate_aligned(alignment, size, HF_CALLER); }
+void* memalign(std::size_t alignment, std::size_t size) noexcept {
+  return allocate_aligned(alignment, size, HF_CALLER);
+}
 
 void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
   // glibc has refused odd alignments here since 2.38, and rounded them up before.
@@ -93,8 +95,9 @@ struct mallinfo2 mallinfo2() noexcept {
 struct mallinfo mallinfo() noexcept {
   const struct mallinfo2 wide = mallinfo2();
   const auto narrow = [](std::size_t value) { return static_cast<int>(value); };
-  return {narrow(wide.arena),   narrow(wide.ordblks), narrow(wide.smblks),   narrow(wide.hblks),    narrow(wide.hblkhd),
-          narrow(wide.usmblks), narrow(wide.fsmblks), narrow(wide.uordblks), narrow(wide.fordblks), narrow(wide.keepcost)};
+  return {narrow(wide.arena),    narrow(wide.ordblks), narrow(wide.smblks),  narrow(wide.hblks),
+          narrow(wide.hblkhd),   narrow(wide.usmblks), narrow(wide.fsmblks), narrow(wide.uordblks),
+          narrow(wide.fordblks), narrow(wide.keepcost)};
 }
 
 #ifdef __clang__

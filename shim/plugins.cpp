@@ -64,7 +64,8 @@ void* open_plugin(std::string_view name, Reason& reason) noexcept {
   } else {
     reason(Printable{dlerror()});
   }
-  if (name.find_first_of(",:=") != std::string_view::npos) reason("; separate plugins with ; and arguments with spaces");
+  if (name.find_first_of(",:=") != std::string_view::npos)
+    reason("; separate plugins with ; and arguments with spaces");
   return nullptr;
 }
 

@@ -89,7 +89,8 @@ bool program_has_its_own_malloc() noexcept {
   return calls() == before;
 }
 
-std::span<const std::string_view> collect_notes(const Statistics& statistics, std::span<std::string_view> notes) noexcept {
+std::span<const std::string_view> collect_notes(const Statistics& statistics,
+                                                std::span<std::string_view> notes) noexcept {
   std::size_t count = 0;
   const PerCounter<std::uint64_t>& host = statistics.counts[Space::host];
   if (is_host_bypassed) notes[count++] = "the host space was bypassed: the program has a malloc of its own";

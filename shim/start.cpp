@@ -18,7 +18,7 @@
 #include "shim/plugins.hpp"
 #include "shim/report.hpp"
 
-extern "C" void* __libc_stack_end;          // NOLINT(bugprone-reserved-identifier)
+extern "C" void* __libc_stack_end;             // NOLINT(bugprone-reserved-identifier)
 extern "C" void* __tls_get_addr(void* index);  // NOLINT(bugprone-reserved-identifier)
 
 namespace hf {

@@ -103,7 +103,8 @@ void forget(const Context& context) noexcept {
   {
     const auto held = hold(Lock::cuda_tables);
     records.erase_if([&](const auto& entry) { return entry.second.context.id == context.id; });
-    pairs.erase_if([&](const auto& entry) { return entry.first.first == context.id || entry.first.second == context.id; });
+    pairs.erase_if(
+        [&](const auto& entry) { return entry.first.first == context.id || entry.first.second == context.id; });
   }
   on_gone(context);
 }
@@ -136,7 +137,9 @@ CUresult wait_with_peers(const Context& context) noexcept {
   List peers;
   {
     const auto held = hold(Lock::cuda_tables);
-    const auto is_enabled = [](const Pair* pair) { return pair != nullptr && (pair->access.by_program || pair->access.by_us); };
+    const auto is_enabled = [](const Pair* pair) {
+      return pair != nullptr && (pair->access.by_program || pair->access.by_us);
+    };
     for (const auto& [ids, pair] : pairs) {
       if (!is_enabled(&pair)) continue;
       if (pair.to.id == context.id) peers.add(pair.from);

@@ -41,14 +41,17 @@ void flush_tally() noexcept;
 inline constinit std::uintptr_t allocated_offset = 0, freed_offset = 0;
 
 inline std::uint64_t heap_bytes() noexcept {
-  const auto at = [](std::uintptr_t offset) { return *static_cast<std::uint64_t*>(to_pointer(to_number(&this_thread) + offset)); };
+  const auto at = [](std::uintptr_t offset) {
+    return *static_cast<std::uint64_t*>(to_pointer(to_number(&this_thread) + offset));
+  };
   return at(allocated_offset) - at(freed_offset);
 }
 
 // After a call to jemalloc.
 inline void tally_bytes() noexcept {
   constexpr std::uint64_t batch_bytes = 64 * KiB;
-  if (heap_bytes() - this_thread.tally.added_bytes + batch_bytes > 2 * batch_bytes || !this_thread.exit_is_watched) [[unlikely]] {
+  if (heap_bytes() - this_thread.tally.added_bytes + batch_bytes > 2 * batch_bytes || !this_thread.exit_is_watched)
+      [[unlikely]] {
     flush_tally();
   }
 }

@@ -33,7 +33,8 @@ void leave_scope() noexcept;
 // the fewer other pointers free() has to inspect with them.
 inline void inspect_on_free(const void* block) noexcept {
   const auto address = reinterpret_cast<std::uintptr_t>(block);
-  if ((address & hugefirst_free_mask.load(std::memory_order_relaxed)) != 0) hugefirst_free_mask &= (address - 1) & ~address;
+  if ((address & hugefirst_free_mask.load(std::memory_order_relaxed)) != 0)
+    hugefirst_free_mask &= (address - 1) & ~address;
 }
 
 inline bool is_direct(std::size_t size) noexcept {

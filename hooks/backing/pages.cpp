@@ -26,18 +26,25 @@ long page_faults() noexcept {
   return usage.ru_minflt;
 }
 
-bool prove_step(char* start, std::size_t length) noexcept {
+bool try_to_prove(char* start, std::size_t length) noexcept {
   touch_each_granule(start, length, 0);
   // Collapsing succeeds only if every page ends up huge, costs nothing where they are, and needs no /proc.
-  int error = EAGAIN;
-  for (int attempt = 0; attempt < 3 && error == EAGAIN; ++attempt) error = os::advise(start, length, advice_collapse);
-  if (error == 0) return true;
+  if (os::advise(start, length, advice_collapse) == 0) return true;
   if (os::advise(start, 0, advice_collapse) == 0) return false;
 
   // An older kernel: a granule is huge if its far end came in with its first byte.
   const long before = page_faults();
   touch_each_granule(start, length, huge_page_bytes - 1);
   return page_faults() == before;
+}
+
+// A fork on another thread shares the pages with the child, and our next write splits them. Fresh ones are whole.
+bool prove_step(char* start, std::size_t length) noexcept {
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    if (try_to_prove(start, length)) return true;
+    if (os::advise(start, length, MADV_DONTNEED) != 0) break;
+  }
+  return false;
 }
 
 // mremap takes one kernel mapping at a time, and a failing MREMAP_FIXED can leave a hole in the target. So ask first:

@@ -17,11 +17,11 @@ struct ReleaseCall;
 // One trip down the chain: what the built-in hooks need beyond the public request, which a hook may have copied.
 struct Call {
   const AllocationCall* allocation = nullptr;  // The intercepted CUDA call, for the hook that makes it.
-  const ReleaseCall* release = nullptr;  // During an allocation: how to undo it.
-  void* old_block = nullptr;              // realloc: the host hook clears this if it has resized the block.
-  const void* found_caller = nullptr;     // Kept once the stack has been walked.
-  const hugefirst_next* route = nullptr;  // The way back for the block so far; null during a release.
-  void* builtin_block = nullptr;          // What the built-in hook gave.
+  const ReleaseCall* release = nullptr;        // During an allocation: how to undo it.
+  void* old_block = nullptr;                   // realloc: the host hook clears this if it has resized the block.
+  const void* found_caller = nullptr;          // Kept once the stack has been walked.
+  const hugefirst_next* route = nullptr;       // The way back for the block so far; null during a release.
+  void* builtin_block = nullptr;               // What the built-in hook gave.
   bool seen_by_users = false;
 
   // A user's hook may still refuse after the built-in one has served, and a resized block could not be put back.
@@ -38,14 +38,14 @@ struct Tally {
 struct DeferredDestructor;
 
 struct ThreadState {
-  Call* call = nullptr;          // Set inside the chain, where allocations are the hooks' own.
+  Call* call = nullptr;                          // Set inside the chain, where allocations are the hooks' own.
   void* (*plain_malloc)(std::size_t) = nullptr;  // See host::plain_malloc_for_thread.
-  bool is_bound = false;         // To its arena, where the policy or a limit needs particular ones.
-  bool exit_is_watched = false;  // watch_thread_exit() has been called.
-  bool has_left_hooks = false;   // The hooks' thread_local objects are destroyed.
-  bool hit_limit = false;        // HOST_LIMIT refused memory during this call.
-  int driver_error = 0;          // The driver's last refusal during this call, which hooks cannot pass up.
-  std::uint32_t number = 0;      // Spreads threads over arenas; 0 until needed.
+  bool is_bound = false;                         // To its arena, where the policy or a limit needs particular ones.
+  bool exit_is_watched = false;                  // watch_thread_exit() has been called.
+  bool has_left_hooks = false;                   // The hooks' thread_local objects are destroyed.
+  bool hit_limit = false;                        // HOST_LIMIT refused memory during this call.
+  int driver_error = 0;      // The driver's last refusal during this call, which hooks cannot pass up.
+  std::uint32_t number = 0;  // Spreads threads over arenas; 0 until needed.
   Tally tally;
   PerSpace<std::optional<Policy>> scope_policy{};
   DeferredDestructor* deferred = nullptr;

@@ -32,7 +32,9 @@ struct Cache {
   std::size_t bytes = 0;
   std::size_t blocks = 0;
 
-  bool is_over(std::size_t capacity_bytes) const noexcept { return bytes > capacity_bytes || blocks > max_cached_blocks; }
+  bool is_over(std::size_t capacity_bytes) const noexcept {
+    return bytes > capacity_bytes || blocks > max_cached_blocks;
+  }
 };
 
 // The context's ID, then the class with the P2P mark in its lowest bit.
@@ -142,7 +144,8 @@ std::size_t cached_bytes(int device) noexcept {
 bool note_use(CUdeviceptr address, Use use) noexcept {
   const auto held = hold(Lock::cuda_tables);
   auto* const entry = records.at_or_before(address);
-  if (entry == nullptr || entry->second.bin == nullptr || address - entry->first >= entry->second.block.size) return true;
+  if (entry == nullptr || entry->second.bin == nullptr || address - entry->first >= entry->second.block.size)
+    return true;
   if (entry->second.state != State::live) return false;
   if (use == Use::share) entry->second.block.is_reusable = false;
   return true;

@@ -14,7 +14,9 @@ constinit std::atomic<bool> is_turned_off = false;
 
 void turn_off() noexcept { is_turned_off = true; }
 
-bool is_on(const Device& device) noexcept { return device.has_cache() && !is_turned_off.load(std::memory_order_relaxed); }
+bool is_on(const Device& device) noexcept {
+  return device.has_cache() && !is_turned_off.load(std::memory_order_relaxed);
+}
 
 bool keep(const Block& block) noexcept {
   Device& device = *Device::get(block.context.device);

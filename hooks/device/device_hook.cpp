@@ -49,7 +49,8 @@ CUresult make_call(const hugefirst_request& request, const AllocationCall& call,
 }
 
 // The kinds of call that we count and limit, and otherwise leave as they are.
-CUresult allocate_as_asked(const hugefirst_request& request, const AllocationCall& call, hugefirst_block& out) noexcept {
+CUresult allocate_as_asked(const hugefirst_request& request, const AllocationCall& call,
+                           hugefirst_block& out) noexcept {
   Device* const device = Device::get(call.context.device);
   if (device == nullptr || call.size == 0 || call.size > max_block_bytes || is_graph_node(request)) {
     return call.forward(out.address);
@@ -108,7 +109,8 @@ constinit const hugefirst_hook hook = {
     .spaces = HUGEFIRST_DEVICE,
     .min_size = 0,
     .allocate = allocate,
-    .release = [](void*, hugefirst_block* block, const hugefirst_next*) { status_of(release(block->address, release_call())); },
+    .release = [](void*, hugefirst_block* block,
+                  const hugefirst_next*) { status_of(release(block->address, release_call())); },
     .context = nullptr,
     .match = nullptr,
     .flags = HUGEFIRST_HOOK_ALL_CALLS};

@@ -19,12 +19,16 @@ class Device {
   const Budget& budget() const noexcept { return budget_; }
 
   // DEVICE_CACHE, or 0 while less than a tenth of the device is free.
-  std::size_t cache_capacity_bytes() const noexcept { return is_tight_.load(std::memory_order_relaxed) ? 0 : cache_bytes_; }
+  std::size_t cache_capacity_bytes() const noexcept {
+    return is_tight_.load(std::memory_order_relaxed) ? 0 : cache_bytes_;
+  }
   bool has_cache() const noexcept { return cache_bytes_ != 0; }
 
   // Asks the driver how much is free, through any context on this device.
   std::optional<std::size_t> look_at_free_bytes() noexcept;
-  void note_free_bytes(std::size_t bytes) noexcept { is_tight_.store(bytes < total_bytes_ / 10, std::memory_order_relaxed); }
+  void note_free_bytes(std::size_t bytes) noexcept {
+    is_tight_.store(bytes < total_bytes_ / 10, std::memory_order_relaxed);
+  }
 
   enum class Refusal { none, limit, reserve };
 

@@ -21,7 +21,8 @@ CUresult ask_driver(Obtainer& obtainer, std::size_t size, Effort effort, Block& 
 // `roomy_size` would let the block serve its whole class later. It is worth asking for, and not worth any trouble.
 CUresult obtain(Obtainer& obtainer, std::size_t roomy_size, std::size_t fallback_size, Block& block) noexcept {
   const std::size_t size = block.size;
-  CUresult result = roomy_size > size ? ask_driver(obtainer, roomy_size, Effort::once, block) : CUDA_ERROR_OUT_OF_MEMORY;
+  CUresult result =
+      roomy_size > size ? ask_driver(obtainer, roomy_size, Effort::once, block) : CUDA_ERROR_OUT_OF_MEMORY;
   if (result == CUDA_ERROR_OUT_OF_MEMORY) result = ask_driver(obtainer, size, Effort::insisting, block);
   if (result != CUDA_ERROR_OUT_OF_MEMORY || fallback_size == size) return result;
   block.flags = HUGEFIRST_BLOCK_FELL_BACK;

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "core/machine.hpp"
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/locks.hpp"
 #include "hooks/backing/pages.hpp"
 #include "hooks/host/host_budget.hpp"
+#include "hooks/host/page_pool.hpp"
 
 namespace hf::extents {
 namespace {
@@ -38,42 +40,12 @@ std::size_t for_each_part(char* start, std::size_t length, Visit visit) noexcept
   return done;
 }
 
-void* map_extent(Backing backing, std::size_t size, std::size_t alignment) noexcept {
-  const std::size_t length = round_up(size, huge_page_bytes);
-  const bool is_huge = backing != Backing::normal;
-  if (!charge_host(is_huge ? length : size)) return nullptr;
-  void* const start = pages::map(backing, length, alignment);
-  const auto use = is_huge ? Granule::Use::huge_extent : Granule::Use::normal_extent;
-  if (start != nullptr && (!is_huge || pages::prove_huge(backing, start, length)) &&
-      block_table::mark(start, length, use, backing)) {
-    for_each_part(static_cast<char*>(start), size, [](const Part& part) {
-      part.granule.committed_pages = part.page_count();
-      return true;
-    });
-    return start;
-  }
-  if (start != nullptr) os::unmap(start, length);
-  host_budget.refund(is_huge ? length : size);
-  return nullptr;
-}
-
-// Always committed: if a commit fails, jemalloc asks for more address space, and would do so without end.
-template <Kind kind>
-void* allocate(extent_hooks_t* /*hooks*/, void* address, std::size_t size, std::size_t alignment, bool* zero,
-               bool* commit, unsigned /*arena*/) noexcept {
-  if (address != nullptr) return nullptr;
-  void* start = kind == Kind::normal ? map_extent(Backing::normal, size, alignment) : nullptr;
-  for (const PageSource source : config.page_sources) {
-    if (kind != Kind::huge || start != nullptr || (source == PageSource::thp && !machine::thp_enabled())) continue;
-    start = map_extent(pages::backing_of(source), size, alignment);
-  }
-  if (start != nullptr) *zero = *commit = true;
-  return start;
-}
+// When a commit fails, jemalloc asks for more address space and tries that, and would do so without end.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool commit_has_failed = false;
 
 bool commit_normal(extent_hooks_t* /*hooks*/, void* /*extent*/, std::size_t /*size*/, std::size_t /*offset*/,
                    std::size_t length, unsigned /*arena*/) noexcept {
-  return !charge_host(length);
+  return commit_has_failed = !charge_host(length);
 }
 
 bool decommit_normal(extent_hooks_t* /*hooks*/, void* extent, std::size_t /*size*/, std::size_t offset,
@@ -112,7 +84,7 @@ bool commit_huge(extent_hooks_t* /*hooks*/, void* extent, std::size_t /*size*/, 
   const auto held = hold(Lock::extents);
   const std::size_t done = for_each_part(start, length, commit_part);
   if (done != length) for_each_part(start, done, decommit_part);
-  return done != length;
+  return commit_has_failed = done != length;
 }
 
 bool decommit_huge(extent_hooks_t* /*hooks*/, void* extent, std::size_t /*size*/, std::size_t offset,
@@ -124,6 +96,42 @@ bool decommit_huge(extent_hooks_t* /*hooks*/, void* extent, std::size_t /*size*/
   const auto held = hold(Lock::extents);
   for_each_part(start, length, decommit_part);
   return false;
+}
+
+// Only hugetlb pages have to be committed at once.
+void* map_extent(extent_hooks_t* hooks, Backing backing, std::size_t size, std::size_t alignment,
+                 bool& commit) noexcept {
+  const std::size_t length = round_up(size, huge_page_bytes);
+  void* start = pages::map(backing, length, alignment);
+  if (start == nullptr && page_pool::shed(unlimited) != 0) start = pages::map(backing, length, alignment);
+  if (start == nullptr) return nullptr;
+  const auto use = backing == Backing::normal ? Granule::Use::normal_extent : Granule::Use::huge_extent;
+  if (block_table::mark(start, length, use, backing)) {
+    if (backing == Backing::hugetlb ? charge_host(length) : !commit || !hooks->commit(hooks, start, size, 0, size, 0)) {
+      commit = commit || backing == Backing::hugetlb;
+      return start;
+    }
+    static_cast<void>(block_table::mark(start, length, Granule::Use::none, backing));
+  }
+  commit_has_failed = false;
+  os::unmap(start, length);
+  return nullptr;
+}
+
+template <Kind kind>
+void* allocate(extent_hooks_t* hooks, void* address, std::size_t size, std::size_t alignment, bool* zero, bool* commit,
+               unsigned /*arena*/) noexcept {
+  const bool is_futile = std::exchange(commit_has_failed, false);
+  if (address != nullptr) return nullptr;
+  void* start =
+      kind == Kind::normal && !is_futile ? map_extent(hooks, Backing::normal, size, alignment, *commit) : nullptr;
+  for (const PageSource source : config.page_sources) {
+    if (kind != Kind::huge || start != nullptr) break;
+    if (source == PageSource::thp && (is_futile || !machine::thp_enabled())) continue;
+    start = map_extent(hooks, pages::backing_of(source), size, alignment, *commit);
+  }
+  if (start != nullptr) *zero = *commit;
+  return start;
 }
 
 template <class... Arguments>

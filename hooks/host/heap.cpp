@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "core/os.hpp"
+#include "hooks/backing/config.hpp"
 #include "hooks/backing/gate.hpp"
 
 namespace hf::heap {
@@ -20,9 +21,11 @@ constinit std::array<std::array<std::atomic<unsigned>, arenas_per_kind>, 2> aren
 unsigned make_arena(Kind kind) noexcept {
   const os::SavedErrno saved;
   const auto arena = jemalloc::get<unsigned>("arenas.create");
-  const bool made = arena != 0 &&
-                    jemalloc::set(Text<48>("arena.", arena, ".extent_hooks").c_str(), extents::hooks(kind)) &&
-                    jemalloc::set(Text<48>("arena.", arena, ".retain_grow_limit").c_str(), huge_page_bytes);
+  // An extent from the hugetlb pool takes its pages at once.
+  const bool may_use_pool = kind == Kind::huge && std::ranges::count(config.page_sources, PageSource::hugetlb) != 0;
+  const bool made =
+      arena != 0 && jemalloc::set(Text<48>("arena.", arena, ".extent_hooks").c_str(), extents::hooks(kind)) &&
+      jemalloc::set(Text<48>("arena.", arena, ".retain_grow_limit").c_str(), may_use_pool ? huge_page_bytes : 32 * MiB);
   return made ? arena : 0;
 }
 

@@ -40,7 +40,8 @@ inline void* counted(void* block, Kind kind) noexcept {
 enum class Fill { none, zeros };
 
 inline void* allocate(Kind kind, std::size_t size, std::size_t alignment, Fill fill) noexcept {
-  const int flags = (alignment > min_alignment ? MALLOCX_ALIGN(alignment) : 0) | (fill == Fill::zeros ? MALLOCX_ZERO : 0);
+  const int flags =
+      (alignment > min_alignment ? MALLOCX_ALIGN(alignment) : 0) | (fill == Fill::zeros ? MALLOCX_ZERO : 0);
   if (kind != usual_kind) [[unlikely]] {
     return counted(allocate_other_kind(size == 0 ? 1 : size, flags), kind);
   }

@@ -56,7 +56,8 @@ bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_blo
     flags = HUGEFIRST_BLOCK_P2P;
   }
   if (size >= min_self_aligned_bytes && call.seen_by_users) {
-    alignment = std::max(alignment, pages == Pages::normal ? std::min(std::bit_floor(size), max_small_alignment) : page_bytes);
+    alignment =
+        std::max(alignment, pages == Pages::normal ? std::min(std::bit_floor(size), max_small_alignment) : page_bytes);
   }
 
   heap::Kind kind = pages == Pages::normal ? heap::Kind::normal : heap::Kind::huge;

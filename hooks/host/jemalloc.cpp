@@ -3,8 +3,10 @@
 #include "hooks/host/jemalloc.hpp"
 
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-#include <cerrno>
+#include <ctime>
 
 #include "core/os.hpp"
 #include "hooks/backing/block_table.hpp"
@@ -43,6 +45,11 @@ int hf_je_munmap(void* start, std::size_t length) {
 // free() must keep errno, even when a purge fails.
 int hf_je_madvise(void* start, std::size_t length, int advice) {
   return hf::os::advise(start, length, advice) == 0 ? 0 : -1;
+}
+
+// It reads the clock with its locks held, and libraries that fake the time allocate in their clock_gettime.
+int hf_je_clock_gettime(clockid_t clock, timespec* time) {
+  return static_cast<int>(syscall(SYS_clock_gettime, clock, time));
 }
 
 // MALLOC_CONF and /etc/malloc.conf are meant for a jemalloc that the program may have of its own.

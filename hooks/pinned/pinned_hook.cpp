@@ -41,7 +41,8 @@ int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* out
     flags |= CU_MEMHOSTALLOC_PORTABLE;
     block.flags = HUGEFIRST_BLOCK_P2P;
   }
-  const CUresult result = is_plain ? driver.cuMemHostAlloc(&out->address, block.size, flags) : call.forward(out->address);
+  const CUresult result =
+      is_plain ? driver.cuMemHostAlloc(&out->address, block.size, flags) : call.forward(out->address);
   if (result == CUDA_SUCCESS && out->address != nullptr) {
     out->flags = block.flags;
     add_bytes(Space::pinned, block.size);

@@ -12,7 +12,8 @@ namespace plugin {
 
 // What follows "key=", or null.
 inline const char* value_of(const char* argument, std::string_view key) noexcept {
-  return std::strncmp(argument, key.data(), key.size()) == 0 && argument[key.size()] == '=' ? argument + key.size() + 1 : nullptr;
+  return std::strncmp(argument, key.data(), key.size()) == 0 && argument[key.size()] == '=' ? argument + key.size() + 1
+                                                                                            : nullptr;
 }
 
 inline bool read_count(std::string_view text, std::uint64_t& count) noexcept {

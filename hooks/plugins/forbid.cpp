@@ -1,4 +1,5 @@
-// Reports, or aborts on, a matching allocation: "forbid space=device after=100 action=abort", "forbid size>=1M after=5s".
+// Reports, or aborts on, a matching allocation: "forbid space=device after=100 action=abort", "forbid size>=1M
+// after=5s".
 #include <dlfcn.h>
 #include <hugefirst/hook.h>
 #include <link.h>
@@ -34,10 +35,13 @@ void report(const hugefirst_request& request, bool is_last) {
   Dl_info where{};
   link_map* module = nullptr;
   const bool is_known = dladdr1(call, &where, reinterpret_cast<void**>(&module), RTLD_DL_LINKMAP) != 0;
-  const char* const space = request.space == HUGEFIRST_HOST ? "host" : request.space == HUGEFIRST_DEVICE ? "device" : "pinned";
+  const char* const space = request.space == HUGEFIRST_HOST     ? "host"
+                            : request.space == HUGEFIRST_DEVICE ? "device"
+                                                                : "pinned";
   dprintf(STDERR_FILENO, "hugefirst: forbid: %s allocation of %zu bytes from %s+0x%zx (%s)%s\n", space, request.size,
           is_known ? where.dli_fname : "?", reinterpret_cast<std::size_t>(call) - (is_known ? module->l_addr : 0),
-          is_known && where.dli_sname != nullptr ? where.dli_sname : "no symbol", is_last ? "; no more are reported" : "");
+          is_known && where.dli_sname != nullptr ? where.dli_sname : "no symbol",
+          is_last ? "; no more are reported" : "");
 }
 
 int allocate(void* context, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) {
@@ -75,8 +79,14 @@ const char* start(int argc, char** argv) {
       conditions.add(argv[i]);
     }
   }
-  const hugefirst_hook hook = {HUGEFIRST_INTERFACE_VERSION, HUGEFIRST_HOST | HUGEFIRST_DEVICE | HUGEFIRST_PINNED,
-                               0, allocate, nullptr, &plan, conditions.text(), HUGEFIRST_HOOK_ALL_CALLS};
+  const hugefirst_hook hook = {HUGEFIRST_INTERFACE_VERSION,
+                               HUGEFIRST_HOST | HUGEFIRST_DEVICE | HUGEFIRST_PINNED,
+                               0,
+                               allocate,
+                               nullptr,
+                               &plan,
+                               conditions.text(),
+                               HUGEFIRST_HOOK_ALL_CALLS};
   return hugefirst_hook_register(&hook) == HUGEFIRST_OK ? nullptr : "it takes after, action and conditions";
 }
 

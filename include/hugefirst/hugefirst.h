@@ -19,7 +19,8 @@ HUGEFIRST_API const char* hugefirst_error_text(int error);
 HUGEFIRST_API int hugefirst_allocate(uint32_t space, size_t size, size_t alignment, uint32_t policy, void** address);
 HUGEFIRST_API int hugefirst_free(uint32_t space, void* address);
 
-/* Sets the calling thread's policy for one space, until it is set to HUGEFIRST_DEFAULT_POLICY. `previous` may be NULL. */
+/* Sets the calling thread's policy for one space, until it is set to HUGEFIRST_DEFAULT_POLICY. `previous` may be NULL.
+ */
 HUGEFIRST_API int hugefirst_set_thread_policy(uint32_t space, uint32_t policy, uint32_t* previous);
 
 typedef struct hugefirst_block_info {

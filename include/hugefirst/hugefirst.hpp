@@ -14,7 +14,8 @@ namespace hugefirst {
 // Memory from one space under one policy. Containers need a space that the CPU can address: host or pinned.
 class MemoryResource final : public std::pmr::memory_resource {
  public:
-  explicit MemoryResource(std::uint32_t policy = HUGEFIRST_DEFAULT_POLICY, std::uint32_t space = HUGEFIRST_HOST) noexcept
+  explicit MemoryResource(std::uint32_t policy = HUGEFIRST_DEFAULT_POLICY,
+                          std::uint32_t space = HUGEFIRST_HOST) noexcept
       : policy_(policy), space_(space) {}
 
  private:

@@ -44,7 +44,8 @@ struct Pair {
   Free free;
 };
 
-inline int serve(void* context, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) noexcept {
+inline int serve(void* context, hugefirst_request* request, hugefirst_block* block,
+                 const hugefirst_next* next) noexcept {
   const Pair& pair = *static_cast<const Pair*>(context);
   // The short form cannot be told an alignment, and its 32-bit variant cannot be told a large size.
   const std::size_t usual_alignment = request->space == HUGEFIRST_HOST ? alignof(std::max_align_t) : 256;
@@ -67,8 +68,8 @@ inline void release(void* context, hugefirst_block* block, const hugefirst_next*
 
 // Collects both halves, then replaces the last pair. Blocks keep the free function that their malloc was paired with.
 inline APP_ERROR add_half(std::uint32_t space, Pair half, Pair& waiting, hugefirst_hook& active) noexcept {
-  waiting = half.free != nullptr ? Pair{waiting.narrow, waiting.wide, half.free}
-                                 : Pair{half.narrow, half.wide, waiting.free};
+  waiting =
+      half.free != nullptr ? Pair{waiting.narrow, waiting.wide, half.free} : Pair{half.narrow, half.wide, waiting.free};
   if (waiting.free == nullptr || (waiting.narrow == nullptr && waiting.wide == nullptr)) return HUGEFIRST_OK;
 
   Pair* const pair = static_cast<Pair*>(std::malloc(sizeof(Pair)));  // Never freed: its blocks may outlive it.

@@ -61,7 +61,8 @@ CUresult allocate_device(auto real, CUdeviceptr* out, std::size_t size) noexcept
 CUresult allocate_pitched(auto real, CUdeviceptr* out, std::size_t* out_pitch, std::size_t width, std::size_t height,
                           unsigned int element_bytes) noexcept {
   const Context context = contexts::current();
-  const auto step = static_cast<std::size_t>(context ? device_attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, context.device) : 0);
+  const auto step =
+      static_cast<std::size_t>(context ? device_attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, context.device) : 0);
   const bool is_ordinary = out != nullptr && out_pitch != nullptr && std::has_single_bit(step) && width != 0 &&
                            width <= INT32_MAX && height != 0 && height <= UINT32_MAX &&
                            (element_bytes == 4 || element_bytes == 8 || element_bytes == 16);
@@ -85,8 +86,8 @@ CUresult allocate_on_stream(hugefirst_request request, CUstream stream, CUdevice
   const bool is_default = stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
   if (!is_default) driver.cuStreamGetCtx(stream, &owner);
   request.stream = stream;
-  return allocate_as_asked(request, {.context = is_default ? contexts::current() : contexts::identify(owner)}, out, make,
-                           ReleaseCall::Kind::async,
+  return allocate_as_asked(request, {.context = is_default ? contexts::current() : contexts::identify(owner)}, out,
+                           make, ReleaseCall::Kind::async,
                            [&](CUdeviceptr address) { return driver.cuMemFreeAsync(address, stream); });
 }
 
@@ -97,7 +98,8 @@ CUresult allocate_async(auto real, CUdeviceptr* out, std::size_t size, CUstream 
 }
 
 template <DefaultStream meaning>
-CUresult allocate_from_pool(auto real, CUdeviceptr* out, std::size_t size, CUmemoryPool pool, CUstream stream) noexcept {
+CUresult allocate_from_pool(auto real, CUdeviceptr* out, std::size_t size, CUmemoryPool pool,
+                            CUstream stream) noexcept {
   return allocate_on_stream(request_of_kind(HUGEFIRST_CALL_POOL, size, real.caller), explicit_stream<meaning>(stream),
                             out, [&](CUdeviceptr* place) { return real(place, size, pool, stream); });
 }
@@ -116,7 +118,8 @@ CUresult free_async(auto real, CUdeviceptr address, CUstream stream) noexcept {
 CUresult create_virtual(auto real, CUmemGenericAllocationHandle* out, std::size_t size,
                         const CUmemAllocationProp* properties, unsigned long long flags) noexcept {
   const auto make = [&](CUmemGenericAllocationHandle* place) { return real(place, size, properties, flags); };
-  if (out == nullptr || properties == nullptr || flags != 0 || properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+  if (out == nullptr || properties == nullptr || flags != 0 ||
+      properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
     return make(out);
   }
   return allocate_as_asked(request_of_kind(HUGEFIRST_CALL_VIRTUAL, size, real.caller),
@@ -130,7 +133,9 @@ CUresult release_virtual(auto real, CUmemGenericAllocationHandle handle) noexcep
 
 CUresult map_virtual(auto /*real*/, auto... arguments) noexcept { return device::virtual_memory::map(arguments...); }
 
-CUresult unmap_virtual(auto /*real*/, auto... arguments) noexcept { return device::virtual_memory::unmap(arguments...); }
+CUresult unmap_virtual(auto /*real*/, auto... arguments) noexcept {
+  return device::virtual_memory::unmap(arguments...);
+}
 
 CUresult retain_virtual(auto /*real*/, auto... arguments) noexcept {
   return device::virtual_memory::retain(arguments...);

@@ -38,7 +38,8 @@ inline std::size_t array_bytes(const CUDA_ARRAY3D_DESCRIPTOR& array, unsigned in
     const auto at_level = [](std::size_t extent, unsigned int halvings) {
       return static_cast<double>(std::max<std::size_t>(extent >> halvings, 1));
     };
-    bits += at_level(array.Width, level) * at_level(array.Height, level) * at_level(array.Depth, depth_is_layers ? 0 : level);
+    bits += at_level(array.Width, level) * at_level(array.Height, level) *
+            at_level(array.Depth, depth_is_layers ? 0 : level);
   }
   bits *= static_cast<double>(element_bits(array.Format, array.NumChannels));
   return bits / 8 > static_cast<double>(max_block_bytes) ? unlimited : static_cast<std::size_t>(bits / 8);

@@ -14,7 +14,8 @@ namespace hf::cuda {
 template <class Make>
 CUresult begin_context(CUcontext* out, CUdevice ordinal, contexts::Role role, Make make) noexcept {
   CUresult result = make();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && device::Device::get(ordinal) != nullptr && device::cache::shrink(ordinal, 0)) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && device::Device::get(ordinal) != nullptr &&
+      device::cache::shrink(ordinal, 0)) {
     result = make();
   }
   if (result == CUDA_SUCCESS && contexts::identify(*out, role)) device::p2p::connect_contexts();
@@ -42,16 +43,19 @@ CUresult end_context(const Context& context, End end, IsGone is_gone) noexcept {
 }
 
 CUresult destroy_context(auto real, CUcontext handle) noexcept {
-  return end_context(contexts::find(handle), [&] { return real(handle); }, [] { return true; });
+  return end_context(
+      contexts::find(handle), [&] { return real(handle); }, [] { return true; });
 }
 
 // It must be current, and stops being so if this was its last user.
 CUresult detach_context(auto real, CUcontext handle) noexcept {
-  return end_context(contexts::find(handle), [&] { return real(handle); }, [&] { return contexts::current().handle != handle; });
+  return end_context(
+      contexts::find(handle), [&] { return real(handle); }, [&] { return contexts::current().handle != handle; });
 }
 
 CUresult reset_primary(auto real, CUdevice ordinal) noexcept {
-  return end_context(contexts::find_primary(ordinal), [&] { return real(ordinal); }, [] { return true; });
+  return end_context(
+      contexts::find_primary(ordinal), [&] { return real(ordinal); }, [] { return true; });
 }
 
 CUresult release_primary(auto real, CUdevice ordinal) noexcept {
@@ -60,7 +64,8 @@ CUresult release_primary(auto real, CUdevice ordinal) noexcept {
     int is_active = 0;
     return driver.cuDevicePrimaryCtxGetState(ordinal, &flags, &is_active) != CUDA_SUCCESS || is_active == 0;
   };
-  return end_context(contexts::find_primary(ordinal), [&] { return real(ordinal); }, was_last);
+  return end_context(
+      contexts::find_primary(ordinal), [&] { return real(ordinal); }, was_last);
 }
 
 // Green contexts share their primary context's memory, and waiting for one does not wait for the others.
@@ -86,7 +91,8 @@ CUresult begin_capture(auto real, CUstream stream, auto... rest) noexcept {
 template <DefaultStream meaning>
 CUresult end_capture(auto real, CUstream stream, CUgraph* graph) noexcept {
   const CUresult result = real(stream, graph);
-  if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED || result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
+  if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+      result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
     quiet::capture_ended(explicit_stream<meaning>(stream));
   }
   return result;

@@ -93,7 +93,8 @@ int query_limits(int ordinal, hugefirst_limits& limits) noexcept {
   limits.device_recommended_granularity_bytes = granularity(ordinal, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
   limits.device_total_bytes = gpu->total_bytes();
   limits.device_reserved_bytes = gpu->reserve_bytes();
-  limits.device_usable_bytes = std::min(saturating_minus(gpu->total_bytes(), gpu->reserve_bytes()), gpu->budget().limit_bytes());
+  limits.device_usable_bytes =
+      std::min(saturating_minus(gpu->total_bytes(), gpu->reserve_bytes()), gpu->budget().limit_bytes());
   limits.device_cached_bytes = device::blocks::cached_bytes(ordinal);
   limits.device_used_bytes = saturating_minus(gpu->budget().used_bytes(), limits.device_cached_bytes);
   for (int peer = 0; peer < std::min(count, max_devices); ++peer) {
@@ -112,7 +113,8 @@ int export_dmabuf(const void* address, std::size_t size, hugefirst_dmabuf& dmabu
   CUmemorytype type{};
   int ordinal = 0;
   CUresult result = driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, first_byte);
-  if (result == CUDA_SUCCESS) result = driver.cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, first_byte);
+  if (result == CUDA_SUCCESS)
+    result = driver.cuPointerGetAttribute(&ordinal, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, first_byte);
   if (result == CUDA_ERROR_INVALID_VALUE || (result == CUDA_SUCCESS && type != CU_MEMORYTYPE_DEVICE)) {
     return HUGEFIRST_ERROR_UNKNOWN_BLOCK;
   }

@@ -18,7 +18,8 @@ inline CUdeviceptr as_program_sees(CUdeviceptr address, Use use) noexcept {
 
 // MPI and UCX key their registration caches on these, so a block that has shown one must never come back.
 inline Use use_of(CUpointer_attribute attribute) noexcept {
-  return attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID || attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS ? Use::share : Use::look;
+  return attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID || attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS ? Use::share
+                                                                                                     : Use::look;
 }
 
 CUresult address_range(auto real, CUdeviceptr* base, std::size_t* size, CUdeviceptr address) noexcept {
@@ -31,9 +32,9 @@ CUresult get_attribute(auto real, void* value, CUpointer_attribute attribute, CU
 
 CUresult get_attributes(auto real, unsigned int count, CUpointer_attribute* attributes, void** values,
                         CUdeviceptr address) noexcept {
-  const bool shares = attributes != nullptr && std::any_of(attributes, attributes + count, [](CUpointer_attribute attribute) {
-                        return use_of(attribute) == Use::share;
-                      });
+  const bool shares = attributes != nullptr &&
+                      std::any_of(attributes, attributes + count,
+                                  [](CUpointer_attribute attribute) { return use_of(attribute) == Use::share; });
   return real(count, attributes, values, as_program_sees(address, shares ? Use::share : Use::look));
 }
 

@@ -17,8 +17,9 @@ struct Entry {
   void* (*drivers)();
 };
 
-#define HF_ENTRY(name, ...) \
-  Entry{#name, [] { return reinterpret_cast<void*>(&::name); }, [] { return reinterpret_cast<void*>(driver.name.address); }},
+#define HF_ENTRY(name, ...)                                     \
+  Entry{#name, [] { return reinterpret_cast<void*>(&::name); }, \
+        [] { return reinterpret_cast<void*>(driver.name.address); }},
 constexpr std::array entries = {HF_INTERCEPTED_FUNCTIONS(HF_ENTRY)};
 #undef HF_ENTRY
 
@@ -61,7 +62,8 @@ void* stand_in_for(void* function, const char* name, int version) noexcept {
 
 // Tells shim/entry.S which function to jump to. RTLD_NEXT is another interposer looking past itself.
 extern "C" void* hugefirst_choose_dlsym(void* handle, const char* name) noexcept {
-  if (handle != RTLD_NEXT && name != nullptr && name[0] == 'c' && name[1] == 'u' && hf::cuda::entry_named(name) != nullptr) {
+  if (handle != RTLD_NEXT && name != nullptr && name[0] == 'c' && name[1] == 'u' &&
+      hf::cuda::entry_named(name) != nullptr) {
     return reinterpret_cast<void*>(&hf::cuda::find_driver_symbol);
   }
   return hf::loader::real_dlsym();

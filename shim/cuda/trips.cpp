@@ -49,7 +49,8 @@ Outcome allocate(const hugefirst_request& request, const AllocationCall& call, c
   // A hook can only say that it failed. If the driver refused it, the program should hear the driver's reason.
   const auto refusal = static_cast<CUresult>(this_thread.driver_error);
   if (refusal != CUDA_SUCCESS) return {status_of(refusal), refusal, nullptr};
-  return {status, status == HUGEFIRST_ERROR_INVALID_ARGUMENT ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY, nullptr};
+  return {status, status == HUGEFIRST_ERROR_INVALID_ARGUMENT ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY,
+          nullptr};
 }
 
 CUresult release(Space space, void* address, const ReleaseCall& call, CUstream stream) noexcept {
@@ -63,7 +64,8 @@ CUresult release(Space space, void* address, const ReleaseCall& call, CUstream s
     result = static_cast<CUresult>(this_thread.driver_error);
   }
   // The block is still the program's, which may try again.
-  if (result != CUDA_SUCCESS && route.link != nullptr) static_cast<void>(routes::put(space, address, route, context_id));
+  if (result != CUDA_SUCCESS && route.link != nullptr)
+    static_cast<void>(routes::put(space, address, route, context_id));
   return result;
 }
 

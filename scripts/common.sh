@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Installs those of the packages that are missing. NAME:COMMAND is wanted only if the command is not there.
+install_packages() {
+  local missing=() entry
+  for entry in "$@"; do
+    if [[ $entry == *:* ]]; then
+      command -v "${entry#*:}" >/dev/null || missing+=("${entry%:*}")
+    elif [[ $(dpkg-query -W -f '${db:Status-Status}' "$entry" 2>/dev/null) != installed ]]; then
+      missing+=("$entry")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+  if ! command -v apt-get >/dev/null; then
+    echo "There is no apt-get here. Going on, in the hope that these are installed: ${missing[*]}" >&2
+    return 0
+  fi
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Dpkg::Use-Pty=0)
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
+  echo "Installing ${missing[*]}" >&2
+  # An unrelated source that cannot be reached makes the update fail, and does not stop the install.
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >/dev/null
+}
+
+# build PRESET [TARGET...]. Leaves standard output to the caller.
+build() {
+  local preset=$1 folder=$root/build-$1
+  shift
+  [[ $preset != default && $preset != release ]] || folder=$root/build
+  install_packages g++ cmake:cmake ninja-build:ninja libjemalloc-dev libcli11-dev libfmt-dev nlohmann-json3-dev catch2
+  if [[ ! -f $folder/build.ninja ]]; then
+    cmake -S "$root" --preset "$preset" --log-level=NOTICE ${CI:+-DHUGEFIRST_WERROR=ON} >&2
+  fi
+  # Ninja's progress is one line on a terminal, and hundreds in a log.
+  if [[ -t 2 ]]; then
+    ninja -C "$folder" "$@" >&2
+  else
+    ninja -C "$folder" --quiet "$@" >&2
+  fi
+}

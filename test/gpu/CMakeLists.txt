@@ -1,0 +1,23 @@
+# These are linked against the test driver and do not remember where it is, so they take whichever libcuda.so.1 they find.
+add_executable(gpu_scenarios
+  device_cache.cpp device_hooks.cpp device_limits.cpp device_policies.cpp driver_answers.cpp random_calls.cpp
+  routes_in.cpp)
+target_link_libraries(gpu_scenarios PRIVATE test_scenario fake_cuda)
+set_target_properties(gpu_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
+discover_scenarios(gpu gpu_scenarios "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-cuda")
+
+add_executable(packet_ring "${PROJECT_SOURCE_DIR}/examples/packet_ring.c")
+target_link_libraries(packet_ring PRIVATE hugefirst fake_cuda)
+set_target_properties(packet_ring PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib")
+
+if(HUGEFIRST_NVCC)
+  set(thrust_loop "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/thrust_loop")
+  # For one architecture, with PTX that the driver compiles for later ones.
+  add_custom_command(
+    OUTPUT "${thrust_loop}"
+    COMMAND "${HUGEFIRST_NVCC}" -O2 -std=c++17 -arch=sm_75 -cudart static -o "${thrust_loop}"
+            "${CMAKE_CURRENT_SOURCE_DIR}/thrust_loop.cu"
+    DEPENDS thrust_loop.cu
+    VERBATIM)
+  add_custom_target(thrust_loop_program ALL DEPENDS "${thrust_loop}")
+endif()

@@ -1,0 +1,90 @@
+#include "test/harness/kernel.hpp"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <cstdio>
+#include <cstring>
+
+#include "test/harness/scenario.hpp"
+
+namespace test {
+namespace {
+
+unsigned char pattern(std::size_t offset, unsigned seed) {
+  return static_cast<unsigned char>(offset + offset / 4093 + offset / (2 * MiB) + std::size_t{seed} * 37);
+}
+
+}  // namespace
+
+Pages pages_around(const void* address, std::size_t size) {
+  constexpr std::size_t huge = 2 * MiB;
+  const auto number = reinterpret_cast<std::uintptr_t>(address);
+  const std::uintptr_t start = number / huge * huge, end = (number + size + huge - 1) / huge * huge;
+  // smaps speaks of whole mappings. Giving the range a flag of its own makes it one, and splits no huge page.
+  madvise(reinterpret_cast<void*>(start), end - start, MADV_DONTDUMP);
+  const std::string text = read_file("/proc/self/smaps");
+  madvise(reinterpret_cast<void*>(start), end - start, MADV_DODUMP);
+
+  Pages pages{end - start};
+  bool is_inside = false;
+  for (const std::string& line : split(text, "\n")) {
+    std::uintptr_t low = 0, high = 0;
+    if (std::sscanf(line.c_str(), "%lx-%lx", &low, &high) == 2) {
+      is_inside = low < end && high > start;
+      if (low <= number && number < high) pages.is_shared = split(line, " ").at(1).back() == 's';
+    } else if (is_inside && line.ends_with(" kB")) {
+      const std::string name = line.substr(0, line.find(':'));
+      const std::size_t bytes = std::stoul(line.substr(name.size() + 1)) * KiB;
+      const bool is_hugetlb = name.ends_with("_Hugetlb");
+      if (name == "Rss" || is_hugetlb) pages.resident_bytes += bytes;
+      if (name == "AnonHugePages" || name == "ShmemPmdMapped" || is_hugetlb) pages.huge_bytes += bytes;
+      if (is_hugetlb) pages.hugetlb_bytes += bytes;
+      if (name == "Locked") pages.locked_bytes += bytes;
+    }
+  }
+  return pages;
+}
+
+std::size_t status_bytes(const std::string& name) {
+  const std::string text = read_file("/proc/self/status");
+  return std::stoul(text.substr(text.find(name + ':') + name.size() + 1)) * KiB;
+}
+
+std::size_t mapping_count() { return split(read_file("/proc/self/maps"), "\n").size(); }
+
+std::size_t descriptor_count() {
+  const std::filesystem::directory_iterator entries("/proc/self/fd");
+  return static_cast<std::size_t>(std::distance(begin(entries), end(entries)));
+}
+
+long page_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt;
+}
+
+void need_thp() {
+  const std::string mode = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
+  if (mode.empty() || contains(mode, "[never]")) skip("this system has no transparent huge pages");
+}
+
+void fill(void* block, std::size_t size, unsigned seed) {
+  auto* const bytes = static_cast<unsigned char*>(block);
+  for (std::size_t i = 0; i < size; ++i) bytes[i] = pattern(i, seed);
+}
+
+bool is_filled(const void* block, std::size_t size, unsigned seed) {
+  const auto* const bytes = static_cast<const unsigned char*>(block);
+  for (std::size_t i = 0; i < size; ++i) {
+    if (bytes[i] != pattern(i, seed)) return false;
+  }
+  return true;
+}
+
+bool is_zero(const void* block, std::size_t size) {
+  const auto* const bytes = static_cast<const char*>(block);
+  return size == 0 || (bytes[0] == 0 && std::memcmp(bytes, bytes + 1, size - 1) == 0);
+}
+
+}  // namespace test

@@ -1,0 +1,33 @@
+// What the kernel says about this process's memory. It reads /proc/self/smaps, which the library never does.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace test {
+
+struct Pages {
+  std::size_t span_bytes = 0;  // The 2 MiB pages that the range touches.
+  std::size_t resident_bytes = 0, huge_bytes = 0, hugetlb_bytes = 0, locked_bytes = 0;
+  bool is_shared = false;
+
+  bool are_all_huge() const { return huge_bytes == span_bytes; }
+};
+
+Pages pages_around(const void* address, std::size_t size);
+
+// A line of /proc/self/status, such as "VmRSS", in bytes.
+std::size_t status_bytes(const std::string& name);
+std::size_t mapping_count();
+std::size_t descriptor_count();
+long page_faults();
+
+// Skips the scenario on a system that gives no transparent huge pages.
+void need_thp();
+
+// A pattern that depends on the offset and the seed.
+void fill(void* block, std::size_t size, unsigned seed = 1);
+bool is_filled(const void* block, std::size_t size, unsigned seed = 1);
+bool is_zero(const void* block, std::size_t size);
+
+}  // namespace test

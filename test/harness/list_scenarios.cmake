@@ -1,0 +1,12 @@
+# Read by CTest: makes a test of each scenario in a program.
+function(add_scenarios prefix program environment)
+  execute_process(COMMAND env ${environment} "${program}" --list OUTPUT_VARIABLE names RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    add_test(${prefix}.not_built "${program}")
+  endif()
+  string(REGEX MATCHALL "[^\n]+" names "${names}")
+  foreach(name IN LISTS names)
+    add_test(${prefix}.${name} env ${environment} "${program}" ${name})
+    set_tests_properties(${prefix}.${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()

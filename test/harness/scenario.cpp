@@ -1,0 +1,185 @@
+#include "test/harness/scenario.hpp"
+
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+
+namespace test {
+namespace {
+
+constexpr int skip_status = 77;
+int failure_descriptor = STDERR_FILENO;
+
+struct Scenario {
+  void (*body)();
+  Settings settings;
+};
+
+std::map<std::string, Scenario>& scenarios() {
+  static std::map<std::string, Scenario> table;
+  return table;
+}
+
+Words& mutable_arguments() {
+  static Words words;
+  return words;
+}
+
+class SystemChanges {
+ public:
+  explicit SystemChanges(const std::string& settings) {
+    for (const std::string& setting : split(settings, " & ")) {
+      if (!setting.starts_with("system:")) continue;
+      const std::string value = split(setting, "=").at(1);
+      const std::string path = setting.starts_with("system:thp")
+                                   ? "/sys/kernel/mm/transparent_hugepage/enabled"
+                                   : "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
+      if (current(path) == value) continue;
+      const char* const flag = std::getenv("ALLOW_SYSTEM_CHANGES");
+      if (flag != nullptr && flag == std::string("1")) {
+        originals_[path] = current(path);
+        write_file(path, value);
+      }
+      if (current(path) != value)
+        obstacle_ = "needs " + value + " in " + path + " (scripts/test --change-system, as root)";
+    }
+  }
+  SystemChanges(const SystemChanges&) = delete;
+  SystemChanges& operator=(const SystemChanges&) = delete;
+  ~SystemChanges() {
+    for (const auto& [path, value] : originals_) write_file(path, value);
+  }
+
+  const std::string& obstacle() const { return obstacle_; }
+
+ private:
+  static std::string current(const std::string& path) {
+    const std::string text = read_file(path);
+    const std::size_t start = text.find('[') + 1;
+    return text.substr(start, text.find_first_of("]\n") - start);
+  }
+
+  std::map<std::string, std::string> originals_;
+  std::string obstacle_;
+};
+
+struct Totals {
+  int passed = 0, failed = 0, skipped = 0;
+};
+
+void run_scenario(const std::string& name, Totals& totals) {
+  for (const std::string& settings : scenarios().at(name).settings) {
+    const SystemChanges changes(settings);
+    const Outcome outcome =
+        changes.obstacle().empty() ? run_helper(name, settings) : Outcome{skip_status, changes.obstacle(), ""};
+    const bool has_passed = outcome.status == 0 && outcome.err.empty();
+    const bool is_skipped = outcome.status == skip_status;
+    ++(has_passed ? totals.passed : is_skipped ? totals.skipped : totals.failed);
+    std::printf("%s %s [%s]",
+                has_passed   ? "ok     "
+                : is_skipped ? "skipped"
+                             : "FAILED ",
+                name.c_str(), settings.c_str());
+    if (is_skipped) std::printf(": %s", outcome.out.c_str());
+    if (!has_passed && !is_skipped)
+      std::printf(": status %d\n%s%s", outcome.status, outcome.out.c_str(), outcome.err.c_str());
+    std::puts("");
+    std::fflush(stdout);
+  }
+}
+
+}  // namespace
+
+Settings each_policy(const std::string& more) {
+  Settings settings;
+  for (const std::string policy :
+       {"huge_first", "huge_only", "normal_only", "huge_first_p2p", "huge_only_p2p", "normal_only_p2p", "off"}) {
+    settings.push_back("POLICY=" + policy + (more.empty() ? "" : " & ") + more);
+  }
+  return settings;
+}
+
+Settings operator+(Settings settings, const std::string& one_more) {
+  settings.push_back(one_more);
+  return settings;
+}
+
+bool add_scenario(const char* name, void (*body)(), Settings settings) {
+  if (!scenarios().emplace(name, Scenario{body, std::move(settings)}).second) fail(name, 0, "is defined twice");
+  return true;
+}
+
+Outcome run_helper(const std::string& name, const std::string& settings, const Words& arguments) {
+  Words command = {std::filesystem::read_symlink("/proc/self/exe"), "--body", name};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  return run(command, settings);
+}
+
+const Words& arguments() { return mutable_arguments(); }
+
+void skip(const std::string& why) {
+  dprintf(STDOUT_FILENO, "%s", why.c_str());
+  _exit(skip_status);
+}
+
+void fail(const char* file, int line, const std::string& what) {
+  dprintf(failure_descriptor, "%s:%d: %s\n", file, line, what.c_str());
+  _exit(1);
+}
+
+std::string option(const std::string& name) {
+  const char* const value = std::getenv(("HUGEFIRST_" + name).c_str());
+  return value != nullptr ? value : "";
+}
+
+bool is_preloaded() { return std::getenv("LD_PRELOAD") != nullptr; }
+
+std::string standard_error_of(const std::function<void()>& action) {
+  const int capture = memfd_create("stderr", MFD_CLOEXEC);
+  failure_descriptor = dup(STDERR_FILENO);
+  dup2(capture, STDERR_FILENO);
+  action();
+  dup2(failure_descriptor, STDERR_FILENO);
+  close(failure_descriptor);
+  failure_descriptor = STDERR_FILENO;
+  std::string text = read_descriptor(capture);
+  close(capture);
+  return text;
+}
+
+int in_child(const std::function<void()>& action) {
+  const pid_t child = fork();
+  if (child == 0) {
+    action();
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
+}  // namespace test
+
+int main(int argc, char** argv) {
+  using namespace test;
+  const Words words(argv + 1, argv + argc);
+  if (words.size() >= 2 && words[0] == "--body") {
+    mutable_arguments().assign(words.begin() + 2, words.end());
+    alarm(240);
+    scenarios().at(words[1]).body();
+    return 0;
+  }
+  Totals totals;
+  const bool lists = words == Words{"--list"};
+  for (const auto& [name, scenario] : scenarios()) {
+    if (lists && !scenario.settings.empty()) std::puts(name.c_str());
+    if (words.empty() || words[0] == name) run_scenario(name, totals);
+  }
+  if (lists) return 0;
+  std::printf("%d passed, %d failed, %d skipped\n", totals.passed, totals.failed, totals.skipped);
+  if (totals.failed != 0 || totals.passed + totals.skipped == 0) return 1;
+  return totals.passed == 0 ? skip_status : 0;
+}

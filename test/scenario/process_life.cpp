@@ -1,0 +1,147 @@
+// Start-up, fork, threads, dlsym and exit.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+#include "test/harness/api.hpp"
+#include "test/harness/kernel.hpp"
+
+using namespace test;
+
+namespace {
+
+void allocate_every_kind() {
+  for (const std::size_t size : {24UL, 3000UL, 70 * KiB, 3 * MiB}) {
+    char* const block = static_cast<char*>(opaque(malloc(size)));
+    CHECK(block != nullptr);
+    block[0] = 1;
+    free(opaque(block));
+  }
+}
+
+}  // namespace
+
+SCENARIO(blocks_and_fork_handlers_from_before_main, {"bare"}) {
+  const std::string program = built("test/early_program");
+  for (const std::string& settings : each_policy() + ("HOOKS=" + built("test/guard_bytes.so"))) {
+    CHECK_EQ(run({program}, settings).out, "ab handlers 2 2 offset 0\n");
+  }
+  // Only a P2P policy puts this block on a page, so the options were read before libc had an environment.
+  CHECK_EQ(run({program, "preinit"}, "POLICY=huge_first_p2p").out, "ab handlers 2 2 offset 0\n");
+}
+
+SCENARIO(beside_another_preload_in_both_orders, {"bare"}) {
+  const std::string ours = built("lib/libhugefirst.so"), other = built("test/wrapping_preload.so");
+  for (const std::string& preload : {ours + ':' + other, other + ':' + ours}) {
+    for (const std::string& settings : each_policy("+LD_PRELOAD=" + preload)) {
+      const Outcome outcome = run({built("test/early_program")}, settings);
+      CHECK_EQ(outcome.out + outcome.err, "ab handlers 2 2 offset 0\n");
+    }
+  }
+}
+
+SCENARIO(forks_beside_allocating_threads, {"", "POLICY=huge_only", "POLICY=off", "HOST_LIMIT=4G & THRESHOLD=1K",
+                                           "HOOKS=" + built("test/guard_bytes.so") + " & STATS=/dev/null"}) {
+  std::atomic<bool> is_done = false;
+  std::vector<std::thread> threads(8);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&] {
+      for (; !is_done; usleep(50)) allocate_every_kind();
+    });
+  }
+  for (int i = 0; i < (option("POLICY").empty() && option("HOST_LIMIT").empty() ? 1000 : 200); ++i) {
+    CHECK_EQ(in_child(allocate_every_kind), 0);
+  }
+  is_done = true;
+  for (std::thread& thread : threads) thread.join();
+}
+
+SCENARIO(a_child_has_its_own_copy, each_policy()) {
+  void* const block = malloc(5 * MiB);
+  fill(block, 5 * MiB);
+  CHECK_EQ(in_child([&] {
+             void* const grown = realloc(block, 50 * MiB);
+             CHECK(is_filled(grown, 5 * MiB));
+             fill(grown, 50 * MiB, 2);
+             free(opaque(grown));
+           }),
+           0);
+  CHECK(is_filled(block, 5 * MiB));
+}
+
+SCENARIO(allocation_while_threads_and_the_process_end, each_policy() + "STATS=/dev/null" +
+                                                           ("HOOKS=" + built("test/watcher.so")) +
+                                                           ("HOOKS=" + built("test/sdk_form.so"))) {
+  struct Late {
+    ~Late() {
+      free(early);
+      allocate_every_kind();
+    }
+    void* early = malloc(100);
+  };
+  static const Late at_exit;
+  static pthread_key_t key;
+  // Sets itself again, so it runs in every round of destructors.
+  pthread_key_create(&key, [](void* block) {
+    free(block);
+    pthread_setspecific(key, malloc(50));
+  });
+  const auto work = [] {
+    thread_local const Late at_thread_exit;
+    pthread_setspecific(key, opaque(malloc(50)));
+  };
+  for (int i = 0; i < 200; ++i) std::thread(work).join();
+  work();
+  if (option("HOOKS").empty()) {
+    std::thread([] {
+      while (true) allocate_every_kind();
+    }).detach();
+  }
+}
+
+SCENARIO(the_library_adds_no_thread_or_descriptor, each_policy() + "bare" + "RULES=caller=nobody policy=huge_only") {
+  allocate_every_kind();
+  delete[] opaque(new char[3 * MiB]);
+  CHECK_HAS(read_file("/proc/self/status"), "Threads:\t1\n");
+  CHECK_EQ(std::to_string(descriptor_count()), run_helper("count_descriptors", "bare").out);
+}
+
+HELPER(count_descriptors) { std::printf("%zu", descriptor_count()); }
+
+SCENARIO(a_foreign_pointer_is_left_alone, {""}) {
+  char* const block = static_cast<char*>(malloc(4 * MiB));
+  free(opaque(block));
+  CHECK_HAS(standard_error_of([&] { free(opaque(block)); }), "not a live block");
+  CHECK(opaque(malloc(4 * MiB)) != opaque(malloc(4 * MiB)));
+}
+
+SCENARIO(dlsym_answers_as_it_would_to_the_caller, {"", "bare"}) {
+  void* const plugin = dlopen(built("test/lookup_plugin.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+  const auto find_default = reinterpret_cast<void* (*)(const char*)>(dlsym(plugin, "find_default"));
+  const auto find_next = reinterpret_cast<void* (*)(const char*)>(dlsym(plugin, "find_next"));
+  CHECK(find_default("only_in_this_plugin") == dlsym(plugin, "only_in_this_plugin"));
+  CHECK(dlsym(RTLD_DEFAULT, "only_in_this_plugin") == nullptr);
+  CHECK_HAS(dlerror(), "only_in_this_plugin");
+  CHECK(dlerror() == nullptr);
+  CHECK(find_next("only_in_this_plugin") == nullptr);
+  // From this program, the next malloc is the first one loaded. From the library, it would be libc's.
+  CHECK(dlsym(RTLD_NEXT, "malloc") == dlsym(RTLD_DEFAULT, "malloc"));
+  CHECK_EQ(reinterpret_cast<int (*)()>(dlsym(plugin, "cuMemFreeHost"))(), 42);
+  CHECK(dlerror() == nullptr);
+  CHECK_EQ(reinterpret_cast<int (*)()>(dlsym(plugin, "cudnnFoo"))(), 43);
+}
+
+SCENARIO(with_no_driver_its_functions_stay_missing, {"", "bare"}) {
+  for (void* const handle : {RTLD_DEFAULT, dlopen(nullptr, RTLD_NOW)}) {
+    CHECK(dlsym(handle, "cuMemAlloc_v2") == nullptr);
+    CHECK_HAS(dlerror(), "cuMemAlloc_v2");
+  }
+  CHECK(!contains(read_file("/proc/self/maps"), "libcuda"));
+  void* address = nullptr;
+  if (is_preloaded())
+    CHECK_EQ(hugefirst_allocate(HUGEFIRST_DEVICE, 100, 0, HUGEFIRST_HUGE_FIRST, &address), HUGEFIRST_ERROR_NO_DRIVER);
+}
