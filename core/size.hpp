@@ -18,6 +18,9 @@ inline constexpr std::size_t huge_page_bytes = 2 * MiB;
 // No address space is this large, so sizes up to it can be rounded and added without overflow.
 inline constexpr std::size_t max_block_bytes = std::size_t{1} << 56U;
 
+// Without the popcnt instruction, std::has_single_bit is a library call.
+constexpr bool is_power_of_two(std::size_t value) noexcept { return value != 0 && (value & (value - 1)) == 0; }
+
 constexpr std::size_t round_down(std::size_t value, std::size_t power_of_two) noexcept {
   return value & ~(power_of_two - 1);
 }

@@ -1,4 +1,4 @@
-target_sources(hugefirst PRIVATE
+target_sources(hugefirst_library PRIVATE
   chain.cpp links.cpp registry.cpp routes.cpp
   backing/block_table.cpp backing/caller.cpp backing/counters.cpp backing/gate.cpp backing/loader.cpp
   backing/pages.cpp backing/thread_state.cpp
@@ -7,7 +7,7 @@ target_sources(hugefirst PRIVATE
   rules/rules_hook.cpp)
 
 if(HUGEFIRST_WITH_CUDA)
-  target_sources(hugefirst PRIVATE
+  target_sources(hugefirst_library PRIVATE
     backing/contexts.cpp backing/driver.cpp backing/quiet.cpp
     device/blocks.cpp device/cache.cpp device/device_hook.cpp device/devices.cpp device/p2p.cpp
     device/plain_blocks.cpp device/virtual_memory.cpp

@@ -1,8 +1,5 @@
 #include "hooks/chain.hpp"
 
-#include <bit>
-#include <utility>
-
 #include "core/warn.hpp"
 
 namespace hf::chain {
@@ -20,8 +17,7 @@ bool wants(const Hook& hook, const hugefirst_request& request) noexcept {
 }
 
 int serve(const Link* link, hugefirst_request& request, hugefirst_block& block, Call& call) noexcept {
-  if (call.seen_by_users && (!Policy{request.policy}.is_valid() || !std::has_single_bit(request.alignment)))
-      [[unlikely]] {
+  if (call.seen_by_users && (!Policy{request.policy}.is_valid() || !is_power_of_two(request.alignment))) [[unlikely]] {
     return refuse(request, "set a policy or an alignment that does not exist");
   }
   const int status = link->hook->api.allocate(nullptr, &request, &block, nullptr);
@@ -32,34 +28,7 @@ int serve(const Link* link, hugefirst_request& request, hugefirst_block& block, 
   return status;
 }
 
-// The hook joins the block's way back, on which the hooks that let the request by are missing.
-[[gnu::noinline]] int join_route(const Link* link, hugefirst_block& block, Call& call) noexcept {
-  const Link* const tail = call.route;
-  call.route = links::prepend(link->hook, tail);
-  if (call.route != nullptr) return HUGEFIRST_OK;
-  link->hook->api.release(link->hook->api.context, &block, tail);
-  call.route = links::nowhere;
-  return HUGEFIRST_ERROR_TOO_MANY_HOOKS;
-}
-
-}  // namespace
-
-int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept {
-  Call& call = *this_thread.call;
-  call.route = links::nowhere;
-  block.size = request.size;
-  while (link->next != nullptr && !wants(*link->hook, request)) link = link->next;
-  if (link->next == nullptr) return serve(link, request, block, call);
-
-  const Hook& hook = *link->hook;
-  if (hook.origin == Origin::user) call.seen_by_users = true;
-  const int status = hook.api.allocate(hook.api.context, &request, &block, link->next);
-  if (status != HUGEFIRST_OK || hook.api.release == nullptr) return status;
-  if (call.route != link->next) return join_route(link, block, call);
-  call.route = link;
-  return HUGEFIRST_OK;
-}
-
+// Checks a block that a hook served or changed, and gives it back if it cannot stand for the request.
 int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, Route& route, Call& call) noexcept {
   const auto space = static_cast<Space>(asked.space);
   if (block.address == nullptr) {
@@ -90,25 +59,68 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
   return refuse(asked, fault);
 }
 
-}  // namespace hf::chain
+}  // namespace
 
-int hugefirst_next_allocate(const hugefirst_next* next, hugefirst_request* request, hugefirst_block* block) {
-  return hf::chain::pass(next, *request, *block);
-}
-
-void hugefirst_next_release(const hugefirst_next* next, hugefirst_block* block) {
-  using namespace hf;
+int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept {
   Call& call = *this_thread.call;
-  if (call.route != nullptr) [[unlikely]] {
-    // Inside allocate(), `next` is the rest of the chain, and not the way that this block came.
-    const Link* const way_back = std::exchange(call.route, links::nowhere);
-    call.builtin_block = nullptr;
-    Call undo{.release = call.release};
-    return chain::release({way_back, block->size, false}, static_cast<Space>(block->space), block->address, undo);
-  }
-  next->hook->api.release(next->hook->api.context, block, next->next);
+  call.route = links::nowhere;
+  block.size = request.size;
+  while (link->next != nullptr && !wants(*link->hook, request)) link = link->next;
+  if (link->next == nullptr) return serve(link, request, block, call);
+
+  const Hook& hook = *link->hook;
+  if (hook.origin == Origin::user) call.seen_by_users = true;
+  const int status = hook.api.allocate(hook.api.context, &request, &block, link->next);
+  return status == HUGEFIRST_OK ? join_route(link, block, call) : status;
 }
 
-int hugefirst_next_has_block(const hugefirst_next* next) { return next != hf::links::nowhere ? 1 : 0; }
+int join_route(const Link* link, hugefirst_block& block, Call& call) noexcept {
+  const hugefirst_hook& hook = link->hook->api;
+  const Link* const tail = call.route;
+  if (hook.release == nullptr) return HUGEFIRST_OK;
+  // The way back lacks the hooks that let the request by, so it may be a list of its own.
+  call.route = tail == link->next ? link : links::prepend(link->hook, tail);
+  if (call.route != nullptr) return HUGEFIRST_OK;
+  hook.release(hook.context, &block, tail);
+  call.route = links::nowhere;
+  return HUGEFIRST_ERROR_TOO_MANY_HOOKS;
+}
 
-const void* hugefirst_caller(const hugefirst_request* request) { return hf::find_caller(*request); }
+Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept {
+  const Space space{asked.space};
+  Route route;
+  if (status == HUGEFIRST_OK && call.seen_by_users) {
+    route = {call.route, block.size, block.address != call.builtin_block || block.address == nullptr};
+    if (route.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment)) {
+      status = check_changed_block(asked, block, route, call);
+    }
+    if (!route.is_foreign && call.route == links::last(space)) route.link = nullptr;
+  }
+
+  if (this_thread.call != nullptr) return {status, route};
+  if (status != HUGEFIRST_OK) {
+    count(space, Counter::failures);
+  } else if (space != Space::host || asked.size > max_small_bytes) {
+    count(space, Counter::allocations);
+  } else if (counts_small_blocks) {
+    tally_allocation();
+  }
+  return {status, route};
+}
+
+Result allocate(const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept {
+  const Space space{asked.space};
+  const Link* const front = this_thread.call == nullptr && !hooks_are_gone() && !is_in_locked_code(asked.caller)
+                                ? registry::chains[space].load(std::memory_order_acquire)
+                                : links::last(space);
+  hugefirst_request request = asked;
+  block = {nullptr, asked.size, asked.space, 0};
+  int status = HUGEFIRST_OK;
+  {
+    const OwnWork own(call);
+    status = pass(front, request, block);
+  }
+  return conclude(status, asked, block, call);
+}
+
+}  // namespace hf::chain

@@ -1,4 +1,4 @@
-// A request's trip down the chain, and a block's trip back. Inline, because a hook on every malloc pays for each step.
+// A request's trip down the chain, and a block's trip back.
 #pragma once
 
 #include <hugefirst/hook.h>
@@ -29,6 +29,11 @@ inline hugefirst_request request_for(Space space, std::size_t size, std::size_t 
           .caller = caller};
 }
 
+// The loader and the driver allocate with their own locks held, where a hook could not call them.
+inline bool is_in_locked_code(const void* caller) noexcept {
+  return loader::loader_code.contains(caller) || loader::driver_code.contains(caller);
+}
+
 inline bool hooks_are_gone() noexcept {
   return this_thread.has_left_hooks || registry::is_closed.load(std::memory_order_relaxed);
 }
@@ -48,47 +53,18 @@ inline void release(const Route& route, Space space, void* address, Call& call) 
   link->hook->api.release(link->hook->api.context, &block, link->next);
 }
 
-// Checks a block that a hook served or changed, and gives it back if it cannot stand for the request.
-int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, Route& route, Call& call) noexcept;
+// Once a hook has returned a block: puts the hook on the block's way back.
+int join_route(const Link* link, hugefirst_block& block, Call& call) noexcept;
 
 struct Result {
   int status;
   Route route;  // For the caller to put in the table, if it has a link.
 };
 
+// Once the first hook has returned: checks what users' hooks have made of the block, and counts the call.
+Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept;
+
 // The whole trip, for a call of the program's or of a hook's own.
-[[gnu::always_inline]] inline Result allocate(Space space, const hugefirst_request& asked, hugefirst_block& block,
-                                              Call& call) noexcept {
-  const bool is_own = this_thread.call != nullptr;
-  const bool skips_hooks = is_own || hooks_are_gone() || loader::loader_code.contains(asked.caller) ||
-                           loader::driver_code.contains(asked.caller);
-  const Link* const front = skips_hooks ? links::last(space) : registry::chains[space].load(std::memory_order_acquire);
-  hugefirst_request request = asked;
-  block = {nullptr, asked.size, bit(space), 0};
-
-  Result result{};
-  {
-    const OwnWork own(call);
-    result.status = pass(front, request, block);
-  }
-  if (result.status == HUGEFIRST_OK && call.seen_by_users) {
-    result.route = {call.route, block.size, block.address != call.builtin_block || block.address == nullptr};
-    if (result.route.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment))
-        [[unlikely]] {
-      result.status = check_changed_block(asked, block, result.route, call);
-    }
-    if (!result.route.is_foreign && call.route == links::last(space)) result.route.link = nullptr;
-  }
-
-  if (is_own) return result;
-  if (result.status != HUGEFIRST_OK) {
-    count(space, Counter::failures);
-  } else if (space != Space::host || asked.size > max_small_bytes) {
-    count(space, Counter::allocations);
-  } else if (counts_small_blocks) {
-    tally_allocation();
-  }
-  return result;
-}
+Result allocate(const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept;
 
 }  // namespace hf::chain

@@ -66,6 +66,10 @@ bool publish(std::span<const Hook* const> hooks) noexcept {
     }
   }
   for (const Space space : spaces) chains[space].store(fronts[space], std::memory_order_release);
+  const Hook& first_hook = *fronts[Space::host]->hook;
+  const bool catches_all = first_hook.origin == Origin::user && first_hook.match.min_bytes == 0 &&
+                           first_hook.match.max_bytes == unlimited && first_hook.match.caller.empty();
+  catch_all.store(catches_all ? fronts[Space::host] : nullptr, std::memory_order_release);
   gate::set_limit(gate::Reason::hooks, min_host_bytes);
   std::ranges::copy(hooks, active.begin());
   active_size = hooks.size();

@@ -20,7 +20,7 @@ const void* cells_on(const void* address, std::size_t cells) noexcept {
 
 }  // namespace
 
-std::uint32_t* detail::add_cell(const void* address) noexcept {
+std::uint32_t* add_cell(const void* address) noexcept {
   Granule* const granule = block_table::find_or_add(address);
   if (granule != nullptr && granule->routes == nullptr) {
     block_table::fill_slot(granule->routes, huge_page_bytes / cell_span_bytes);
@@ -28,7 +28,7 @@ std::uint32_t* detail::add_cell(const void* address) noexcept {
   return find_cell(address);
 }
 
-bool detail::put_long_size(const void* address, std::size_t size) noexcept {
+bool put_long_size(const void* address, std::size_t size) noexcept {
   std::uint32_t* const low = add_cell(cells_on(address, 1));
   std::uint32_t* const high = add_cell(cells_on(address, 2));
   if (low == nullptr || high == nullptr) return false;
@@ -37,7 +37,7 @@ bool detail::put_long_size(const void* address, std::size_t size) noexcept {
   return true;
 }
 
-std::size_t detail::get_long_size(const void* address) noexcept {
+std::size_t get_long_size(const void* address) noexcept {
   return *find_cell(cells_on(address, 1)) | std::size_t{*find_cell(cells_on(address, 2))} << 32U;
 }
 

@@ -25,28 +25,42 @@ namespace routes {
 
 inline constexpr std::size_t cell_span_bytes = 16;
 
-namespace detail {
-
-// A cell holds a link's number, the foreign bit and the size. A size too large for it follows in the next two cells.
+// A cell holds a link's number, two bits and the size. A size too large for it follows in the next two cells.
 inline constexpr std::uint32_t foreign_bit = links::capacity;
-inline constexpr std::uint32_t size_unit = 2 * foreign_bit;
+inline constexpr std::uint32_t plain_bit = 2 * foreign_bit;  // See shim/lane.cpp.
+inline constexpr std::uint32_t size_unit = 2 * plain_bit;
 inline constexpr std::uint32_t long_size = UINT32_MAX / size_unit;
 
+constexpr bool has_long_size(std::uint32_t cell) noexcept { return cell >= long_size * size_unit; }
+constexpr bool is_plain(std::uint32_t cell) noexcept { return (cell & plain_bit) != 0; }
+
+// Cells never move or go, so a thread can remember where those of its last granule are.
+struct Recent {
+  std::uintptr_t granule_number = UINTPTR_MAX;
+  std::uint32_t* cells = nullptr;
+};
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local Recent recent;
+
 inline std::uint32_t* find_cell(const void* address) noexcept {
-  const Granule* const granule = block_table::find(address);
-  std::uint32_t* const cells = granule == nullptr ? nullptr : granule->routes.load(std::memory_order_acquire);
-  return cells == nullptr ? nullptr : cells + to_number(address) % huge_page_bytes / cell_span_bytes;
+  if (to_number(address) / huge_page_bytes != recent.granule_number) [[unlikely]] {
+    const Granule* const granule = block_table::find(address);
+    std::uint32_t* const cells = granule == nullptr ? nullptr : granule->routes.load(std::memory_order_acquire);
+    if (cells == nullptr) return nullptr;
+    recent = {to_number(address) / huge_page_bytes, cells};
+  }
+  return recent.cells + to_number(address) % huge_page_bytes / cell_span_bytes;
+}
+
+inline Route decode(std::uint32_t cell) noexcept {
+  return {&links::table[cell % links::capacity], cell / size_unit, (cell & foreign_bit) != 0};
 }
 
 std::uint32_t* add_cell(const void* address) noexcept;
 bool put_long_size(const void* address, std::size_t size) noexcept;
 std::size_t get_long_size(const void* address) noexcept;
 
-}  // namespace detail
-
 // The address must be aligned to cell_span_bytes. False without memory.
-[[nodiscard]] inline bool put_host(const void* address, const Route& route) noexcept {
-  using namespace detail;
+[[nodiscard, gnu::always_inline]] inline bool put_host(const void* address, const Route& route) noexcept {
   std::uint32_t* cell = find_cell(address);
   if (cell == nullptr && (cell = add_cell(address)) == nullptr) return false;
   if (route.size >= long_size && !put_long_size(address, route.size)) return false;
@@ -58,12 +72,11 @@ std::size_t get_long_size(const void* address) noexcept;
 
 enum class Then { keep, remove };
 
-inline Route get_host(const void* address, Then then) noexcept {
-  using namespace detail;
+[[gnu::always_inline]] inline Route get_host(const void* address, Then then) noexcept {
   std::uint32_t* const cell = find_cell(address);
   if (cell == nullptr || *cell == 0) return {};
-  Route route{&links::table[*cell % links::capacity], *cell / size_unit, (*cell & foreign_bit) != 0};
-  if (route.size == long_size) [[unlikely]] {
+  Route route = decode(*cell);
+  if (has_long_size(*cell)) [[unlikely]] {
     route.size = get_long_size(address);
     if (then == Then::remove) put_long_size(address, 0);
   }

@@ -100,6 +100,7 @@ int hugefirst_set_thread_policy(uint32_t space, uint32_t policy, uint32_t* previ
   const bool is_set = policy != HUGEFIRST_DEFAULT_POLICY;
   if (previous != nullptr) *previous = scoped.value_or(Policy{HUGEFIRST_DEFAULT_POLICY}).value;
   if (space == HUGEFIRST_HOST && is_set != scoped.has_value()) is_set ? gate::enter_scope() : gate::leave_scope();
+  if (space == HUGEFIRST_HOST) this_thread.avoids_lane = is_set || this_thread.has_left_hooks;
   scoped = is_set ? std::optional(Policy{policy}) : std::nullopt;
   return HUGEFIRST_OK;
 }

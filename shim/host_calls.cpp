@@ -11,8 +11,6 @@
 namespace hf::host_calls {
 namespace {
 
-bool needs_no_chain(std::size_t size) noexcept { return size < gate::unchained_bytes.load(std::memory_order_acquire); }
-
 void* tallied(void* block) noexcept {
   if (counts_small_blocks && block != nullptr && this_thread.call == nullptr) tally_allocation();
   return block;
@@ -23,21 +21,12 @@ void* fail() noexcept {
   return nullptr;
 }
 
-[[gnu::always_inline]] inline int through_chain(const hugefirst_request& request, Call& call, void*& address) noexcept {
-  const os::SavedErrno saved;
+int through_chain(const hugefirst_request& request, Call& call, void*& address) noexcept {
+  const KeptErrno kept;
   hugefirst_block block;
-  const auto [status, route] = chain::allocate(Space::host, request, block, call);
-  if (status != HUGEFIRST_OK) return status;
-  if (route.link != nullptr && !routes::put_host(block.address, route)) [[unlikely]] {
-    chain::release(route, Space::host, block.address, call);
-    return HUGEFIRST_ERROR_OUT_OF_MEMORY;
-  }
-  if ((request.flags & HUGEFIRST_REQUEST_ZEROED) != 0 &&
-      (route.is_foreign || (block.flags & HUGEFIRST_BLOCK_ZEROED) == 0)) {
-    std::memset(block.address, 0, request.size);
-  }
-  address = block.address;
-  return HUGEFIRST_OK;
+  const int status = hand_out(chain::allocate(request, block, call), request, block);
+  if (status == HUGEFIRST_OK) address = block.address;
+  return status;
 }
 
 [[gnu::noinline]] void* allocate_by_chain(std::size_t size, std::size_t alignment, heap::Fill fill,
@@ -50,24 +39,37 @@ void* fail() noexcept {
   return through_chain(request, call, address) == HUGEFIRST_OK ? address : fail();
 }
 
-[[gnu::noinline]] void release_by_route(void* block, Route route) noexcept {
-  const os::SavedErrno saved;
-  Call call;
-  chain::release(route, Space::host, block, call);
-}
-
-[[gnu::noinline, gnu::flatten]] void* allocate_unchained(std::size_t size, const void* caller) noexcept {
-  if (!counts_small_blocks) this_thread.plain_malloc = host::plain_malloc_for_thread();
-  return allocate(size, heap::min_alignment, heap::Fill::none, caller);
-}
-
 }  // namespace
 
+int hand_out(chain::Result result, const hugefirst_request& request, const hugefirst_block& block) noexcept {
+  const auto [status, route] = result;
+  if (status != HUGEFIRST_OK) return status;
+  if (route.link != nullptr && !routes::put_host(block.address, route)) {
+    Call undo;
+    chain::release(route, Space::host, block.address, undo);
+    return HUGEFIRST_ERROR_OUT_OF_MEMORY;
+  }
+  const bool is_zeroed = !route.is_foreign && (block.flags & HUGEFIRST_BLOCK_ZEROED) != 0;
+  if ((request.flags & HUGEFIRST_REQUEST_ZEROED) != 0 && !is_zeroed) std::memset(block.address, 0, request.size);
+  return HUGEFIRST_OK;
+}
+
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept {
-  if (needs_no_chain(size) && alignment <= page_bytes && !host::is_off) {
+  if (gate::needs_no_chain(size) && alignment <= page_bytes && !host::is_off) {
     if (void* const block = heap::allocate(heap::usual_kind, size, alignment, fill)) return tallied(block);
   }
   return allocate_by_chain(size, alignment, fill, caller);
+}
+
+[[gnu::flatten]] void* allocate_plain(std::size_t size, const void* caller) noexcept {
+  if (!counts_small_blocks && gate::needs_no_chain(size)) this_thread.plain_malloc = host::plain_malloc_for_thread();
+  return allocate(size, heap::min_alignment, heap::Fill::none, caller);
+}
+
+void release_routed(void* block) noexcept {
+  const KeptErrno kept;
+  Call call;
+  chain::release(routes::get_host(block, routes::Then::remove), Space::host, block, call);
 }
 
 int allocate(const hugefirst_request& request, void*& address) noexcept {
@@ -85,7 +87,7 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
 
   // A block that hooks have seen cannot change behind them: they get a new request, and then the release.
   const bool is_resizable = routes::get_host(block, routes::Then::keep).link == nullptr;
-  if (is_resizable && needs_no_chain(size) && !host::is_off) {
+  if (is_resizable && gate::needs_no_chain(size) && !host::is_off) {
     if (void* const resized = heap::resize(block, size)) return tallied(resized);
   }
   Call call{.old_block = is_resizable ? block : nullptr};
@@ -108,20 +110,3 @@ std::size_t usable_size(void* block) noexcept {
 }
 
 }  // namespace hf::host_calls
-
-void* hugefirst_malloc_slow(std::size_t size) noexcept {
-  using namespace hf;
-  if (!host_calls::needs_no_chain(size)) {
-    return host_calls::allocate_by_chain(size, heap::min_alignment, heap::Fill::none, __builtin_return_address(0));
-  }
-  if (this_thread.plain_malloc != nullptr) return this_thread.plain_malloc(size);
-  return host_calls::allocate_unchained(size, __builtin_return_address(0));
-}
-
-void hugefirst_free_slow(void* block) noexcept {
-  using namespace hf;
-  if (block == nullptr) return;
-  const Route route = routes::get_host(block, routes::Then::remove);
-  if (route.link != nullptr) return host_calls::release_by_route(block, route);
-  host::release(block);
-}

@@ -60,7 +60,7 @@ void* reallocarray(void* block, std::size_t count, std::size_t size) noexcept {
 }
 
 int posix_memalign(void** out, std::size_t alignment, std::size_t size) noexcept {
-  if (alignment < sizeof(void*) || !std::has_single_bit(alignment)) return EINVAL;
+  if (alignment < sizeof(void*) || !is_power_of_two(alignment)) return EINVAL;
   void* const block = allocate_aligned(alignment, size, HF_CALLER);
   if (block == nullptr) return ENOMEM;
   *out = block;
@@ -73,7 +73,7 @@ void* memalign(std::size_t alignment, std::size_t size) noexcept {
 
 void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
   // glibc has refused odd alignments here since 2.38, and rounded them up before.
-  if (!std::has_single_bit(alignment) && strverscmp(gnu_get_libc_version(), "2.38") >= 0) return fail(EINVAL);
+  if (!is_power_of_two(alignment) && strverscmp(gnu_get_libc_version(), "2.38") >= 0) return fail(EINVAL);
   return allocate_aligned(alignment, size, HF_CALLER);
 }
 

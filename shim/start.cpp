@@ -87,6 +87,7 @@ bool start_now() noexcept {
     return has_started;
   }
   const os::SavedErrno saved;
+  errno_offset = to_number(&errno) - to_number(&this_thread);
   read_options();
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
   fork::install_inner_handlers();

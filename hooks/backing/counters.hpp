@@ -36,15 +36,11 @@ void count_placement(Space space, std::uint32_t block_flags) noexcept;
 
 void flush_tally() noexcept;
 
-// jemalloc counts the bytes that each thread allocates and frees. Its thread-local storage is in one block with ours,
-// so these distances from this_thread hold for every thread. Set if small blocks are counted in its arenas.
+// Where jemalloc counts the bytes that each thread allocates and frees. Set if small blocks are counted in its arenas.
 inline constinit std::uintptr_t allocated_offset = 0, freed_offset = 0;
 
 inline std::uint64_t heap_bytes() noexcept {
-  const auto at = [](std::uintptr_t offset) {
-    return *static_cast<std::uint64_t*>(to_pointer(to_number(&this_thread) + offset));
-  };
-  return at(allocated_offset) - at(freed_offset);
+  return beside_this_thread<std::uint64_t>(allocated_offset) - beside_this_thread<std::uint64_t>(freed_offset);
 }
 
 // After a call to jemalloc.

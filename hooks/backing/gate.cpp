@@ -12,8 +12,6 @@ alignas(64) constinit std::atomic<std::uintptr_t> hugefirst_free_mask = 0;
 
 namespace hf::gate {
 
-alignas(64) constinit std::atomic<std::size_t> unchained_bytes = 0;
-
 namespace {
 
 constinit std::array<std::size_t, static_cast<std::size_t>(Reason::count)> limits = {unlimited, unlimited};

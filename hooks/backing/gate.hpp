@@ -7,14 +7,16 @@
 
 // shim/entry.S reads these two. Both start at zero, which sends every call the long way.
 extern "C" {
-extern std::atomic<std::size_t> hugefirst_malloc_gate;   // A smaller request goes straight to jemalloc.
-extern std::atomic<std::uintptr_t> hugefirst_free_mask;  // So does a pointer that has one of these bits.
+[[gnu::visibility("hidden")]] extern std::atomic<std::size_t>
+    hugefirst_malloc_gate;  // A smaller request goes straight to jemalloc.
+[[gnu::visibility("hidden")]] extern std::atomic<std::uintptr_t>
+    hugefirst_free_mask;  // So does a pointer that has one of these bits.
 }
 
 namespace hf::gate {
 
 // A smaller request needs no chain, though it may need counting or a particular arena.
-extern std::atomic<std::size_t> unchained_bytes;
+alignas(64) inline constinit std::atomic<std::size_t> unchained_bytes = 0;
 
 enum class Reason { policy, hooks, count };
 
@@ -33,9 +35,11 @@ void leave_scope() noexcept;
 // the fewer other pointers free() has to inspect with them.
 inline void inspect_on_free(const void* block) noexcept {
   const auto address = reinterpret_cast<std::uintptr_t>(block);
-  if ((address & hugefirst_free_mask.load(std::memory_order_relaxed)) != 0)
+  if ((address & hugefirst_free_mask.load(std::memory_order_relaxed)) != 0) [[unlikely]]
     hugefirst_free_mask &= (address - 1) & ~address;
 }
+
+inline bool needs_no_chain(std::size_t size) noexcept { return size < unchained_bytes.load(std::memory_order_acquire); }
 
 inline bool is_direct(std::size_t size) noexcept {
   return size < hugefirst_malloc_gate.load(std::memory_order_acquire);

@@ -48,7 +48,6 @@ class ModuleRange {
   std::atomic<std::size_t> length_ = 0;
 };
 
-// The loader and the CUDA driver allocate with their own locks held, where a user's hook could not call them back.
 inline constinit ModuleRange loader_code, driver_code;
 
 // The path of the module that holds an address; empty for generated code. Takes no lock.

@@ -25,7 +25,7 @@ constinit bool has_exit_key = false;
 // glibc calls key destructors in up to four rounds. Waiting for the second lets the program's go first.
 void on_thread_exit(void* round) noexcept {
   if (to_number(round) > 1 && this_thread.deferred != nullptr) {
-    this_thread.has_left_hooks = true;
+    this_thread.has_left_hooks = this_thread.avoids_lane = true;
     while (DeferredDestructor* const entry = this_thread.deferred) {
       this_thread.deferred = entry->next;
       entry->destroy(entry->object);

@@ -22,6 +22,7 @@ struct Call {
   const void* found_caller = nullptr;          // Kept once the stack has been walked.
   const hugefirst_next* route = nullptr;       // The way back for the block so far; null during a release.
   void* builtin_block = nullptr;               // What the built-in hook gave.
+  void* plain_block = nullptr;                 // The same, if it needs nothing but jemalloc's free.
   bool seen_by_users = false;
 
   // A user's hook may still refuse after the built-in one has served, and a resized block could not be put back.
@@ -42,6 +43,7 @@ struct ThreadState {
   void* (*plain_malloc)(std::size_t) = nullptr;  // See host::plain_malloc_for_thread.
   bool is_bound = false;                         // To its arena, where the policy or a limit needs particular ones.
   bool exit_is_watched = false;                  // watch_thread_exit() has been called.
+  bool avoids_lane = false;                      // It has a host policy of its own, or has left the hooks.
   bool has_left_hooks = false;                   // The hooks' thread_local objects are destroyed.
   bool hit_limit = false;                        // HOST_LIMIT refused memory during this call.
   int driver_error = 0;      // The driver's last refusal during this call, which hooks cannot pass up.
@@ -52,6 +54,28 @@ struct ThreadState {
 };
 
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState this_thread;
+
+// What lies in the static thread-local block is as far from this_thread in every thread.
+template <class Value>
+Value& beside_this_thread(std::uintptr_t offset) noexcept {
+  return *reinterpret_cast<Value*>(reinterpret_cast<std::uintptr_t>(&this_thread) + offset);
+}
+
+// errno without libc's function call. Set at start-up.
+inline constinit std::uintptr_t errno_offset = 0;
+inline int& thread_errno() noexcept { return beside_this_thread<int>(errno_offset); }
+
+class KeptErrno {
+ public:
+  KeptErrno() noexcept = default;
+  KeptErrno(const KeptErrno&) = delete;
+  KeptErrno& operator=(const KeptErrno&) = delete;
+  ~KeptErrno() { place_ = value_; }
+
+ private:
+  int& place_ = thread_errno();
+  int value_ = place_;
+};
 
 // Makes the allocations of a stretch of code the library's own, as they are inside the chain.
 class OwnWork {

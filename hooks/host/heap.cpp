@@ -60,6 +60,11 @@ void* allocate_other_kind(std::size_t size, int flags) noexcept {
   return block;
 }
 
+void release_with_care(void* block, Granule::Use use) noexcept {
+  kind_of(use) == usual_kind ? hf_je_free(block) : hf_je_dallocx(block, MALLOCX_TCACHE_NONE);
+  if (counts_small_blocks) tally_bytes();
+}
+
 void* resize(void* block, std::size_t size) noexcept {
   const Granule::Use use = block_table::use_of(block);
   if (size == 0 || use == Granule::Use::block || kind_of(use) != usual_kind) return nullptr;

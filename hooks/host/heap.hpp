@@ -18,7 +18,8 @@ using Kind = extents::Kind;
 
 inline constexpr std::size_t min_alignment = 16;
 
-// Both are fixed at start-up.
+// Fixed at start-up.
+inline constinit bool is_plain = false;  // Neither bound nor counted.
 inline constinit Kind usual_kind = Kind::normal;
 inline constinit bool binds_threads = false;  // The usual kind needs our extent hooks, so not jemalloc's own arenas.
 
@@ -53,9 +54,11 @@ constexpr Kind kind_of(Granule::Use use) noexcept {
   return use == Granule::Use::huge_extent ? Kind::huge : Kind::normal;
 }
 
+void release_with_care(void* block, Granule::Use use) noexcept;
+
 inline void release(void* block, Granule::Use use) noexcept {
-  kind_of(use) == usual_kind ? hf_je_free(block) : hf_je_dallocx(block, MALLOCX_TCACHE_NONE);
-  if (counts_small_blocks) tally_bytes();
+  if (use == Granule::Use::heap && is_plain) return hf_je_free(block);
+  release_with_care(block, use);
 }
 
 // realloc within the usual kind. Null, with the block untouched, if that is not possible.

@@ -151,7 +151,12 @@ void start() noexcept {
 void open_gate() noexcept {
   const auto path = [](bool is_direct) { return is_direct ? gate::Path::direct : gate::Path::indirect; };
   const bool frees_directly = !is_off && !counts_small_blocks;
-  gate::open(path(frees_directly && !heap::binds_threads), path(frees_directly));
+  heap::is_plain = frees_directly && !heap::binds_threads;
+  if (heap::is_plain) {
+    plain_policy = config.policy(Space::host);
+    plain_bytes = std::min(first_special_size(plain_policy), min_self_aligned_bytes);
+  }
+  gate::open(path(heap::is_plain), path(frees_directly));
 }
 
 Malloc plain_malloc_for_thread() noexcept {

@@ -16,6 +16,10 @@ extern const hugefirst_hook hook;
 // Fixed at start-up.
 inline constinit bool is_off = false;
 
+// Under this policy, the process's, the hook's answer to a smaller malloc is jemalloc's own, with nothing else to do.
+inline constinit Policy plain_policy;
+inline constinit std::size_t plain_bytes = 0;
+
 // Reads the configuration and starts jemalloc. The gate stays shut until open_gate.
 void start() noexcept;
 void open_gate() noexcept;

@@ -63,7 +63,7 @@ CUresult allocate_pitched(auto real, CUdeviceptr* out, std::size_t* out_pitch, s
   const Context context = contexts::current();
   const auto step =
       static_cast<std::size_t>(context ? device_attribute(CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, context.device) : 0);
-  const bool is_ordinary = out != nullptr && out_pitch != nullptr && std::has_single_bit(step) && width != 0 &&
+  const bool is_ordinary = out != nullptr && out_pitch != nullptr && is_power_of_two(step) && width != 0 &&
                            width <= INT32_MAX && height != 0 && height <= UINT32_MAX &&
                            (element_bytes == 4 || element_bytes == 8 || element_bytes == 16);
   if (!is_ordinary) return real(out, out_pitch, width, height, element_bytes);

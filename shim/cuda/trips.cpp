@@ -39,7 +39,7 @@ Outcome allocate(const hugefirst_request& request, const AllocationCall& call, c
   Call trip{.allocation = &call, .release = &undo};
   hugefirst_block block;
   this_thread.driver_error = CUDA_SUCCESS;
-  auto [status, route] = chain::allocate(space, request, block, trip);
+  auto [status, route] = chain::allocate(request, block, trip);
   if (status == HUGEFIRST_OK && route.link != nullptr &&
       !routes::put(space, block.address, route, outlives_context(request) ? 0 : call.context.id)) {
     chain::release(route, space, block.address, trip);

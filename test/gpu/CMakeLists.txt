@@ -7,7 +7,7 @@ set_target_properties(gpu_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 discover_scenarios(gpu gpu_scenarios "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-cuda")
 
 add_executable(packet_ring "${PROJECT_SOURCE_DIR}/examples/packet_ring.c")
-target_link_libraries(packet_ring PRIVATE hugefirst fake_cuda)
+target_link_libraries(packet_ring PRIVATE hugefirst::hugefirst fake_cuda)
 set_target_properties(packet_ring PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib")
 
 if(HUGEFIRST_NVCC)

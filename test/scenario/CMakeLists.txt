@@ -21,7 +21,7 @@ endforeach()
 # The manual's examples, which also show that the headers are plain C99.
 add_module(guard_bytes "${PROJECT_SOURCE_DIR}/examples/guard_bytes.c")
 add_executable(explicit_policy "${PROJECT_SOURCE_DIR}/examples/explicit_policy.c")
-target_link_libraries(explicit_policy PRIVATE hugefirst)
+target_link_libraries(explicit_policy PRIVATE hugefirst::hugefirst)
 target_compile_options(guard_bytes PRIVATE -pedantic-errors -Wno-unused-parameter)
 target_compile_options(explicit_policy PRIVATE -pedantic-errors)
 
