@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "cli/failure.hpp"
+#include "cli/witness.hpp"
 
 namespace hf::cli {
 namespace {
@@ -17,20 +18,18 @@ constexpr int not_found_status = 127, cannot_run_status = 126;
 
 bool is_job_control_stop(int signal) { return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU; }
 
-// The terminal signals the whole foreground group, so the program has those already. Only a hang-up goes to the leader.
-bool reached_us_alone(const siginfo_t& info) {
-  const bool is_terminals = info.si_signo == SIGINT || info.si_signo == SIGQUIT || info.si_signo == SIGWINCH ||
-                            is_job_control_stop(info.si_signo) || (info.si_signo == SIGHUP && getsid(0) != getpid());
-  return info.si_code != SI_KERNEL || !is_terminals;
+// The terminal and supervisors signal the whole group, and a second signal means "quit now" to many programs.
+bool has_reached_program(const siginfo_t& info, pid_t child, Witness& witness) {
+  return info.si_pid == child || (witness.has_seen(info.si_signo) && getpgid(child) == getpgrp());
 }
 
-int wait_passing_signals(pid_t child, const sigset_t& signals) {
+int wait_passing_signals(pid_t child, const sigset_t& signals, Witness& witness) {
   for (bool was_asked_to_stop = false;;) {
     siginfo_t info{};
     if (sigwaitinfo(&signals, &info) < 0) continue;
     if (info.si_signo != SIGCHLD) {
       was_asked_to_stop = was_asked_to_stop || is_job_control_stop(info.si_signo);
-      if (reached_us_alone(info) && info.si_pid != child) kill(child, info.si_signo);
+      if (!has_reached_program(info, child, witness)) kill(child, info.si_signo);
       continue;
     }
     int status = 0;
@@ -78,9 +77,10 @@ int run_and_wait(const Command& command) {
   sigprocmask(SIG_BLOCK, &all, &inherited_mask);
   // If it is ignored, there would be no child to wait for.
   const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
+  Witness witness;
   const pid_t parent = getpid(), child = fork();
   if (child < 0) throw Failure(cannot_run_status, "cannot start a process: {}", std::strerror(errno));
-  if (child != 0) return wait_passing_signals(child, all);
+  if (child != 0) return wait_passing_signals(child, all, witness);
 
   // SIGKILL is the one signal that we cannot pass on.
   prctl(PR_SET_PDEATHSIG, SIGKILL);

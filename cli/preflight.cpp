@@ -63,7 +63,7 @@ bool uses_huge_only_on_host(const Config& config) {
   for (std::string_view text; !(text = take_entry(list)).empty();) {
     Rule rule;
     parse_rule(text, rule);
-    if (rule.match.admits_host() && rule.policy.page_rule() == PageRule::huge_only) return true;
+    if (rule.match.admits_host() && rule.policy.value_or(Policy{}).page_rule() == PageRule::huge_only) return true;
   }
   return config.policy(Space::host).page_rule() == PageRule::huge_only;
 }

@@ -11,6 +11,7 @@
 #include "cli/failure.hpp"
 #include "cli/preflight.hpp"
 #include "cli/statistics_files.hpp"
+#include "core/rule.hpp"
 
 namespace hf::cli {
 namespace {
@@ -46,6 +47,24 @@ Config apply_options(const RunArguments& arguments) {
     }
   }
   return config;
+}
+
+// The program's children may be in another folder when they read these.
+void anchor_paths(const Config& config) {
+  std::error_code error;
+  const std::string here = fs::current_path(error);
+  if (error || here.find_first_of("'%") != std::string::npos) return;
+  std::string plugins;
+  std::string_view list = config.plugins;
+  for (std::string_view entry; !(entry = take_entry(list)).empty();) {
+    std::string_view arguments = entry;
+    const std::string_view name = take_word(arguments).value_or("");
+    const bool is_here = name.find_first_of("/.") != std::string_view::npos && !name.starts_with('/') &&
+                         name.find('\'') == std::string_view::npos && fs::exists(name, error);
+    plugins += is_here ? fmt::format("'{}/{}' {};", here, name, arguments) : fmt::format("{};", entry);
+  }
+  if (!plugins.empty()) set_variable("HUGEFIRST_HOOKS", plugins);
+  if (!config.statistics_path.empty()) set_variable("HUGEFIRST_STATS", fs::path(here) / config.statistics_path);
 }
 
 fs::path find_library() {
@@ -117,6 +136,7 @@ std::string flag_for(const Option& option) {
 void run(const RunArguments& arguments) {
   const Config config = apply_options(arguments);
   const fs::path program = find_program(arguments.command[0]);
+  anchor_paths(config);
   add_to_preload(find_library());
   if (const auto obstacle = preload_obstacle(program)) {
     say("{}, so the preload cannot apply; it runs without hugefirst", *obstacle);

@@ -79,6 +79,10 @@ bool set_statistics(std::string_view value, Config& config, Writer& complaint) n
   return true;
 }
 
+bool set_settle(std::string_view value, Config& config, Writer& complaint) noexcept {
+  return store(parse_settle(value), config.settle, "pageable, lock or pin", complaint);
+}
+
 bool set_run_folder(std::string_view value, Config& config, Writer& /*complaint*/) noexcept {
   config.run_folder = value;
   return true;
@@ -104,6 +108,11 @@ constexpr std::array table = {
            set_amount<&Config::device_reserve, 0>},
     Option{"DEVICE_CACHE", "AMOUNT", "2%", "Most freed memory kept for reuse on each GPU; 0 for no cache.",
            set_amount<&Config::device_cache, 0>},
+    Option{"PIN_LIMIT", "AMOUNT", "none",
+           "Most page-locked memory, per process. Without it, settling pins at most 25%.",
+           set_amount<&Config::pin_limit, unlimited>},
+    Option{"SETTLE", "ACTION", "pageable", "What becomes of large host blocks: pageable, lock, or pin once copied.",
+           set_settle},
     Option{"STATS", "1|PATH", "0", "1 prints a summary at exit. A path (%p pid, %h host, %r rank) gets it as JSON.",
            set_statistics},
     Option{"RUN_FOLDER", "PATH", "none", "", set_run_folder},

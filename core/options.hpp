@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/policy.hpp"
+#include "core/settle.hpp"
 #include "core/size.hpp"
 #include "core/space.hpp"
 #include "core/text.hpp"
@@ -36,6 +37,8 @@ struct Config {
   Amount device_limit;
   Amount device_reserve{0};
   Amount device_cache{20'000, Amount::Unit::millionths};
+  Amount pin_limit;
+  Settle settle = Settle::pageable;
   bool prints_summary = false;
   std::string_view statistics_path;
   std::string_view run_folder;

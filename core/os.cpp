@@ -59,6 +59,12 @@ int write_all(int descriptor, std::string_view text) noexcept {
   return error;
 }
 
+std::chrono::nanoseconds monotonic_time() noexcept {
+  timespec now{};
+  direct(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
 void* map(std::size_t length, int protection, int extra_flags) noexcept {
   const long flags = MAP_PRIVATE | MAP_ANONYMOUS | extra_flags;
   const long address = direct(SYS_mmap, nullptr, length, long{protection}, flags, -1L, 0L);
@@ -84,6 +90,15 @@ void* map_table(std::size_t length) noexcept {
   void* const table = map(length, PROT_READ | PROT_WRITE, MAP_NORESERVE);
   if (table != nullptr) direct(SYS_madvise, table, length, MADV_NOHUGEPAGE);
   return table;
+}
+
+// On anonymous memory msync does nothing but look.
+bool is_mapped(void* address, std::size_t length) noexcept {
+  return direct(SYS_msync, address, length, MS_ASYNC) != -ENOMEM;
+}
+
+bool has_locked_pages(void* address, std::size_t length) noexcept {
+  return direct(SYS_msync, address, length, MS_ASYNC | MS_INVALIDATE) == -EBUSY;
 }
 
 int unmap(void* address, std::size_t length) noexcept {

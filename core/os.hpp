@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <span>
 #include <string_view>
@@ -53,12 +54,17 @@ std::string_view read_file(const char* path, std::span<char> buffer) noexcept;
 // Writes all of the text, and raises no SIGPIPE or SIGXFSZ.
 int write_all(int descriptor, std::string_view text) noexcept;
 
+std::chrono::nanoseconds monotonic_time() noexcept;
+
 // Anonymous private memory; null on failure.
 void* map(std::size_t length, int protection, int extra_flags = 0) noexcept;
 void* map_aligned(std::size_t length, std::size_t alignment, int protection, int extra_flags = 0) noexcept;
 
 // Zeroed memory for our own tables, of which only the touched 4 KiB pages become resident.
 void* map_table(std::size_t length) noexcept;
+
+bool is_mapped(void* address, std::size_t length) noexcept;
+bool has_locked_pages(void* address, std::size_t length) noexcept;
 
 // These go through libc, where MPI libraries watch for pages that leave their registration caches.
 int unmap(void* address, std::size_t length) noexcept;

@@ -122,22 +122,31 @@ std::optional<SyntaxError> parse_match(std::string_view text, Match& match) noex
 }
 
 std::optional<SyntaxError> parse_rule(std::string_view text, Rule& rule) noexcept {
-  rule = {.match = {}, .policy = {}, .text = trim(text)};
-  std::optional<Policy> policy;
-  std::string_view policy_text;
+  rule = {.match = {}, .policy = {}, .settle = {}, .text = trim(text)};
+  std::string_view policy_text, settle_text;
   const auto error = parse_terms(text, rule.match, [&](const Term& term) -> Problem {
-    if (!same_name(term.key, "policy")) return set_condition(term, rule.match);
-    if (policy) return "policy is given twice; separate rules with ;";
-    policy = term.comparison == "=" ? parse_policy(term.value) : std::nullopt;
-    policy_text = term.value;
-    return policy ? Problem() : "policy takes huge_first, huge_only, normal_only, each also with _p2p, or off";
+    const std::string_view value = term.comparison == "=" ? term.value : "";
+    if (same_name(term.key, "policy")) {
+      if (rule.policy) return "policy is given twice; separate rules with ;";
+      rule.policy = parse_policy(policy_text = value);
+      return rule.policy ? Problem() : "policy takes huge_first, huge_only, normal_only, each also with _p2p, or off";
+    }
+    if (!same_name(term.key, "settle")) return set_condition(term, rule.match);
+    if (rule.settle) return "settle is given twice; separate rules with ;";
+    rule.settle = parse_settle(settle_text = value);
+    return rule.settle ? Problem() : "settle takes pageable, lock or pin";
   });
   if (error) return error;
-  if (!policy) return SyntaxError{"the rule needs a policy=", after(rule.text, rule.text.size())};
-  if (policy->is_off() && rule.match.admits_host()) {
+  if (!rule.policy && !rule.settle)
+    return SyntaxError{"the rule needs a policy= or a settle=", after(rule.text, rule.text.size())};
+  if (rule.settle && (!rule.match.admits_host() || rule.match.max_bytes <= MiB)) {
+    return SyntaxError{"only host blocks above 1 MiB are settled", settle_text};
+  }
+  // Otherwise it would be the first match for device requests too, and shield them from later rules.
+  if (!rule.policy) rule.match.spaces = HUGEFIRST_HOST;
+  if (rule.policy && rule.policy->is_off() && rule.match.admits_host()) {
     return SyntaxError{"a rule cannot turn host memory off; add space=device or space=pinned", policy_text};
   }
-  rule.policy = *policy;
   return std::nullopt;
 }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/policy.hpp"
+#include "core/settle.hpp"
 #include "core/size.hpp"
 #include "core/space.hpp"
 
@@ -33,7 +34,8 @@ struct Match {
 
 struct Rule {
   Match match;
-  Policy policy;
+  std::optional<Policy> policy;
+  std::optional<Settle> settle;
   std::string_view text;
 };
 

@@ -36,6 +36,13 @@ enum class Counter : std::uint8_t {
   array_allocations,
   registrations,
   redirected_lookups,
+  settled_pinned_bytes,
+  settled_locked_bytes,
+  left_pageable_bytes,
+  over_pin_limit_bytes,
+  pin_refused_bytes,
+  lock_refused_bytes,
+  uncopied_bytes,
 };
 
 struct CounterKey {
@@ -66,6 +73,13 @@ inline constexpr std::array counter_keys = {
     CounterKey{Counter::array_allocations, "array_allocations", HUGEFIRST_DEVICE},
     CounterKey{Counter::registrations, "registrations", HUGEFIRST_PINNED},
     CounterKey{Counter::redirected_lookups, "redirected_lookups", HUGEFIRST_DEVICE},
+    CounterKey{Counter::settled_pinned_bytes, "settled_pinned_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::settled_locked_bytes, "settled_locked_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::left_pageable_bytes, "left_pageable_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::over_pin_limit_bytes, "over_pin_limit_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::pin_refused_bytes, "pin_refused_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::lock_refused_bytes, "lock_refused_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::uncopied_bytes, "uncopied_bytes", HUGEFIRST_HOST},
 };
 
 template <class Value>

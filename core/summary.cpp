@@ -52,6 +52,22 @@ void write_cell(Counter counter, const Counts& counts, Writer& cell) noexcept {
   }
 }
 
+void write_settling(const Counts& host, Writer& out) noexcept {
+  if (host[Counter::settled_pinned_bytes] + host[Counter::settled_locked_bytes] + host[Counter::left_pageable_bytes] ==
+      0)
+    return;
+  out("  settled: ", Bytes{host[Counter::settled_pinned_bytes]}, " pinned, ",
+      Bytes{host[Counter::settled_locked_bytes]}, " locked, ", Bytes{host[Counter::left_pageable_bytes]},
+      " left pageable\n");
+  for (const Row& reason :
+       {Row{"not pinned: not copied to or from a GPU, or only a small part was", Counter::uncopied_bytes},
+        Row{"not pinned: over the pin limit", Counter::over_pin_limit_bytes},
+        Row{"not pinned: the driver refused, or no context was current", Counter::pin_refused_bytes},
+        Row{"not locked: over the locked-memory limit (ulimit -l)", Counter::lock_refused_bytes}}) {
+    if (host[reason.counter] != 0) out("    ", Bytes{host[reason.counter]}, ' ', reason.label, '\n');
+  }
+}
+
 void pad(Writer& out, std::size_t used, std::size_t width) noexcept {
   for (; used < width; ++used) out(' ');
 }
@@ -62,7 +78,9 @@ void write_row(const Statistics& statistics, std::string_view label, Writer& out
   pad(out, label.size(), 20);
   for (const Space space : spaces) {
     const Counts& counts = statistics.counts[space];
-    if (space != Space::host && counts[Counter::allocations] + counts[Counter::failures] == 0) continue;
+    if (space != Space::host &&
+        counts[Counter::allocations] + counts[Counter::failures] + counts[Counter::peak_bytes] == 0)
+      continue;
     Cell cell;
     fill(space, cell);
     pad(out, cell.view().size(), std::max<std::size_t>(statistics.policies[space].size(), 13) + 2);
@@ -87,6 +105,7 @@ void write_summary(const Statistics& statistics, Writer& out) noexcept {
               [&](Space space, Writer& cell) { write_cell(row.counter, statistics.counts[space], cell); });
   }
 
+  write_settling(statistics.counts[Space::host], out);
   std::size_t number = 0;
   for (const RuleCount& rule : statistics.rules) {
     out("  rule ", ++number);

@@ -64,12 +64,14 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
 int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept {
   Call& call = *this_thread.call;
   call.route = links::nowhere;
+  if (call.has_resized) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
   block.size = request.size;
   while (link->next != nullptr && !wants(*link->hook, request)) link = link->next;
   if (link->next == nullptr) return serve(link, request, block, call);
 
   const Hook& hook = *link->hook;
   if (hook.origin == Origin::user) call.seen_by_users = true;
+  if (hook.api.release != nullptr) call.has_releasing_hook = true;
   const int status = hook.api.allocate(hook.api.context, &request, &block, link->next);
   return status == HUGEFIRST_OK ? join_route(link, block, call) : status;
 }
@@ -89,7 +91,11 @@ int join_route(const Link* link, hugefirst_block& block, Call& call) noexcept {
 Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept {
   const Space space{asked.space};
   Route route;
-  if (status == HUGEFIRST_OK && call.seen_by_users) {
+  if (call.has_resized) {
+    // The old block is gone, so it is too late for a hook to refuse.
+    status = HUGEFIRST_OK;
+    block.address = call.builtin_block;
+  } else if (status == HUGEFIRST_OK && call.seen_by_users) {
     route = {call.route, block.size, block.address != call.builtin_block || block.address == nullptr};
     if (route.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment)) {
       status = check_changed_block(asked, block, route, call);

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "core/machine.hpp"
+#include "hooks/backing/pin_budget.hpp"
 #include "hooks/chain.hpp"
 #include "hooks/host/host_budget.hpp"
 #include "hooks/host/host_hook.hpp"
@@ -143,8 +144,8 @@ int hugefirst_query_limits(int device, hugefirst_limits* limits, size_t limits_s
   found.host_total_bytes = machine::memory_bytes();
   found.host_limit_bytes = host_budget.limit_bytes();
   found.host_used_bytes = host_budget.used_bytes();
-  found.pin_limit_bytes = HUGEFIRST_UNLIMITED;
-  found.pin_used_bytes = read_counters()[Space::pinned][Counter::live_bytes];
+  found.pin_limit_bytes = pin_budget::settling_limit_bytes();
+  found.pin_used_bytes = pin_budget::budget.used_bytes();
   found.locked_limit_bytes = locked.rlim_cur;
   const int status = device == HUGEFIRST_NO_DEVICE ? HUGEFIRST_OK : cuda::query_limits(device, found);
   return deliver(status, found, limits, limits_size);

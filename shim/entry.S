@@ -34,7 +34,6 @@ EXPORT(free_aligned_sized)
         .size   free_sized, . - free_sized
         .size   free_aligned_sized, . - free_aligned_sized
 
-#ifdef HUGEFIRST_WITH_CUDA
 /* glibc finds the scope of RTLD_NEXT and RTLD_DEFAULT from the return address. */
         .p2align 4
 EXPORT(dlsym)
@@ -55,6 +54,5 @@ EXPORT(dlsym)
         jmp     *%rax
         .cfi_endproc
         .size   dlsym, . - dlsym
-#endif
 
         .section .note.GNU-stack, "", @progbits

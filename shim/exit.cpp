@@ -20,8 +20,9 @@ extern "C" HUGEFIRST_API int __cxa_atexit(Destructor destroy, void* object, void
   using namespace hf;
   static constinit loader::Next<decltype(__cxa_atexit)> next("__cxa_atexit");
   const int result = next.get()(destroy, object, module);
-  // Registered later, so run earlier. Tied to no module once the program runs, or a dlclose would close the hooks.
+  // Registered later, so run earlier. A dlclose must not run it, so its module is kept loaded, or it has none.
   if (plugins::is_loading()) {
+    loader::keep_loaded(module);
     next.get()(plugins::close_hooks, nullptr, module);
   } else if (this_thread.call != nullptr && registry::has_had_user_hooks()) {
     next.get()(plugins::close_hooks, nullptr, nullptr);

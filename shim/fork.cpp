@@ -4,6 +4,7 @@
 
 #include "hooks/backing/loader.hpp"
 #include "hooks/backing/locks.hpp"
+#include "hooks/backing/settled.hpp"
 #include "hooks/host/page_pool.hpp"
 #include "shim/cuda.hpp"
 #include "shim/report.hpp"
@@ -18,11 +19,13 @@ void before_fork() noexcept {
   // Shared with a child, a kept huge page would be split by the next write to it.
   page_pool::shed(unlimited);
   lock_all<first_lock, first_lock_under_jemalloc>();
+  cuda::note_fork();
 }
 
 void in_child() noexcept {
   unlock_all<first_lock, first_lock_under_jemalloc>();
   cuda::restart_in_child();
+  settled::restart_in_child();
   report::restart_in_child();
 }
 

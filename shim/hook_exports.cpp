@@ -21,6 +21,7 @@ int serve_plain(hugefirst_request& request, hugefirst_block& block) noexcept {
 
 // Inside allocate(), `next` is the rest of the chain, and not the way that this block came.
 [[gnu::noinline]] void undo_allocation(const hugefirst_block& block, Call& call) noexcept {
+  if (call.has_resized) return;
   const Link* const way_back = std::exchange(call.route, links::nowhere);
   call.builtin_block = call.plain_block = nullptr;
   Call undo{.release = call.release};
@@ -31,7 +32,8 @@ int serve_plain(hugefirst_request& request, hugefirst_block& block) noexcept {
 
 int hugefirst_next_allocate(const hugefirst_next* next, hugefirst_request* request, hugefirst_block* block) {
   const bool is_plain = next == links::last(Space::host) && request->size < host::plain_bytes &&
-                        request->alignment == heap::min_alignment && request->policy == host::plain_policy.value;
+                        request->alignment == heap::min_alignment && request->policy == host::plain_policy.value &&
+                        this_thread.call->old_block == nullptr;
   if (is_plain) [[likely]]
     return serve_plain(*request, *block);
   return chain::pass(next, *request, *block);

@@ -11,6 +11,8 @@
 namespace hf::host_calls {
 namespace {
 
+constexpr std::size_t min_roomy_bytes = 16 * KiB;
+
 void* tallied(void* block) noexcept {
   if (counts_small_blocks && block != nullptr && this_thread.call == nullptr) tally_allocation();
   return block;
@@ -85,18 +87,22 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   }
   if (!ensure_started()) return hf_je_realloc(block, size);
 
-  // A block that hooks have seen cannot change behind them: they get a new request, and then the release.
-  const bool is_resizable = routes::get_host(block, routes::Then::keep).link == nullptr;
+  // A block that hooks will see released cannot change behind them: they get a new request, and then the release.
+  const Route route = routes::get_host(block, routes::Then::keep);
+  const bool is_resizable = route.link == nullptr;
   if (is_resizable && gate::needs_no_chain(size) && !host::is_off) {
-    if (void* const resized = heap::resize(block, size)) return tallied(resized);
+    if (void* const resized = heap::resize(block, heap::usual_kind, size, heap::min_alignment)) return tallied(resized);
+  }
+  // That is a copy each time, so one that grows in small steps is given room, and keeps it.
+  if (route.size >= min_roomy_bytes && size >= route.size - route.size / 8) {
+    if (size <= route.size) return block;
+    size = std::max(size, route.size + route.size / 8);
   }
   Call call{.old_block = is_resizable ? block : nullptr};
   void* address = nullptr;
-  if (through_chain(chain::request_for(Space::host, size, heap::min_alignment, caller), call, address) !=
-      HUGEFIRST_OK) {
+  if (through_chain(chain::request_for(Space::host, size, heap::min_alignment, caller), call, address) != HUGEFIRST_OK)
     return fail();
-  }
-  if (is_resizable && call.old_block == nullptr) return address;
+  if (call.has_resized) return address;
   std::memcpy(address, block, std::min(size, usable_size(block)));
   hugefirst_free_slow(block);
   return address;

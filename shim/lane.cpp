@@ -13,7 +13,7 @@ namespace {
 
 // A thread is on one such trip at a time. Kept here, most of it needs no setting up, and no register has to be saved.
 struct Trip {
-  Call call{.seen_by_users = true};
+  Call call{.seen_by_users = true, .has_releasing_hook = true};
   hugefirst_request request{.size = 0,
                             .alignment = 0,
                             .policy = 0,

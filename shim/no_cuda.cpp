@@ -10,7 +10,10 @@ void start() noexcept {
   registry::set_last_hook(Space::pinned, {});
 }
 
+void note_fork() noexcept {}
 void restart_in_child() noexcept {}
+
+void* dlsym_for(const char* /*name*/) noexcept { return nullptr; }
 
 int allocate(const hugefirst_request& /*request*/, void*& /*address*/) noexcept { return HUGEFIRST_ERROR_NO_DRIVER; }
 
@@ -25,5 +28,15 @@ int query_limits(int /*ordinal*/, hugefirst_limits& /*limits*/) noexcept { retur
 int export_dmabuf(const void* /*address*/, std::size_t /*size*/, hugefirst_dmabuf& /*dmabuf*/) noexcept {
   return HUGEFIRST_ERROR_NO_DRIVER;
 }
+
+void* current_context() noexcept { return nullptr; }
+
+bool is_pinned_block(std::uintptr_t /*start*/, std::size_t /*size*/) noexcept { return false; }
+
+settled::PinResult pin(std::uintptr_t /*start*/, std::size_t /*size*/, void* /*context*/) noexcept {
+  return settled::PinResult::refused;
+}
+
+void unpin(std::uintptr_t /*start*/, std::size_t /*size*/) noexcept {}
 
 }  // namespace hf::cuda

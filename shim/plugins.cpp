@@ -107,7 +107,10 @@ void load_all() noexcept {
 
 bool is_loading() noexcept { return loading_thread.load(std::memory_order_relaxed) == &this_thread; }
 
-void close_hooks(void* /*unused*/) noexcept { registry::is_closed = true; }
+void close_hooks(void* /*unused*/) noexcept {
+  registry::is_closed = true;
+  run_deferred_destructors();
+}
 
 }  // namespace hf::plugins
 

@@ -10,7 +10,6 @@
 #include <climits>
 #include <cstdlib>
 #include <cstring>
-#include <ctime>
 
 #include "core/machine.hpp"
 #include "core/path_template.hpp"
@@ -105,6 +104,15 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
 
 int write_file(const Writer& path, int flags, std::string_view text) noexcept {
   if (path.overflowed()) return ENAMETOOLONG;
+  // /dev/stdout may stand for a file that the program has written to.
+  struct stat target {
+  }, stream{};
+  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (stat(path.c_str(), &target) == 0 && fstat(descriptor, &stream) == 0 && target.st_dev == stream.st_dev &&
+        target.st_ino == stream.st_ino) {
+      return os::write_all(descriptor, text);
+    }
+  }
   const os::File file(path.c_str(), O_WRONLY | O_CREAT | flags, 0666);
   return file.error() != 0 ? file.error() : os::write_all(file.descriptor(), text);
 }
@@ -114,10 +122,9 @@ void write_files(const Statistics& statistics) noexcept {
   write_json(statistics, json);
   if (!config.run_folder.empty()) {
     // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
-    timespec now{};
-    clock_gettime(CLOCK_MONOTONIC, &now);
     Writer path(path_buffer);
-    write_file(path(config.run_folder, '/', statistics.pid, '-', now.tv_nsec, ".json"), O_EXCL, json.view());
+    write_file(path(config.run_folder, '/', statistics.pid, '-', os::monotonic_time().count(), ".json"), O_EXCL,
+               json.view());
   }
   // A forked child would overwrite its parent's file.
   if (config.statistics_path.empty() || (is_forked && !names_the_process(config.statistics_path))) return;

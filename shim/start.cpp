@@ -74,7 +74,7 @@ void build_chain() noexcept {
 }
 
 [[gnu::destructor]] void destruct() noexcept {
-  registry::is_closed = true;
+  plugins::close_hooks(nullptr);
   report::finish(report::Ending::exit);
 }
 

@@ -15,10 +15,12 @@ class Budget {
   std::size_t used_bytes() const noexcept { return used_bytes_.load(std::memory_order_relaxed); }
   bool is_limited() const noexcept { return limit_bytes_ != unlimited; }
 
-  [[nodiscard]] bool charge(std::size_t bytes) noexcept {
+  [[nodiscard]] bool charge(std::size_t bytes) noexcept { return charge_within(limit_bytes_, bytes); }
+
+  [[nodiscard]] bool charge_within(std::size_t limit, std::size_t bytes) noexcept {
     std::size_t used = used_bytes();
     do {
-      if (bytes > saturating_minus(limit_bytes_, used)) return false;
+      if (bytes > saturating_minus(limit, used)) return false;
     } while (!used_bytes_.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed));
     return true;
   }

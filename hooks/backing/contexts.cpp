@@ -1,5 +1,7 @@
 #include "hooks/backing/contexts.hpp"
 
+#include <algorithm>
+
 #include "hooks/backing/address_map.hpp"
 #include "hooks/backing/locks.hpp"
 
@@ -24,6 +26,7 @@ namespace {
 struct Record {
   Context context;
   Role role;
+  int retains = 0;
 };
 
 struct Pair {
@@ -61,14 +64,12 @@ Context learn(CUcontext handle, std::uint64_t id, Role role) noexcept {
     if (context.device >= max_devices) return {};
   }
   const auto held = hold(Lock::cuda_tables);
-  const Record* const known = records.find(to_number(handle));
-  if (known != nullptr && known->role == Role::primary) role = Role::primary;
+  if (Record* const known = records.find(to_number(handle))) {
+    if (role == Role::primary) known->role = role;
+    return known->context;
+  }
+  if (!records.empty() && records.begin()->second.context.device != context.device) spans_devices = true;
   return records.put(to_number(handle), {context, role}) != nullptr ? context : Context{};
-}
-
-CUresult wait_for(const Context& context) noexcept {
-  const UsingContext use(context.handle);
-  return use.result() != CUDA_SUCCESS ? use.result() : driver.cuCtxSynchronize();
 }
 
 }  // namespace
@@ -83,6 +84,18 @@ Context identify(CUcontext handle, Role role) noexcept {
 Context current() noexcept {
   CUcontext handle = nullptr;
   return driver.cuCtxGetCurrent(&handle) == CUDA_SUCCESS ? identify(handle) : Context{};
+}
+
+Context of_stream(CUstream explicit_stream) noexcept {
+  if (explicit_stream == CU_STREAM_LEGACY || explicit_stream == CU_STREAM_PER_THREAD) return current();
+  CUcontext handle = nullptr;
+  return driver.cuStreamGetCtx(explicit_stream, &handle) == CUDA_SUCCESS ? identify(handle) : Context{};
+}
+
+int count_retains(const Context& context, int step) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  Record* const record = records.find(to_number(context.handle));
+  return record != nullptr ? record->retains = std::max(record->retains + step, 0) : 0;
 }
 
 Context find(CUcontext handle) noexcept {
@@ -131,26 +144,18 @@ void set_access(const Context& from, const Context& to, Access access) noexcept 
   if (!from || !to || pairs.put({from.id, to.id}, {from, to, access}) == nullptr) lost_a_pair = true;
 }
 
-CUresult wait_with_peers(const Context& context) noexcept {
-  CUresult result = wait_for(context);
-  if (!has_pairs.load(std::memory_order_acquire)) return result;
-  List peers;
-  {
-    const auto held = hold(Lock::cuda_tables);
-    const auto is_enabled = [](const Pair* pair) {
-      return pair != nullptr && (pair->access.by_program || pair->access.by_us);
-    };
-    for (const auto& [ids, pair] : pairs) {
-      if (!is_enabled(&pair)) continue;
-      if (pair.to.id == context.id) peers.add(pair.from);
-      if (pair.from.id == context.id && !is_enabled(pairs.find({ids.second, ids.first}))) peers.add(pair.to);
-    }
+void list_peers(const Context& context, List& peers) noexcept {
+  if (!has_pairs.load(std::memory_order_acquire)) return;
+  const auto held = hold(Lock::cuda_tables);
+  if (lost_a_pair) peers.mark_incomplete();
+  const auto is_enabled = [](const Pair* pair) {
+    return pair != nullptr && (pair->access.by_program || pair->access.by_us);
+  };
+  for (const auto& [ids, pair] : pairs) {
+    if (!is_enabled(&pair)) continue;
+    if (pair.to.id == context.id) peers.add(pair.from);
+    if (pair.from.id == context.id && !is_enabled(pairs.find({ids.second, ids.first}))) peers.add(pair.to);
   }
-  if (!peers.is_complete() || lost_a_pair) return CUDA_ERROR_UNKNOWN;
-  peers.for_each([&](const Context& peer) {
-    if (result == CUDA_SUCCESS) result = wait_for(peer);
-  });
-  return result;
 }
 
 }  // namespace contexts

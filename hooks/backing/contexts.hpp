@@ -47,11 +47,16 @@ enum class Role { primary, other };
 // Learns of a context if it is new. An empty Context if the driver does not accept the handle.
 Context identify(CUcontext handle, Role role = Role::other) noexcept;
 Context current() noexcept;
+Context of_stream(CUstream explicit_stream) noexcept;
 
 Context find(CUcontext handle) noexcept;
 Context find_primary(int device) noexcept;
 void forget(const Context& context) noexcept;
 bool any_known() noexcept;
+inline constinit std::atomic<bool> spans_devices = false;
+
+// Follows the program's retains of a primary context. Returns how many are left, as far as we have seen.
+int count_retains(const Context& context, int step) noexcept;
 
 class List {
  public:
@@ -61,7 +66,8 @@ class List {
     if (size_ < capacity) items_[size_] = {context.handle, context.id, context.device};
     ++size_;
   }
-  bool is_complete() const noexcept { return size_ <= capacity; }
+  void mark_incomplete() noexcept { is_missing_some_ = true; }
+  bool is_complete() const noexcept { return size_ <= capacity && !is_missing_some_; }
 
   template <class Visit>
   void for_each(Visit visit) const noexcept {
@@ -78,6 +84,7 @@ class List {
   };
   std::array<Item, capacity> items_;
   std::size_t size_ = 0;
+  bool is_missing_some_ = false;
 };
 
 void list_all(List& list) noexcept;
@@ -92,8 +99,8 @@ struct Access {
 Access access(const Context& from, const Context& to) noexcept;
 void set_access(const Context& from, const Context& to, Access access) noexcept;
 
-// The wait of cuMemFree: for a context, and for those linked to it in either direction.
-CUresult wait_with_peers(const Context& context) noexcept;
+// Those linked to it in either direction.
+void list_peers(const Context& context, List& peers) noexcept;
 
 }  // namespace contexts
 }  // namespace hf

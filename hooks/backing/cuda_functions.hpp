@@ -7,7 +7,13 @@
 
 // The driver may be newer than the header, and these have to be seen whichever header the build had.
 extern "C" {
+#if CUDA_VERSION < 12020
+CUresult cuGraphAddNode(CUgraphNode*, CUgraph, const CUgraphNode*, size_t, void*);
+CUresult cuGraphNodeSetParams(CUgraphNode, void*);
+CUresult cuGraphExecNodeSetParams(CUgraphExec, CUgraphNode, void*);
+#endif
 #if CUDA_VERSION < 12030
+CUresult cuGraphAddNode_v2(CUgraphNode*, CUgraph, const CUgraphNode*, const void*, size_t, void*);
 CUresult cuStreamBeginCaptureToGraph(CUstream, CUgraph, const CUgraphNode*, const void*, size_t, CUstreamCaptureMode);
 decltype(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
 #endif
@@ -16,6 +22,18 @@ CUresult cuCtxFromGreenCtx(CUcontext*, void*);
 #endif
 #if CUDA_VERSION < 12050
 CUresult cuCtxCreate_v4(CUcontext*, void*, unsigned int, CUdevice);
+#endif
+#if CUDA_VERSION < 12080
+CUresult cuMemcpyBatchAsync(CUdeviceptr*, CUdeviceptr*, size_t*, size_t, void*, size_t*, size_t, size_t*, CUstream);
+CUresult cuMemcpy3DBatchAsync(size_t, void*, size_t*, unsigned long long, CUstream);
+decltype(cuMemcpyBatchAsync) cuMemcpyBatchAsync_ptsz;
+decltype(cuMemcpy3DBatchAsync) cuMemcpy3DBatchAsync_ptsz;
+#endif
+#if CUDA_VERSION < 13000
+CUresult cuMemcpyBatchAsync_v2(CUdeviceptr*, CUdeviceptr*, size_t*, size_t, void*, size_t*, size_t, CUstream);
+CUresult cuMemcpy3DBatchAsync_v2(size_t, void*, unsigned long long, CUstream);
+decltype(cuMemcpyBatchAsync_v2) cuMemcpyBatchAsync_v2_ptsz;
+decltype(cuMemcpy3DBatchAsync_v2) cuMemcpy3DBatchAsync_v2_ptsz;
 #endif
 }
 
@@ -50,6 +68,45 @@ CUresult cuCtxCreate_v4(CUcontext*, void*, unsigned int, CUdevice);
   X(cuMemHostRegister,                3, register_host)                 \
   X(cuMemHostRegister_v2,             3, register_host)                 \
   X(cuMemHostUnregister,              1, unregister_host)               \
+  X(cuMemHostGetFlags,                2, pinned_flags)                  \
+  X(cuMemHostGetDevicePointer_v2,     3, pinned_device_pointer)         \
+  X(cuMemcpyHtoD_v2,                  3, copy_now)                      \
+  X(cuMemcpyHtoD_v2_ptds,             3, copy_now)                      \
+  X(cuMemcpyDtoH_v2,                  3, copy_now)                      \
+  X(cuMemcpyDtoH_v2_ptds,             3, copy_now)                      \
+  X(cuMemcpy,                         3, copy_now)                      \
+  X(cuMemcpy_ptds,                    3, copy_now)                      \
+  X(cuMemcpyHtoDAsync_v2,             4, copy_async<legacy>)            \
+  X(cuMemcpyHtoDAsync_v2_ptsz,        4, copy_async<per_thread>)        \
+  X(cuMemcpyDtoHAsync_v2,             4, copy_async<legacy>)            \
+  X(cuMemcpyDtoHAsync_v2_ptsz,        4, copy_async<per_thread>)        \
+  X(cuMemcpyAsync,                    4, copy_async<legacy>)            \
+  X(cuMemcpyAsync_ptsz,               4, copy_async<per_thread>)        \
+  X(cuMemcpyHtoAAsync_v2,             5, copy_to_array)                 \
+  X(cuMemcpyHtoAAsync_v2_ptsz,        5, copy_to_array)                 \
+  X(cuMemcpyAtoHAsync_v2,             5, copy_from_array)               \
+  X(cuMemcpyAtoHAsync_v2_ptsz,        5, copy_from_array)               \
+  X(cuMemcpy2DAsync_v2,               2, copy_described)                \
+  X(cuMemcpy2DAsync_v2_ptsz,          2, copy_described)                \
+  X(cuMemcpy3DAsync_v2,               2, copy_described)                \
+  X(cuMemcpy3DAsync_v2_ptsz,          2, copy_described)                \
+  X(cuMemcpy3DPeerAsync,              2, copy_described)                \
+  X(cuMemcpy3DPeerAsync_ptsz,         2, copy_described)                \
+  X(cuMemcpyBatchAsync,               9, copy_unseen)                   \
+  X(cuMemcpyBatchAsync_ptsz,          9, copy_unseen)                   \
+  X(cuMemcpyBatchAsync_v2,            8, copy_unseen)                   \
+  X(cuMemcpyBatchAsync_v2_ptsz,       8, copy_unseen)                   \
+  X(cuMemcpy3DBatchAsync,             5, copy_unseen)                   \
+  X(cuMemcpy3DBatchAsync_ptsz,        5, copy_unseen)                   \
+  X(cuMemcpy3DBatchAsync_v2,          4, copy_unseen)                   \
+  X(cuMemcpy3DBatchAsync_v2_ptsz,     4, copy_unseen)                   \
+  X(cuGraphAddMemcpyNode,             6, copy_unseen)                   \
+  X(cuGraphMemcpyNodeSetParams,       2, copy_unseen)                   \
+  X(cuGraphExecMemcpyNodeSetParams,   4, copy_unseen)                   \
+  X(cuGraphAddNode,                   5, copy_unseen)                   \
+  X(cuGraphAddNode_v2,                6, copy_unseen)                   \
+  X(cuGraphNodeSetParams,             2, copy_unseen)                   \
+  X(cuGraphExecNodeSetParams,         3, copy_unseen)                   \
   X(cuMemGetInfo_v2,                  2, memory_info)                   \
   X(cuDeviceTotalMem_v2,              2, total_memory)                  \
   X(cuMemGetAddressRange_v2,          3, address_range)                 \
@@ -99,5 +156,6 @@ CUresult cuCtxCreate_v4(CUcontext*, void*, unsigned int, CUdevice);
   X(cuMemGetAllocationPropertiesFromHandle) \
   X(cuStreamGetCtx)                         \
   X(cuStreamIsCapturing)                    \
-  X(cuStreamSynchronize)
+  X(cuStreamSynchronize)                    \
+  X(cuThreadExchangeStreamCaptureMode)
 // clang-format on

@@ -36,7 +36,8 @@ struct ReleaseCall {
 struct AllocationCall {
   Context context{};
   std::size_t size = 0;                             // As the program asked. Only plain calls follow a hook's change.
-  unsigned int flags = 0;                           // Of cuMemHostAlloc or cuMemHostRegister.
+  unsigned int flags = 0;                           // Of cuMemHostAlloc.
+  void* host_address = nullptr;                     // Of cuMemHostRegister.
   const CUmemAllocationProp* properties = nullptr;  // Of cuMemCreate.
   Forward<void*&> forward{};                        // The call as the program made it, unless it is a plain one.
 };

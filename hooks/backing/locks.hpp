@@ -9,14 +9,16 @@
 
 namespace hf {
 
-// None is held during a call to a user's hook, and only the first during one to the driver.
+// None is held during a call to a user's hook, and only the first two during one to the driver.
 enum class Lock : std::size_t {
   peer_access,
+  pinning,
   hooks,
   links,
   gate,
   cuda_tables,
   routes,
+  settled,
   // jemalloc's own locks come here: it calls into the holders of the rest.
   extents,
   page_pool,

@@ -95,6 +95,13 @@ bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
   return true;
 }
 
+bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
+  if (os::protect(start, length, read_write) != 0 || os::has_locked_pages(start, length)) return false;
+  for (const int advice : {MADV_DOFORK, MADV_KEEPONFORK, MADV_DODUMP}) os::advise(start, length, advice);
+  if (backing != Backing::hugetlb) os::advise(start, length, backing == Backing::thp ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  return true;
+}
+
 void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept {
   for (std::size_t done = 0; done < length;) {
     char* const from = static_cast<char*>(source) + done;

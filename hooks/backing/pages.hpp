@@ -22,6 +22,10 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept;
 // Faults a range in and has the kernel confirm that all of it is huge. May overwrite its contents with zeros.
 [[nodiscard]] bool prove_huge(Backing backing, void* start, std::size_t length) noexcept;
 
+// Undoes what a program may have done to a block that it then frees, since glibc would unmap it: guard pages, and
+// advice about fork, core dumps and page size. False if it is locked, or cannot be restored.
+[[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length) noexcept;
+
 // Moves the pages of a private range onto a mapped target, and copies what cannot move. The source is gone afterwards.
 // The last piece is stretched to the end of the target, which keeps a growing block in one mapping.
 void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept;

@@ -24,14 +24,7 @@ constinit bool has_exit_key = false;
 
 // glibc calls key destructors in up to four rounds. Waiting for the second lets the program's go first.
 void on_thread_exit(void* round) noexcept {
-  if (to_number(round) > 1 && this_thread.deferred != nullptr) {
-    this_thread.has_left_hooks = this_thread.avoids_lane = true;
-    while (DeferredDestructor* const entry = this_thread.deferred) {
-      this_thread.deferred = entry->next;
-      entry->destroy(entry->object);
-      std::free(entry);
-    }
-  }
+  if (to_number(round) > 1) run_deferred_destructors();
   flush_tally();
   if (to_number(round) < 3) pthread_setspecific(exit_key, to_pointer(to_number(round) + 1));
 }
@@ -42,6 +35,15 @@ void watch_thread_exit() noexcept {
   if (std::exchange(this_thread.exit_is_watched, true)) return;
   pthread_once(&exit_key_once, [] { has_exit_key = pthread_key_create(&exit_key, on_thread_exit) == 0; });
   if (has_exit_key) pthread_setspecific(exit_key, to_pointer(1));
+}
+
+void run_deferred_destructors() noexcept {
+  while (DeferredDestructor* const entry = this_thread.deferred) {
+    this_thread.has_left_hooks = this_thread.avoids_lane = true;
+    this_thread.deferred = entry->next;
+    entry->destroy(entry->object);
+    std::free(entry);
+  }
 }
 
 bool defer_thread_destructor(void (*destroy)(void*), void* object) noexcept {

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "core/policy.hpp"
+#include "core/settle.hpp"
 #include "core/space.hpp"
 
 namespace hf {
@@ -18,15 +19,18 @@ struct ReleaseCall;
 struct Call {
   const AllocationCall* allocation = nullptr;  // The intercepted CUDA call, for the hook that makes it.
   const ReleaseCall* release = nullptr;        // During an allocation: how to undo it.
-  void* old_block = nullptr;                   // realloc: the host hook clears this if it has resized the block.
+  void* old_block = nullptr;                   // realloc: the host hook may resize this instead of making a block.
   const void* found_caller = nullptr;          // Kept once the stack has been walked.
   const hugefirst_next* route = nullptr;       // The way back for the block so far; null during a release.
   void* builtin_block = nullptr;               // What the built-in hook gave.
   void* plain_block = nullptr;                 // The same, if it needs nothing but jemalloc's free.
+  std::optional<Settle> settle{};              // A rule's.
   bool seen_by_users = false;
 
-  // A user's hook may still refuse after the built-in one has served, and a resized block could not be put back.
-  bool may_resize() const noexcept { return old_block != nullptr && !seen_by_users; }
+  bool has_releasing_hook = false;  // It may wrap or keep the new block, so that has to be another one.
+  bool has_resized = false;
+
+  bool may_resize() const noexcept { return old_block != nullptr && !has_releasing_hook && !has_resized; }
 };
 
 // Small host blocks are counted here and added to the shared counters in batches.
@@ -94,5 +98,6 @@ void watch_thread_exit() noexcept;
 
 // A hook's thread_local object has to outlast the frees that the program's own destructors make. False without memory.
 bool defer_thread_destructor(void (*destroy)(void*), void* object) noexcept;
+void run_deferred_destructors() noexcept;
 
 }  // namespace hf

@@ -1,6 +1,6 @@
 #include "hooks/device/cache.hpp"
 
-#include "hooks/backing/quiet.hpp"
+#include "hooks/backing/waits.hpp"
 
 namespace hf::device::cache {
 namespace {
@@ -8,41 +8,31 @@ namespace {
 // Other processes fill the device too, and a program whose every request hits would never notice.
 constexpr std::uint32_t frees_between_checks = 4096;
 
-constinit std::atomic<bool> is_turned_off = false;
-
 }  // namespace
 
-void turn_off() noexcept { is_turned_off = true; }
-
 bool is_on(const Device& device) noexcept {
-  return device.has_cache() && !is_turned_off.load(std::memory_order_relaxed);
+  return device.has_cache() && !quiet::is_for_good.load(std::memory_order_relaxed);
 }
 
 bool keep(const Block& block) noexcept {
   Device& device = *Device::get(block.context.device);
   const std::size_t capacity = device.cache_capacity_bytes();
   if (!block.is_reusable || block.charge > capacity || !is_on(device)) return false;
-  bool is_over = false;
-  {
-    const quiet::Permit permit;
-    if (!permit) return false;
-    if (contexts::wait_with_peers(block.context) != CUDA_SUCCESS) {
-      // A failed context fails every later call too, which a hit would hide.
-      shrink(block.context.device, 0);
-      return false;
-    }
-    is_over = blocks::cache(block.address, capacity);
+  if (const CUresult result = waits::with_peers(block.context); result != CUDA_SUCCESS) {
+    // A failed context fails every later call too, which a hit would hide.
+    if (result != waits::must_be_quiet) shrink(block.context.device, 0);
+    return false;
   }
-  if (is_over) shrink(block.context.device, capacity);
+  if (device_blocks.cache(block.address, capacity)) shrink(block.context.device, capacity);
   [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint32_t frees = 0;
   if (++frees % frees_between_checks == 0) check_room(device, block.context.device);
   return true;
 }
 
-bool shrink(int ordinal, std::size_t capacity_bytes) noexcept {
-  const quiet::Permit permit;
+bool shrink(int ordinal, std::size_t capacity_bytes, quiet::Need need) noexcept {
+  const quiet::Permit permit(ordinal, need);
   bool has_freed = false;
-  while (const auto block = permit ? blocks::evict(ordinal, capacity_bytes) : std::nullopt) {
+  while (const auto block = permit ? device_blocks.evict(ordinal, capacity_bytes) : std::nullopt) {
     driver.cuMemFree_v2(block->address);
     Device::get(ordinal)->refund(block->charge);
     has_freed = true;

@@ -3,20 +3,22 @@
 
 #include <cstddef>
 
-#include "hooks/device/blocks.hpp"
+#include "hooks/backing/driver_blocks.hpp"
+#include "hooks/backing/quiet.hpp"
 #include "hooks/device/devices.hpp"
 
 namespace hf::device::cache {
 
-// For good: the program does something that we cannot follow.
-void turn_off() noexcept;
 bool is_on(const Device& device) noexcept;
 
 // Waits as cuMemFree would, and keeps the block. False if it has to be really freed.
 bool keep(const Block& block) noexcept;
 
 // Really frees blocks until the device's cache is within a size. Returns whether it freed any.
-bool shrink(int ordinal, std::size_t capacity_bytes) noexcept;
+bool shrink(int ordinal, std::size_t capacity_bytes, quiet::Need need = quiet::Need::routine) noexcept;
+
+// Even during a capture: without the cache, the program's call would have had this memory.
+inline bool empty_for_memory(int ordinal) noexcept { return shrink(ordinal, 0, quiet::Need::for_memory); }
 
 // Empties the cache if the device has become short of memory.
 void check_room(Device& device, int ordinal) noexcept;

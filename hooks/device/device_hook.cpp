@@ -71,7 +71,8 @@ CUresult allocate_as_asked(const hugefirst_request& request, const AllocationCal
   request.call == HUGEFIRST_CALL_VIRTUAL ? virtual_memory::created(block) : account_live(block);
   count_placement(Space::device, block.flags);
   // Small stream-ordered calls are too quick and too many for this.
-  if ((!is_pooled || block.charge > device->total_bytes() / 100) && blocks::cached_bytes(call.context.device) != 0) {
+  if ((!is_pooled || block.charge > device->total_bytes() / 100) &&
+      device_blocks.cached_bytes(call.context.device) != 0) {
     cache::check_room(*device, call.context.device);
   }
   return CUDA_SUCCESS;
@@ -88,17 +89,17 @@ int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* blo
 
 CUresult release(void* address, const ReleaseCall& call) noexcept {
   if (call.kind == ReleaseCall::Kind::virtual_memory) return virtual_memory::release(to_number(address));
-  const auto [state, block] = blocks::begin_free(to_number(address));
-  if (state == blocks::Freeing::State::unknown) return call.forward(address);
-  if (state == blocks::Freeing::State::was_freed) return call.forward(to_pointer(unknown_address));
+  const auto [state, block] = device_blocks.begin_free(to_number(address));
+  if (state == DriverBlocks::Freeing::State::unknown) return call.forward(address);
+  if (state == DriverBlocks::Freeing::State::was_freed) return call.forward(to_pointer(unknown_address));
   if (call.kind == ReleaseCall::Kind::plain && cache::keep(block)) {
     remove_bytes(Space::device, block.size);
     return CUDA_SUCCESS;
   }
   // Erased first: the driver may give the address to another thread before this call returns.
-  blocks::erase(block.address);
+  device_blocks.erase(block.address);
   const CUresult result = call.forward(address);
-  if (result == CUDA_SUCCESS || !blocks::add(block, account_gone)) account_gone(block, true);
+  if (result == CUDA_SUCCESS || !device_blocks.add(block, account_gone)) account_gone(block, true);
   return result;
 }
 
@@ -116,7 +117,7 @@ constinit const hugefirst_hook hook = {
     .flags = HUGEFIRST_HOOK_ALL_CALLS};
 
 void forget_context(const Context& context) noexcept {
-  blocks::forget_context(context, account_gone);
+  device_blocks.forget_context(context, account_gone);
   p2p::forget_context(context);
 }
 

@@ -24,7 +24,7 @@ class Obtainer {
   template <class Make>
   CUresult insisting(std::size_t charge, Make make) noexcept {
     const CUresult result = once(charge, make);
-    return result == CUDA_ERROR_OUT_OF_MEMORY && cache::shrink(ordinal_, 0) ? once(charge, make) : result;
+    return result == CUDA_ERROR_OUT_OF_MEMORY && cache::empty_for_memory(ordinal_) ? once(charge, make) : result;
   }
 
   // When the request has finally failed.
@@ -44,7 +44,7 @@ inline void account_gone(const Block& block, bool was_live) noexcept {
 // Records a block that has been charged. One that cannot be recorded is left uncounted, and the driver will free it.
 inline void account_live(const Block& block) noexcept {
   add_bytes(Space::device, block.size);
-  if (!blocks::add(block, account_gone)) account_gone(block, true);
+  if (!device_blocks.add(block, account_gone)) account_gone(block, true);
 }
 
 }  // namespace hf::device

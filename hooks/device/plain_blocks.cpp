@@ -26,6 +26,7 @@ CUresult obtain(Obtainer& obtainer, std::size_t roomy_size, std::size_t fallback
   if (result == CUDA_ERROR_OUT_OF_MEMORY) result = ask_driver(obtainer, size, Effort::insisting, block);
   if (result != CUDA_ERROR_OUT_OF_MEMORY || fallback_size == size) return result;
   block.flags = HUGEFIRST_BLOCK_FELL_BACK;
+  block.is_reusable = false;
   return ask_driver(obtainer, fallback_size, Effort::once, block);
 }
 
@@ -68,11 +69,12 @@ CUresult allocate_plain(const hugefirst_request& request, const Context& context
   const std::size_t alignment = std::max(request.alignment, block.policy.is_p2p() ? device_sizes::p2p_page : 1);
   block.size = device_sizes::for_policy(request.size, pages, block.policy);
   block.flags = pages == Pages::normal ? 0 : HUGEFIRST_BLOCK_HUGE;
+  block.variant = (block.policy.is_p2p() ? 1U : 0U) | (pages == Pages::normal ? 0U : 2U);
   block.is_reusable = !block.policy.is_off() && cache::is_on(*device);
 
   std::size_t roomy_size = 0;
   if (block.is_reusable && !quiet::is_needed()) {
-    const blocks::Reuse reuse = blocks::reuse(block, alignment);
+    const DriverBlocks::Reuse reuse = device_blocks.reuse(block, alignment);
     if (reuse.block) {
       count(Space::device, Counter::cache_hits);
       add_bytes(Space::device, reuse.block->size);

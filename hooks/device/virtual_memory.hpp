@@ -1,7 +1,7 @@
 // Memory from cuMemCreate, which stays on the device until its last handle is released and its last mapping is gone.
 #pragma once
 
-#include "hooks/device/blocks.hpp"
+#include "hooks/backing/driver_blocks.hpp"
 
 namespace hf::device::virtual_memory {
 

@@ -65,9 +65,15 @@ void release_with_care(void* block, Granule::Use use) noexcept {
   if (counts_small_blocks) tally_bytes();
 }
 
-void* resize(void* block, std::size_t size) noexcept {
+void* resize(void* block, Kind kind, std::size_t size, std::size_t alignment) noexcept {
   const Granule::Use use = block_table::use_of(block);
-  if (size == 0 || use == Granule::Use::block || kind_of(use) != usual_kind) return nullptr;
+  if (size == 0 || use == Granule::Use::block || use == Granule::Use::none || kind_of(use) != kind) return nullptr;
+  if (kind != usual_kind || alignment > min_alignment) {
+    // Size classes are geometric, so a block that grows a byte at a time is copied only now and then.
+    const bool fits = is_aligned(block, alignment) &&
+                      hf_je_nallocx(size, MALLOCX_ALIGN(alignment)) == hf_je_malloc_usable_size(block);
+    return fits ? counted(block, kind) : nullptr;
+  }
   if (binds_threads && !this_thread.is_bound && !bind_thread()) return nullptr;
   return counted(hf_je_realloc(block, size), usual_kind);
 }

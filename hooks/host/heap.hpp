@@ -61,8 +61,8 @@ inline void release(void* block, Granule::Use use) noexcept {
   release_with_care(block, use);
 }
 
-// realloc within the usual kind. Null, with the block untouched, if that is not possible.
-void* resize(void* block, std::size_t size) noexcept;
+// realloc, if the block is of this kind and no new one has to be chosen by hand. Otherwise null, with it untouched.
+void* resize(void* block, Kind kind, std::size_t size, std::size_t alignment) noexcept;
 
 // Gives the arenas' unused pages back to the kernel.
 void purge() noexcept;

@@ -38,8 +38,8 @@ bool allocate_off(const hugefirst_request& request, hugefirst_block& block, Call
   } else if (call.may_resize()) {
     count_foreign(call.old_block, remove_bytes);
     block.address = next_allocator::realloc.get()(call.old_block, request.size);
-    if (block.address != nullptr) call.old_block = nullptr;
-    count_foreign(call.old_block, add_bytes);
+    call.has_resized = block.address != nullptr;
+    if (!call.has_resized) count_foreign(call.old_block, add_bytes);
   } else {
     block.address = next_allocator::malloc.get()(request.size);
   }
@@ -55,22 +55,22 @@ bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_blo
     alignment = std::max(alignment, page_bytes);
     flags = HUGEFIRST_BLOCK_P2P;
   }
-  if (size >= min_self_aligned_bytes && call.seen_by_users) {
+  if (size >= min_self_aligned_bytes && call.has_releasing_hook) {
     alignment =
         std::max(alignment, pages == Pages::normal ? std::min(std::bit_floor(size), max_small_alignment) : page_bytes);
   }
 
   heap::Kind kind = pages == Pages::normal ? heap::Kind::normal : heap::Kind::huge;
   const heap::Fill fill = wants_zeros(request) ? heap::Fill::zeros : heap::Fill::none;
-  void* address = nullptr;
-  if (call.may_resize() && kind == heap::usual_kind && alignment <= heap::min_alignment) {
-    address = heap::resize(call.old_block, size);
-    if (address != nullptr) call.old_block = nullptr;
-  }
-  if (address == nullptr) address = heap::allocate(kind, size, alignment, fill);
+  const auto resize_or_allocate = [&] {
+    void* const resized = call.may_resize() ? heap::resize(call.old_block, kind, size, alignment) : nullptr;
+    if (resized != nullptr) call.has_resized = true;
+    return resized != nullptr ? resized : heap::allocate(kind, size, alignment, fill);
+  };
+  void* address = resize_or_allocate();
   if (address == nullptr && pages == Pages::huge_or_normal) {
     kind = heap::Kind::normal;
-    address = heap::allocate(kind, size, alignment, fill);
+    address = resize_or_allocate();
     flags |= HUGEFIRST_BLOCK_FELL_BACK;
   }
   if (address == nullptr) return false;
@@ -139,11 +139,13 @@ void start() noexcept {
   gate::set_limit(gate::Reason::policy, first_special_size(policy));
   if (is_off) {
     if (config.host_limit.is_set()) warn("HUGEFIRST_HOST_LIMIT has no effect while the host policy is off");
+    if (config.settle != Settle::pageable) warn("HUGEFIRST_SETTLE has no effect while the host policy is off");
     return next_allocator::find_all();
   }
   if (config.host_limit.is_set()) host_budget.set_limit(config.host_limit.of(machine::memory_bytes()));
   heap::usual_kind = policy.page_rule() == PageRule::huge_only ? heap::Kind::huge : heap::Kind::normal;
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
+  settled::give_back = large_blocks::give_back;
   jemalloc::start();
   if (counts_small_blocks) heap::start_counting();
 }

@@ -138,6 +138,7 @@ char* resize(void* block, const Plan& plan) noexcept {
   }
   char* const start = static_cast<char*>(block);
   const std::size_t size = granule->size, length = length_of(*granule);
+  if (!settled::undo_before_resize(to_number(start), size)) return nullptr;
   // Cleared first: once the pages have moved, another thread may be given this address.
   granule->use = Granule::Use::none;
   char* const resized = plan.length > length ? grow(start, length, plan) : start;
@@ -153,7 +154,7 @@ char* resize(void* block, const Plan& plan) noexcept {
 bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Call& call) noexcept {
   bool is_reused = false;
   char* start = call.may_resize() ? resize(call.old_block, plan) : nullptr;
-  if (start != nullptr) call.old_block = nullptr;
+  if (start != nullptr) call.has_resized = true;
   if (start == nullptr) start = obtain(plan, is_reused);
   if (start == nullptr) return false;
 
@@ -172,6 +173,8 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   add_bytes(Space::host, plan.size);
   count_placement(Space::host, block.flags);
   if (is_reused) count(Space::host, Counter::cache_hits);
+  const Settle action = call.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
+  if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, action);
   purge_heap_at_new_peak();
   return true;
 }
@@ -201,7 +204,12 @@ void release(void* block, Granule& granule) noexcept {
   if (config.reports()) huge_share::measure_freed_block(block, granule);
   granule.use.store(Granule::Use::none, std::memory_order_release);
   uncount(granule.size);
-  page_pool::put({static_cast<char*>(block), length_of(granule), granule.backing});
+  const settled::FreedBlock freed{to_number(block), length_of(granule), granule.backing};
+  if (settled::let_go(freed)) give_back(freed);
+}
+
+void give_back(const settled::FreedBlock& block) noexcept {
+  page_pool::put({static_cast<char*>(to_pointer(block.start)), block.length, block.backing});
 }
 
 Usage usage() noexcept { return {live_blocks, mapped_bytes}; }

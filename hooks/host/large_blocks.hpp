@@ -5,6 +5,7 @@
 
 #include "core/policy.hpp"
 #include "hooks/backing/block_table.hpp"
+#include "hooks/backing/settled.hpp"
 #include "hooks/backing/thread_state.hpp"
 
 namespace hf::large_blocks {
@@ -13,6 +14,9 @@ namespace hf::large_blocks {
 [[nodiscard]] bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept;
 
 void release(void* block, Granule& granule) noexcept;
+
+// The last step of a release, which for a pinned block comes only after it is unregistered.
+void give_back(const settled::FreedBlock& block) noexcept;
 
 struct Usage {
   std::size_t blocks = 0;

@@ -9,6 +9,7 @@
 
 #include "core/machine.hpp"
 #include "hooks/backing/locks.hpp"
+#include "hooks/backing/pages.hpp"
 #include "hooks/host/host_budget.hpp"
 
 namespace hf::page_pool {
@@ -62,8 +63,7 @@ void unmap(const Run& run) noexcept {
 
 void put(Run run) noexcept {
   const std::size_t capacity = capacity_bytes();
-  // A program may leave guard pages in a block that it frees, since glibc would unmap it.
-  if (run.length > capacity || os::protect(run.start, run.length, PROT_READ | PROT_WRITE) != 0) return unmap(run);
+  if (run.length > capacity || !pages::make_like_new(run.backing, run.start, run.length)) return unmap(run);
   while (true) {
     Run oldest;
     {

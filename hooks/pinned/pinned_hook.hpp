@@ -1,16 +1,19 @@
-// The built-in hook of the pinned space. It counts the calls, and leaves the pages to the driver.
+// The built-in hook of the pinned space.
 #pragma once
 
-#include <hugefirst/hugefirst.h>
+#include <hugefirst/hook.h>
 
-#include "hooks/backing/contexts.hpp"
+#include "hooks/backing/driver_blocks.hpp"
 
 namespace hf::pinned {
 
 extern const hugefirst_hook hook;
 
-bool describe(const void* address, hugefirst_block_info& info) noexcept;
-
+void start() noexcept;
+void note_fork() noexcept;
 void forget_context(const Context& context) noexcept;
+
+// The flags of cuMemHostAlloc, which are the low bits of a block's variant.
+inline unsigned int driver_flags_of(const Block& block) noexcept { return block.variant & 7U; }
 
 }  // namespace hf::pinned

@@ -6,6 +6,7 @@
 
 #include "hooks/backing/caller.hpp"
 #include "hooks/backing/config.hpp"
+#include "hooks/backing/thread_state.hpp"
 
 namespace hf::rules {
 namespace {
@@ -15,9 +16,11 @@ constinit std::array<std::atomic<std::uint64_t>, max_rules> match_counts{};
 constinit std::size_t rule_count = 0;
 
 int apply(void* /*context*/, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) noexcept {
-  for (std::size_t i = 0; i < rule_count && (request->flags & HUGEFIRST_REQUEST_OWN_POLICY) == 0; ++i) {
+  for (std::size_t i = 0; i < rule_count; ++i) {
     if (!matches(table[i].match, *request)) continue;
-    request->policy = table[i].policy.value;
+    if (table[i].policy && (request->flags & HUGEFIRST_REQUEST_OWN_POLICY) == 0)
+      request->policy = table[i].policy->value;
+    this_thread.call->settle = table[i].settle;
     if (config.reports()) match_counts[i].fetch_add(1, std::memory_order_relaxed);
     break;
   }

@@ -58,7 +58,7 @@ typedef struct hugefirst_hook {
   size_t min_size;  /* The smallest request to see. */
   /* Returns HUGEFIRST_OK with the block filled in, or an error to make the program's call fail. */
   int (*allocate)(void* context, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next);
-  /* Called for each block that allocate() returned, and for no other. May be NULL in a hook that serves nothing. */
+  /* Called when a block that allocate() returned is freed. May be NULL in a hook that serves nothing. */
   void (*release)(void* context, hugefirst_block* block, const hugefirst_next* next);
   void* context;     /* Handed to both. It has to outlive the hook's last block. */
   const char* match; /* Optional conditions, written as in a rule: "size<=4M caller=libfoo.so*". Copied. */

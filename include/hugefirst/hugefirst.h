@@ -1,7 +1,7 @@
 /* For programs that know hugefirst. Plain C99. See docs/api.md.
  *
- * Every function returns HUGEFIRST_OK or an error. Those that fill a struct take its size, because later versions add
- * fields at the end. */
+ * Functions return HUGEFIRST_OK or an error, unless they say otherwise. Those that fill a struct take its size, because
+ * later versions add fields at the end. */
 #ifndef HUGEFIRST_HUGEFIRST_H
 #define HUGEFIRST_HUGEFIRST_H
 
@@ -50,6 +50,16 @@ typedef struct hugefirst_statistics {
 
 HUGEFIRST_API int hugefirst_read_statistics(uint32_t space, hugefirst_statistics* statistics, size_t statistics_size);
 
+/* Fixes a filled range in memory: all or part of a host block above 1 MiB, or memory that the program mapped itself,
+ * which it has to settle pageable again before unmapping it. Returns the HUGEFIRST_SETTLE_* that was achieved, which
+ * may be less than was asked for, or minus an error. Pinning uses the calling thread's CUDA context. */
+HUGEFIRST_API int hugefirst_settle(void* address, size_t size, uint32_t action);
+
+/* The same on a thread of its own. Wait exactly once, before freeing the range; the wait returns what was achieved. */
+typedef struct hugefirst_settling hugefirst_settling;
+HUGEFIRST_API int hugefirst_settle_async(void* address, size_t size, uint32_t action, hugefirst_settling** settling);
+HUGEFIRST_API int hugefirst_settle_wait(hugefirst_settling* settling);
+
 #define HUGEFIRST_UNLIMITED UINT64_MAX
 #define HUGEFIRST_NO_DEVICE (-1)
 
@@ -59,8 +69,8 @@ typedef struct hugefirst_limits {
   uint64_t host_total_bytes;   /* RAM, or the cgroup's limit if that is lower. */
   uint64_t host_limit_bytes;   /* HUGEFIRST_HOST_LIMIT, or HUGEFIRST_UNLIMITED. */
   uint64_t host_used_bytes;    /* Charged against it. Without a limit, small blocks are left out. */
-  uint64_t pin_limit_bytes;    /* The pin budget, or HUGEFIRST_UNLIMITED. */
-  uint64_t pin_used_bytes;     /* Page-locked for devices. */
+  uint64_t pin_limit_bytes;    /* HUGEFIRST_PIN_LIMIT, or else the quarter of the total that settling may pin. */
+  uint64_t pin_used_bytes;     /* Page-locked for devices, cached blocks included. */
   uint64_t locked_limit_bytes; /* The soft RLIMIT_MEMLOCK, or HUGEFIRST_UNLIMITED. */
 
   /* The rest is zero for HUGEFIRST_NO_DEVICE. */

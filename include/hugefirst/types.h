@@ -40,6 +40,13 @@ enum {
   HUGEFIRST_ERROR_DMABUF_UNSUPPORTED = 8
 };
 
+/* What settling does with a range of host memory. */
+enum {
+  HUGEFIRST_SETTLE_PAGEABLE = 0, /* Nothing, or undoes the others. */
+  HUGEFIRST_SETTLE_LOCK = 1,     /* Keeps its pages resident. */
+  HUGEFIRST_SETTLE_PIN = 2       /* Page-locks it for devices, within the pin budget. */
+};
+
 /* What a block got. */
 enum {
   HUGEFIRST_BLOCK_HUGE = 1,      /* It was placed on huge pages. */

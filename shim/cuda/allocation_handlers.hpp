@@ -82,12 +82,8 @@ CUresult allocate_managed(auto real, CUdeviceptr* out, std::size_t size, unsigne
 
 template <class Make>
 CUresult allocate_on_stream(hugefirst_request request, CUstream stream, CUdeviceptr* out, Make make) noexcept {
-  CUcontext owner = nullptr;
-  const bool is_default = stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
-  if (!is_default) driver.cuStreamGetCtx(stream, &owner);
   request.stream = stream;
-  return allocate_as_asked(request, {.context = is_default ? contexts::current() : contexts::identify(owner)}, out,
-                           make, ReleaseCall::Kind::async,
+  return allocate_as_asked(request, {.context = contexts::of_stream(stream)}, out, make, ReleaseCall::Kind::async,
                            [&](CUdeviceptr address) { return driver.cuMemFreeAsync(address, stream); });
 }
 
@@ -173,8 +169,9 @@ CUresult free_pinned(auto real, void* address) noexcept {
 
 CUresult register_host(auto real, void* address, std::size_t size, unsigned int flags) noexcept {
   return allocate_as_asked(
-      request_of_kind(HUGEFIRST_CALL_REGISTER, size, real.caller), {.context = contexts::current(), .flags = flags},
-      &address, [&](void** place) { return real(*place, size, flags); }, ReleaseCall::Kind::unregister,
+      request_of_kind(HUGEFIRST_CALL_REGISTER, size, real.caller),
+      {.context = contexts::current(), .host_address = address}, &address,
+      [&](void** place) { return real(*place, size, flags); }, ReleaseCall::Kind::unregister,
       driver.cuMemHostUnregister);
 }
 

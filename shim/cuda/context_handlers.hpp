@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "hooks/backing/contexts.hpp"
+#include "hooks/backing/pinning.hpp"
 #include "hooks/backing/quiet.hpp"
 #include "hooks/device/cache.hpp"
 #include "hooks/device/p2p.hpp"
@@ -15,10 +16,13 @@ template <class Make>
 CUresult begin_context(CUcontext* out, CUdevice ordinal, contexts::Role role, Make make) noexcept {
   CUresult result = make();
   if (result == CUDA_ERROR_OUT_OF_MEMORY && device::Device::get(ordinal) != nullptr &&
-      device::cache::shrink(ordinal, 0)) {
+      device::cache::empty_for_memory(ordinal)) {
     result = make();
   }
-  if (result == CUDA_SUCCESS && contexts::identify(*out, role)) device::p2p::connect_contexts();
+  if (const Context context = result == CUDA_SUCCESS ? contexts::identify(*out, role) : Context{}) {
+    contexts::count_retains(context, 1);
+    device::p2p::connect_contexts();
+  }
   return result;
 }
 
@@ -36,7 +40,7 @@ CUresult retain_primary(auto real, CUcontext* out, CUdevice ordinal) noexcept {
 template <class End, class IsGone>
 CUresult end_context(const Context& context, End end, IsGone is_gone) noexcept {
   if (!context) return end();
-  const quiet::Period quiet;
+  const quiet::Period quiet(context.device, quiet::Reason::ending);
   const CUresult result = end();
   if (result == CUDA_SUCCESS && is_gone()) contexts::forget(context);
   return result;
@@ -59,18 +63,20 @@ CUresult reset_primary(auto real, CUdevice ordinal) noexcept {
 }
 
 CUresult release_primary(auto real, CUdevice ordinal) noexcept {
+  const Context context = contexts::find_primary(ordinal);
+  if (contexts::count_retains(context, -1) > 0) return real(ordinal);
   const auto was_last = [&] {
     unsigned int flags = 0;
     int is_active = 0;
     return driver.cuDevicePrimaryCtxGetState(ordinal, &flags, &is_active) != CUDA_SUCCESS || is_active == 0;
   };
   return end_context(
-      contexts::find_primary(ordinal), [&] { return real(ordinal); }, was_last);
+      context, [&] { return real(ordinal); }, was_last);
 }
 
 // Green contexts share their primary context's memory, and waiting for one does not wait for the others.
 CUresult from_green_context(auto real, auto... arguments) noexcept {
-  device::cache::turn_off();
+  quiet::for_good();
   return real(arguments...);
 }
 
@@ -82,9 +88,12 @@ CUresult disable_peer(auto /*real*/, CUcontext peer) noexcept { return device::p
 
 template <DefaultStream meaning>
 CUresult begin_capture(auto real, CUstream stream, auto... rest) noexcept {
-  const quiet::Period quiet;
+  const Context context = contexts::of_stream(explicit_stream<meaning>(stream));
+  const quiet::Period quiet(context.device, quiet::Reason::capture);
+  // A graph keeps the kind of memory that it saw, and nothing can be unpinned until the capture has ended.
+  pinning::unpin_all_copied();
   const CUresult result = real(stream, rest...);
-  if (result == CUDA_SUCCESS) quiet::capture_began(explicit_stream<meaning>(stream));
+  if (result == CUDA_SUCCESS) quiet::capture_began(explicit_stream<meaning>(stream), context);
   return result;
 }
 

@@ -1,8 +1,9 @@
 #include "shim/cuda.hpp"
 
 #include "core/device_sizes.hpp"
+#include "hooks/backing/driver_blocks.hpp"
+#include "hooks/backing/pinning.hpp"
 #include "hooks/backing/quiet.hpp"
-#include "hooks/device/blocks.hpp"
 #include "hooks/device/device_hook.hpp"
 #include "hooks/device/devices.hpp"
 #include "hooks/pinned/pinned_hook.hpp"
@@ -22,6 +23,8 @@ int driver_status() noexcept {
 void forget_context(const Context& context) noexcept {
   device::forget_context(context);
   pinned::forget_context(context);
+  pinning::forget_context(context);
+  quiet::forget_context(context);
   routes::forget_context(context.id);
 }
 
@@ -44,7 +47,10 @@ void start() noexcept {
   registry::set_last_hook(Space::device, device::hook);
   registry::set_last_hook(Space::pinned, pinned::hook);
   contexts::on_gone = forget_context;
+  pinned::start();
 }
+
+void note_fork() noexcept { pinned::note_fork(); }
 
 // A parent that has only loaded the driver leaves its child free to use it.
 void restart_in_child() noexcept {
@@ -71,8 +77,7 @@ int describe(Space space, const void* address, hugefirst_block_info& info) noexc
     info.flags = HUGEFIRST_BLOCK_FROM_HOOK;
     return HUGEFIRST_OK;
   }
-  if (space == Space::pinned) return pinned::describe(address, info) ? HUGEFIRST_OK : HUGEFIRST_ERROR_UNKNOWN_BLOCK;
-  const auto block = device::blocks::find_live(to_number(address));
+  const auto block = (space == Space::pinned ? pinned_blocks : device_blocks).find_live(to_number(address));
   if (!block) return HUGEFIRST_ERROR_UNKNOWN_BLOCK;
   info.size = block->size;
   info.policy = block->policy.value;
@@ -95,7 +100,7 @@ int query_limits(int ordinal, hugefirst_limits& limits) noexcept {
   limits.device_reserved_bytes = gpu->reserve_bytes();
   limits.device_usable_bytes =
       std::min(saturating_minus(gpu->total_bytes(), gpu->reserve_bytes()), gpu->budget().limit_bytes());
-  limits.device_cached_bytes = device::blocks::cached_bytes(ordinal);
+  limits.device_cached_bytes = device_blocks.cached_bytes(ordinal);
   limits.device_used_bytes = saturating_minus(gpu->budget().used_bytes(), limits.device_cached_bytes);
   for (int peer = 0; peer < std::min(count, max_devices); ++peer) {
     int can_access = 0;
@@ -127,6 +132,24 @@ int export_dmabuf(const void* address, std::size_t size, hugefirst_dmabuf& dmabu
                                                 CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
   if (result == CUDA_ERROR_NOT_SUPPORTED) return HUGEFIRST_ERROR_DMABUF_UNSUPPORTED;
   return result == CUDA_ERROR_INVALID_VALUE ? HUGEFIRST_ERROR_INVALID_ARGUMENT : status_of(result);
+}
+
+void* current_context() noexcept { return driver_status() == HUGEFIRST_OK ? contexts::current().handle : nullptr; }
+
+bool is_pinned_block(std::uintptr_t start, std::size_t size) noexcept {
+  const auto block = pinned_blocks.find_overlap(start, size);
+  return block && block->address <= start && start + size <= block->address + block->size;
+}
+
+settled::PinResult pin(std::uintptr_t start, std::size_t size, void* context) noexcept {
+  if (context == nullptr || driver_status() != HUGEFIRST_OK) return settled::PinResult::refused;
+  return pinning::pin_for_program(start, size, contexts::identify(static_cast<CUcontext>(context)));
+}
+
+void unpin(std::uintptr_t start, std::size_t size) noexcept {
+  if (driver_state != DriverState::ready) return;
+  pinning::release_freed_blocks();
+  pinning::unpin(start, size, pinning::Which::any);
 }
 
 }  // namespace hf::cuda

@@ -3,6 +3,7 @@
 
 #include "shim/cuda/allocation_handlers.hpp"
 #include "shim/cuda/context_handlers.hpp"
+#include "shim/cuda/copy_handlers.hpp"
 #include "shim/cuda/query_handlers.hpp"
 #include "shim/cuda/resolver.hpp"
 #include "shim/start.hpp"
@@ -22,6 +23,9 @@ std::tuple<Parameters...> parameters_of(CUresult (*)(Parameters...));
 #define HF_EACH_4(F, name) HF_EACH_3(F, name), F(name, 3)
 #define HF_EACH_5(F, name) HF_EACH_4(F, name), F(name, 4)
 #define HF_EACH_6(F, name) HF_EACH_5(F, name), F(name, 5)
+#define HF_EACH_7(F, name) HF_EACH_6(F, name), F(name, 6)
+#define HF_EACH_8(F, name) HF_EACH_7(F, name), F(name, 7)
+#define HF_EACH_9(F, name) HF_EACH_8(F, name), F(name, 8)
 
 #define HF_EXPORT(name, count, handler)                                                       \
   extern "C" HUGEFIRST_API CUresult name(HF_EACH_##count(HF_PARAMETER, name)) {               \
@@ -30,6 +34,7 @@ std::tuple<Parameters...> parameters_of(CUresult (*)(Parameters...));
     if (!ensure_started() || !find_driver()) return CUDA_ERROR_NOT_INITIALIZED;               \
     const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};              \
     if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name)); \
+    pinning::release_freed_blocks();                                                          \
     return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                 \
   }
 

@@ -4,16 +4,21 @@
 #include <algorithm>
 #include <span>
 
+#include "hooks/backing/settled.hpp"
 #include "hooks/device/cache.hpp"
+#include "hooks/pinned/pinned_hook.hpp"
 #include "shim/cuda/intercepted.hpp"
 
 namespace hf::cuda {
 
-using Use = device::blocks::Use;
+using Use = DriverBlocks::Use;
 
-// The address to ask the driver about, which still has a block that the program has freed into the cache.
+// The address to ask the driver about. It still has blocks that the program has freed, and has pinned some that the
+// program takes for pageable.
 inline CUdeviceptr as_program_sees(CUdeviceptr address, Use use) noexcept {
-  return device::blocks::note_use(address, use) ? address : unknown_address;
+  const bool is_visible =
+      device_blocks.note_use(address, use) && pinned_blocks.note_use(address, use) && !settled::is_hidden(address);
+  return is_visible ? address : unknown_address;
 }
 
 // MPI and UCX key their registration caches on these, so a block that has shown one must never come back.
@@ -50,6 +55,18 @@ CUresult export_range(auto real, void* handle, CUdeviceptr address, auto... rest
   return real(handle, as_program_sees(address, Use::share), rest...);
 }
 
+// Ours are registered as portable, whatever the program asked for.
+CUresult pinned_flags(auto real, unsigned int* flags, void* address) noexcept {
+  const CUresult result = real(flags, to_pointer(as_program_sees(to_number(address), Use::look)));
+  const auto block = result == CUDA_SUCCESS ? pinned_blocks.find_overlap(to_number(address), 1) : std::nullopt;
+  if (block && block->maker == Maker::us) *flags = pinned::driver_flags_of(*block) | CU_MEMHOSTALLOC_DEVICEMAP;
+  return result;
+}
+
+CUresult pinned_device_pointer(auto real, CUdeviceptr* out, void* address, unsigned int flags) noexcept {
+  return real(out, to_pointer(as_program_sees(to_number(address), Use::look)), flags);
+}
+
 CUresult memory_info(auto real, std::size_t* free, std::size_t* total) noexcept {
   const CUresult result = real(free, total);
   const int ordinal = result == CUDA_SUCCESS ? contexts::current().device : -1;
@@ -58,7 +75,7 @@ CUresult memory_info(auto real, std::size_t* free, std::size_t* total) noexcept 
   const Budget& budget = gpu->budget();
   if (total != nullptr) *total = std::min(*total, budget.limit_bytes());
   if (free != nullptr) {
-    const std::size_t cached = device::blocks::cached_bytes(ordinal);
+    const std::size_t cached = device_blocks.cached_bytes(ordinal);
     gpu->note_free_bytes(*free);
     *free = std::min(saturating_minus(*free + cached, gpu->reserve_bytes()),
                      saturating_minus(budget.limit_bytes(), saturating_minus(budget.used_bytes(), cached)));

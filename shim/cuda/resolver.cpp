@@ -6,7 +6,9 @@
 
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/loader.hpp"
-#include "hooks/device/cache.hpp"
+#include "hooks/backing/pinning.hpp"
+#include "hooks/backing/quiet.hpp"
+#include "shim/cuda.hpp"
 
 namespace hf::cuda {
 namespace {
@@ -54,17 +56,17 @@ void* stand_in_for(void* function, const char* name, int version) noexcept {
   }
   // A newer version of a function that we follow could free a cached block or start a capture unseen. Before CUDA 3.2
   // it is only the 32-bit one.
-  if (is_intercepted_name && version >= 3020) device::cache::turn_off();
+  if (is_intercepted_name && version >= 3020) {
+    std::string_view(name).starts_with("cuMemcpy") || std::string_view(name).starts_with("cuGraph")
+        ? pinning::stop_pinning_on_copy()
+        : quiet::for_good();
+  }
   return function;
 }
 
-}  // namespace hf::cuda
-
-// Tells shim/entry.S which function to jump to. RTLD_NEXT is another interposer looking past itself.
-extern "C" void* hugefirst_choose_dlsym(void* handle, const char* name) noexcept {
-  if (handle != RTLD_NEXT && name != nullptr && name[0] == 'c' && name[1] == 'u' &&
-      hf::cuda::entry_named(name) != nullptr) {
-    return reinterpret_cast<void*>(&hf::cuda::find_driver_symbol);
-  }
-  return hf::loader::real_dlsym();
+void* dlsym_for(const char* name) noexcept {
+  const bool is_intercepted = name[0] == 'c' && name[1] == 'u' && entry_named(name) != nullptr;
+  return is_intercepted ? reinterpret_cast<void*>(&find_driver_symbol) : nullptr;
 }
+
+}  // namespace hf::cuda

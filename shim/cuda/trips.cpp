@@ -1,6 +1,6 @@
 #include "shim/cuda/trips.hpp"
 
-#include "hooks/backing/quiet.hpp"
+#include "hooks/backing/waits.hpp"
 #include "hooks/chain.hpp"
 
 namespace hf::cuda {
@@ -20,16 +20,17 @@ bool outlives_context(const hugefirst_request& request) noexcept {
 
 // A hook's block gets the wait that the driver's free would have made, so the hook may reuse it at once.
 CUresult wait_before_hook_frees(std::uint64_t context_id, CUstream stream) noexcept {
-  const quiet::Permit permit;
-  if (!permit) return CUDA_SUCCESS;
-  if (stream != nullptr) return driver.cuStreamSynchronize(stream);
   contexts::List all;
   contexts::list_all(all);
   CUresult result = CUDA_SUCCESS;
   all.for_each([&](const Context& context) {
-    if (context.id == context_id) result = contexts::wait_with_peers(context);
+    if (context.id != context_id) return;
+    const quiet::Permit permit(context.device, quiet::Need::to_wait);
+    if (permit)
+      result =
+          stream != nullptr ? driver.cuStreamSynchronize(stream) : waits::with_peers(context, quiet::Need::to_wait);
   });
-  return result;
+  return result == waits::must_be_quiet ? CUDA_SUCCESS : result;
 }
 
 }  // namespace

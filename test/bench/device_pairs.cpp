@@ -1,36 +1,10 @@
 // The time of cuMemAlloc and cuMemFree on a real GPU. On the test driver: calls saved, and the library's own share.
-#include <cuda.h>
-
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
-#include <cstdlib>
-#include <vector>
-
+#include "test/bench/timing.hpp"
 #include "test/fake_cuda/controls.h"
 
+using namespace bench;
+
 namespace {
-
-void require(CUresult result) {
-  if (result == CUDA_SUCCESS) return;
-  std::fprintf(stderr, "CUDA error %d\n", result);
-  std::exit(1);
-}
-
-template <class Action>
-double nanoseconds(int times, Action action) {
-  const auto start = std::chrono::steady_clock::now();
-  for (int i = 0; i < times; ++i) action();
-  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / times;
-}
-
-template <class Measure>
-double median_of_rounds(Measure measure) {
-  std::vector<double> values(15);
-  std::ranges::generate(values, measure);
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 void plain_pair(std::size_t size) {
   CUdeviceptr address = 0;
@@ -57,22 +31,18 @@ void calls_of_a_hit() {
 }  // namespace
 
 int main() {
-  CUcontext context = nullptr;
-  require(cuInit(0));
-  require(cuDevicePrimaryCtxRetain(&context, 0));
-  require(cuCtxSetCurrent(context));
+  use_first_gpu();
   for (const std::size_t size : {256UL, 1UL << 20U, 32UL << 20U}) {
     const auto pair = [=] { plain_pair(size); };
     if (fake_cuda_calls == nullptr) {
       std::printf("  %9zu bytes: %8.2f us a pair; from a warm pool %5.2f us\n", size,
-                  median_of_rounds([&] { return nanoseconds(300, pair); }) / 1000,
-                  median_of_rounds([&] { return nanoseconds(300, [=] { pooled_pair(size); }); }) / 1000);
+                  median_of(15, [&] { return nanoseconds(300, pair); }) / 1000,
+                  median_of(15, [&] { return nanoseconds(300, [=] { pooled_pair(size); }); }) / 1000);
       continue;
     }
     const auto driver_calls = [] { return fake_cuda_calls("cuMemAlloc_v2") + fake_cuda_calls("cuMemFree_v2"); };
     const long before = driver_calls();
-    const double own =
-        median_of_rounds([&] { return nanoseconds(20'000, pair) - nanoseconds(20'000, calls_of_a_hit); });
+    const double own = median_of(15, [&] { return nanoseconds(20'000, pair) - nanoseconds(20'000, calls_of_a_hit); });
     std::printf("  %9zu bytes: %ld of 600000 calls reached the test driver; %.0f ns a pair in the library\n", size,
                 driver_calls() - before, own);
   }

@@ -42,7 +42,7 @@ TEST_CASE("the library and the shipped plugins need only libc and libm and the l
 TEST_CASE("the library exports the reviewed list") {
   std::set<std::string> expected, exported;
   for (const std::string& name : split(read_file(SOURCE_DIR "/test/data/exports.txt"), "\n")) {
-    if (WITH_CUDA || (!name.starts_with("cu") && name != "dlsym")) expected.insert(name);
+    if (WITH_CUDA || !name.starts_with("cu")) expected.insert(name);
   }
   for (const std::string& name : split(run({"nm", "-D", "--defined-only", "-j", library}, "bare").out, "\n"))
     exported.insert(name);

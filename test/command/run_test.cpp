@@ -155,3 +155,33 @@ TEST_CASE("report sums the files of a job") {
   CHECK(hugefirst({"report", folder / "none.json"}).err ==
         "hugefirst: cannot read " + folder / "none.json" + ": No such file or directory\n");
 }
+
+TEST_CASE("a signal to the whole group arrives once") {
+  const char* const counter = R"(import os, signal, time
+seen = []
+signal.signal(signal.SIGINT, lambda *_: seen.append(1))
+print(os.getpgrp(), "ready", flush=True)
+for _ in range(50): time.sleep(0.02)
+print(len(seen)))";
+  Words words = command({"run", "--", "/usr/bin/python3", "-c", counter});
+  words.insert(words.begin(), "setsid");
+  Process process(words, "bare");
+  process.wait_for_output("ready");
+  for (const pid_t target : {-process.pid(), process.pid(), -process.pid()}) {
+    kill(target, SIGINT);
+    usleep(150'000);
+  }
+  CHECK(process.finish().out == std::to_string(process.pid()) + " ready\n3\n");
+}
+
+TEST_CASE("relative paths hold for children in other folders") {
+  const TemporaryFolder folder;
+  fs::create_directory(folder / "a b");
+  fs::copy(built("test/watcher.so"), folder / "a b");
+  const Outcome outcome = run({"env", "-C", folder / "a b", built("bin/hugefirst"), "run", "-q", "--hooks",
+                               "./watcher.so x; fail nth=99999", "--stats", "s.json", "--", "env", "-C", "/", "true"},
+                              "bare");
+  CHECK((outcome.err.empty() && outcome.out.starts_with("[x] saw") && fs::exists(folder / "a b/s.json")));
+  CHECK(run({"sh", "-c", "(echo kept; HUGEFIRST_STATS=/dev/stdout /bin/true) > \"$0\"; cat \"$0\"", folder / "out"})
+            .out.starts_with("kept\n{"));
+}

@@ -7,7 +7,7 @@ function(add_fake_driver target folder exports)
   add_library(${target} SHARED $<TARGET_OBJECTS:fake_cuda_objects>)
   # Like the real one, it binds its own symbols, or its resolver would return the preload's. It has no shared C++ runtime.
   target_link_options(${target} PRIVATE LINKER:-Bsymbolic "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/${exports}"
-                      $<$<NOT:$<BOOL:${HUGEFIRST_SANITIZERS}>>:-static-libstdc++>)
+                      -static-libstdc++)
   target_link_libraries(${target} INTERFACE cuda_header)
   set_target_properties(${target} PROPERTIES
     OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/${folder}")

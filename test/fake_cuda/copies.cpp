@@ -84,6 +84,25 @@ FAKE_COPY(cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2, void*, host, CUdeviceptr, devic
 FAKE_COPY(cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2, CUdeviceptr, device, CUdeviceptr, device)
 FAKE_COPY(cuMemcpy, cuMemcpyAsync, CUdeviceptr, either, CUdeviceptr, either)
 
+// One row at a time.
+CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D* rows, CUstream stream) {
+  FAKE_ENTER();
+  const CUdeviceptr from =
+      rows->srcMemoryType == CU_MEMORYTYPE_HOST ? std::bit_cast<CUdeviceptr>(rows->srcHost) : rows->srcDevice;
+  const CUdeviceptr to =
+      rows->dstMemoryType == CU_MEMORYTYPE_HOST ? std::bit_cast<CUdeviceptr>(rows->dstHost) : rows->dstDevice;
+  for (std::size_t row = 0; row < rows->Height; ++row) {
+    FAKE_TRY(copy(to + row * rows->dstPitch, Side::either, from + row * rows->srcPitch, Side::either,
+                  rows->WidthInBytes, stream, NullStream::legacy, Timing::async));
+  }
+  return CUDA_SUCCESS;
+}
+
+// There are no graphs to add to.
+CUresult cuGraphMemcpyNodeSetParams(CUgraphNode /*node*/, const CUDA_MEMCPY3D* /*copy*/) {
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, std::size_t size) {
   FAKE_ENTER();
   return fill(address, value, size, nullptr);

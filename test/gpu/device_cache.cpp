@@ -294,3 +294,44 @@ SCENARIO(threads_never_share_a_block,
   for (std::thread& thread : threads) thread.join();
   CHECK(hits() != 0 && limits(0).device_used_bytes == 0 && limits(0).device_cached_bytes <= 16 * MiB);
 }
+
+SCENARIO(cached_blocks_give_way_even_during_a_capture, {"DEVICE_LIMIT=100M & DEVICE_CACHE=100M"}) {
+  use_device();
+  freed_block(64 * MiB);
+  CUstream stream = new_stream();
+  CUgraph graph = nullptr;
+  CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  device_block(64 * MiB);
+  CU(cuStreamEndCapture(stream, &graph));
+}
+
+SCENARIO(a_waiting_free_holds_up_no_other_gpu, {"", "bare"}) {
+  need_test_driver();
+  use_device(1);
+  use_device(1);
+  CUstream on_second = new_stream();
+  use_device(0);
+  const CUdeviceptr block = device_block(4 * MiB);
+  static std::atomic<bool> may_go_on = false;
+  CU(cuLaunchHostFunc(
+      new_stream(), [](void*) { may_go_on.wait(false); }, nullptr));
+  std::thread freeing([&] { CU(cuMemFree(block)); });
+  usleep(100'000);
+  CUgraph graph = nullptr;
+  alarm(20);
+  CU(cuDevicePrimaryCtxRelease(1));
+  CU(cuStreamBeginCapture(on_second, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  CU(cuStreamEndCapture(on_second, &graph));
+  may_go_on = true;
+  may_go_on.notify_all();
+  freeing.join();
+}
+
+SCENARIO(a_capture_ends_with_its_context, {""}) {
+  need_test_driver();
+  use_device(1);
+  CU(cuStreamBeginCapture(new_stream(), CU_STREAM_CAPTURE_MODE_RELAXED));
+  CU(cuDevicePrimaryCtxReset(1));
+  use_device(0);
+  CHECK(driver_has(freed_block(4 * MiB)));
+}

@@ -11,8 +11,9 @@ using namespace test;
 namespace {
 
 Settings everywhere() {
-  return each_policy() + "bare" + "DEVICE_CACHE=0" + "DEVICE_LIMIT=90% & DEVICE_RESERVE=16M" +
-         ("HOOKS=" + built("test/watcher.so")) + "HOOKS=fail space=device,pinned nth=1000000";
+  return each_policy() + "bare" + "SETTLE=pin & PIN_LIMIT=1G" + "DEVICE_CACHE=0" +
+         "DEVICE_LIMIT=90% & DEVICE_RESERVE=16M" + ("HOOKS=" + built("test/watcher.so")) +
+         "HOOKS=fail space=device,pinned nth=1000000";
 }
 
 template <class Action>

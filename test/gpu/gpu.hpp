@@ -151,6 +151,13 @@ inline std::size_t really_free_bytes() {
   return free;
 }
 
+// By the driver's own word.
+inline bool is_page_locked(const void* address) {
+  unsigned int flags = 0;
+  return behind_the_preload<decltype(cuMemHostGetFlags)>("cuMemHostGetFlags")(&flags, const_cast<void*>(address)) ==
+         CUDA_SUCCESS;
+}
+
 inline CUcontext create_context(int ordinal) {
   CUcontext context = nullptr;
   CU(cuCtxCreate_v2(&context, 0, ordinal));

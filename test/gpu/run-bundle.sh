@@ -34,13 +34,15 @@ frameworks() {
 
 speed() {
   local program result=0
-  for program in test/device_pairs test/thrust_loop; do
+  for program in test/device_pairs test/thrust_loop test/pinned_speed; do
     [[ -x $program ]] || continue
     echo "$program, the driver alone:"
     "$program" || result=1
     echo "$program, with hugefirst:"
-    bin/hugefirst run -q -- "$program" || result=1
+    bin/hugefirst run -q --settle pin -- "$program" || result=1
   done
+  echo "test/loader:"
+  bin/hugefirst run -q -- test/loader || result=1
   return "$result"
 }
 

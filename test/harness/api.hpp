@@ -13,6 +13,9 @@
 #pragma weak hugefirst_read_statistics
 #pragma weak hugefirst_query_limits
 #pragma weak hugefirst_export_dmabuf
+#pragma weak hugefirst_settle
+#pragma weak hugefirst_settle_async
+#pragma weak hugefirst_settle_wait
 #pragma weak hugefirst_hook_register
 #pragma weak hugefirst_hook_remove
 #pragma weak hugefirst_next_allocate

@@ -1,6 +1,7 @@
 #include "test/harness/kernel.hpp"
 
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <cstdio>
@@ -67,6 +68,13 @@ long page_faults() {
 void need_thp() {
   const std::string mode = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
   if (mode.empty() || contains(mode, "[never]")) skip("this system has no transparent huge pages");
+}
+
+void become_unprivileged(std::size_t locked_limit_bytes) {
+  const rlimit limit{64 * KiB, locked_limit_bytes};
+  if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0) skip("the hard locked-memory limit is too low");
+  if (getuid() == 0) CHECK(setgid(65534) == 0 && setuid(65534) == 0);
+  prctl(PR_SET_DUMPABLE, 1);  // Or /proc/self would stay root's.
 }
 
 void fill(void* block, std::size_t size, unsigned seed) {

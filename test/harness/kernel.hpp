@@ -25,6 +25,9 @@ long page_faults();
 // Skips the scenario on a system that gives no transparent huge pages.
 void need_thp();
 
+// Goes on as a user without privileges, who may lock this much, and at first only a part of it.
+void become_unprivileged(std::size_t locked_limit_bytes);
+
 // A pattern that depends on the offset and the seed.
 void fill(void* block, std::size_t size, unsigned seed = 1);
 bool is_filled(const void* block, std::size_t size, unsigned seed = 1);

@@ -1,5 +1,5 @@
 add_executable(host_scenarios
-  hook_chain.cpp host_api.cpp host_policies.cpp large_blocks.cpp malloc_family.cpp plugins_and_rules.cpp process_life.cpp)
+  hook_chain.cpp host_api.cpp host_policies.cpp large_blocks.cpp locking.cpp malloc_family.cpp plugins_and_rules.cpp process_life.cpp)
 target_link_libraries(host_scenarios PRIVATE test_scenario)
 discover_scenarios(host host_scenarios "")
 

@@ -154,3 +154,33 @@ SCENARIO(host_limit_can_be_a_share, {"HOST_LIMIT=12.5%"}) {
   CHECK_EQ(limits().host_limit_bytes, limits().host_total_bytes / 8);
   CHECK_LE(limits().host_total_bytes, sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
 }
+
+SCENARIO(advice_and_locks_end_with_their_block, {"", "POLICY=normal_only", "bare"}) {
+  for (const int advice : {MADV_DONTFORK, MADV_WIPEONFORK}) {
+    void* const advised = valloc(64 * MiB);
+    CHECK_EQ(madvise(advised, 64 * MiB, advice), 0);
+    CHECK_EQ(mlock(advised, 16 * KiB), 0);
+    if (advice == MADV_WIPEONFORK) munlock(advised, 16 * KiB);
+    free(advised);
+    char* const next = touched(64 * MiB);
+    CHECK_EQ(status_bytes("VmLck"), 0);
+    CHECK_EQ(in_child([&] { CHECK_EQ(next[5 * MiB], 1); }), 0);
+    free(next);
+  }
+}
+
+SCENARIO(growth_in_small_steps_seldom_copies,
+         each_policy() + "THRESHOLD=64K" + "THRESHOLD=64K & no_thp" + "RULES=size>=4K policy=huge_only" +
+             "HOOKS=fail size>=1K nth=999999999" + ("HOOKS=" + built("test/watcher.so")) +
+             ("HOOKS=" + built("test/sdk_form.so"))) {
+  char* block = nullptr;
+  std::size_t moved_bytes = 0;
+  for (std::size_t size = 16 * KiB; size < 8 * MiB; size += 50) {
+    const auto before = reinterpret_cast<std::uintptr_t>(block);
+    block = static_cast<char*>(realloc(block, size));
+    if (reinterpret_cast<std::uintptr_t>(block) != before) moved_bytes += size;
+    CHECK(before == 0 || block[size - 51] == 'x');
+    block[size - 1] = 'x';
+  }
+  CHECK_LE(moved_bytes, option("POLICY") == "off" ? GiB : 12 * (8 * MiB));
+}

@@ -1,5 +1,6 @@
 // Start-up, fork, threads, dlsym and exit.
 #include <dlfcn.h>
+#include <malloc.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -144,4 +145,16 @@ SCENARIO(with_no_driver_its_functions_stay_missing, {"", "bare"}) {
   void* address = nullptr;
   if (is_preloaded())
     CHECK_EQ(hugefirst_allocate(HUGEFIRST_DEVICE, 100, 0, HUGEFIRST_HUGE_FIRST, &address), HUGEFIRST_ERROR_NO_DRIVER);
+}
+
+SCENARIO(libcs_own_handle_leads_to_the_same_heap, each_policy() + "bare") {
+  void* const libc = dlopen("libc.so.6", RTLD_NOW);
+  const auto libcs_malloc = reinterpret_cast<decltype(&malloc)>(dlsym(libc, "malloc"));
+  const auto libcs_free = reinterpret_cast<decltype(&free)>(dlsym(libc, "free"));
+  for (const std::size_t size : {100UL, 4 * MiB}) {
+    libcs_free(strdup(std::string(size, 'x').c_str()));
+    void* const block = std::memset(libcs_malloc(size), 1, size);
+    CHECK_LE(size, malloc_usable_size(block));
+    free(block);
+  }
 }

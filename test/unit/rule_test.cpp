@@ -79,6 +79,8 @@ TEST_CASE("a bad rule is reported with its text and position") {
   const std::vector<std::pair<std::string, std::string>> faults = {
       {"space=gpu policy=1", "column 1 (space=gpu): space takes"},
       {"size>1M", "column 8: the rule needs a policy="},
+      {"settle=firmly", "settle takes"},
+      {"space=device settle=pin", "only host blocks"},
       {"huge_only", "expected a term such as"},
       {"colour=red policy=1", "unknown term"},
       {"policy=fast", "policy takes"},

@@ -1,0 +1,95 @@
+// Copies. A block that we pin behind the program's back has to go on behaving as pageable memory: the driver is done
+// with a pageable source or target when even an asynchronous call returns.
+#pragma once
+
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+
+#include "hooks/backing/pinning.hpp"
+#include "hooks/backing/quiet.hpp"
+#include "shim/cuda/intercepted.hpp"
+
+namespace hf::cuda {
+
+// The driver stages a pageable source of about this size and returns, where a wait for the stream could hang a program.
+inline constexpr std::size_t max_staged_bytes = MiB;
+
+inline bool may_be_watched() noexcept { return settled::is_used.load(std::memory_order_relaxed); }
+
+inline bool before_copy(auto address, std::size_t size) noexcept {
+  return pinning::before_copy(std::bit_cast<std::uintptr_t>(address), size);
+}
+
+// For a call that does not keep to the rules of pageable memory.
+inline void keep_pageable(auto address) noexcept {
+  pinning::unpin(std::bit_cast<std::uintptr_t>(address), 1, pinning::Which::watched);
+}
+
+CUresult copy_now(auto real, auto to, auto from, std::size_t size) noexcept {
+  if (may_be_watched()) {
+    before_copy(to, size);
+    before_copy(from, size);
+  }
+  return real(to, from, size);
+}
+
+// Through a buffer that really is pageable.
+template <class From>
+std::optional<CUresult> copy_staged(auto real, auto to, From from, std::size_t size, CUstream stream) noexcept {
+  Call own_call;
+  const OwnWork own(own_call);
+  void* const buffer = std::malloc(size);
+  if (buffer == nullptr) return std::nullopt;
+  std::memcpy(buffer, std::bit_cast<const void*>(from), size);
+  const CUresult result = real(to, std::bit_cast<From>(buffer), size, stream);
+  std::free(buffer);
+  return result;
+}
+
+template <DefaultStream meaning>
+CUresult copy_async(auto real, auto to, auto from, std::size_t size, CUstream stream) noexcept {
+  if (!may_be_watched() || size == 0) return real(to, from, size, stream);
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (quiet::is_needed() && (driver.cuStreamIsCapturing(explicit_stream<meaning>(stream), &status) != CUDA_SUCCESS ||
+                             status != CU_STREAM_CAPTURE_STATUS_NONE)) {
+    // The graph will copy whenever it is launched.
+    keep_pageable(to);
+    keep_pageable(from);
+    return real(to, from, size, stream);
+  }
+  const bool writes_watched = before_copy(to, size), reads_watched = before_copy(from, size);
+  if (reads_watched && !writes_watched && size <= max_staged_bytes) {
+    if (const auto result = copy_staged(real, to, from, size, stream)) return *result;
+  }
+  const CUresult result = real(to, from, size, stream);
+  const bool must_wait = result == CUDA_SUCCESS && (writes_watched || reads_watched);
+  return must_wait ? driver.cuStreamSynchronize(explicit_stream<meaning>(stream)) : result;
+}
+
+CUresult copy_to_array(auto real, CUarray to, std::size_t offset, const void* from, auto... rest) noexcept {
+  keep_pageable(from);
+  return real(to, offset, from, rest...);
+}
+
+CUresult copy_from_array(auto real, void* to, auto... rest) noexcept {
+  keep_pageable(to);
+  return real(to, rest...);
+}
+
+// With CU_MEMORYTYPE_UNIFIED, a host address is in the device field.
+CUresult copy_described(auto real, const auto* copy, CUstream stream) noexcept {
+  if (copy != nullptr && may_be_watched()) {
+    keep_pageable(copy->srcMemoryType == CU_MEMORYTYPE_HOST ? to_number(copy->srcHost) : copy->srcDevice);
+    keep_pageable(copy->dstMemoryType == CU_MEMORYTYPE_HOST ? to_number(copy->dstHost) : copy->dstDevice);
+  }
+  return real(copy, stream);
+}
+
+// Batches and the nodes of hand-built graphs.
+CUresult copy_unseen(auto real, auto... arguments) noexcept {
+  pinning::stop_pinning_on_copy();
+  return real(arguments...);
+}
+
+}  // namespace hf::cuda
