@@ -20,7 +20,9 @@ bool is_job_control_stop(int signal) { return signal == SIGTSTP || signal == SIG
 
 // The terminal and supervisors signal the whole group, and a second signal means "quit now" to many programs.
 bool has_reached_program(const siginfo_t& info, pid_t child, Witness& witness) {
-  return info.si_pid == child || (witness.has_seen(info.si_signo) && getpgid(child) == getpgrp());
+  const bool is_from_keyboard = info.si_code == SI_KERNEL && (info.si_signo == SIGINT || info.si_signo == SIGQUIT);
+  const bool is_for_group = witness.has_seen(info.si_signo) || is_from_keyboard;
+  return info.si_pid == child || (is_for_group && getpgid(child) == getpgrp());
 }
 
 int wait_passing_signals(pid_t child, const sigset_t& signals, Witness& witness) {

@@ -6,6 +6,7 @@
 #include "cli/failure.hpp"
 #include "cli/run.hpp"
 #include "cli/statistics_files.hpp"
+#include "cli/witness.hpp"
 
 namespace hf::cli {
 namespace {
@@ -91,6 +92,7 @@ int dispatch(std::span<char*> words) {
 
 int main(int argc, char** argv) {
   using namespace hf::cli;
+  if (argc == 1 && argv[0] == Witness::name) Witness::serve();
   try {
     return dispatch({argv, static_cast<std::size_t>(argc)});
   } catch (const std::exception& error) {

@@ -3,24 +3,31 @@
 
 #include <sys/types.h>
 
+#include <chrono>
+#include <map>
+#include <string_view>
+
 namespace hf::cli {
 
-// An idle process beside the program, with every signal blocked. What is pending there has reached the program too.
+// An idle process beside the program, which reports the signals that it gets. Those have reached the program too.
 class Witness {
  public:
+  // It is this command under another name, or `pkill hugefirst` would look like a signal to the job.
+  static constexpr std::string_view name = "signal-witness";
+  [[noreturn]] static void serve();
+
   // Every signal must be blocked already.
-  Witness() { start(); }
+  Witness();
   Witness(const Witness&) = delete;
   Witness& operator=(const Witness&) = delete;
-  ~Witness() { stop(); }
+  ~Witness();
 
   bool has_seen(int signal);
 
  private:
-  void start();
-  void stop() const;
-
   pid_t pid_ = -1;
+  int reports_ = -1;
+  std::map<int, std::chrono::steady_clock::time_point> seen_;
 };
 
 }  // namespace hf::cli

@@ -1,6 +1,6 @@
 # hooks/CMakeLists.txt adds the rest of the library's sources.
 add_library(hugefirst_library SHARED
-  api.cpp dlsym.cpp entry.S exit.cpp fork.cpp hook_exports.cpp host_calls.cpp lane.cpp malloc_exports.cpp plugins.cpp report.cpp settle_api.cpp start.cpp)
+  api.cpp dlsym.cpp entry.S exit.cpp fork.cpp hook_exports.cpp host_calls.cpp lane.cpp madvise.cpp malloc_exports.cpp plugins.cpp report.cpp settle_api.cpp start.cpp)
 add_library(hugefirst::hugefirst ALIAS hugefirst_library)
 target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_core hugefirst_guest jemalloc_private)
 # The compiler must not take our malloc for the one that it knows.

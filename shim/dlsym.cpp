@@ -1,4 +1,5 @@
 // dlsym, for the names that have to lead to us whichever library is asked.
+#include <gnu/libc-version.h>
 #include <malloc.h>
 
 #include <algorithm>
@@ -8,47 +9,65 @@
 
 #include "hooks/backing/loader.hpp"
 #include "hooks/host/host_hook.hpp"
+#include "hooks/routes.hpp"
 #include "shim/cuda.hpp"
 #include "shim/start.hpp"
 
 namespace hf {
 namespace {
 
+// A library that was loaded with RTLD_DEEPBIND really does use libc's heap, so these go by the block.
+template <auto ours>
+struct Either;
+
+template <class Result, class... Rest, Result (*ours)(void*, Rest...) noexcept>
+struct Either<ours> {
+  using Function = Result (*)(void*, Rest...) noexcept;
+  static inline constinit std::atomic<Function> libcs = nullptr;
+
+  static Result call(void* block, Rest... rest) noexcept {
+    const bool is_ours = block == nullptr || block_table::use_of(block) != Granule::Use::none ||
+                         routes::get_host(block, routes::Then::keep).link != nullptr;
+    return (is_ours ? ours : libcs.load())(block, rest...);
+  }
+
+  static void* stand_in_for(void* libcs_own) noexcept {
+    libcs = reinterpret_cast<Function>(libcs_own);
+    return reinterpret_cast<void*>(&call);
+  }
+};
+
 struct Member {
   std::string_view name;
   void* (*ours)();
+  void* (*either)(void*) noexcept;
 };
 
-#define HF_MEMBER(name)                                    \
-  Member {                                                 \
-#name, [] { return reinterpret_cast<void*>(&::name); } \
-  }
-constexpr std::array malloc_family = {HF_MEMBER(malloc),
-                                      HF_MEMBER(calloc),
-                                      HF_MEMBER(realloc),
-                                      HF_MEMBER(reallocarray),
-                                      HF_MEMBER(free),
-                                      HF_MEMBER(memalign),
-                                      HF_MEMBER(valloc),
-                                      HF_MEMBER(pvalloc),
-                                      HF_MEMBER(aligned_alloc),
-                                      HF_MEMBER(posix_memalign),
-                                      HF_MEMBER(malloc_usable_size),
-                                      HF_MEMBER(malloc_trim),
-                                      HF_MEMBER(mallinfo2)};
-#undef HF_MEMBER
+// clang-format off
+#define HF_OURS(name) Member{#name, [] { return reinterpret_cast<void*>(&::name); }, nullptr}
+#define HF_EITHER(name) Member{#name, nullptr, Either<&::name>::stand_in_for}
+// clang-format on
+constexpr std::array malloc_family = {
+    HF_EITHER(free),   HF_EITHER(realloc),     HF_EITHER(reallocarray), HF_EITHER(malloc_usable_size),
+    HF_OURS(malloc),   HF_OURS(calloc),        HF_OURS(memalign),       HF_OURS(valloc),
+    HF_OURS(pvalloc),  HF_OURS(aligned_alloc), HF_OURS(posix_memalign), HF_OURS(malloc_trim),
+    HF_OURS(mallinfo2)};
 
 const Member* member_named(std::string_view name) noexcept {
   const auto* const member = std::ranges::find(malloc_family, name, &Member::name);
   return member != malloc_family.end() ? member : nullptr;
 }
 
-// ctypes and its kin take free from libc's handle, and give it blocks that came from us.
+// ctypes and its kin take free from a library's handle, which finds libc's, and give it blocks that came from us.
 void* find_in_family(void* handle, const char* name) noexcept {
   ensure_started();
   void* const found = loader::symbol(handle, name);
-  const bool is_libcs = found != nullptr && base_name(loader::module_path(found)).starts_with("libc.so");
-  return is_libcs && !host::is_off ? member_named(name)->ours() : found;
+  // Another namespace has a libc of its own.
+  const void* const libc = loader::handle_of(reinterpret_cast<const void*>(&gnu_get_libc_version));
+  if (host::is_off || found == nullptr || loader::handle_of(found) != libc) return found;
+  const Member& member = *member_named(name);
+  if (member.either != nullptr) return member.either(found);
+  return handle == libc ? member.ours() : found;
 }
 
 }  // namespace

@@ -13,7 +13,6 @@
 #include "shim/plugins.hpp"
 #include "shim/report.hpp"
 
-// NOLINTBEGIN(bugprone-reserved-identifier)
 using Destructor = void (*)(void*);
 
 extern "C" HUGEFIRST_API int __cxa_atexit(Destructor destroy, void* object, void* module) noexcept {
@@ -44,4 +43,3 @@ extern "C" HUGEFIRST_API void _exit(int status) {
 }
 
 extern "C" HUGEFIRST_API void _Exit(int status) noexcept { _exit(status); }
-// NOLINTEND(bugprone-reserved-identifier)

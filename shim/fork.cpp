@@ -43,7 +43,6 @@ void install_outer_handlers() noexcept {
 }  // namespace hf::fork
 
 // pthread_atfork calls this. A handler installed before ours would run with our locks held, and could not allocate.
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
 extern "C" HUGEFIRST_API int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* module) {
   static constinit hf::loader::Next<decltype(__register_atfork)> next("__register_atfork");
   hf::ensure_started();

@@ -43,7 +43,7 @@ void* resize(void* block, std::size_t size, const void* caller) noexcept {
 
 #define HF_CALLER __builtin_return_address(0)
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 #pragma GCC visibility push(default)
 extern "C" {
 
@@ -113,4 +113,4 @@ HF_ALIAS(pvalloc)
 
 }  // extern "C"
 #pragma GCC visibility pop
-// NOLINTEND(bugprone-reserved-identifier,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -31,23 +31,19 @@ bool is_valid(void* address, std::size_t size, std::uint32_t action) noexcept {
   return ensure_started() && os::is_mapped(to_pointer(start), to_number(address) + size - start);
 }
 
-// free() looks only at large blocks, so a small one would stay settled after it.
-bool is_in_small_heap(std::uintptr_t address) noexcept {
-  const Granule::Use use = block_table::use_of(to_pointer(address));
-  return use != Granule::Use::none && use != Granule::Use::block;
-}
-
 bool is_already(const hugefirst_settling& job) noexcept {
   const auto held = hold(Lock::settled);
   const settled::Range* const range = settled::ranges.find(job.start);
-  if (range == nullptr || range->size != job.size || range->is_watched) return false;
-  return job.action == (range->pin == settled::Range::Pin::pinned ? Settle::pin : Settle::lock);
+  if (range == nullptr || range->size != job.size || range->is_unasked) return false;
+  if (range->pin == settled::Range::Pin::pinned) return job.action == Settle::pin;
+  return range->is_locked && job.action == Settle::lock;
 }
 
 Settle settle(const hugefirst_settling& job) noexcept {
   const os::SavedErrno saved;
   if (cuda::is_pinned_block(job.start, job.size)) return Settle::pin;
-  if (is_in_small_heap(job.start)) return Settle::pageable;
+  // free() looks only at large blocks, so a small one would stay settled after it.
+  if (block_table::is_small_heap(to_pointer(job.start))) return Settle::pageable;
   if (is_already(job)) return job.action;
   cuda::unpin(job.start, job.size);
   // It is still pinned if a capture is under way, which unregistering would invalidate.

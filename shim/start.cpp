@@ -15,11 +15,12 @@
 #include "hooks/rules/rules_hook.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
+#include "shim/madvise.hpp"
 #include "shim/plugins.hpp"
 #include "shim/report.hpp"
 
-extern "C" void* __libc_stack_end;             // NOLINT(bugprone-reserved-identifier)
-extern "C" void* __tls_get_addr(void* index);  // NOLINT(bugprone-reserved-identifier)
+extern "C" void* __libc_stack_end;
+extern "C" void* __tls_get_addr(void* index);
 
 namespace hf {
 namespace {
@@ -90,6 +91,7 @@ bool start_now() noexcept {
   errno_offset = to_number(&errno) - to_number(&this_thread);
   read_options();
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
+  find_next_madvise();
   fork::install_inner_handlers();
   host::start();
   fork::install_outer_handlers();

@@ -8,7 +8,7 @@ target_include_directories(test_process PUBLIC "${PROJECT_SOURCE_DIR}")
 
 add_library(test_scenario STATIC harness/scenario.cpp harness/kernel.cpp)
 target_link_libraries(test_scenario PUBLIC test_process hugefirst_headers)
-target_compile_options(test_scenario PUBLIC -fno-builtin)
+target_compile_options(test_scenario PUBLIC -fno-builtin -fsized-deallocation)
 target_link_options(test_scenario INTERFACE LINKER:-z,dynamic-undefined-weak)
 
 # Debian 12 has Catch2 2, and Ubuntu 24.04 has 3.

@@ -53,6 +53,11 @@ inline Granule::Use use_of(const void* address) noexcept {
   return granule == nullptr ? Granule::Use::none : granule->use.load(std::memory_order_acquire);
 }
 
+inline bool is_small_heap(const void* address) noexcept {
+  const Granule::Use use = use_of(address);
+  return use != Granule::Use::none && use != Granule::Use::block;
+}
+
 // Null when there is no memory for the table.
 Granule* find_or_add(const void* address) noexcept;
 

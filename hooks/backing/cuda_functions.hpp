@@ -2,7 +2,7 @@
 #pragma once
 
 // Declares every version of each function under its own name, instead of macros for the newest.
-#define __CUDA_API_VERSION_INTERNAL  // NOLINT(bugprone-reserved-identifier)
+#define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 
 // The driver may be newer than the header, and these have to be seen whichever header the build had.

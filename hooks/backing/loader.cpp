@@ -13,7 +13,7 @@ namespace hf::loader {
 namespace {
 
 std::optional<dl_find_object> module_of(const void* address) noexcept {
-  dl_find_object found;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled on success.
+  dl_find_object found;  // Filled on success.
   if (_dl_find_object(const_cast<void*>(address), &found) != 0) return std::nullopt;
   return found;
 }
@@ -54,6 +54,11 @@ std::string_view module_path(const void* address) noexcept {
   if (!found) return {};
   const std::string_view path = found->dlfo_link_map->l_name;
   return path.empty() ? executable_path() : path;
+}
+
+const void* handle_of(const void* address) noexcept {
+  const auto found = module_of(address);
+  return found ? found->dlfo_link_map : nullptr;
 }
 
 void keep_loaded(const void* address) noexcept {

@@ -53,6 +53,9 @@ inline constinit ModuleRange loader_code, driver_code;
 // The path of the module that holds an address; empty for generated code. Takes no lock.
 std::string_view module_path(const void* address) noexcept;
 
+// What dlopen would return for the module that holds an address; null for generated code.
+const void* handle_of(const void* address) noexcept;
+
 // Keeps the module that holds an address from ever being unloaded.
 void keep_loaded(const void* address) noexcept;
 

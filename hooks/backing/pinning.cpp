@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <optional>
 #include <tuple>
+#include <utility>
 
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/locks.hpp"
@@ -60,7 +61,13 @@ bool unpin_one(Rank rank, Registration registration = Registration::exists) noex
   }
   if (registration == Registration::exists) {
     const UsingContext use(static_cast<CUcontext>(range.context));
-    driver.cuMemHostUnregister(to_pointer(start));
+    const CUresult result = driver.cuMemHostUnregister(to_pointer(start));
+    // Its pages must not be reused while the driver may still have them.
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED) {
+      const auto held = hold(Lock::settled);
+      ranges.find(start)->pin = Pin::pinned;
+      return false;
+    }
   }
   pin_budget::budget.refund(range.size);
   remove_bytes(Space::pinned, range.size);
@@ -118,12 +125,14 @@ std::optional<PinResult> pin(std::uintptr_t start, std::size_t size, const Conte
 }
 
 void uncount(Counter counter, std::size_t size) noexcept {
-  counters[Space::host][counter].fetch_sub(size, std::memory_order_relaxed);
+  std::atomic<std::uint64_t>& bytes = counters[Space::host][counter];
+  for (std::uint64_t seen = bytes; !bytes.compare_exchange_weak(seen, saturating_minus(seen, size));) {
+  }
 }
 
-void pin_copied_block(std::uintptr_t start, std::size_t size, bool is_first_attempt) noexcept {
-  const quiet::Permit permit;
-  if (!permit) return;
+// The caller has a permit.
+void pin_copied_block(std::uintptr_t start, std::size_t size) noexcept {
+  release_freed_blocks();
   const auto result = pin(start, size, contexts::current(), [&] {
     Range* const range = ranges.find(start);
     if (range == nullptr || !range->is_watched || range->pin != Pin::none || range->size != size || is_stopped)
@@ -131,8 +140,11 @@ void pin_copied_block(std::uintptr_t start, std::size_t size, bool is_first_atte
     range->pin = Pin::changing;
     return true;
   });
-  // Each block is counted once, as its first attempt left it.
-  if (!result || !is_first_attempt) return;
+  {
+    const auto held = hold(Lock::settled);
+    Range* const range = ranges.find(start);
+    if (!result || range == nullptr || std::exchange(range->is_counted, true)) return;
+  }
   uncount(Counter::uncopied_bytes, size);
   uncount(Counter::left_pageable_bytes, size);
   if (*result == PinResult::pinned) return count(Space::host, Counter::settled_pinned_bytes, size);
@@ -162,40 +174,51 @@ void unpin(std::uintptr_t start, std::size_t size, Which which) noexcept {
     const auto held = hold(Lock::settled);
     if (settled::first_overlap(start, size) == nullptr) return;
   }
-  // Nothing that is watched is pinned during a capture, but a context may be ending: that needs no quiet from this.
-  const quiet::Permit permit;
+  // Nothing that is watched is pinned during a capture, so that needs only a context's ending to be over.
+  const quiet::Permit permit(quiet::any_device,
+                             which == Which::watched ? quiet::Need::whenever_possible : quiet::Need::routine);
   const auto changing = hold(Lock::pinning);
-  if (permit || which == Which::watched) unpin_each(is_chosen);
+  if (permit) unpin_each(is_chosen);
   const auto held = hold(Lock::settled);
   for (auto& [address, range] : ranges) {
     if (is_chosen(address, range) && range.pin == Pin::none) range.is_watched = false;
   }
+  ranges.erase_if([&](const auto& entry) {
+    return is_chosen(entry.first, entry.second) && entry.second.pin == Pin::none && !entry.second.is_locked;
+  });
 }
 
-bool before_copy(std::uintptr_t address, std::size_t size) noexcept {
+Sighting sight(std::uintptr_t address) noexcept {
+  const auto held = hold(Lock::settled);
+  const auto* const entry = settled::first_overlap(address, 1);
+  if (entry == nullptr || !entry->second.is_watched) return Sighting::not_watched;
+  return entry->second.pin == Pin::none ? Sighting::pageable : Sighting::pinned;
+}
+
+void before_copy(std::uintptr_t address, std::size_t size) noexcept {
   std::uintptr_t start = 0;
-  Range due;
+  std::size_t block_size = 0;
   {
     const auto held = hold(Lock::settled);
     auto* const entry = settled::first_overlap(address, 1);
-    if (entry == nullptr || !entry->second.is_watched) return false;
+    if (entry == nullptr || !entry->second.is_watched) return;
     Range& range = entry->second;
     range.last_use = ++last_use;
-    if (range.pin != Pin::none || is_stopped || quiet::is_for_good) return true;
+    if (range.pin != Pin::none || is_stopped || quiet::is_for_good) return;
     // Each attempt takes four times the copying of the last, so blocks that take turns at the limit stop doing so.
     range.copied_bytes += size;
-    if (range.copied_bytes >> (2U * range.attempts) < range.size / 2) return true;
+    if (range.copied_bytes >> (2U * range.attempts) < range.size / 2 || quiet::is_needed()) return;
     start = entry->first;
-    due = range;
+    block_size = range.size;
     range.copied_bytes = 0;
     range.attempts = static_cast<std::uint8_t>(std::min(range.attempts + 1, 4));
   }
-  pin_copied_block(start, due.size, due.attempts == 0);
-  return true;
+  if (const quiet::Permit permit; permit) pin_copied_block(start, block_size);
 }
 
 void unpin_all_copied() noexcept {
   if (!settled::is_used.load(std::memory_order_relaxed)) return;
+  const quiet::Permit permit(quiet::any_device, quiet::Need::whenever_possible);
   const auto changing = hold(Lock::pinning);
   unpin_each([](std::uintptr_t, const Range& range) { return range.is_watched; });
 }
@@ -214,6 +237,8 @@ std::size_t bytes_pinned_on_copy() noexcept {
 }
 
 bool unpin_least_recently_copied() noexcept {
+  const quiet::Permit permit(quiet::any_device, quiet::Need::for_memory);
+  if (!permit) return false;
   const auto changing = hold(Lock::pinning);
   return unpin_one([](std::uintptr_t, const Range& range) {
     return range.is_watched ? std::optional(range.last_use) : std::nullopt;

@@ -17,9 +17,12 @@ enum class Which { any, watched };
 // Unpins the ranges that overlap this one. Watched ones are then never pinned again.
 void unpin(std::uintptr_t start, std::size_t size, Which which) noexcept;
 
-// Before a copy that we can keep to the rules of pageable memory. Pins the block once half of it has been copied.
-// Returns whether the address is in a watched block, which another thread may pin at any moment.
-bool before_copy(std::uintptr_t address, std::size_t size) noexcept;
+// Whether an address is in a block that is pinned on copy, and whether it is pinned now, or being so.
+enum class Sighting { not_watched, pageable, pinned };
+Sighting sight(std::uintptr_t address) noexcept;
+
+// Before a copy to or from a device that we keep to the rules of pageable memory. Pins a block once half is copied.
+void before_copy(std::uintptr_t address, std::size_t size) noexcept;
 
 // Inside a quiet::Period, before a capture begins.
 void unpin_all_copied() noexcept;
@@ -32,7 +35,7 @@ bool unpin_least_recently_copied() noexcept;
 
 void release_freed_blocks_now() noexcept;
 
-// At the start of every intercepted call.
+// This waits for the device.
 inline void release_freed_blocks() noexcept {
   if (settled::has_freed_ranges.load(std::memory_order_relaxed)) release_freed_blocks_now();
 }

@@ -51,9 +51,13 @@ std::uintptr_t key_of(CUstream stream) noexcept {
 }  // namespace
 
 Permit::Permit(int device, Need need) noexcept : device_(device) {
-  ++counts_of(device).permits;
-  is_granted_ = is_allowed(device, need);
-  if (!is_granted_) --counts_of(device).permits;
+  while (true) {
+    ++counts_of(device).permits;
+    is_granted_ = is_allowed(device, need == Need::whenever_possible ? Need::for_memory : need);
+    if (!is_granted_) --counts_of(device).permits;
+    if (is_granted_ || need != Need::whenever_possible) break;
+    usleep(100);
+  }
   // A capture in global mode, under way or about to begin on another device, forbids our calls on a thread that is not
   // relaxed.
   if (is_granted_ && (need != Need::routine || contexts::spans_devices.load(std::memory_order_relaxed))) {

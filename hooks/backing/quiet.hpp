@@ -22,9 +22,10 @@ inline void for_good() noexcept { is_for_good = true; }
 enum class Reason { capture, ending };
 
 enum class Need {
-  routine,     // Gives way to any reason on any device.
-  to_wait,     // Must wait for the device: gives way only to reasons on that one.
-  for_memory,  // Must free, or the program's call fails: gives way only to a context's ending.
+  routine,            // Gives way to any reason on any device.
+  to_wait,            // Must wait for the device: gives way only to reasons on that one.
+  for_memory,         // Must free, or the program's call fails: gives way only to a context's ending.
+  whenever_possible,  // The same, but waits for the ending instead. The caller must hold no other permit.
 };
 
 // Leave to disturb a device. Whoever comes to need quiet on it waits until the permit is gone.

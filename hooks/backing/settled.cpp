@@ -64,7 +64,7 @@ void note_pin_failure(PinResult result, std::size_t size) noexcept {
                           : "the driver refused, or no context is current");
 }
 
-Settle lock(std::uintptr_t start, std::size_t size) noexcept {
+Settle lock(std::uintptr_t start, std::size_t size, std::size_t counted_bytes) noexcept {
   int error = ENOMEM;
   {
     const auto held = hold(Lock::settled);
@@ -74,10 +74,11 @@ Settle lock(std::uintptr_t start, std::size_t size) noexcept {
     if (range != nullptr) range->is_locked = (error = lock_on_fault(start, size)) == 0;
     if (range != nullptr && error != 0 && !range->is_watched && range->pin == Range::Pin::none) ranges.erase(start);
   }
-  count(Space::host, error == 0 ? Counter::settled_locked_bytes : Counter::left_pageable_bytes, size);
+  const std::size_t new_bytes = saturating_minus(size, counted_bytes);
+  count(Space::host, error == 0 ? Counter::settled_locked_bytes : Counter::left_pageable_bytes, new_bytes);
   if (error == 0) return Settle::lock;
   static constinit WarnOnce warn_once;
-  count(Space::host, Counter::lock_refused_bytes, size);
+  count(Space::host, Counter::lock_refused_bytes, new_bytes);
   warn_once("cannot lock ", Bytes{size}, ", so it stays pageable: ", strerrordesc_np(error), " (see ulimit -l)");
   return Settle::pageable;
 }
@@ -86,17 +87,39 @@ bool undo(std::uintptr_t start, std::size_t size) noexcept {
   return undo_each(start, size, [](std::uintptr_t, Range&) {});
 }
 
-void settle_new_block(std::uintptr_t start, std::size_t size, Settle action) noexcept {
-  if (action == Settle::lock) {
-    // Whole huge pages: the kernel cannot put one where only a part of it is locked.
-    lock(start, round_up(size, huge_page_bytes));
-    return;
+void settle_new_block(std::uintptr_t start, std::size_t size, std::size_t old_size, Settle action) noexcept {
+  // A lock is on whole huge pages: the kernel cannot put one where only a part of it is locked.
+  const bool is_lock = action == Settle::lock;
+  const std::size_t length = round_up(size, huge_page_bytes);
+  {
+    const auto held = hold(Lock::settled);
+    is_used = true;
+    if (ranges.find(start) != nullptr) return;
+    ranges.put(start, {.size = is_lock ? length : size, .is_unasked = true, .is_watched = !is_lock});
   }
+  if (is_lock) {
+    lock(start, length, round_up(old_size, huge_page_bytes));
+  } else {
+    count(Space::host, Counter::left_pageable_bytes, saturating_minus(size, old_size));
+    count(Space::host, Counter::uncopied_bytes, saturating_minus(size, old_size));
+  }
+}
+
+bool undo_before_resize(std::uintptr_t start, std::size_t length, std::size_t new_length) noexcept {
+  if (!is_used.load(std::memory_order_relaxed)) return true;
+  if (new_length == length) {
+    const auto held = hold(Lock::settled);
+    const Range* const range = ranges.find(start);
+    if (range != nullptr && range->size == length && range->is_unasked && range->is_locked && !range->is_watched)
+      return true;
+  }
+  return undo(start, length);
+}
+
+bool is_unasked(std::uintptr_t start, std::size_t size) noexcept {
   const auto held = hold(Lock::settled);
-  is_used = true;
-  ranges.put(start, {.size = size, .is_watched = true});
-  count(Space::host, Counter::left_pageable_bytes, size);
-  count(Space::host, Counter::uncopied_bytes, size);
+  const auto* const entry = first_overlap(start, size);
+  return entry != nullptr && entry->second.is_unasked;
 }
 
 bool let_go(const FreedBlock& block) noexcept {

@@ -34,7 +34,8 @@ std::size_t for_each_part(char* start, std::size_t length, Visit visit) noexcept
   while (done < length) {
     const std::uintptr_t at = to_number(start + done), base = round_down(at, huge_page_bytes);
     const std::size_t part = std::min(length - done, base + huge_page_bytes - at);
-    if (!visit(Part{*block_table::find(start + done), to_pointer(base), start + done, part})) break;
+    Granule* const granule = block_table::find(start + done);
+    if (granule == nullptr || !visit(Part{*granule, to_pointer(base), start + done, part})) break;
     done += part;
   }
   return done;

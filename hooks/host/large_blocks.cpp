@@ -130,7 +130,7 @@ void uncount(std::size_t size) noexcept {
   --live_blocks;
 }
 
-char* resize(void* block, const Plan& plan) noexcept {
+char* resize(void* block, const Plan& plan, std::size_t& old_size) noexcept {
   Granule* const granule = block_table::find(block);
   if (granule == nullptr || granule->use != Granule::Use::block || granule->backing != plan.backing ||
       (plan.needs_proof && !granule->is_proved) || !is_aligned(block, plan.alignment)) {
@@ -138,7 +138,7 @@ char* resize(void* block, const Plan& plan) noexcept {
   }
   char* const start = static_cast<char*>(block);
   const std::size_t size = granule->size, length = length_of(*granule);
-  if (!settled::undo_before_resize(to_number(start), size)) return nullptr;
+  if (!settled::undo_before_resize(to_number(start), length, plan.length)) return nullptr;
   // Cleared first: once the pages have moved, another thread may be given this address.
   granule->use = Granule::Use::none;
   char* const resized = plan.length > length ? grow(start, length, plan) : start;
@@ -147,13 +147,14 @@ char* resize(void* block, const Plan& plan) noexcept {
     return nullptr;
   }
   if (plan.length < length) page_pool::put({start + plan.length, length - plan.length, plan.backing});
-  uncount(size);
+  uncount(old_size = size);
   return resized;
 }
 
 bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Call& call) noexcept {
   bool is_reused = false;
-  char* start = call.may_resize() ? resize(call.old_block, plan) : nullptr;
+  std::size_t old_size = 0;
+  char* start = call.may_resize() ? resize(call.old_block, plan, old_size) : nullptr;
   if (start != nullptr) call.has_resized = true;
   if (start == nullptr) start = obtain(plan, is_reused);
   if (start == nullptr) return false;
@@ -174,7 +175,7 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   count_placement(Space::host, block.flags);
   if (is_reused) count(Space::host, Counter::cache_hits);
   const Settle action = call.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
-  if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, action);
+  if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, old_size, action);
   purge_heap_at_new_peak();
   return true;
 }
@@ -205,11 +206,17 @@ void release(void* block, Granule& granule) noexcept {
   granule.use.store(Granule::Use::none, std::memory_order_release);
   uncount(granule.size);
   const settled::FreedBlock freed{to_number(block), length_of(granule), granule.backing};
-  if (settled::let_go(freed)) give_back(freed);
+  if (settled::let_go(freed)) return page_pool::put({static_cast<char*>(block), freed.length, freed.backing});
+  // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
+  host_budget.refund(freed.length);
 }
 
 void give_back(const settled::FreedBlock& block) noexcept {
-  page_pool::put({static_cast<char*>(to_pointer(block.start)), block.length, block.backing});
+  if (host_budget.charge(block.length)) {
+    page_pool::put({static_cast<char*>(to_pointer(block.start)), block.length, block.backing});
+  } else {
+    os::unmap(to_pointer(block.start), block.length);
+  }
 }
 
 Usage usage() noexcept { return {live_blocks, mapped_bytes}; }

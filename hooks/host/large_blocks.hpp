@@ -15,7 +15,7 @@ namespace hf::large_blocks {
 
 void release(void* block, Granule& granule) noexcept;
 
-// The last step of a release, which for a pinned block comes only after it is unregistered.
+// The last step of releasing a pinned block, once it is unregistered.
 void give_back(const settled::FreedBlock& block) noexcept;
 
 struct Usage {

@@ -83,8 +83,8 @@ void run_in_parallel(Job& job) noexcept {
 // A shared mapping can be huge only if its offset is aligned as its address is, so it cannot be trimmed into place.
 char* map_shared(Backing backing, std::size_t length) noexcept {
   constexpr int flags = MAP_SHARED | MAP_ANONYMOUS, read_write = PROT_READ | PROT_WRITE;
-  void* start =
-      mmap(nullptr, length, read_write, flags | (backing == Backing::hugetlb ? MAP_HUGETLB | MAP_HUGE_2MB : 0), -1, 0);
+  void* start = mmap(nullptr, length, read_write,
+                     flags | (backing == Backing::hugetlb ? static_cast<int>(MAP_HUGETLB | MAP_HUGE_2MB) : 0), -1, 0);
   if (start == MAP_FAILED) return nullptr;
   if (is_aligned(start, huge_page_bytes)) return static_cast<char*>(start);
   void* const target = os::map_aligned(length, huge_page_bytes, PROT_NONE);

@@ -17,8 +17,22 @@ inline constexpr std::size_t max_staged_bytes = MiB;
 
 inline bool may_be_watched() noexcept { return settled::is_used.load(std::memory_order_relaxed); }
 
-inline bool before_copy(auto address, std::size_t size) noexcept {
-  return pinning::before_copy(std::bit_cast<std::uintptr_t>(address), size);
+inline pinning::Sighting sight(auto address) noexcept { return pinning::sight(std::bit_cast<std::uintptr_t>(address)); }
+
+// Pins either side if it is due. Returns whether the copy is from a watched block to a device.
+inline bool before_copy(auto to, auto from, std::size_t size) noexcept {
+  const auto is_watched_and_for_device = [&](auto host, auto other) {
+    CUmemorytype type{};
+    if (sight(host) == pinning::Sighting::not_watched ||
+        driver.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, std::bit_cast<CUdeviceptr>(other)) !=
+            CUDA_SUCCESS ||
+        type != CU_MEMORYTYPE_DEVICE) {
+      return false;
+    }
+    pinning::before_copy(std::bit_cast<std::uintptr_t>(host), size);
+    return true;
+  };
+  return !is_watched_and_for_device(to, from) && is_watched_and_for_device(from, to);
 }
 
 // For a call that does not keep to the rules of pageable memory.
@@ -27,10 +41,7 @@ inline void keep_pageable(auto address) noexcept {
 }
 
 CUresult copy_now(auto real, auto to, auto from, std::size_t size) noexcept {
-  if (may_be_watched()) {
-    before_copy(to, size);
-    before_copy(from, size);
-  }
+  if (may_be_watched()) before_copy(to, from, size);
   return real(to, from, size);
 }
 
@@ -58,12 +69,13 @@ CUresult copy_async(auto real, auto to, auto from, std::size_t size, CUstream st
     keep_pageable(from);
     return real(to, from, size, stream);
   }
-  const bool writes_watched = before_copy(to, size), reads_watched = before_copy(from, size);
-  if (reads_watched && !writes_watched && size <= max_staged_bytes) {
+  if (before_copy(to, from, size) && size <= max_staged_bytes && sight(from) == pinning::Sighting::pinned) {
     if (const auto result = copy_staged(real, to, from, size, stream)) return *result;
   }
   const CUresult result = real(to, from, size, stream);
-  const bool must_wait = result == CUDA_SUCCESS && (writes_watched || reads_watched);
+  // Asked afterwards, since another thread may have pinned it meanwhile. Unpinning would itself have waited.
+  const bool must_wait =
+      result == CUDA_SUCCESS && (sight(to) == pinning::Sighting::pinned || sight(from) == pinning::Sighting::pinned);
   return must_wait ? driver.cuStreamSynchronize(explicit_stream<meaning>(stream)) : result;
 }
 

@@ -1,4 +1,5 @@
 // An export for each function in the list, with the parameters that cuda.h declares.
+#include <string_view>
 #include <tuple>
 
 #include "shim/cuda/allocation_handlers.hpp"
@@ -12,6 +13,13 @@ namespace {
 
 template <class... Parameters>
 std::tuple<Parameters...> parameters_of(CUresult (*)(Parameters...));
+
+// Programs count on queries and stream-ordered calls to return while the device is busy.
+constexpr bool may_wait(std::string_view name) {
+  return name.find("Async") == std::string_view::npos && !name.starts_with("cuPointer") &&
+         !name.starts_with("cuStream") && !name.starts_with("cuMemHostGet") &&
+         !name.starts_with("cuMemGetAddressRange") && !name.starts_with("cuGetProc");
+}
 
 }  // namespace
 
@@ -34,7 +42,7 @@ std::tuple<Parameters...> parameters_of(CUresult (*)(Parameters...));
     if (!ensure_started() || !find_driver()) return CUDA_ERROR_NOT_INITIALIZED;               \
     const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};              \
     if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name)); \
-    pinning::release_freed_blocks();                                                          \
+    if constexpr (may_wait(#name)) pinning::release_freed_blocks();                           \
     return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                 \
   }
 

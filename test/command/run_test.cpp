@@ -159,19 +159,21 @@ TEST_CASE("report sums the files of a job") {
 TEST_CASE("a signal to the whole group arrives once") {
   const char* const counter = R"(import os, signal, time
 seen = []
-signal.signal(signal.SIGINT, lambda *_: seen.append(1))
+for number in (signal.SIGINT, signal.SIGHUP): signal.signal(number, lambda *_: seen.append(1))
+os.kill(0, signal.SIGINT)
 print(os.getpgrp(), "ready", flush=True)
-for _ in range(50): time.sleep(0.02)
+for _ in range(75): time.sleep(0.02)
 print(len(seen)))";
   Words words = command({"run", "--", "/usr/bin/python3", "-c", counter});
   words.insert(words.begin(), "setsid");
   Process process(words, "bare");
   process.wait_for_output("ready");
-  for (const pid_t target : {-process.pid(), process.pid(), -process.pid()}) {
+  for (const pid_t target : {process.pid(), -process.pid(), process.pid()}) {
+    usleep(250'000);
     kill(target, SIGINT);
-    usleep(150'000);
+    kill(target, SIGHUP);
   }
-  CHECK(process.finish().out == std::to_string(process.pid()) + " ready\n3\n");
+  CHECK(process.finish().out == std::to_string(process.pid()) + " ready\n7\n");
 }
 
 TEST_CASE("relative paths hold for children in other folders") {

@@ -1,7 +1,7 @@
 // The test driver's state. One lock guards all of it.
 #pragma once
 
-#define __CUDA_API_VERSION_INTERNAL  // NOLINT(bugprone-reserved-identifier)
+#define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 
 #include <array>

@@ -11,8 +11,7 @@
 #include "test/harness/api.hpp"
 
 // CUDA 13 declares only the newest version, which older drivers lack.
-extern "C" CUresult cuCtxCreate_v2(CUcontext* context, unsigned int flags,
-                                   CUdevice device);  // NOLINT(readability-redundant-declaration)
+extern "C" CUresult cuCtxCreate_v2(CUcontext* context, unsigned int flags, CUdevice device);
 
 #define CU(...) CHECK_EQ((__VA_ARGS__), CUDA_SUCCESS)
 

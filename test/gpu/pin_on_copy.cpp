@@ -1,4 +1,6 @@
 // HUGEFIRST_SETTLE=pin: blocks get pinned once they are copied, and no result changes.
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <random>
@@ -215,4 +217,56 @@ SCENARIO(threads_copy_resize_and_free_under_a_tight_limit, {"SETTLE=pin & PIN_LI
   free_bytes();
   CHECK(limits().pin_used_bytes == 0 && status_bytes("VmLck") == 0);
   CHECK_LE(statistics(HUGEFIRST_PINNED).peak_bytes, limits().pin_limit_bytes);
+}
+
+SCENARIO(a_copy_between_host_blocks_keeps_its_order_and_pins_nothing, with_and_without()) {
+  const Buffers buffers;
+  const Delay delay(buffers.stream);
+  CU(cuLaunchHostFunc(
+      buffers.stream, [](void* block) { *static_cast<char*>(block) = 9; }, buffers.host));
+  char seen = 0;
+  CU(cuMemcpyAsync(as_address(&seen), as_address(buffers.host), 1, buffers.stream));
+  CHECK_EQ(*opaque(&seen), 9);
+  void* const other = malloc(size);
+  CU(cuMemcpy(as_address(other), as_address(buffers.host), size));
+  CHECK(!is_page_locked(other));
+}
+
+SCENARIO(discarding_pages_unpins_their_block, with_and_without()) {
+  const Buffers buffers;
+  const auto page = (as_address(buffers.host) + MiB) / 4096 * 4096;
+  CHECK_EQ(madvise(as_pointer(page), MiB, MADV_DONTNEED), 0);
+  CU(cuMemcpyHtoD(buffers.device, as_pointer(page), MiB));
+  CHECK(!is_page_locked(buffers.host) && first_byte(buffers.device) == 0);
+}
+
+SCENARIO(a_freed_block_holds_up_neither_queries_nor_malloc, {"SETTLE=pin & HOST_LIMIT=100M"}) {
+  const Buffers buffers;
+  void* const block = malloc(64 * MiB);
+  CU(cuMemcpyHtoD(device_block(64 * MiB), block, 64 * MiB));
+  const Delay delay(buffers.stream);
+  free(block);
+  CHECK(opaque(malloc(64 * MiB)) != nullptr);
+  attribute<int>(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, buffers.device);
+  CU(cuMemcpyHtoDAsync(buffers.device, buffers.host, 100, buffers.stream));
+  CHECK(!delay.is_over());
+  free_bytes();
+  CHECK(limits().pin_used_bytes == size && limits().host_used_bytes <= 100 * MiB);
+}
+
+SCENARIO(a_block_that_stays_registered_is_not_reused, {"SETTLE=pin"}) {
+  need_test_driver();
+  const Buffers buffers;
+  free(opaque(buffers.host));
+  fake_cuda_fail("cuMemHostUnregister", 0, 1, CUDA_ERROR_UNKNOWN);
+  free_bytes();
+  CHECK(is_page_locked(buffers.host) && opaque(malloc(size)) != buffers.host);
+}
+
+SCENARIO(a_block_that_the_program_registered_can_be_locked, {"SETTLE=pin"}) {
+  const Buffers buffers;
+  CU(cuMemHostRegister(buffers.host, size, 0));
+  CU(cuMemHostUnregister(buffers.host));
+  CHECK(hugefirst_settle(buffers.host, size, HUGEFIRST_SETTLE_LOCK) == HUGEFIRST_SETTLE_LOCK &&
+        status_bytes("VmLck") == size);
 }

@@ -89,3 +89,18 @@ SCENARIO(settle_returns_what_it_achieved, {"", "POLICY=off", "SETTLE=pin"}) {
   free(block);
   CHECK_EQ(locked_bytes(), 0);
 }
+
+SCENARIO(a_locked_block_can_still_be_discarded, {"SETTLE=lock", "bare"}) {
+  char* const block = static_cast<char*>(std::memset(valloc(4 * MiB), 1, 4 * MiB));
+  CHECK(madvise(block + MiB, MiB, MADV_DONTNEED) == 0 && is_zero(block + MiB, MiB));
+}
+
+HELPER(small_steps) {
+  void* block = nullptr;
+  for (std::size_t size = 3 * MiB; size < 5 * MiB; size += 4000) block = realloc(block, size);
+  CHECK_EQ(locked_bytes(), 6 * MiB);
+}
+
+SCENARIO(a_growing_block_is_locked_and_counted_once, {"bare"}) {
+  CHECK_HAS(run_helper("small_steps", "SETTLE=lock & STATS=1").err, "settled: 0 B pinned, 6 MiB locked, 0 B left");
+}

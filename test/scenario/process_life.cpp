@@ -158,3 +158,14 @@ SCENARIO(libcs_own_handle_leads_to_the_same_heap, each_policy() + "bare") {
     free(block);
   }
 }
+
+SCENARIO(a_library_with_its_own_heap_frees_through_its_own_handle, {"", "bare"}) {
+  const std::string path = built("test/lookup_plugin.so");
+  for (void* const library :
+       {dlmopen(LM_ID_NEWLM, path.c_str(), RTLD_NOW), dlopen(path.c_str(), RTLD_NOW | RTLD_DEEPBIND)}) {
+    char* const copy = reinterpret_cast<char* (*)(const char*)>(dlsym(library, "copy_text"))("text");
+    char* const grown = static_cast<char*>(reinterpret_cast<decltype(&realloc)>(dlsym(library, "realloc"))(copy, 5000));
+    CHECK_EQ(std::string(grown), "text");
+    reinterpret_cast<decltype(&free)>(dlsym(library, "free"))(grown);
+  }
+}
