@@ -30,8 +30,7 @@ constexpr std::size_t class_of(std::size_t size) noexcept {
   const std::size_t bytes = footprint(size);
   const std::size_t top = footprint(round_up(bytes, std::bit_floor(bytes) / 4));
   // Where few blocks fit a page, one fewer would cost far more than the rounding itself.
-  const std::size_t per_page = page / bytes;
-  return per_page > 1 && per_page < 8 ? std::min(top, round_down(page / per_page, step)) : top;
+  return bytes > page / 8 && bytes <= max_packed ? std::min(top, round_down(page / (page / bytes), step)) : top;
 }
 
 }  // namespace hf::device_sizes

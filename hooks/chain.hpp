@@ -39,7 +39,7 @@ inline bool hooks_are_gone() noexcept {
 }
 
 // Runs the first hook from `link` on that wants the request.
-int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept;
+[[gnu::noinline]] int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept;
 
 // Sends a block back along its route, which the caller has taken out of the table.
 inline void release(const Route& route, Space space, void* address, Call& call) noexcept {

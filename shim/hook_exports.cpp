@@ -10,7 +10,7 @@ using namespace hf;
 
 namespace {
 
-int serve_plain(hugefirst_request& request, hugefirst_block& block) noexcept {
+[[gnu::noinline]] int serve_plain(hugefirst_request& request, hugefirst_block& block) noexcept {
   block.size = request.size;
   void* const address = hf_je_malloc(request.size);
   if (address == nullptr) return chain::pass(links::last(Space::host), request, block);
@@ -31,12 +31,12 @@ int serve_plain(hugefirst_request& request, hugefirst_block& block) noexcept {
 }  // namespace
 
 int hugefirst_next_allocate(const hugefirst_next* next, hugefirst_request* request, hugefirst_block* block) {
-  const bool is_plain = next == links::last(Space::host) && request->size < host::plain_bytes &&
-                        request->alignment == heap::min_alignment && request->policy == host::plain_policy.value &&
-                        this_thread.call->old_block == nullptr;
-  if (is_plain) [[likely]]
-    return serve_plain(*request, *block);
-  return chain::pass(next, *request, *block);
+  if (__builtin_expect(next != links::last(Space::host), 0) || request->size >= host::plain_bytes ||
+      request->alignment != heap::min_alignment || request->policy != host::plain_policy.value ||
+      this_thread.call->old_block != nullptr) [[unlikely]] {
+    return chain::pass(next, *request, *block);
+  }
+  return serve_plain(*request, *block);
 }
 
 void hugefirst_next_release(const hugefirst_next* next, hugefirst_block* block) {

@@ -14,8 +14,8 @@ namespace hf::host_calls {
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept;
 void* reallocate(void* block, std::size_t size, const void* caller) noexcept;
 
-void* allocate_plain(std::size_t size, const void* caller) noexcept;
-void release_routed(void* block) noexcept;
+[[gnu::noinline]] void* allocate_plain(std::size_t size, const void* caller) noexcept;
+[[gnu::noinline]] void release_routed(void* block) noexcept;
 
 // For the C interface, which reports a status.
 int allocate(const hugefirst_request& request, void*& address) noexcept;

@@ -51,11 +51,11 @@ Trip& own_trip() noexcept {
 }
 
 bool is_free() noexcept {
-  return this_thread.call == nullptr && !this_thread.avoids_lane &&
+  return __builtin_expect(this_thread.call == nullptr, 1) && !this_thread.avoids_lane &&
          !registry::is_closed.load(std::memory_order_relaxed);
 }
 
-[[gnu::always_inline]] inline void* allocate(std::size_t size, const void* caller, const Link* first_link) noexcept {
+[[gnu::noinline]] void* allocate(std::size_t size, const void* caller, const Link* first_link) noexcept {
   Trip& trip = own_trip();
   trip.request.size = trip.size = size;
   trip.request.alignment = heap::min_alignment;
@@ -112,13 +112,16 @@ bool is_free() noexcept {
 void* hugefirst_malloc_slow(std::size_t size) noexcept {
   using namespace hf;
   const void* const caller = __builtin_return_address(0);
-  if (gate::needs_no_chain(size) && this_thread.plain_malloc != nullptr) return this_thread.plain_malloc(size);
-  const Link* const first_link = registry::catch_all.load(std::memory_order_acquire);
-  if (first_link != nullptr && size < host::plain_bytes && lane::is_free() && !chain::is_in_locked_code(caller))
-      [[likely]] {
-    return lane::allocate(size, caller, first_link);
+  if (gate::needs_no_chain(size)) [[unlikely]] {
+    return this_thread.plain_malloc != nullptr ? this_thread.plain_malloc(size)
+                                               : host_calls::allocate_plain(size, caller);
   }
-  return host_calls::allocate_plain(size, caller);
+  const Link* const first_link = registry::catch_all.load(std::memory_order_acquire);
+  if (first_link == nullptr || size >= host::plain_bytes || !lane::is_free() || chain::is_in_locked_code(caller))
+      [[unlikely]] {
+    return host_calls::allocate_plain(size, caller);
+  }
+  return lane::allocate(size, caller, first_link);
 }
 
 void hugefirst_free_slow(void* block) noexcept {
