@@ -57,7 +57,7 @@ Witness::~Witness() {
 
 bool Witness::has_seen(int signal) {
   // systemd and Slurm signal a job's processes one by one, so the two may come a little apart.
-  constexpr int patience_ms = 50;
+  constexpr int patience_ms = 100;
   for (const auto start = Clock::now();;) {
     const auto earlier = seen_.extract(signal);
     if (earlier && start - earlier.mapped() < 500ms) return true;

@@ -75,6 +75,14 @@ std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
   return "the hugetlb pool has no free 2 MiB page (see vm.nr_hugepages)";
 }
 
+std::optional<std::uint64_t> compaction_stalls() noexcept {
+  constexpr std::string_view key = "compact_stall ";
+  std::array<char, 8 * KiB> buffer{};
+  std::string_view text = os::read_file("/proc/vmstat", buffer);
+  text = after(after(text, text.find(key)), key.size());
+  return parse_number(take_until(text, "\n"));
+}
+
 std::size_t memory_bytes() noexcept {
   const os::SavedErrno saved;
   struct sysinfo system {};

@@ -15,6 +15,9 @@ bool thp_enabled() noexcept;
 // Why a source has no huge page to give; nothing if it may have.
 std::optional<std::string_view> why_unavailable(PageSource source) noexcept;
 
+// How often any process has had to wait for compaction.
+std::optional<std::uint64_t> compaction_stalls() noexcept;
+
 // The RAM, or the tightest limit among the process's cgroups if that is lower.
 std::size_t memory_bytes() noexcept;
 

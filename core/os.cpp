@@ -37,8 +37,13 @@ File::~File() {
 
 std::string_view read_file(const char* path, std::span<char> buffer) noexcept {
   const File file(path, O_RDONLY);
-  const long size = file.error() != 0 ? 0 : direct(SYS_read, file.descriptor(), buffer.data(), buffer.size());
-  return {buffer.data(), size < 0 ? 0 : static_cast<std::size_t>(size)};
+  std::size_t size = 0;
+  // Files in /proc come a page at a time.
+  for (long part = 0; file.error() == 0 &&
+                      (part = direct(SYS_read, file.descriptor(), buffer.data() + size, buffer.size() - size)) > 0;) {
+    size += static_cast<std::size_t>(part);
+  }
+  return {buffer.data(), size};
 }
 
 int write_all(int descriptor, std::string_view text) noexcept {

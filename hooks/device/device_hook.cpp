@@ -1,6 +1,7 @@
 #include "hooks/device/device_hook.hpp"
 
 #include "core/device_sizes.hpp"
+#include "hooks/backing/built_in_hook.hpp"
 #include "hooks/backing/driver_call.hpp"
 #include "hooks/backing/quiet.hpp"
 #include "hooks/device/obtain.hpp"
@@ -105,16 +106,9 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
 
 }  // namespace
 
-constinit const hugefirst_hook hook = {
-    .version = HUGEFIRST_INTERFACE_VERSION,
-    .spaces = HUGEFIRST_DEVICE,
-    .min_size = 0,
-    .allocate = allocate,
-    .release = [](void*, hugefirst_block* block,
-                  const hugefirst_next*) { status_of(release(block->address, release_call())); },
-    .context = nullptr,
-    .match = nullptr,
-    .flags = HUGEFIRST_HOOK_ALL_CALLS};
+constinit const hugefirst_hook hook = built_in_hook(
+    Space::device, allocate,
+    [](void*, hugefirst_block* block, const hugefirst_next*) { status_of(release(block->address, release_call())); });
 
 void forget_context(const Context& context) noexcept {
   device_blocks.forget_context(context, account_gone);

@@ -6,6 +6,7 @@
 
 #include "core/machine.hpp"
 #include "core/warn.hpp"
+#include "hooks/backing/built_in_hook.hpp"
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/gate.hpp"
 #include "hooks/host/host_budget.hpp"
@@ -122,15 +123,8 @@ std::size_t first_special_size(Policy policy) noexcept {
 
 }  // namespace
 
-constinit const hugefirst_hook hook = {
-    .version = HUGEFIRST_INTERFACE_VERSION,
-    .spaces = HUGEFIRST_HOST,
-    .min_size = 0,
-    .allocate = allocate,
-    .release = [](void*, hugefirst_block* block, const hugefirst_next*) { release(block->address); },
-    .context = nullptr,
-    .match = nullptr,
-    .flags = HUGEFIRST_HOOK_ALL_CALLS};
+constinit const hugefirst_hook hook = built_in_hook(
+    Space::host, allocate, [](void*, hugefirst_block* block, const hugefirst_next*) { release(block->address); });
 
 void start() noexcept {
   const Policy policy = config.policy(Space::host);

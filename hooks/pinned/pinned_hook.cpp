@@ -2,6 +2,7 @@
 
 #include "core/device_sizes.hpp"
 #include "core/warn.hpp"
+#include "hooks/backing/built_in_hook.hpp"
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/driver_call.hpp"
 #include "hooks/backing/pin_budget.hpp"
@@ -200,16 +201,9 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
 
 }  // namespace
 
-constinit const hugefirst_hook hook = {
-    .version = HUGEFIRST_INTERFACE_VERSION,
-    .spaces = HUGEFIRST_PINNED,
-    .min_size = 0,
-    .allocate = allocate,
-    .release = [](void*, hugefirst_block* block,
-                  const hugefirst_next*) { status_of(release(block->address, release_call())); },
-    .context = nullptr,
-    .match = nullptr,
-    .flags = HUGEFIRST_HOOK_ALL_CALLS};
+constinit const hugefirst_hook hook = built_in_hook(
+    Space::pinned, allocate,
+    [](void*, hugefirst_block* block, const hugefirst_next*) { status_of(release(block->address, release_call())); });
 
 void start() noexcept {
   if (config.pin_limit.is_set()) pin_budget::budget.set_limit(config.pin_limit.of(machine::memory_bytes()));

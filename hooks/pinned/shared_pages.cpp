@@ -22,8 +22,8 @@ using namespace std::chrono_literals;
 
 constexpr std::size_t max_threads = 8, min_bytes_per_thread = 16 * MiB;
 
-// A huge page takes about 0.2 ms, and the driver takes 1.7 ms for 2 MiB of normal ones. A thread that falls this far
-// behind is waiting for compaction.
+// The driver takes 1.7 ms for 2 MiB of normal pages. A thread that falls behind that is waiting for compaction, or is
+// in a virtual machine whose host is slow to give pages of any size.
 constexpr auto patience_per_granule = 2ms, patience_at_first = 100ms;
 
 struct Job {
@@ -31,6 +31,7 @@ struct Job {
   std::size_t length;
   Backing backing;
   Pages pages;
+  std::optional<std::uint64_t> stalls_before = machine::compaction_stalls();
   std::atomic<std::size_t> next_offset = 0;
   std::atomic<bool> has_given_up = false;  // On huge pages.
   std::atomic<bool> has_failed = false;
@@ -53,7 +54,9 @@ void* fault_in(void* argument) noexcept {
       const bool is_huge = make_huge(job.start + offset);
       deadline += patience_per_granule;
       if (job.pages == Pages::huge && !is_huge) job.has_failed = true;
-      if (job.pages != Pages::huge && (!is_huge || os::monotonic_time() > deadline)) job.has_given_up = true;
+      const bool is_stalling =
+          os::monotonic_time() > deadline && (!job.stalls_before || machine::compaction_stalls() != job.stalls_before);
+      if (job.pages != Pages::huge && (!is_huge || is_stalling)) job.has_given_up = true;
     }
     // Before Linux 5.14 this is unknown, and registering faults the pages in.
     const int error =

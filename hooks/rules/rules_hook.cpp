@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 
+#include "hooks/backing/built_in_hook.hpp"
 #include "hooks/backing/caller.hpp"
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/thread_state.hpp"
@@ -43,14 +44,7 @@ std::optional<hugefirst_hook> hook_for(Space space) noexcept {
     if (applies) min_bytes = std::min(min_bytes, rule.match.min_bytes);
   }
   if (min_bytes == unlimited) return std::nullopt;
-  return hugefirst_hook{.version = HUGEFIRST_INTERFACE_VERSION,
-                        .spaces = bit(space),
-                        .min_size = min_bytes,
-                        .allocate = apply,
-                        .release = nullptr,
-                        .context = nullptr,
-                        .match = nullptr,
-                        .flags = HUGEFIRST_HOOK_ALL_CALLS};
+  return built_in_hook(space, apply, nullptr, min_bytes);
 }
 
 std::span<const RuleCount> read_counts(std::span<RuleCount, max_rules> counts) noexcept {

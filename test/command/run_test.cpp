@@ -162,14 +162,14 @@ seen = []
 for number in (signal.SIGINT, signal.SIGHUP): signal.signal(number, lambda *_: seen.append(1))
 os.kill(0, signal.SIGINT)
 print(os.getpgrp(), "ready", flush=True)
-for _ in range(75): time.sleep(0.02)
+for _ in range(125): time.sleep(0.02)
 print(len(seen)))";
   Words words = command({"run", "--", "/usr/bin/python3", "-c", counter});
   words.insert(words.begin(), "setsid");
   Process process(words, "bare");
   process.wait_for_output("ready");
   for (const pid_t target : {process.pid(), -process.pid(), process.pid()}) {
-    usleep(250'000);
+    usleep(400'000);
     kill(target, SIGINT);
     kill(target, SIGHUP);
   }

@@ -104,6 +104,20 @@ SCENARIO(without_huge_pages_the_driver_serves_or_huge_only_fails,
   CHECK(limits().pin_used_bytes == (falls_back ? 16 * MiB : 0) && status_bytes("RssShmem") == limits().pin_used_bytes);
 }
 
+SCENARIO(a_block_is_finished_with_normal_pages_when_huge_ones_run_out, {""}) {
+  need_huge_shared_memory();
+  need_test_driver();
+  use_device();
+  // One granule in 32 fails. Where it is a block's first, the driver serves, and the next block lies elsewhere.
+  fake_result(SYS_madvise, ENOMEM, Argument{2, advice_collapse}, Argument{0, 0, 62 * MiB});
+  constexpr std::size_t size = 70 * MiB;
+  void* block = nullptr;
+  for (int i = 0; i < 3 && fake_cuda_calls("cuMemHostRegister_v2") == 0; ++i) block = pinned_block(size);
+  const Pages pages = pages_around(block, size);
+  CHECK(pages.resident_bytes == size && pages.huge_bytes != 0 && pages.huge_bytes < size);
+  CHECK(is_page_locked(block) && describe(HUGEFIRST_PINNED, block).flags == HUGEFIRST_BLOCK_FELL_BACK);
+}
+
 SCENARIO(cached_pinned_pairs_reach_the_driver_once, each_policy()) {
   use_device();
   for (const std::size_t size : {256UL, 100 * KiB, 8 * MiB}) {

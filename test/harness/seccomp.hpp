@@ -5,9 +5,9 @@
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "test/harness/scenario.hpp"
@@ -17,18 +17,20 @@ namespace test {
 struct Argument {
   std::uint32_t index;
   std::uint32_t value;
+  std::uint32_t mask = UINT32_MAX;
 };
 
-// A system call does nothing and gives this error; 0 for success. Optionally only when one argument has a value.
-inline void fake_result(std::uint32_t call, std::uint32_t error, std::optional<Argument> only = std::nullopt) {
-  const Argument argument = only.value_or(Argument{});
-  const std::uint32_t offset = only ? 16 + 8 * argument.index : 0;
-  std::vector<sock_filter> code = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
-                                   BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset),
-                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, only ? argument.value : call, 0, 1),
-                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-                                   BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+// A system call does nothing and gives this error, or 0 for success, whenever its arguments have these values.
+inline void fake_result(std::uint32_t call, std::uint32_t error, std::same_as<Argument> auto... arguments) {
+  std::vector<sock_filter> code;
+  const auto allow_unless = [&](std::uint32_t offset, std::uint32_t mask, std::uint32_t value) {
+    code.insert(code.end(),
+                {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset), BPF_STMT(BPF_ALU | BPF_AND | BPF_K, mask),
+                 BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)});
+  };
+  allow_unless(0, UINT32_MAX, call);
+  (allow_unless(16 + 8 * arguments.index, arguments.mask, arguments.value), ...);
+  code.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error));
   const sock_fprog program{static_cast<unsigned short>(code.size()), code.data()};
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) skip("seccomp filters are not available");
