@@ -39,6 +39,6 @@ build() {
   if [[ -t 2 ]]; then
     ninja -C "$folder" "$@" >&2
   else
-    ninja -C "$folder" --quiet "$@" >&2
+    ninja -C "$folder" --quiet "$@" | sed '/^ninja: no work to do/d' >&2
   fi
 }
