@@ -100,6 +100,12 @@ std::size_t memory_bytes() noexcept {
   return bytes;
 }
 
+std::size_t first_memory_bytes() noexcept {
+  static constinit std::atomic<std::size_t> bytes = unlimited;
+  if (bytes.load(std::memory_order_relaxed) == unlimited) bytes = memory_bytes();
+  return bytes.load(std::memory_order_relaxed);
+}
+
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept {
   const os::SavedErrno saved;
   const os::File pagemap("/proc/self/pagemap", O_RDONLY);

@@ -21,6 +21,9 @@ std::optional<std::uint64_t> compaction_stalls() noexcept;
 // The RAM, or the tightest limit among the process's cgroups if that is lower.
 std::size_t memory_bytes() noexcept;
 
+// The same as it was when first asked, for bounds that are checked often. Reads no file after that.
+std::size_t first_memory_bytes() noexcept;
+
 struct Residency {
   std::size_t resident_bytes = 0;
   std::size_t huge_bytes = 0;

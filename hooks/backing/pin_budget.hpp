@@ -10,7 +10,8 @@ namespace hf::pin_budget {
 inline constinit Budget budget;
 
 inline std::size_t settling_limit_bytes() noexcept {
-  return config.pin_limit.is_set() ? config.pin_limit.of(machine::memory_bytes()) : machine::memory_bytes() / 4;
+  const std::size_t memory = machine::first_memory_bytes();
+  return config.pin_limit.is_set() ? config.pin_limit.of(memory) : memory / 4;
 }
 
 // Frees pinned blocks that are only cached, down to this many bytes. Set at start-up.

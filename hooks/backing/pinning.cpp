@@ -104,16 +104,10 @@ PinResult register_range(std::uintptr_t start, std::size_t size, const Context& 
   return PinResult::pinned;
 }
 
-std::size_t settling_limit_bytes() noexcept {
-  static constinit std::atomic<std::size_t> limit = unlimited;
-  if (limit == unlimited) limit = pin_budget::settling_limit_bytes();
-  return limit;
-}
-
 // `claim` marks the range as changing, with Lock::settled held, unless it is no longer to be pinned.
 template <class Claim>
 std::optional<PinResult> pin(std::uintptr_t start, std::size_t size, const Context& context, Claim claim) noexcept {
-  if (!pin_budget::charge(size, settling_limit_bytes())) return PinResult::over_limit;
+  if (!pin_budget::charge(size, pin_budget::settling_limit_bytes())) return PinResult::over_limit;
   const auto changing = hold(Lock::pinning);
   const bool is_claimed = [&] {
     const auto held = hold(Lock::settled);

@@ -103,8 +103,7 @@ bool decommit_huge(extent_hooks_t* /*hooks*/, void* extent, std::size_t /*size*/
 void* map_extent(extent_hooks_t* hooks, Backing backing, std::size_t size, std::size_t alignment,
                  bool& commit) noexcept {
   const std::size_t length = round_up(size, huge_page_bytes);
-  void* start = pages::map(backing, length, alignment);
-  if (start == nullptr && page_pool::shed(unlimited) != 0) start = pages::map(backing, length, alignment);
+  void* const start = page_pool::map_or_make_room([&] { return pages::map(backing, length, alignment); });
   if (start == nullptr) return nullptr;
   const auto use = backing == Backing::normal ? Granule::Use::normal_extent : Granule::Use::huge_extent;
   if (block_table::mark(start, length, use, backing)) {

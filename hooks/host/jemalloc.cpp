@@ -23,10 +23,8 @@ extern std::uint8_t je_sz_size2index_tab[];
 void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, int /*descriptor*/, off_t /*offset*/) {
   using namespace hf;
   length = round_up(length, huge_page_bytes);
-  void* start = os::map_aligned(length, huge_page_bytes, protection, flags);
-  if (start == nullptr && page_pool::shed(unlimited) != 0) {
-    start = os::map_aligned(length, huge_page_bytes, protection, flags);
-  }
+  void* const start =
+      page_pool::map_or_make_room([&] { return os::map_aligned(length, huge_page_bytes, protection, flags); });
   if (start == nullptr) return MAP_FAILED;
   os::advise(start, length, MADV_NOHUGEPAGE);
   if (block_table::mark(start, length, Granule::Use::heap, Backing::normal)) return start;

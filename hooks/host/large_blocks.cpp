@@ -76,8 +76,7 @@ char* obtain(const Plan& plan, bool& is_reused) noexcept {
   std::size_t old_bytes = plan.length;
   if (start == nullptr) {
     if (!charge_host(plan.length)) return nullptr;
-    start = map_with_entry(plan);
-    if (start == nullptr && page_pool::shed(unlimited) != 0) start = map_with_entry(plan);
+    start = page_pool::map_or_make_room([&] { return map_with_entry(plan); });
     if (start == nullptr) {
       host_budget.refund(plan.length);
       return nullptr;

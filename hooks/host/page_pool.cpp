@@ -25,11 +25,7 @@ constinit std::atomic<std::size_t> total_bytes = 0;
 std::span<Run> runs() noexcept { return {storage.data(), run_count}; }
 
 std::size_t capacity_bytes() noexcept {
-  static constinit std::atomic<std::size_t> capacity = unlimited;
-  if (capacity.load(std::memory_order_relaxed) == unlimited) {
-    capacity = round_down(std::min(max_pool_bytes, machine::memory_bytes() / 16), huge_page_bytes);
-  }
-  return capacity.load(std::memory_order_relaxed);
+  return round_down(std::min(max_pool_bytes, machine::first_memory_bytes() / 16), huge_page_bytes);
 }
 
 Run cut(Run& run, std::size_t length) noexcept {

@@ -28,4 +28,11 @@ std::size_t shed(std::size_t bytes) noexcept;
 
 std::size_t held_bytes() noexcept;
 
+// Maps, and if that gives null, once more with the pool's address space and hugetlb pages given back.
+template <class Map>
+auto map_or_make_room(Map map) noexcept {
+  const auto start = map();
+  return start == nullptr && shed(unlimited) != 0 ? map() : start;
+}
+
 }  // namespace hf::page_pool

@@ -24,11 +24,7 @@ CUresult really_free(const Block& block) noexcept {
 namespace cache {
 namespace {
 
-std::size_t capacity() noexcept {
-  static constinit std::atomic<std::size_t> bytes = unlimited;
-  if (bytes.load(std::memory_order_relaxed) == unlimited) bytes = std::min(GiB, machine::memory_bytes() / 32);
-  return bytes.load(std::memory_order_relaxed);
-}
+std::size_t capacity() noexcept { return std::min(GiB, machine::first_memory_bytes() / 32); }
 
 }  // namespace
 

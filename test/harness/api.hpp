@@ -49,14 +49,6 @@ inline void* allocate(std::uint32_t space, std::size_t size, std::uint32_t polic
   return address;
 }
 
-inline int pass_on(void* /*context*/, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) {
-  return hugefirst_next_allocate(next, request, block);
-}
-
-inline void pass_back(void* /*context*/, hugefirst_block* block, const hugefirst_next* next) {
-  hugefirst_next_release(next, block);
-}
-
 inline hugefirst_hook make_hook(std::uint32_t spaces, std::size_t min_size,
                                 decltype(hugefirst_hook::allocate) on_allocate,
                                 decltype(hugefirst_hook::release) on_release = nullptr, void* context = nullptr) {
