@@ -25,6 +25,7 @@ if(HUGEFIRST_SANITIZERS)
 endif()
 
 include(cmake/Cuda.cmake)
+find_package(zstd REQUIRED)
 
 add_library(hugefirst_headers INTERFACE)
 target_include_directories(hugefirst_headers INTERFACE include)

@@ -36,4 +36,14 @@ void say(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
 // A user's text, made safe for a terminal.
 inline std::string printable(std::string_view text) { return std::string(Text<2048>(Printable{text}).view()); }
 
+// The same, and never cut.
+inline std::string printable_line(std::string_view text) {
+  std::string line;
+  for (; !text.empty(); text = after(text, 128)) line += printable(first(text, 128));
+  return line;
+}
+
+inline std::string bytes_text(std::uint64_t count) { return std::string(Text<32>(Bytes{count}).view()); }
+inline std::string grouped(std::uint64_t count) { return std::string(Text<32>(Grouped{count}).view()); }
+
 }  // namespace hf::cli

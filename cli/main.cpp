@@ -4,8 +4,9 @@
 #include <span>
 
 #include "cli/failure.hpp"
+#include "cli/report/commands.hpp"
 #include "cli/run.hpp"
-#include "cli/statistics_files.hpp"
+#include "cli/trace/figures.hpp"
 #include "cli/witness.hpp"
 
 namespace hf::cli {
@@ -40,18 +41,33 @@ Command program_and_arguments(Command words, std::span<char*> rest) {
   return words;
 }
 
-void report(const std::vector<std::string>& paths) {
-  JobStatistics job;
-  for (const std::string& path : paths) {
-    if (!std::filesystem::is_directory(path)) {
-      job.add_file(path);
-      continue;
-    }
-    const auto files = statistics_files_in(path);
-    if (files.empty()) throw Failure(1, "{} has no statistics files", printable(path));
-    for (const auto& file : files) job.add_file(file);
-  }
-  fmt::print("{}", job.summary());
+void add_report(CLI::App& app, int& status) {
+  const auto arguments = std::make_shared<ReportArguments>();
+  CLI::App* const command = app.add_subcommand("report", "Report on traces, or sum up statistics files, as one job");
+  command->add_option("PATH", arguments->paths, "Traces, statistics files, or folders of them")->required();
+  CLI::Option* const json = command->add_flag("--json", arguments->is_json, "Write JSON.");
+  command->add_flag("--html", arguments->is_html, "Write one self-contained web page.")->excludes(json);
+  command->add_option("-o,--output", arguments->output, "Write to this file.")->type_name("FILE");
+  command->add_option("--diff", arguments->earlier_path, "Show what has changed since this run.")->type_name("BEFORE");
+  command->add_option("--fail-if", arguments->conditions, "End with status 3 if, say, 'peak>2G', 'leak>0' or 'device.peak>20G'.")
+      ->type_name("CONDITION")->allow_extra_args(false);
+  command->add_option("--top", arguments->top, "Sites in each list. [5; 20 in JSON, 100 on a page]")->check(CLI::Range(1, 1'000'000).description(""))->type_name("N");
+  command->add_option("--depth", arguments->depth, "Frames that tell sites apart. [4]")->check(CLI::Range(1, 1000).description(""))->type_name("N");
+  command->callback([arguments, &status] { status = report(*arguments); });
+}
+
+void add_export(CLI::App& app, int& status) {
+  const auto arguments = std::make_shared<ExportArguments>();
+  std::vector<std::string> figures;
+  for (const FigureKey& key : std::span(figure_keys).first<11>()) figures.emplace_back(key.name);
+  CLI::App* const command = app.add_subcommand("export", "Convert traces for pprof, Perfetto or flame-graph tools");
+  command->add_option("PATH", arguments->paths, "Traces, or folders of them")->required();
+  command->add_option("-f,--format", arguments->format, "What to write.")
+      ->required()->transform(CLI::IsMember({"pprof", "perfetto", "folded"}, CLI::ignore_case));
+  command->add_option("-o,--output", arguments->output, "Write to this file.")->type_name("FILE");
+  command->add_option("--space", arguments->space, "Keep only this space.")->transform(CLI::IsMember({"host", "device", "pinned"}, CLI::ignore_case));
+  command->add_option("--figure", arguments->figure, "What folded stacks count. [peak_bytes]")->transform(CLI::IsMember(figures, CLI::ignore_case));
+  command->callback([arguments, &status] { status = export_traces(*arguments); });
 }
 
 int dispatch(std::span<char*> words) {
@@ -61,9 +77,9 @@ int dispatch(std::span<char*> words) {
 
   RunArguments run_arguments;
   const CLI::App* const run_command = add_run(app, run_arguments);
-  std::vector<std::string> paths;
-  CLI::App* const report_command = app.add_subcommand("report", "Sum up statistics files as one job");
-  report_command->add_option("PATH", paths, "Files that HUGEFIRST_STATS wrote, or folders of them")->required();
+  int status = 0;
+  add_report(app, status);
+  add_export(app, status);
 
   const bool is_run = words.size() > 1 && words[1] == std::string_view("run");
   const auto dashes = is_run ? std::ranges::find(words, std::string_view("--")) : words.end();
@@ -79,12 +95,9 @@ int dispatch(std::span<char*> words) {
     run_arguments.command = program_and_arguments(run_command->remaining(), {dashes, words.end()});
     run(run_arguments);
   }
-  if (!report_command->parsed()) {
-    std::fputs(app.help().c_str(), stderr);
-    return usage_status;
-  }
-  report(paths);
-  return 0;
+  if (!app.get_subcommands().empty()) return status;
+  std::fputs(app.help().c_str(), stderr);
+  return usage_status;
 }
 
 }  // namespace

@@ -65,6 +65,7 @@ void anchor_paths(const Config& config) {
   }
   if (!plugins.empty()) set_variable("HUGEFIRST_HOOKS", plugins);
   if (!config.statistics_path.empty()) set_variable("HUGEFIRST_STATS", fs::path(here) / config.statistics_path);
+  if (!config.trace_folder.empty()) set_variable("HUGEFIRST_TRACE", fs::path(here) / config.trace_folder);
 }
 
 fs::path find_library() {

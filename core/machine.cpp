@@ -133,4 +133,19 @@ std::optional<Residency> measure(const void* address, std::size_t length) noexce
   return residency;
 }
 
+std::optional<Residency> measure_process() noexcept {
+  std::array<char, 1536> buffer{};
+  std::string_view lines = os::read_file("/proc/self/smaps_rollup", buffer);
+  if (lines.empty()) return std::nullopt;
+  Residency residency;
+  while (!lines.empty()) {
+    std::string_view line = take_until(lines, "\n");
+    const std::string_view name = take_until(line, ":");
+    const std::size_t bytes = parse_size(line).value_or(0);
+    if (name == "Rss" || name.ends_with("Hugetlb")) residency.resident_bytes += bytes;
+    if (name == "AnonHugePages" || name == "ShmemPmdMapped" || name.ends_with("Hugetlb")) residency.huge_bytes += bytes;
+  }
+  return residency;
+}
+
 }  // namespace hf::machine

@@ -32,4 +32,7 @@ struct Residency {
 // Measures the pages that overlap a range. Nothing without /proc, or before Linux 6.7.
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept;
 
+// The same for the whole process. Nothing without /proc.
+std::optional<Residency> measure_process() noexcept;
+
 }  // namespace hf::machine

@@ -66,17 +66,36 @@ bool set_list(std::string_view value, Config& config, Writer& complaint) noexcep
   return true;
 }
 
-bool set_statistics(std::string_view value, Config& config, Writer& complaint) noexcept {
+bool is_yes(std::string_view value) noexcept { return is_any_of(value, {"1", "true", "yes", "on"}); }
+bool is_no(std::string_view value) noexcept { return is_any_of(value, {"0", "false", "no", "off"}); }
+
+bool check_path(std::string_view value, Writer& complaint) noexcept {
   for (std::size_t at = value.find('%'); at != std::string_view::npos; at = value.find('%', at + 2)) {
     if (value.find_first_of("phr%", at + 1) != at + 1) {
       complaint("expected 1, 0, or a path in which % is followed by p (pid), h (host), r (rank) or %");
       return false;
     }
   }
-  config.prints_summary = is_any_of(value, {"1", "true", "yes", "on"});
-  const bool is_path = !config.prints_summary && !is_any_of(value, {"0", "false", "no", "off"});
-  config.statistics_path = is_path ? value : std::string_view();
   return true;
+}
+
+bool set_statistics(std::string_view value, Config& config, Writer& complaint) noexcept {
+  if (!check_path(value, complaint)) return false;
+  config.prints_summary = is_yes(value);
+  config.statistics_path = is_yes(value) || is_no(value) ? std::string_view() : value;
+  return true;
+}
+
+bool set_trace(std::string_view value, Config& config, Writer& complaint) noexcept {
+  if (!check_path(value, complaint)) return false;
+  config.trace_folder = is_yes(value) ? "hugefirst-traces" : is_no(value) ? "" : value;
+  return true;
+}
+
+bool set_trace_sample(std::string_view value, Config& config, Writer& complaint) noexcept {
+  const auto size = parse_size(value);
+  return store(size <= 1024 * GiB ? size : std::nullopt, config.trace_sample_bytes,
+               "a size such as 64K, up to 1T, or 0 for every call", complaint);
 }
 
 bool set_settle(std::string_view value, Config& config, Writer& complaint) noexcept {
@@ -115,6 +134,9 @@ constexpr std::array table = {
            set_settle},
     Option{"STATS", "1|PATH", "0", "1 prints a summary at exit. A path (%p pid, %h host, %r rank) gets it as JSON.",
            set_statistics},
+    Option{"TRACE", "FOLDER", "none", "Where each process leaves a trace, for hugefirst report.", set_trace},
+    Option{"TRACE_SAMPLE", "SIZE", "512K", "Mean bytes between samples of small host blocks; 0 records every call.",
+           set_trace_sample},
     Option{"RUN_FOLDER", "PATH", "none", "", set_run_folder},
 };
 

@@ -41,6 +41,8 @@ struct Config {
   Settle settle = Settle::pageable;
   bool prints_summary = false;
   std::string_view statistics_path;
+  std::string_view trace_folder;
+  std::size_t trace_sample_bytes = 512 * KiB;
   std::string_view run_folder;
 
   Policy policy(Space space) const noexcept { return space_policy[space].value_or(common_policy); }

@@ -2,11 +2,14 @@
 #pragma once
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -22,6 +25,14 @@ class SavedErrno {
  private:
   int value_ = errno;
 };
+
+// The result, or minus the error. Another preloaded library may wrap libc's functions, and allocate in them.
+template <class... Arguments>
+long call(long number, Arguments... arguments) noexcept {
+  const SavedErrno saved;
+  const long result = syscall(number, arguments...);
+  return result == -1 ? -errno : result;
+}
 
 // Usable before any constructor has run and after every destructor.
 class Mutex {
@@ -64,6 +75,7 @@ void* map_aligned(std::size_t length, std::size_t alignment, int protection, int
 void* map_table(std::size_t length) noexcept;
 
 bool is_mapped(void* address, std::size_t length) noexcept;
+bool is_readable(std::uintptr_t address) noexcept;
 bool has_locked_pages(void* address, std::size_t length) noexcept;
 
 // These go through libc, where MPI libraries watch for pages that leave their registration caches.

@@ -1,16 +1,17 @@
 #include "core/path_template.hpp"
 
-#include <cstdlib>
-
 namespace hf {
 
-std::uint64_t rank_from_environment() noexcept {
+std::optional<std::uint64_t> rank_in(char** environment) noexcept {
   // The innermost launcher first: torchrun and mpirun both run under Slurm.
-  for (const char* const name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    const char* const value = std::getenv(name);
-    if (const auto rank = parse_number(value == nullptr ? "" : value)) return *rank;
+  for (const std::string_view name : {"RANK=", "OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID="}) {
+    for (char** entry = environment; entry != nullptr && *entry != nullptr; ++entry) {
+      const std::string_view assignment = *entry;
+      const auto rank = assignment.starts_with(name) ? parse_number(after(assignment, name.size())) : std::nullopt;
+      if (rank) return rank;
+    }
   }
-  return 0;
+  return std::nullopt;
 }
 
 void expand_path(std::string_view pattern, const Identity& identity, Writer& path) noexcept {

@@ -14,8 +14,8 @@ struct Identity {
   std::uint64_t rank = 0;
 };
 
-// The rank that torchrun, an MPI launcher or Slurm gave this process; 0 without one.
-std::uint64_t rank_from_environment() noexcept;
+// The rank that torchrun, an MPI launcher or Slurm gave the process with this environment.
+std::optional<std::uint64_t> rank_in(char** environment) noexcept;
 
 void expand_path(std::string_view pattern, const Identity& identity, Writer& path) noexcept;
 

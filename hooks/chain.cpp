@@ -1,6 +1,7 @@
 #include "hooks/chain.hpp"
 
 #include "core/warn.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 
 namespace hf::chain {
 namespace {
@@ -126,7 +127,18 @@ Result allocate(const hugefirst_request& asked, hugefirst_block& block, Call& ca
     const OwnWork own(call);
     status = pass(front, request, block);
   }
+  call.policy = request.policy;
   return conclude(status, asked, block, call);
+}
+
+void record(int status, const hugefirst_request& asked, const hugefirst_block& block, const Call& call,
+            std::uint64_t context) noexcept {
+  if (!trace::is_on || this_thread.call != nullptr) return;
+  trace::Attributes attributes{asked.space, asked.call, asked.device, call.policy, 0, context};
+  if (status != HUGEFIRST_OK) return trace::note_failure(attributes, asked.size, status);
+  if (!call.is_traced) return;
+  attributes.flags = (block.flags & ~std::uint32_t{HUGEFIRST_BLOCK_ZEROED}) | (call.was_cache_hit ? trace::cache_hit : 0);
+  trace::note_allocation(attributes, asked.size, call.serial != 0 ? to_pointer(call.serial) : block.address);
 }
 
 }  // namespace hf::chain

@@ -67,4 +67,8 @@ Result conclude(int status, const hugefirst_request& asked, hugefirst_block& blo
 // The whole trip, for a call of the program's or of a hook's own.
 Result allocate(const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept;
 
+// Puts a finished trip of the program's in the trace. `context` is the ID of the one that takes the block with it.
+void record(int status, const hugefirst_request& asked, const hugefirst_block& block, const Call& call,
+            std::uint64_t context = 0) noexcept;
+
 }  // namespace hf::chain

@@ -6,6 +6,7 @@
 
 #include "hooks/backing/gate.hpp"
 #include "hooks/backing/locks.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 
 namespace hf::registry {
 namespace {
@@ -67,7 +68,7 @@ bool publish(std::span<const Hook* const> hooks) noexcept {
   }
   for (const Space space : spaces) chains[space].store(fronts[space], std::memory_order_release);
   const Hook& first_hook = *fronts[Space::host]->hook;
-  const bool catches_all = first_hook.origin == Origin::user && first_hook.match.min_bytes == 0 &&
+  const bool catches_all = !trace::is_on && first_hook.origin == Origin::user && first_hook.match.min_bytes == 0 &&
                            first_hook.match.max_bytes == unlimited && first_hook.match.caller.empty();
   catch_all.store(catches_all ? fronts[Space::host] : nullptr, std::memory_order_release);
   gate::set_limit(gate::Reason::hooks, min_host_bytes);

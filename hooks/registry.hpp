@@ -17,7 +17,7 @@ inline constexpr std::size_t max_match_bytes = 255;
 // The start of each space's chain.
 inline constinit PerSpace<std::atomic<const Link*>> chains{};
 
-// The start of the host's chain, if that is a user's hook which wants every request. Otherwise null.
+// The start of the host's chain, if that is a user's hook which wants every request, and nothing is traced.
 inline constinit std::atomic<const Link*> catch_all = nullptr;
 
 // Set at exit, before the destructors of users' hooks run. No hook of theirs is called after that.

@@ -2,7 +2,7 @@
 add_library(hugefirst_library SHARED
   api.cpp dlsym.cpp entry.S exit.cpp fork.cpp hook_exports.cpp host_calls.cpp lane.cpp madvise.cpp malloc_exports.cpp plugins.cpp report.cpp settle_api.cpp start.cpp)
 add_library(hugefirst::hugefirst ALIAS hugefirst_library)
-target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_core hugefirst_guest jemalloc_private)
+target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_core hugefirst_guest jemalloc_private zstd::libzstd_static)
 # The compiler must not take our malloc for the one that it knows.
 target_compile_options(hugefirst_library PRIVATE -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-free -ftls-model=initial-exec)
 target_link_options(hugefirst_library PRIVATE

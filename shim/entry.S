@@ -5,12 +5,18 @@
         .text
 
 /* A compiler makes four instructions of each of these, and would use a call in a debug build. */
-        .p2align 5
+        .p2align 6
 EXPORT(malloc)
 EXPORT(__libc_malloc)
         .cfi_startproc
         cmp     hugefirst_malloc_gate(%rip), %rdi
         jb      hf_je_malloc
+        cmp     hugefirst_sampled_gate(%rip), %rdi
+        jae     hugefirst_malloc_slow
+        mov     hugefirst_bytes_to_sample@gottpoff(%rip), %rax
+        sub     %rdi, %fs:(%rax)
+        jae     hf_je_malloc
+        add     %rdi, %fs:(%rax)
         jmp     hugefirst_malloc_slow
         .cfi_endproc
         .size   malloc, . - malloc

@@ -9,6 +9,7 @@
 
 #include "hooks/backing/loader.hpp"
 #include "hooks/backing/thread_state.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 #include "hooks/registry.hpp"
 #include "shim/plugins.hpp"
 #include "shim/report.hpp"
@@ -39,6 +40,7 @@ extern "C" HUGEFIRST_API int __cxa_thread_atexit_impl(Destructor destroy, void* 
 // Shells and worker processes end this way, and would leave no statistics.
 extern "C" HUGEFIRST_API void _exit(int status) {
   hf::report::finish(hf::report::Ending::quick_exit);
+  hf::trace::finish();
   while (true) syscall(SYS_exit_group, status);
 }
 

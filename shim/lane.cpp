@@ -5,6 +5,7 @@
 // the long way at the first surprise.
 #include <utility>
 
+#include "hooks/backing/trace/recorder.hpp"
 #include "hooks/host/host_hook.hpp"
 #include "shim/host_calls.hpp"
 
@@ -103,7 +104,9 @@ bool is_free() noexcept {
 }
 
 [[gnu::noinline]] void release_unrouted(void* block) noexcept {
-  if (block != nullptr) host::release(block);
+  if (block == nullptr) return;
+  if (trace::is_on) trace::note_release(Space::host, block);
+  host::release(block);
 }
 
 }  // namespace

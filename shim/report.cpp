@@ -145,7 +145,7 @@ void start() noexcept {
   if (config.prints_summary || !config.statistics_path.empty()) standard_error.save();
   if (getcwd(starting_folder.data(), starting_folder.size()) == nullptr) starting_folder[0] = '.';
   Writer{program}(program_invocation_short_name);
-  rank = rank_from_environment();
+  rank = rank_in(environ).value_or(0);
   is_host_bypassed = program_has_its_own_malloc();
   reporter = getpid();
 }

@@ -9,6 +9,7 @@
 #include "hooks/backing/helper_thread.hpp"
 #include "hooks/backing/locks.hpp"
 #include "hooks/backing/settled.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 #include "shim/cuda.hpp"
 #include "shim/start.hpp"
 
@@ -39,7 +40,7 @@ bool is_already(const hugefirst_settling& job) noexcept {
   return range->is_locked && job.action == Settle::lock;
 }
 
-Settle settle(const hugefirst_settling& job) noexcept {
+Settle carry_out(const hugefirst_settling& job) noexcept {
   const os::SavedErrno saved;
   if (cuda::is_pinned_block(job.start, job.size)) return Settle::pin;
   // free() looks only at large blocks, so a small one would stay settled after it.
@@ -58,6 +59,12 @@ Settle settle(const hugefirst_settling& job) noexcept {
     settled::note_pin_failure(result, job.size);
   }
   return settled::lock(job.start, job.size);
+}
+
+Settle settle(const hugefirst_settling& job) noexcept {
+  const Settle achieved = carry_out(job);
+  trace::note_settling(job.start, job.size, job.action, achieved);
+  return achieved;
 }
 
 hugefirst_settling job_for(void* address, std::size_t size, std::uint32_t action) noexcept {

@@ -1,5 +1,6 @@
 #include "shim/start.hpp"
 
+#include <cxxabi.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@
 #include "core/warn.hpp"
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/loader.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 #include "hooks/host/host_hook.hpp"
 #include "hooks/registry.hpp"
 #include "hooks/rules/rules_hook.hpp"
@@ -71,6 +73,8 @@ void build_chain() noexcept {
   const os::SavedErrno saved;
   ensure_started();
   report::start();
+  // With no module, and before the loader's own handler is registered: so it runs after every library's destructors.
+  if (trace::is_on) abi::__cxa_atexit([](void*) { trace::finish(); }, nullptr, nullptr);
   plugins::load_all();
 }
 
@@ -95,6 +99,7 @@ bool start_now() noexcept {
   fork::install_inner_handlers();
   host::start();
   fork::install_outer_handlers();
+  trace::start(find_environment());
   build_chain();
   host::open_gate();
   has_started = true;

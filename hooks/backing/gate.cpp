@@ -5,9 +5,11 @@
 
 #include "core/size.hpp"
 #include "hooks/backing/locks.hpp"
+#include "hooks/backing/trace/sampler.hpp"
 
 // Each on a cache line that is almost never written.
 alignas(64) constinit std::atomic<std::size_t> hugefirst_malloc_gate = 0;
+constinit std::atomic<std::size_t> hugefirst_sampled_gate = 0;
 alignas(64) constinit std::atomic<std::uintptr_t> hugefirst_free_mask = 0;
 
 namespace hf::gate {
@@ -23,6 +25,7 @@ void publish() noexcept {
   const std::size_t bytes = !is_open || scopes != 0 ? 0 : *std::ranges::min_element(limits);
   unchained_bytes = bytes;
   hugefirst_malloc_gate = path == Path::direct ? bytes : 0;
+  hugefirst_sampled_gate = path == Path::sampled ? std::min(bytes, trace::sampler::limit_bytes) : 0;
 }
 
 }  // namespace

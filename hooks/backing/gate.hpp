@@ -5,10 +5,11 @@
 #include <cstddef>
 #include <cstdint>
 
-// shim/entry.S reads these two. Both start at zero, which sends every call the long way.
+// shim/entry.S reads these. All start at zero, which sends every call the long way.
 extern "C" {
 [[gnu::visibility("hidden")]] extern std::atomic<std::size_t>
     hugefirst_malloc_gate;  // A smaller request goes straight to jemalloc.
+[[gnu::visibility("hidden")]] extern std::atomic<std::size_t> hugefirst_sampled_gate;  // The same, between samples.
 [[gnu::visibility("hidden")]] extern std::atomic<std::uintptr_t>
     hugefirst_free_mask;  // So does a pointer that has one of these bits.
 }
@@ -24,7 +25,7 @@ enum class Reason { policy, hooks, count };
 void set_limit(Reason reason, std::size_t bytes) noexcept;
 
 // Once, at the end of start-up. A path that is not direct stays so.
-enum class Path { direct, indirect };
+enum class Path { direct, sampled, indirect };
 void open(Path malloc_path, Path free_path) noexcept;
 
 // A thread's own policy needs the chain at every size, for as long as any thread has one.

@@ -11,6 +11,7 @@
 #include "hooks/backing/locks.hpp"
 #include "hooks/backing/pin_budget.hpp"
 #include "hooks/backing/quiet.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 
 namespace hf::pinning {
 namespace {
@@ -71,6 +72,7 @@ bool unpin_one(Rank rank, Registration registration = Registration::exists) noex
   }
   pin_budget::budget.refund(range.size);
   remove_bytes(Space::pinned, range.size);
+  trace::note_release(Space::pinned, to_pointer(start));
   finish_unpinned(start);
   return true;
 }
@@ -95,6 +97,8 @@ PinResult register_range(std::uintptr_t start, std::size_t size, const Context& 
     return PinResult::refused;
   }
   add_bytes(Space::pinned, size);
+  trace::note_allocation({.space = HUGEFIRST_PINNED, .call = HUGEFIRST_CALL_REGISTER, .device = context.device}, size,
+                         to_pointer(start));
   const auto held = hold(Lock::settled);
   Range& range = *ranges.find(start);
   range.pin = Pin::pinned;
@@ -141,9 +145,9 @@ void pin_copied_block(std::uintptr_t start, std::size_t size) noexcept {
   }
   uncount(Counter::uncopied_bytes, size);
   uncount(Counter::left_pageable_bytes, size);
-  if (*result == PinResult::pinned) return count(Space::host, Counter::settled_pinned_bytes, size);
-  settled::note_pin_failure(*result, size);
-  settled::lock(start, size);
+  const bool is_pinned = *result == PinResult::pinned;
+  is_pinned ? count(Space::host, Counter::settled_pinned_bytes, size) : settled::note_pin_failure(*result, size);
+  trace::note_settling(start, size, Settle::pin, is_pinned ? Settle::pin : settled::lock(start, size));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "core/warn.hpp"
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/locks.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 
 namespace hf::settled {
 namespace {
@@ -98,7 +99,7 @@ void settle_new_block(std::uintptr_t start, std::size_t size, std::size_t old_si
     ranges.put(start, {.size = is_lock ? length : size, .is_unasked = true, .is_watched = !is_lock});
   }
   if (is_lock) {
-    lock(start, length, round_up(old_size, huge_page_bytes));
+    trace::note_settling(start, size, action, lock(start, length, round_up(old_size, huge_page_bytes)));
   } else {
     count(Space::host, Counter::left_pageable_bytes, saturating_minus(size, old_size));
     count(Space::host, Counter::uncopied_bytes, saturating_minus(size, old_size));

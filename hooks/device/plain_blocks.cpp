@@ -76,7 +76,7 @@ CUresult allocate_plain(const hugefirst_request& request, const Context& context
   if (block.is_reusable && !quiet::is_needed()) {
     const DriverBlocks::Reuse reuse = device_blocks.reuse(block, alignment);
     if (reuse.block) {
-      count(Space::device, Counter::cache_hits);
+      count_cache_hit(Space::device);
       add_bytes(Space::device, reuse.block->size);
       return hand_out(*reuse.block, out);
     }

@@ -2,6 +2,7 @@
 
 #include "hooks/backing/address_map.hpp"
 #include "hooks/backing/locks.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 #include "hooks/device/obtain.hpp"
 
 namespace hf::device::virtual_memory {
@@ -32,6 +33,7 @@ constinit std::uint64_t last_serial = 0;
 void drop(Memory& memory) noexcept {
   if (--memory.references != 0) return;
   account_gone(memory.block, true);
+  trace::note_release(Space::device, to_pointer(memory.serial));
   memories.erase(std::uint64_t{memory.serial});
 }
 
@@ -58,7 +60,7 @@ Memory* take_from_handle(CUmemGenericAllocationHandle value) noexcept {
 void created(const Block& block) noexcept {
   add_bytes(Space::device, block.size);
   const auto held = hold(Lock::cuda_tables);
-  const std::uint64_t serial = ++last_serial;
+  const std::uint64_t serial = this_thread.call->serial = ++last_serial;
   Memory* const memory = memories.put(serial, {block, serial, 1});
   if (memory == nullptr) return account_gone(block, true);
   give_to_handle(block.address, *memory);

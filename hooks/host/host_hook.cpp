@@ -9,6 +9,8 @@
 #include "hooks/backing/built_in_hook.hpp"
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/gate.hpp"
+#include "hooks/backing/trace/recorder.hpp"
+#include "hooks/backing/trace/sampler.hpp"
 #include "hooks/host/host_budget.hpp"
 #include "hooks/host/large_blocks.hpp"
 #include "hooks/host/next_allocator.hpp"
@@ -152,11 +154,13 @@ void open_gate() noexcept {
     plain_policy = config.policy(Space::host);
     plain_bytes = std::min(first_special_size(plain_policy), min_self_aligned_bytes);
   }
-  gate::open(path(heap::is_plain), path(frees_directly));
+  const bool sees_every_call = trace::is_on && trace::sampler::limit_bytes == 0;
+  gate::open(heap::is_plain && trace::is_on ? gate::Path::sampled : path(heap::is_plain),
+             path(frees_directly && !sees_every_call));
 }
 
 Malloc plain_malloc_for_thread() noexcept {
-  if (counts_small_blocks || host_budget.is_limited()) return nullptr;
+  if (counts_small_blocks || host_budget.is_limited() || trace::is_on) return nullptr;
   return is_off ? next_allocator::malloc.get() : this_thread.is_bound ? hf_je_malloc : nullptr;
 }
 

@@ -7,9 +7,14 @@
 #include <unistd.h>
 
 #include <ctime>
+#include <utility>
 
 #include "core/os.hpp"
 #include "hooks/backing/block_table.hpp"
+#include "hooks/backing/config.hpp"
+#include "hooks/backing/gate.hpp"
+#include "hooks/backing/thread_state.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 #include "hooks/host/page_pool.hpp"
 
 static_assert(JEMALLOC_VERSION_MAJOR == 5, "start() relies on the size class table of jemalloc 5");
@@ -22,9 +27,14 @@ extern std::uint8_t je_sz_size2index_tab[];
 // Whole granules, so that the block table can say which pointers are jemalloc's.
 void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, int /*descriptor*/, off_t /*offset*/) {
   using namespace hf;
-  length = round_up(length, huge_page_bytes);
+  const std::size_t asked = std::exchange(length, round_up(length, huge_page_bytes));
   void* const start =
       page_pool::map_or_make_room([&] { return os::map_aligned(length, huge_page_bytes, protection, flags); });
+  // jemalloc's last try is for just the pages that it needs. Between samples, nothing else of ours sees the call fail.
+  if (start == nullptr && asked < huge_page_bytes && hugefirst_sampled_gate != 0 && this_thread.call == nullptr) {
+    trace::note_failure({.space = HUGEFIRST_HOST, .policy = config.policy(Space::host).value}, asked,
+                        HUGEFIRST_ERROR_OUT_OF_MEMORY);
+  }
   if (start == nullptr) return MAP_FAILED;
   os::advise(start, length, MADV_NOHUGEPAGE);
   if (block_table::mark(start, length, Granule::Use::heap, Backing::normal)) return start;

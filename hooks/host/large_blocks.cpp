@@ -172,7 +172,7 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   block.flags = granule.flags | (plan.needs_zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
   add_bytes(Space::host, plan.size);
   count_placement(Space::host, block.flags);
-  if (is_reused) count(Space::host, Counter::cache_hits);
+  if (is_reused) count_cache_hit(Space::host);
   const Settle action = call.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
   if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, old_size, action);
   purge_heap_at_new_peak();

@@ -123,7 +123,7 @@ CUresult allocate_plain(const hugefirst_request& request, const AllocationCall& 
   if (block.is_reusable && !quiet::is_needed()) {
     const DriverBlocks::Reuse reuse = pinned_blocks.reuse(block, request.alignment);
     if (reuse.block) {
-      count(Space::pinned, Counter::cache_hits);
+      count_cache_hit(Space::pinned);
       add_bytes(Space::pinned, reuse.block->size);
       return hand_out(*reuse.block, out);
     }

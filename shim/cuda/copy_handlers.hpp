@@ -8,6 +8,7 @@
 
 #include "hooks/backing/pinning.hpp"
 #include "hooks/backing/quiet.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 #include "shim/cuda/intercepted.hpp"
 
 namespace hf::cuda {
@@ -40,7 +41,12 @@ inline void keep_pageable(auto address) noexcept {
   pinning::unpin(std::bit_cast<std::uintptr_t>(address), 1, pinning::Which::watched);
 }
 
+inline void record_copy(auto to, auto from, std::size_t size) noexcept {
+  if (trace::is_on) trace::note_copy(std::bit_cast<std::uintptr_t>(to), std::bit_cast<std::uintptr_t>(from), size);
+}
+
 CUresult copy_now(auto real, auto to, auto from, std::size_t size) noexcept {
+  record_copy(to, from, size);
   if (may_be_watched()) before_copy(to, from, size);
   return real(to, from, size);
 }
@@ -60,6 +66,7 @@ std::optional<CUresult> copy_staged(auto real, auto to, From from, std::size_t s
 
 template <DefaultStream meaning>
 CUresult copy_async(auto real, auto to, auto from, std::size_t size, CUstream stream) noexcept {
+  record_copy(to, from, size);
   if (!may_be_watched() || size == 0) return real(to, from, size, stream);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   if (quiet::is_needed() && (driver.cuStreamIsCapturing(explicit_stream<meaning>(stream), &status) != CUDA_SUCCESS ||

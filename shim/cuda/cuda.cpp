@@ -4,6 +4,7 @@
 #include "hooks/backing/driver_blocks.hpp"
 #include "hooks/backing/pinning.hpp"
 #include "hooks/backing/quiet.hpp"
+#include "hooks/backing/trace/recorder.hpp"
 #include "hooks/device/device_hook.hpp"
 #include "hooks/device/devices.hpp"
 #include "hooks/pinned/pinned_hook.hpp"
@@ -26,6 +27,7 @@ void forget_context(const Context& context) noexcept {
   pinning::forget_context(context);
   quiet::forget_context(context);
   routes::forget_context(context.id);
+  trace::note_context_gone(context.id);
 }
 
 std::size_t granularity(int ordinal, CUmemAllocationGranularity_flags which) noexcept {

@@ -1,5 +1,6 @@
 #include "shim/cuda/trips.hpp"
 
+#include "hooks/backing/trace/recorder.hpp"
 #include "hooks/backing/waits.hpp"
 #include "hooks/chain.hpp"
 
@@ -37,15 +38,17 @@ CUresult wait_before_hook_frees(std::uint64_t context_id, CUstream stream) noexc
 
 Outcome allocate(const hugefirst_request& request, const AllocationCall& call, const ReleaseCall& undo) noexcept {
   const Space space{request.space};
-  Call trip{.allocation = &call, .release = &undo};
+  Call trip{.allocation = &call, .release = &undo, .is_traced = true};
+  const std::uint64_t context_id = outlives_context(request) ? 0 : call.context.id;
   hugefirst_block block;
   this_thread.driver_error = CUDA_SUCCESS;
   auto [status, route] = chain::allocate(request, block, trip);
   if (status == HUGEFIRST_OK && route.link != nullptr &&
-      !routes::put(space, block.address, route, outlives_context(request) ? 0 : call.context.id)) {
+      !routes::put(space, block.address, route, context_id)) {
     chain::release(route, space, block.address, trip);
     status = HUGEFIRST_ERROR_OUT_OF_MEMORY;
   }
+  chain::record(status, request, block, trip, context_id);
   if (status == HUGEFIRST_OK) return {status, CUDA_SUCCESS, block.address};
   // A hook can only say that it failed. If the driver refused it, the program should hear the driver's reason.
   const auto refusal = static_cast<CUresult>(this_thread.driver_error);
@@ -55,6 +58,8 @@ Outcome allocate(const hugefirst_request& request, const AllocationCall& call, c
 }
 
 CUresult release(Space space, void* address, const ReleaseCall& call, CUstream stream) noexcept {
+  // Virtual memory lives on until its last mapping has gone too.
+  trace::TentativeRelease traced(space, call.kind == ReleaseCall::Kind::virtual_memory ? nullptr : address);
   std::uint64_t context_id = 0;
   const Route route = routes::get(space, address, routes::Then::remove, &context_id);
   CUresult result = route.is_foreign ? wait_before_hook_frees(context_id, stream) : CUDA_SUCCESS;
@@ -65,6 +70,7 @@ CUresult release(Space space, void* address, const ReleaseCall& call, CUstream s
     result = static_cast<CUresult>(this_thread.driver_error);
   }
   // The block is still the program's, which may try again.
+  if (result != CUDA_SUCCESS) traced.undo();
   if (result != CUDA_SUCCESS && route.link != nullptr)
     static_cast<void>(routes::put(space, address, route, context_id));
   return result;

@@ -1,0 +1,60 @@
+#include "cli/report/advice.hpp"
+
+#include "cli/failure.hpp"
+
+namespace hf::cli {
+namespace {
+
+// Below these, following the advice would save too little to notice.
+constexpr double min_misses = 16, min_advised_bytes = 64 * MiB;
+
+Advice on_device_churn(double misses, const Evidence& evidence) {
+  const std::string cache = fmt::format("HUGEFIRST_DEVICE_CACHE={}M", round_up(evidence.device_cache_bytes, MiB) / MiB);
+  return {"device_churn",
+          fmt::format("{} device allocations went to the driver after a block of their size had been freed. A larger "
+                      "cache would serve them, unless the blocks are exported or the GPU is nearly full.",
+                      grouped(whole(misses))),
+          evidence.has_device_off ? "HUGEFIRST_DEVICE_POLICY=huge_first " + cache : cache, Space::device,
+          Figure::avoidable_misses};
+}
+
+Advice on_normal_pages(double bytes, const Evidence& evidence) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 3> reasons = {{
+      {"their policy does not ask for huge ones", "HUGEFIRST_HOST_POLICY=huge_first"},
+      {"they are below the threshold", "HUGEFIRST_THRESHOLD=1M"},
+      {"the kernel gave no huge ones. Turn transparent huge pages on, or reserve some with vm.nr_hugepages",
+       "HUGEFIRST_PAGES=hugetlb,thp"},
+  }};
+  const auto main_cause = std::ranges::max_element(evidence.normal_page_bytes, {}, [](auto cause) { return cause.second; });
+  const auto [reason, setting] = reasons[static_cast<std::size_t>(main_cause->first)];
+  return {"normal_pages", fmt::format("{} of large buffers were on normal pages: {}.", bytes_text(whole(bytes)), reason),
+          std::string(setting), Space::host, Figure::normal_page_bytes};
+}
+
+Advice on_pageable_copies(double bytes) {
+  return {"pageable_copies",
+          fmt::format("{} went to or from a GPU in pageable buffers that were each copied three times or more.",
+                      bytes_text(whole(bytes))),
+          "HUGEFIRST_SETTLE=pin", Space::host, Figure::recopied_bytes};
+}
+
+}  // namespace
+
+std::vector<Advice> advise(const Job& job) {
+  Evidence all;
+  for (const Process& process : job.processes) {
+    const Evidence& own = process.analysis.evidence;
+    all.device_cache_bytes = std::max(all.device_cache_bytes, own.device_cache_bytes);
+    all.has_device_off = all.has_device_off || own.has_device_off;
+    for (const auto& [cause, bytes] : own.normal_page_bytes) all.normal_page_bytes[cause] += bytes;
+  }
+  const double misses = job.totals[Space::device][Figure::avoidable_misses];
+  const Figures& host = job.totals[Space::host];
+  std::vector<Advice> advice;
+  if (misses >= min_misses) advice.push_back(on_device_churn(misses, all));
+  if (host[Figure::normal_page_bytes] >= min_advised_bytes) advice.push_back(on_normal_pages(host[Figure::normal_page_bytes], all));
+  if (host[Figure::recopied_bytes] >= min_advised_bytes) advice.push_back(on_pageable_copies(host[Figure::recopied_bytes]));
+  return advice;
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,152 @@
+#include "cli/report/commands.hpp"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <iostream>
+
+#include "cli/failure.hpp"
+#include "cli/report/condition.hpp"
+#include "cli/report/exports.hpp"
+#include "cli/report/page.hpp"
+#include "cli/report/text.hpp"
+#include "cli/statistics_files.hpp"
+
+namespace hf::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Inputs {
+  std::vector<fs::path> traces, statistics;
+};
+
+// A folder's statistics files count only if it has no traces: a JSON report may have been saved beside those.
+Inputs find_inputs(const std::vector<std::string>& paths) {
+  Inputs inputs;
+  std::set<fs::path> seen;
+  for (const std::string& path : paths) {
+    std::vector<fs::path> files = {path};
+    if (std::error_code error; fs::is_directory(path, error) && (files = traces_in(path)).empty()) files = statistics_files_in(path);
+    if (files.empty()) throw Failure(1, "{} has no statistics files and no traces", printable(path));
+    for (const fs::path& file : files) {
+      if (!TraceFile::looks_like_one(file)) {
+        inputs.statistics.push_back(file);
+      } else if (seen.insert(fs::absolute(file).lexically_normal()).second) {
+        inputs.traces.push_back(file);
+      }
+    }
+  }
+  return inputs;
+}
+
+// Anything else goes to the trace reader too, which says what is wrong with it.
+std::vector<fs::path> find_traces(const std::vector<std::string>& paths) {
+  Inputs inputs = find_inputs(paths);
+  inputs.traces.insert(inputs.traces.end(), inputs.statistics.begin(), inputs.statistics.end());
+  return inputs.traces;
+}
+
+template <class Write>
+void write_output(const std::string& path, Write write) {
+  const bool is_file = !path.empty() && path != "-";
+  if (is_file && TraceFile::looks_like_one(path)) throw Failure(usage_status, "will not write over the trace {}", printable(path));
+  std::ofstream file;
+  if (is_file) file.open(path, std::ios::binary);
+  std::ostream& out = is_file ? file : std::cout;
+  if (out) write(out);
+  if (!out.flush()) throw Failure(1, "cannot write to {}: {}", is_file ? printable(path) : "standard output", std::strerror(errno));
+}
+
+int status_after_reading(const Job& job) {
+  const auto is_damaged = [](const Process& process) { return process.ending == Ending::damaged; };
+  return job.unreadable.empty() && std::ranges::none_of(job.processes, is_damaged) ? 0 : 1;
+}
+
+void say_problems(const Job& job) {
+  for (const std::string& problem : job.unreadable) say("{}", problem);
+  for (const Process& process : job.processes) {
+    if (process.problem.empty()) continue;
+    say("{} is {}: {}", printable(process.path.string()), process.ending == Ending::cut ? "cut" : "damaged", process.problem);
+  }
+}
+
+// "--html page.html" is what people type.
+void choose_page_file(ReportArguments& arguments) {
+  const auto page = std::ranges::find_if(arguments.paths, [](const std::string& path) { return path.ends_with(".html"); });
+  if (arguments.output.empty() && page != arguments.paths.end() && arguments.paths.size() > 1) {
+    arguments.output = *page;
+    arguments.paths.erase(page);
+  }
+  if (arguments.output.empty() && isatty(STDOUT_FILENO) != 0) {
+    say("writing {}", arguments.output = "hugefirst-report.html");
+  }
+}
+
+std::string statistics_text(const std::vector<fs::path>& files) {
+  JobStatistics job;
+  for (const fs::path& file : files) job.add_file(file);
+  return files.empty() ? "" : job.summary();
+}
+
+}  // namespace
+
+int report(ReportArguments arguments) {
+  const std::vector<Condition> conditions(arguments.conditions.begin(), arguments.conditions.end());
+  if (arguments.is_html) choose_page_file(arguments);
+  const bool needs_traces = arguments.is_json || arguments.is_html || !conditions.empty() || !arguments.earlier_path.empty();
+  const Inputs inputs = needs_traces ? Inputs{find_traces(arguments.paths), {}} : find_inputs(arguments.paths);
+  std::string text = statistics_text(inputs.statistics);
+  if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), 0;
+
+  CallTree tree;
+  Symbols symbols(tree);
+  const Extent extent{arguments.top.value_or(arguments.is_html ? 100 : arguments.is_json ? 20 : 5), arguments.depth};
+  const Job job = read_job(inputs.traces, tree);
+  int status = status_after_reading(job);
+  Json comparison;
+  if (!arguments.earlier_path.empty()) {
+    const Job earlier = read_job(find_traces({arguments.earlier_path}), tree);
+    say_problems(earlier);
+    status = std::max(status, status_after_reading(earlier));
+    comparison = make_comparison(earlier, job, symbols, extent);
+  }
+  Json document = make_document(job, symbols, extent);
+  if (!comparison.is_null()) document["diff"] = comparison;
+  text += arguments.is_html ? report_page(document, job, symbols) : arguments.is_json ? dump(document, 2) + '\n' : report_text(document);
+  write_output(arguments.output, [&](std::ostream& out) { out << text; });
+  if (status_after_reading(job) != 0) say_problems(job);
+  for (const Condition& condition : conditions) {
+    for (const std::string& breach : condition.breaches(job)) {
+      say("{}", breach);
+      status = condition_status;
+    }
+  }
+  return status;
+}
+
+int export_traces(const ExportArguments& arguments) {
+  if (arguments.format == "pprof" && arguments.output.empty() && isatty(STDOUT_FILENO) != 0) {
+    throw Failure(usage_status, "a pprof profile is not text: name a file with -o");
+  }
+  std::uint32_t space_bits = every_space;
+  for (const Space space : spaces) space_bits = arguments.space == space_names[space] ? bit(space) : space_bits;
+  CallTree tree;
+  Symbols symbols(tree);
+  Job job = open_job(find_traces(arguments.paths));
+  if (arguments.format == "perfetto") {
+    write_output(arguments.output, [&](std::ostream& out) { write_perfetto(job, tree, symbols, space_bits, out); });
+  } else {
+    read_events(job, tree);
+    std::erase_if(job.sites, [&](const Site& site) { return (bit(site.space) & space_bits) == 0; });
+    const Figure figure = std::ranges::find(figure_keys, arguments.figure, &FigureKey::name)->figure;
+    write_output(arguments.output, [&](std::ostream& out) {
+      arguments.format == "pprof" ? write_pprof(job, symbols, out) : write_folded(job, symbols, figure, out);
+    });
+  }
+  say_problems(job);
+  for (const std::string& problem : symbols.problems()) say("{}", printable_line(problem));
+  return status_after_reading(job);
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,28 @@
+// hugefirst report and hugefirst export. Each returns its exit status.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hf::cli {
+
+inline constexpr int condition_status = 3;
+
+struct ReportArguments {
+  std::vector<std::string> paths, conditions;
+  std::string earlier_path, output;
+  bool is_json = false, is_html = false;
+  std::optional<std::size_t> top;
+  std::size_t depth = 4;
+};
+
+struct ExportArguments {
+  std::vector<std::string> paths;
+  std::string format, output, space, figure = "peak_bytes";
+};
+
+int report(ReportArguments arguments);
+int export_traces(const ExportArguments& arguments);
+
+}  // namespace hf::cli

@@ -1,0 +1,54 @@
+// Lines and addresses move between builds, so sites are matched by their functions alone.
+#include "cli/report/site_list.hpp"
+
+namespace hf::cli {
+namespace {
+
+struct Change {
+  Frames frames;
+  std::array<Figures, 2> figures{};  // Before and after.
+};
+
+Json top_changes(const std::map<std::string, Change>& changes, Figure figure, std::size_t top) {
+  const auto size = [&](const Change* change) { return std::abs(change->figures[1][figure] - change->figures[0][figure]); };
+  std::vector<const Change*> order;
+  for (const auto& [key, change] : changes) {
+    if (whole(size(&change)) != 0) order.push_back(&change);
+  }
+  std::ranges::stable_sort(order, std::greater(), size);
+  order.resize(std::min(order.size(), top));
+  Json list = Json::array();
+  for (const Change* const change : order) {
+    list.push_back({{"before", whole(change->figures[0][figure])},
+                    {"after", whole(change->figures[1][figure])},
+                    {"frames", frames_to_json(change->frames)}});
+  }
+  return list;
+}
+
+}  // namespace
+
+Json make_comparison(const Job& before, const Job& after, Symbols& symbols, Extent extent) {
+  PerSpace<std::map<std::string, Change>> changes;
+  for (const Job* const job : {&before, &after}) {
+    for (const Site& site : job->sites) {
+      const Frames frames = symbols.site_of(site.stack, extent.depth);
+      std::string key;
+      for (const Symbol* const symbol : frames) key += symbol->function + '\n';
+      Change& change = changes[site.space][key];
+      change.frames = frames;
+      change.figures[job == &after ? 1 : 0] += site.figures;
+    }
+  }
+  Json comparison;
+  for (const Space space : spaces) {
+    Json& json = comparison[space_names[space]];
+    json = {{"before", figures_to_json(before.totals[space])}, {"after", figures_to_json(after.totals[space])}};
+    for (const Question& question : questions) {
+      json["sites"][question.name] = top_changes(changes[space], question.figure, extent.top);
+    }
+  }
+  return comparison;
+}
+
+}  // namespace hf::cli

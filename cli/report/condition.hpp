@@ -1,0 +1,27 @@
+// The conditions of --fail-if, such as "device.peak>20G".
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/trace/job.hpp"
+
+namespace hf::cli {
+
+class Condition {
+ public:
+  // Throws a Failure that says what is accepted.
+  explicit Condition(std::string_view text);
+
+  // A line for each space in which it holds.
+  std::vector<std::string> breaches(const Job& job) const;
+
+ private:
+  std::string text_;
+  std::optional<Space> space_;
+  Figure figure_ = Figure::peak_bytes;
+  std::uint64_t least_bytes_ = 0;
+};
+
+}  // namespace hf::cli

@@ -1,0 +1,166 @@
+#include "cli/report/document.hpp"
+
+#include <hugefirst/hook.h>
+
+#include "cli/failure.hpp"
+#include "cli/report/advice.hpp"
+#include "cli/report/site_list.hpp"
+#include "core/policy.hpp"
+
+namespace hf::cli {
+namespace {
+
+constexpr std::size_t max_named = 10;
+
+Json process_to_json(const Process& process) {
+  constexpr std::array endings = {"exited", "unfinished", "exec", "cut", "damaged"};
+  const ProcessIdentity& identity = process.identity;
+  const Analysis& analysis = process.analysis;
+  Json json = {{"file", process.path.string()},
+               {"program", identity.program},
+               {"command", identity.command},
+               {"hostname", identity.hostname},
+               {"pid", identity.pid},
+               {"parent_pid", identity.parent_pid},
+               {"rank", identity.rank ? Json(*identity.rank) : Json()},
+               {"ending", endings[static_cast<std::size_t>(process.ending)]},
+               {"start_seconds", seconds(process.delay_microseconds)},
+               {"seconds", seconds(analysis.microseconds)},
+               {"threads", analysis.threads},
+               {"events", analysis.events},
+               {"sample_bytes", identity.sample_bytes},
+               {"peak_resident_bytes", analysis.peak_resident_bytes},
+               {"peak_huge_bytes", analysis.peak_huge_bytes}};
+  for (const Space space : spaces) json[space_names[space]] = figures_to_json(analysis.spaces[space].figures);
+  return json;
+}
+
+Json space_to_json(const Job& job, Space space, const SiteList& sites) {
+  const Process& highest = job.processes[job.peak_process[space]];
+  Json json = figures_to_json(job.totals[space]);
+  json["peak_process"] = job.peak_process[space];
+  json["peak_seconds"] = seconds(highest.delay_microseconds + highest.analysis.spaces[space].peak_microseconds);
+  for (const Question& question : questions) json["sites"][question.name] = sites.top(question.figure);
+  return json;
+}
+
+void add_measurements(const Job& job, Json& document) {
+  double measured = 0, huge = 0;
+  std::array<double, 3> settled{};
+  std::map<int, double> gpu_peaks;
+  for (const Process& process : job.processes) {
+    measured += process.analysis.measured_bytes;
+    huge += process.analysis.measured_huge_bytes;
+    std::ranges::transform(settled, process.analysis.settled_bytes, settled.begin(), std::plus());
+    for (const auto& [gpu, bytes] : process.analysis.device_peak_bytes) gpu_peaks[gpu] = std::max(gpu_peaks[gpu], bytes);
+  }
+  document["host"].update({{"measured_bytes", whole(measured)},
+                           {"measured_huge_bytes", whole(huge)},
+                           {"settled_locked_bytes", whole(settled[HUGEFIRST_SETTLE_LOCK])},
+                           {"settled_pinned_bytes", whole(settled[HUGEFIRST_SETTLE_PIN])}});
+  Json& gpus = document["device"]["gpus"] = Json::array();
+  for (const auto& [gpu, bytes] : gpu_peaks) gpus.push_back({{"device", gpu}, {"peak_bytes", whole(bytes)}});
+}
+
+Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
+  Json list = Json::array();
+  for (std::size_t i = 0; i < job.processes.size(); ++i) {
+    for (const OutOfMemory& shortage : job.processes[i].analysis.out_of_memory) {
+      if (list.size() == max_named) return list;
+      const Event& request = shortage.request;
+      const Space space{request.attributes.space};
+      list.push_back({{"process", i},
+                      {"seconds", seconds(job.processes[i].delay_microseconds + request.microseconds)},
+                      {"thread", request.thread},
+                      {"space", space_names[space]},
+                      {"device", request.attributes.device},
+                      {"size", request.size()},
+                      {"policy", policy_name(Policy{request.attributes.policy}).view()},
+                      {"frames", frames_to_json(symbols.site_of(request.stack(), extent.depth))},
+                      {"held_bytes", whole(shortage.held_bytes)},
+                      {"holders", SiteList(shortage.holders, space, symbols, extent).top(Figure::peak_bytes)}});
+    }
+  }
+  return list;
+}
+
+Json modules_to_json(const Job& job) {
+  std::map<Binary, std::pair<std::uint64_t, std::uint64_t>> counts;
+  for (const Process& process : job.processes) {
+    for (const Module& module : process.modules) {
+      ++counts[module.binary].first;
+      if (module.gone_microseconds) ++counts[module.binary].second;
+    }
+  }
+  Json list = Json::array();
+  for (const auto& [binary, count] : counts) {
+    const std::span id(reinterpret_cast<const unsigned char*>(binary.build_id.data()), binary.build_id.size());
+    list.push_back({{"path", binary.path},
+                    {"build_id", fmt::format("{:02x}", fmt::join(id, ""))},
+                    {"loads", count.first},
+                    {"unloads", count.second}});
+  }
+  return list;
+}
+
+std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
+  std::vector<std::string> notes, problems = job.unreadable;
+  std::uint64_t sample_bytes = 0, unfinished = 0;
+  for (const Process& process : job.processes) {
+    sample_bytes = std::max(sample_bytes, process.identity.sample_bytes);
+    if (process.ending == Ending::unfinished) ++unfinished;
+    if (process.problem.empty()) continue;
+    problems.push_back(fmt::format("{} is {}, and only what comes before that is counted: {}", process.path.string(),
+                                   process.ending == Ending::cut ? "cut" : "damaged", process.problem));
+  }
+  if (sample_bytes != 0) {
+    notes.push_back(fmt::format("Small host blocks were sampled every {} on average and scaled up, so their figures are "
+                                "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.", bytes_text(sample_bytes)));
+  }
+  if (unfinished != 0) {
+    notes.push_back(fmt::format("{} did not exit: killed, crashed or still running. The trace holds every event up to "
+                                "then, and \"never freed\" is what was held at the end.",
+                                job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
+  }
+  for (const auto& list : {problems, symbols.problems()}) {
+    notes.insert(notes.end(), list.begin(), list.begin() + static_cast<std::ptrdiff_t>(std::min(list.size(), max_named)));
+    if (list.size() > max_named) notes.push_back(fmt::format("and {} more like that", list.size() - max_named));
+  }
+  return notes;
+}
+
+}  // namespace
+
+Json make_document(const Job& job, Symbols& symbols, Extent extent) {
+  Json document = {{"format", report_format}};
+  std::uint64_t events = 0, microseconds = 0;
+  for (const Process& process : job.processes) {
+    events += process.analysis.events;
+    microseconds = std::max(microseconds, process.delay_microseconds + process.analysis.microseconds);
+    document["processes"].push_back(process_to_json(process));
+  }
+  document["events"] = events;
+  document["seconds"] = seconds(microseconds);
+  const std::vector<Advice> all_advice = advise(job);
+  Json advice_list = Json::array();
+  for (const Space space : spaces) {
+    const SiteList sites(job.sites, space, symbols, extent);
+    document[space_names[space]] = space_to_json(job, space, sites);
+    for (const Advice& advice : all_advice) {
+      if (advice.space != space) continue;
+      advice_list.push_back({{"kind", advice.kind},
+                             {"finding", advice.finding},
+                             {"setting", advice.setting},
+                             {"figure", key_of(advice.figure).name},
+                             {"sites", sites.top(advice.figure)}});
+    }
+  }
+  add_measurements(job, document);
+  document["out_of_memory"] = shortages_to_json(job, symbols, extent);
+  document["advice"] = advice_list;
+  document["modules"] = modules_to_json(job);
+  document["notes"] = notes_on(job, symbols);
+  return document;
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,75 @@
+#include "cli/report/page.hpp"
+
+#include <fmt/format.h>
+
+// cli/report/embedded.S
+extern "C" const char hugefirst_page_style[], hugefirst_page_body[], hugefirst_page_script[];
+
+namespace hf::cli {
+namespace {
+
+constexpr std::array flame_figures = {Figure::peak_bytes, Figure::leaked_bytes, Figure::allocations,
+                                      Figure::allocated_bytes, Figure::short_lived};
+
+// Rows of a parent's row, a function and the figures. Frames too thin to be seen are left out.
+Json flame_to_json(const Job& job, Space space, Symbols& symbols) {
+  struct Flame {
+    std::size_t parent;
+    std::string_view function;
+    Figures figures{};
+    std::size_t row = 0;
+  };
+  std::vector<Flame> flames = {{0, space_names[space]}};
+  std::map<std::pair<std::size_t, std::string_view>, std::size_t> numbers;
+  for (const Site& site : job.sites) {
+    if (site.space != space) continue;
+    const Frames frames = symbols.frames_of(site.stack);
+    std::size_t number = 0;
+    flames[0].figures += site.figures;
+    for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+      const auto [entry, is_new] = numbers.try_emplace({number, (*frame)->function}, flames.size());
+      if (is_new) flames.push_back({number, (*frame)->function});
+      flames[number = entry->second].figures += site.figures;
+    }
+  }
+  Json rows = Json::array();
+  for (Flame& flame : flames) {
+    const auto is_seen = [&](Figure figure) { return flame.figures[figure] > flames[0].figures[figure] / 2000; };
+    if (std::ranges::none_of(flame_figures, is_seen)) continue;
+    flame.row = rows.size();
+    rows.push_back({flames[flame.parent].row, flame.function});
+    for (const Figure figure : flame_figures) rows.back().push_back(whole(flame.figures[figure]));
+  }
+  return rows;
+}
+
+Json timeline_to_json(const Timeline& timeline) {
+  Json json = {{"step_seconds", seconds(timeline.step_microseconds())}};
+  for (std::size_t i = 0; i < Timeline::series.size(); ++i) {
+    Json& series = json["series"][Timeline::series[i]];
+    for (const Timeline::Values& step : timeline.steps()) series.push_back(whole(step[i]));
+  }
+  return json;
+}
+
+}  // namespace
+
+std::string report_page(Json document, const Job& job, Symbols& symbols) {
+  document["timeline"] = timeline_to_json(job.timeline);
+  for (const FigureKey& key : figure_keys) document["labels"][key.name] = key.label;
+  for (const Question& question : questions) document["question_figures"][question.name] = key_of(question.figure).name;
+  for (const Figure figure : flame_figures) document["flame_figures"].push_back(key_of(figure).name);
+  for (const Space space : spaces) document["flames"][space_names[space]] = flame_to_json(job, space, symbols);
+  // No name from a trace can end the element that holds the data.
+  std::string data;
+  for (const char letter : dump(document)) letter == '<' ? data += "\\u003c" : data += letter;
+  return fmt::format(R"(<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>hugefirst report</title><style>{}</style></head>
+<body>{}<script id="data" type="application/json">{}</script><script>{}</script></body></html>
+)",
+                     hugefirst_page_style, hugefirst_page_body, data, hugefirst_page_script);
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,25 @@
+// Stacks whose innermost frames agree, gathered into the sites that a report lists.
+#pragma once
+
+#include <span>
+
+#include "cli/report/document.hpp"
+
+namespace hf::cli {
+
+Json frames_to_json(const Frames& frames);
+Json figures_to_json(const Figures& figures);
+
+class SiteList {
+ public:
+  SiteList(std::span<const Site> stacks, Space space, Symbols& symbols, Extent extent);
+
+  // The sites with most of a figure.
+  Json top(Figure figure) const;
+
+ private:
+  std::vector<std::pair<Frames, Figures>> sites_;
+  std::size_t top_;
+};
+
+}  // namespace hf::cli

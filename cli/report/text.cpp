@@ -1,0 +1,180 @@
+#include "cli/report/text.hpp"
+
+#include "cli/failure.hpp"
+#include "cli/table.hpp"
+
+namespace hf::cli {
+namespace {
+
+std::string safe(const Json& text) { return printable(text.get<std::string>()); }
+
+std::string figure_text(Figure figure, std::uint64_t value) {
+  return key_of(figure).is_bytes() ? bytes_text(value) : grouped(value);
+}
+
+std::string figure_in(const Json& object, Figure figure) { return figure_text(figure, object[key_of(figure).name]); }
+
+std::string change_text(Figure figure, std::uint64_t before, std::uint64_t after) {
+  if (before == after) return "same";
+  return (after > before ? "+" : "-") + figure_text(figure, std::max(before, after) - std::min(before, after));
+}
+
+bool is_used(const Json& space) { return space["allocations"] != 0 || space["failures"] != 0 || space["fallbacks"] != 0; }
+
+// The labels stand to the left of the first frames.
+std::string stack_text(const Json& frames, const Row& labels) {
+  std::string text;
+  for (std::size_t i = 0; i < std::max(frames.size(), labels.size()); ++i) {
+    text += fmt::format("  {:>18}", i < labels.size() ? labels[i] : "");
+    if (i < frames.size()) {
+      const Json& frame = frames[i];
+      text += "  " + safe(frame["function"]);
+      if (frame["line"] != 0) {
+        text += fmt::format("  {}:{}", printable(base_name(frame["file"].get<std::string>())), frame["line"].get<int>());
+      } else if (!frame["function"].get<std::string>().starts_with(frame["module"].get<std::string>() + '+')) {
+        text += "  " + safe(frame["module"]);
+      }
+      if (frame["inlined"]) text += " (inlined)";
+    }
+    text.erase(text.find_last_not_of(' ') + 1) += '\n';
+  }
+  return text;
+}
+
+std::string sites_text(const Json& sites, Figure figure, Figure second_figure) {
+  Row stacks;
+  for (const Json& site : sites) {
+    Row labels = {figure_in(site, figure)};
+    const std::string second = figure_in(site, second_figure);
+    if (second_figure != figure) {
+      labels.push_back(key_of(second_figure).is_bytes() ? second + " in all" : second + (second == "1" ? " block" : " blocks"));
+    }
+    stacks.push_back(stack_text(site["frames"], labels));
+  }
+  return fmt::format("{}", fmt::join(stacks, "\n"));
+}
+
+std::string process_name(const Json& process) {
+  return fmt::format("{} ({}pid {} on {})", safe(process["program"]),
+                     process["rank"].is_null() ? "" : fmt::format("rank {}, ", process["rank"].dump()),
+                     process["pid"].dump(), safe(process["hostname"]));
+}
+
+std::string totals_text(const Json& document) {
+  std::vector<Row> rows(1, Row{""});
+  for (const Space space : spaces) {
+    if (space == Space::host || is_used(document[space_names[space]])) rows[0].emplace_back(space_names[space]);
+  }
+  for (const Figure figure : {Figure::allocations, Figure::allocated_bytes, Figure::peak_bytes, Figure::leaked_bytes,
+                              Figure::short_lived, Figure::huge_allocations, Figure::fallbacks, Figure::failures,
+                              Figure::cache_hits}) {
+    Row row = {std::string(key_of(figure).label)};
+    for (std::size_t i = 1; i < rows[0].size(); ++i) row.push_back(figure_in(document[rows[0][i]], figure));
+    rows.push_back(row);
+  }
+  const Json& host = document["host"];
+  if (host["measured_bytes"] != 0) {
+    const double share = host["measured_huge_bytes"].get<double>() / host["measured_bytes"].get<double>();
+    rows.push_back({"measured huge share", fmt::format("{:.0f}%", std::floor(100 * share))});
+  }
+  if (host["settled_locked_bytes"] != 0) rows.push_back({"settled, locked", bytes_text(host["settled_locked_bytes"])});
+  if (host["settled_pinned_bytes"] != 0) rows.push_back({"settled, pinned", bytes_text(host["settled_pinned_bytes"])});
+  if (const Json& only = document["processes"][0]; document["processes"].size() == 1 && only["peak_resident_bytes"] != 0) {
+    rows.push_back({"most seen resident", bytes_text(only["peak_resident_bytes"])});
+  }
+  for (const Json& gpu : document["device"]["gpus"]) {
+    if (document["device"]["gpus"].size() > 1) rows.push_back({"peak on GPU " + gpu["device"].dump(), "", bytes_text(gpu["peak_bytes"])});
+  }
+  return table_text(rows);
+}
+
+std::string processes_text(const Json& processes) {
+  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "host peak", "device peak", "pinned peak", "never freed", "failures"}};
+  for (const Json& process : processes) {
+    Row row = {safe(process["program"]), safe(process["hostname"]), process["ending"],
+               process["rank"].is_null() ? "" : process["rank"].dump(), process["pid"].dump(),
+               fmt::format("{:.2f}", process["seconds"].get<double>())};
+    std::uint64_t leaked = 0, failures = 0;
+    for (const Space space : spaces) {
+      const Json& figures = process[space_names[space]];
+      row.push_back(figure_in(figures, Figure::peak_bytes));
+      leaked += figures["leaked_bytes"].get<std::uint64_t>();
+      failures += figures["failures"].get<std::uint64_t>();
+    }
+    row.insert(row.end(), {bytes_text(leaked), grouped(failures)});
+    rows.push_back(row);
+  }
+  return table_text(rows, 3);
+}
+
+std::string shortage_text(const Json& shortage, const Json& processes) {
+  const std::string place = shortage["space"] == "device" ? "GPU " + shortage["device"].dump() : safe(shortage["space"]);
+  return fmt::format("\nOut of {} memory at {:.3f} s, in {}. The request, under {}:\n{}\n  {} was held then{}\n{}", place,
+                     shortage["seconds"].get<double>(), process_name(processes[shortage["process"].get<std::size_t>()]),
+                     safe(shortage["policy"]), stack_text(shortage["frames"], {bytes_text(shortage["size"])}),
+                     bytes_text(shortage["held_bytes"]), shortage["holders"].empty() ? "." : ":",
+                     sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
+}
+
+std::string space_text(const Json& document, std::string_view name) {
+  const Json& space = document[name];
+  std::string text;
+  for (const Question& question : questions) {
+    if (space["sites"][question.name].empty()) continue;
+    text += fmt::format("\n{}, {}: {}", question.title, name, figure_in(space, question.figure));
+    if (question.figure == Figure::peak_bytes) {
+      text += fmt::format(" at {:.3f} s", space["peak_seconds"].get<double>());
+      const Json& processes = document["processes"];
+      if (processes.size() > 1) text += ", in " + process_name(processes[space["peak_process"].get<std::size_t>()]);
+    }
+    text += '\n' + sites_text(space["sites"][question.name], question.figure, question.second_figure);
+  }
+  return text;
+}
+
+std::string advice_text(const Json& advice) {
+  const Figure figure = std::ranges::find(figure_keys, advice["figure"].get<std::string>(), &FigureKey::name)->figure;
+  return fmt::format("\nAdvice: try {}\n  {}\n{}", safe(advice["setting"]), advice["finding"].get<std::string>(),
+                     sites_text(Json::array({advice["sites"][0]}), figure, figure));
+}
+
+std::string comparison_text(const Json& comparison) {
+  std::vector<Row> rows = {{"", "before", "after", "change"}};
+  std::string sites;
+  for (const Space space : spaces) {
+    const Json& json = comparison[space_names[space]];
+    if (!is_used(json["before"]) && !is_used(json["after"])) continue;
+    for (const Question& question : questions) {
+      const FigureKey& key = key_of(question.figure);
+      rows.push_back({fmt::format("{} {}", space_names[space], key.label), figure_in(json["before"], key.figure),
+                      figure_in(json["after"], key.figure),
+                      change_text(key.figure, json["before"][key.name], json["after"][key.name])});
+      Row stacks;
+      for (const Json& site : json["sites"][question.name]) {
+        stacks.push_back(stack_text(site["frames"], {change_text(key.figure, site["before"], site["after"]),
+                                                     "to " + figure_text(key.figure, site["after"])}));
+      }
+      if (!stacks.empty()) sites += fmt::format("\nLargest changes in {}\n{}", rows.back()[0], fmt::join(stacks, "\n"));
+    }
+  }
+  return table_text(rows) + sites;
+}
+
+}  // namespace
+
+std::string report_text(const Json& document) {
+  const Json& processes = document["processes"];
+  std::string text = fmt::format("{}: {:.2f} s, {} events\n",
+                                 processes.size() == 1 ? process_name(processes[0]) : grouped(processes.size()) + " processes",
+                                 document["seconds"].get<double>(), grouped(document["events"]));
+  for (const Json& note : document["notes"]) text += fmt::format("Note: {}\n", printable_line(note.get<std::string>()));
+  if (document.contains("diff")) return text + '\n' + comparison_text(document["diff"]);
+  text += '\n' + totals_text(document);
+  if (processes.size() > 1) text += '\n' + processes_text(processes);
+  for (const Json& shortage : document["out_of_memory"]) text += shortage_text(shortage, processes);
+  for (const Space space : spaces) text += space_text(document, space_names[space]);
+  for (const Json& advice : document["advice"]) text += advice_text(advice);
+  return text;
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,319 @@
+#include "cli/trace/analysis.hpp"
+
+#include <hugefirst/hook.h>
+
+#include "cli/trace/cache_model.hpp"
+#include "core/policy.hpp"
+#include "core/sampling.hpp"
+
+namespace hf::cli {
+namespace {
+
+using trace::Op;
+
+// Neighbours stay neighbours in the table, which saves most of its cache misses.
+struct AddressHash {
+  std::size_t operator()(std::uint64_t address) const noexcept { return MixedHash()(address / 256) + address / 16 % 16; }
+};
+
+struct Block {
+  std::uint64_t size : 62, is_sampled : 1, is_large : 1;
+  std::uint32_t site;
+  std::uint32_t born;  // Microseconds, wrapping: one long-lived block in four million passes for a short-lived one.
+};
+
+// For device, pinned and large host blocks, which are few.
+struct Details {
+  Event allocation;
+  bool was_measured = false;
+  double copied_bytes = 0;
+};
+
+class Analyser {
+ public:
+  Analyser(const ProcessIdentity& process, const Observer* observer) : process_(process), observer_(observer) {}
+
+  void take(const Event& event) {
+    ++result_.events;
+    if (event.microseconds > result_.microseconds) result_.timeline.advance(result_.microseconds = event.microseconds);
+    if (event.op == Op::allocate) return allocate(event);
+    if (event.op == Op::release) return release(event.space(), event.addresses[0]);
+    take_rare(event);
+  }
+
+  Analysis finish() {
+    for (const Space space : spaces) {
+      for (auto& [address, details] : spaces_[space].details) close(details, spaces_[space].blocks.at(address));
+    }
+    for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
+      save_peak(i);
+      result_.spaces[result_.sites[i].space].figures += result_.sites[i].figures;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  struct SpaceState {
+    tsl::robin_map<std::uint64_t, Block, AddressHash> blocks;
+    std::map<std::uint64_t, Details> details;
+    double bytes = 0, peak_bytes = 0;
+    std::uint64_t peaks = 0;
+    std::uint64_t shortages = 0, event_of_last_shortage = 0;
+    std::size_t last_shortage = 0;
+  };
+
+  struct Released {
+    std::uint64_t address;
+    Block block;
+    bool was_short_lived;
+    std::optional<Details> details;
+  };
+
+  std::uint32_t site_of(StackId stack, Space space, int device) {
+    const std::uint64_t key = stack | std::uint64_t{bit(space)} << 32U | static_cast<std::uint64_t>(device) << 36U;
+    const auto [entry, is_new] = site_numbers_.try_emplace(key, result_.sites.size());
+    if (is_new) {
+      result_.sites.push_back({stack, space, device});
+      peaks_seen_.push_back(spaces_[space].peaks);
+    }
+    return entry->second;
+  }
+
+  std::uint32_t site_of(const Event& event) {
+    return site_of(event.stack(), Space{event.attributes.space}, event.attributes.device);
+  }
+
+  // A multiple of 1/256, so that sums are exact and what is freed comes back to zero.
+  double weight_of(const Block& block) const {
+    return block.is_sampled ? std::round(256 * sampling::weight(block.size, process_.sample_bytes)) / 256 : 1;
+  }
+
+  // A site has not changed since the last peak, or it would have come here. So what it holds is what it held then.
+  void save_peak(std::uint32_t number) {
+    Site& site = result_.sites[number];
+    if (std::exchange(peaks_seen_[number], spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
+    site.figures[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
+    site.figures[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];
+  }
+
+  // Until the end, the leaked figures are what is live.
+  void hold(const Block& block, double blocks) {
+    save_peak(block.site);
+    Site& site = result_.sites[block.site];
+    SpaceState& space = spaces_[site.space];
+    const double bytes = blocks * static_cast<double>(block.size);
+    site.figures[Figure::leaked_bytes] += bytes;
+    site.figures[Figure::leaked_blocks] += blocks;
+    result_.timeline.set(bit(site.space) / 2, space.bytes += bytes);
+    if (space.bytes > space.peak_bytes) {
+      space.peak_bytes = space.bytes;
+      ++space.peaks;
+      result_.spaces[site.space].peak_microseconds = result_.microseconds;
+    }
+    if (site.space == Space::device) {
+      double& peak = result_.device_peak_bytes[site.device];
+      peak = std::max(peak, device_bytes_[site.device] += bytes);
+    }
+  }
+
+  void allocate(const Event& event) {
+    const trace::Attributes& attributes = event.attributes;
+    const Space space{attributes.space};
+    const Block block{event.size() & (UINT64_MAX >> 2U), (attributes.flags & trace::sampled) != 0,
+                      space != Space::host || event.size() > MiB, site_of(event),
+                      static_cast<std::uint32_t>(event.microseconds)};
+    // An address that is still live was freed where we could not see it.
+    while (!spaces_[space].blocks.try_emplace(event.addresses[0], block).second) release(space, event.addresses[0]);
+    const double weight = weight_of(block);
+    hold(block, weight);
+    Figures& figures = result_.sites[block.site].figures;
+    figures[Figure::allocations] += weight;
+    figures[Figure::allocated_bytes] += weight * static_cast<double>(block.size);
+    if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0) figures[Figure::huge_allocations] += weight;
+    if ((attributes.flags & HUGEFIRST_BLOCK_FELL_BACK) != 0) figures[Figure::fallbacks] += weight;
+    if ((attributes.flags & trace::cache_hit) != 0) figures[Figure::cache_hits] += weight;
+    if (block.is_large) spaces_[space].details[event.addresses[0]] = {event};
+    if (is_cacheable(event)) look_in_cache(event, figures);
+  }
+
+  static bool is_cacheable(const Event& allocation) {
+    return allocation.attributes.space == HUGEFIRST_DEVICE && allocation.attributes.call == HUGEFIRST_CALL_PLAIN &&
+           (allocation.attributes.flags & HUGEFIRST_BLOCK_FROM_HOOK) == 0 && allocation.size() != 0;
+  }
+
+  void look_in_cache(const Event& event, Figures& figures) {
+    const auto needed = caches_[event.attributes.device].take(event.attributes.context, event.size());
+    if (!needed || (event.attributes.flags & trace::cache_hit) != 0) return;
+    ++figures[Figure::avoidable_misses];
+    result_.evidence.device_cache_bytes = std::max(result_.evidence.device_cache_bytes, *needed);
+    if (Policy{event.attributes.policy}.is_off()) result_.evidence.has_device_off = true;
+  }
+
+  // A tentative release leaves the block's details open, in `undo`.
+  void release(Space space, std::uint64_t address, std::optional<Released>* undo = nullptr) {
+    SpaceState& state = spaces_[space];
+    const auto entry = state.blocks.find(address);
+    if (entry == state.blocks.end()) return;
+    const Block block = entry->second;
+    state.blocks.erase(entry);
+    const double weight = weight_of(block);
+    hold(block, -weight);
+    const bool is_short_lived = static_cast<std::uint32_t>(result_.microseconds) - block.born < short_life_microseconds;
+    if (is_short_lived) result_.sites[block.site].figures[Figure::short_lived] += weight;
+    if (undo != nullptr) *undo = {address, block, is_short_lived, {}};
+    if (!block.is_large) return;
+    Details details = state.details.extract(address).mapped();
+    if (is_cacheable(details.allocation)) {
+      caches_[details.allocation.attributes.device].put(details.allocation.attributes.context, block.size);
+    }
+    close(details, block);
+    if (undo != nullptr) (*undo)->details = details;
+  }
+
+  void keep(Space space, std::uint64_t address, std::optional<Released>& undo) {
+    if (!undo || undo->address != address || !spaces_[space].blocks.try_emplace(address, undo->block).second) return;
+    const double weight = weight_of(undo->block);
+    hold(undo->block, weight);
+    if (undo->was_short_lived) result_.sites[undo->block.site].figures[Figure::short_lived] -= weight;
+    if (undo->details) spaces_[space].details[address] = *undo->details;
+    undo.reset();
+  }
+
+  // Counts what has become known about a large block, once.
+  void close(Details& details, const Block& block) {
+    const auto size = static_cast<double>(block.size);
+    const bool is_host = details.allocation.attributes.space == HUGEFIRST_HOST;
+    const bool is_huge = (details.allocation.attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0;
+    if (is_host && !details.was_measured && !is_huge) count_normal_pages(details, block, size);
+    if (details.copied_bytes >= 3 * size) result_.sites[block.site].figures[Figure::recopied_bytes] += details.copied_bytes;
+    if (observer_ != nullptr) observer_->block(details.allocation, result_.microseconds);
+    details.allocation.microseconds = result_.microseconds;
+    details.was_measured = true;
+    details.copied_bytes = 0;
+  }
+
+  void count_normal_pages(const Details& details, const Block& block, double bytes) {
+    const trace::Attributes& attributes = details.allocation.attributes;
+    if (block.size < 2 * huge_page_bytes || (attributes.flags & HUGEFIRST_BLOCK_FROM_HOOK) != 0) return;
+    const PageRule rule = Policy{attributes.policy}.page_rule();
+    const NormalCause cause = (attributes.flags & (HUGEFIRST_BLOCK_HUGE | HUGEFIRST_BLOCK_FELL_BACK)) != 0 ? NormalCause::kernel
+                              : rule == PageRule::huge_first                                               ? NormalCause::threshold
+                                                                                                           : NormalCause::policy;
+    result_.evidence.normal_page_bytes[cause] += bytes;
+    result_.sites[block.site].figures[Figure::normal_page_bytes] += bytes;
+  }
+
+  void measure(const Event& event) {
+    SpaceState& state = spaces_[event.space()];
+    const auto details = state.details.find(event.addresses[0]);
+    if (details == state.details.end()) return;
+    const Block& block = state.blocks.at(event.addresses[0]);
+    const auto resident = static_cast<double>(event.numbers[1]), huge = static_cast<double>(event.numbers[2]);
+    details->second.was_measured = true;
+    result_.measured_bytes += resident;
+    result_.measured_huge_bytes += huge;
+    // Huge pages would do a sparse block no good.
+    if (2 * resident >= static_cast<double>(block.size) && 2 * huge < resident) {
+      count_normal_pages(details->second, block, resident - huge);
+    }
+  }
+
+  Details* block_around(Space space, std::uint64_t address) {
+    auto& details = spaces_[space].details;
+    auto after = details.upper_bound(address);
+    if (after == details.begin()) return nullptr;
+    --after;
+    return address - after->first < after->second.allocation.size() ? &after->second : nullptr;
+  }
+
+  void copy(const Event& event) {
+    const auto [target, source] = event.addresses;
+    const auto is_host = [&](std::uint64_t at) { return block_around(Space::host, at) || block_around(Space::pinned, at); };
+    if (is_host(target) == is_host(source)) return;
+    const std::uint64_t address = is_host(target) ? target : source;
+    if (block_around(Space::pinned, address) != nullptr) return;
+    block_around(Space::host, address)->copied_bytes += static_cast<double>(event.numbers[0]);
+  }
+
+  void fail(const Event& event) {
+    ++result_.sites[site_of(event)].figures[Figure::failures];
+    if (event.numbers[2] != HUGEFIRST_ERROR_OUT_OF_MEMORY) return;
+    const Space space{event.attributes.space};
+    SpaceState& state = spaces_[space];
+    // Listing the holders takes a pass over all sites, which a flood of failures must not repeat each time.
+    if (++state.shortages > 64 && result_.events - state.event_of_last_shortage < result_.sites.size() / 8) return;
+    state.event_of_last_shortage = result_.events;
+    OutOfMemory shortage{event, 0, {}};
+    for (const Site& site : result_.sites) {
+      const bool is_elsewhere = space == Space::device && site.device != event.attributes.device;
+      if (site.space != space || is_elsewhere || site.figures[Figure::leaked_bytes] <= 0) continue;
+      Figures& held = shortage.holders.emplace_back(Site{site.stack, space, site.device}).figures;
+      shortage.held_bytes += held[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
+      held[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];
+    }
+    if (state.shortages <= 2) {
+      state.last_shortage = result_.out_of_memory.size();
+      result_.out_of_memory.emplace_back();
+    }
+    result_.out_of_memory[state.last_shortage] = std::move(shortage);
+  }
+
+  void forget_context(std::uint64_t context) {
+    for (const Space space : {Space::device, Space::pinned}) {
+      auto& details = spaces_[space].details;
+      for (auto entry = details.begin(); entry != details.end();) {
+        const auto& [address, block] = *entry++;
+        if (block.allocation.attributes.context == context) release(space, std::uint64_t{address});
+      }
+    }
+  }
+
+  void take_rare(const Event& event) {
+    if (observer_ != nullptr && (event.op == Op::fail || event.op == Op::settle)) observer_->instant(event);
+    switch (event.op) {
+      case Op::try_release:
+        return release(event.space(), event.addresses[0], &tentative_[{event.thread, event.numbers[0]}]);
+      case Op::keep:
+        return keep(event.space(), event.addresses[0], tentative_[{event.thread, event.numbers[0]}]);
+      case Op::fail:
+        return fail(event);
+      case Op::measure:
+        return measure(event);
+      case Op::copy:
+        return copy(event);
+      case Op::context_gone:
+        return forget_context(event.numbers[0]);
+      case Op::settle:
+        result_.settled_bytes[event.numbers[3]] += static_cast<double>(event.size());
+        if (event.numbers[3] < event.numbers[2]) ++result_.sites[site_of(event.stack(), Space::pinned, -1)].figures[Figure::fallbacks];
+        return;
+      default:
+        result_.peak_resident_bytes = std::max(result_.peak_resident_bytes, event.numbers[0]);
+        result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, event.numbers[1]);
+        result_.timeline.set(Timeline::resident, static_cast<double>(event.numbers[0]));
+        result_.timeline.set(Timeline::huge, static_cast<double>(event.numbers[1]));
+    }
+  }
+
+  const ProcessIdentity& process_;
+  const Observer* observer_;
+  Analysis result_;
+  PerSpace<SpaceState> spaces_{};
+  tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> site_numbers_;
+  std::vector<std::uint64_t> peaks_seen_;
+  std::map<int, double> device_bytes_;
+  std::map<int, CacheModel> caches_;
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::optional<Released>> tentative_;  // By thread and space.
+};
+
+}  // namespace
+
+Analysis analyse(Replay& replay, const ProcessIdentity& process, const Observer* observer) {
+  Analyser analyser(process, observer);
+  while (const Event* const event = replay.next()) analyser.take(*event);
+  Analysis analysis = analyser.finish();
+  analysis.threads = replay.threads();
+  return analysis;
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,65 @@
+// What one pass over a process's events finds. Its memory grows with live blocks and distinct stacks only.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <vector>
+
+#include "cli/trace/figures.hpp"
+#include "cli/trace/replay.hpp"
+#include "cli/trace/timeline.hpp"
+
+namespace hf::cli {
+
+inline constexpr std::uint64_t short_life_microseconds = 1000;
+
+struct Site {
+  StackId stack = CallTree::root;
+  Space space = Space::host;
+  int device = -1;
+  Figures figures{};
+};
+
+struct OutOfMemory {
+  Event request;
+  double held_bytes = 0;
+  std::vector<Site> holders;  // What each held then stands as its peak.
+};
+
+// Why large blocks were on normal pages.
+enum class NormalCause { policy, threshold, kernel };
+
+// The facts that the advice needs beyond the sites' figures.
+struct Evidence {
+  std::uint64_t device_cache_bytes = 0;  // That would have turned every avoidable miss into a hit.
+  bool has_device_off = false;
+  std::map<NormalCause, double> normal_page_bytes;
+};
+
+struct SpaceSummary {
+  Figures figures;
+  std::uint64_t peak_microseconds = 0;
+};
+
+struct Analysis {
+  std::uint64_t events = 0, threads = 0, microseconds = 0;
+  std::uint64_t peak_resident_bytes = 0, peak_huge_bytes = 0;
+  double measured_bytes = 0, measured_huge_bytes = 0;
+  std::array<double, 3> settled_bytes{};  // By the action achieved.
+  PerSpace<SpaceSummary> spaces{};
+  std::map<int, double> device_peak_bytes;
+  std::vector<Site> sites;
+  std::vector<OutOfMemory> out_of_memory;  // The first and the last in each space.
+  Evidence evidence;
+  Timeline timeline;
+};
+
+// For exports. It is told of failures and settling, and of each block that is never sampled, once that has gone.
+struct Observer {
+  std::function<void(const Event& event)> instant;
+  std::function<void(const Event& allocation, std::uint64_t end_microseconds)> block;
+};
+
+Analysis analyse(Replay& replay, const ProcessIdentity& process, const Observer* observer = nullptr);
+
+}  // namespace hf::cli

@@ -1,0 +1,71 @@
+// What is counted for each call site. Samples stand for fractions of blocks, so these are not integers.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+
+namespace hf::cli {
+
+enum class Figure : std::uint8_t {
+  allocations,
+  allocated_bytes,
+  peak_bytes,
+  peak_blocks,
+  leaked_bytes,
+  leaked_blocks,
+  short_lived,
+  huge_allocations,
+  fallbacks,
+  failures,
+  cache_hits,
+  // Behind the advice.
+  avoidable_misses,
+  normal_page_bytes,
+  recopied_bytes,
+};
+
+struct FigureKey {
+  Figure figure;
+  std::string_view name, label;
+
+  constexpr bool is_bytes() const { return name.ends_with("_bytes"); }
+};
+
+inline constexpr std::array figure_keys = {
+    FigureKey{Figure::allocations, "allocations", "allocations"},
+    FigureKey{Figure::allocated_bytes, "allocated_bytes", "allocated"},
+    FigureKey{Figure::peak_bytes, "peak_bytes", "peak"},
+    FigureKey{Figure::peak_blocks, "peak_blocks", "blocks at the peak"},
+    FigureKey{Figure::leaked_bytes, "leaked_bytes", "never freed"},
+    FigureKey{Figure::leaked_blocks, "leaked_blocks", "blocks never freed"},
+    FigureKey{Figure::short_lived, "short_lived", "short-lived"},
+    FigureKey{Figure::huge_allocations, "huge_allocations", "placed on huge pages"},
+    FigureKey{Figure::fallbacks, "fallbacks", "fall-backs"},
+    FigureKey{Figure::failures, "failures", "failures"},
+    FigureKey{Figure::cache_hits, "cache_hits", "cache hits"},
+    FigureKey{Figure::avoidable_misses, "avoidable_misses", "avoidable cache misses"},
+    FigureKey{Figure::normal_page_bytes, "normal_page_bytes", "large, on normal pages"},
+    FigureKey{Figure::recopied_bytes, "recopied_bytes", "copied often, pageable"},
+};
+
+constexpr const FigureKey& key_of(Figure figure) { return figure_keys[static_cast<std::size_t>(figure)]; }
+
+struct Figures {
+  std::array<double, figure_keys.size()> values{};
+
+  double& operator[](Figure figure) { return values[static_cast<std::size_t>(figure)]; }
+  double operator[](Figure figure) const { return values[static_cast<std::size_t>(figure)]; }
+
+  Figures& operator+=(const Figures& other) {
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] += other.values[i];
+    return *this;
+  }
+};
+
+inline std::uint64_t whole(double figure) { return static_cast<std::uint64_t>(std::clamp(std::round(figure), 0.0, 0x1p62)); }
+inline double seconds(std::uint64_t microseconds) { return static_cast<double>(microseconds) / 1e6; }
+
+}  // namespace hf::cli

@@ -1,0 +1,116 @@
+#include "cli/trace/job.hpp"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+
+#include "cli/failure.hpp"
+#include "cli/progress.hpp"
+
+namespace hf::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A process that is still open when its pid starts another image has called exec.
+void find_execs(std::vector<Process>& processes) {
+  std::set<std::tuple<std::string, std::uint64_t, std::uint64_t>> later;
+  for (auto process = processes.rbegin(); process != processes.rend(); ++process) {
+    const ProcessIdentity& identity = process->identity;
+    if (!later.emplace(identity.hostname, identity.pid, identity.start_ticks).second) process->ending = Ending::exec;
+  }
+}
+
+class Merger {
+ public:
+  explicit Merger(Job& job) : job_(job) {}
+
+  void add(std::size_t index) {
+    Process& process = job_.processes[index];
+    PerSpace<bool> has_the_peak{};
+    for (const Space space : spaces) {
+      Figures& own = process.analysis.spaces[space].figures;
+      has_the_peak[space] = own[Figure::peak_bytes] > job_.totals[space][Figure::peak_bytes];
+      if (has_the_peak[space]) {
+        job_.peak_process[space] = index;
+        clear_peak(job_.totals[space]);
+        for (Site& site : job_.sites) {
+          if (site.space == space) clear_peak(site.figures);
+        }
+      }
+      if (process.ending == Ending::exec) clear_leaks(own);
+    }
+    for (Site& site : std::exchange(process.analysis.sites, {})) {
+      if (!has_the_peak[site.space]) clear_peak(site.figures);
+      if (process.ending == Ending::exec) clear_leaks(site.figures);
+      const auto key = std::pair(site.stack | std::uint64_t{bit(site.space)} << 32U, static_cast<std::uint64_t>(site.device));
+      const auto [entry, is_new] = numbers_.try_emplace(key, job_.sites.size());
+      if (is_new) job_.sites.push_back({site.stack, site.space, site.device});
+      job_.sites[entry->second].figures += site.figures;
+      job_.totals[site.space] += site.figures;
+    }
+    job_.timeline.add(std::exchange(process.analysis.timeline, {}), process.delay_microseconds);
+  }
+
+ private:
+  static void clear_peak(Figures& figures) { figures[Figure::peak_bytes] = figures[Figure::peak_blocks] = 0; }
+  static void clear_leaks(Figures& figures) { figures[Figure::leaked_bytes] = figures[Figure::leaked_blocks] = 0; }
+
+  Job& job_;
+  tsl::robin_map<std::pair<std::uint64_t, std::uint64_t>, std::size_t, MixedHash> numbers_;
+};
+
+void read_process(Process& process, CallTree& tree, const JobObserver* job_observer, Progress& progress) {
+  TraceFile file(process.path);
+  Replay replay(file, tree, [&](std::uint64_t bytes) { progress.advance(bytes); });
+  const Observer observer = job_observer != nullptr ? job_observer->before(process) : Observer{};
+  process.analysis = analyse(replay, process.identity, job_observer != nullptr ? &observer : nullptr);
+  if (file.ending() != Ending::unfinished) process.ending = file.ending();
+  process.problem = file.problem();
+  for (const auto& [number, module] : file.modules()) process.modules.push_back(module);
+  if (job_observer != nullptr) job_observer->after(process);
+}
+
+}  // namespace
+
+std::vector<fs::path> traces_in(const fs::path& folder) {
+  std::vector<fs::path> files;
+  for (const auto& entry : fs::recursive_directory_iterator(folder, fs::directory_options::skip_permission_denied)) {
+    if (entry.path().extension() == trace::extension && !entry.is_directory()) files.push_back(entry.path());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+Job open_job(const std::vector<fs::path>& files) {
+  Job job;
+  for (const fs::path& path : files) {
+    try {
+      job.processes.push_back({path, TraceFile(path).process()});
+    } catch (const Failure& failure) {
+      job.unreadable.emplace_back(failure.what());
+    }
+  }
+  if (job.processes.empty()) throw Failure(1, "{}", fmt::join(job.unreadable, "\nhugefirst: "));
+  std::ranges::stable_sort(job.processes, {}, [](const Process& process) { return process.identity.start_microseconds; });
+  find_execs(job.processes);
+  const std::uint64_t start = job.processes.front().identity.start_microseconds;
+  for (Process& process : job.processes) {
+    process.delay_microseconds = std::min(process.identity.start_microseconds - start, trace::max_clock);
+  }
+  std::ranges::stable_sort(job.processes, {}, [](const Process& process) { return process.identity.rank; });
+  return job;
+}
+
+void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
+  std::uint64_t total_bytes = 0;
+  for (const Process& process : job.processes) total_bytes += fs::file_size(process.path);
+  Progress progress("reading", total_bytes);
+  Merger merger(job);
+  for (std::size_t i = 0; i < job.processes.size(); ++i) {
+    read_process(job.processes[i], tree, observer, progress);
+    merger.add(i);
+  }
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,53 @@
+// The traces of many processes, as one job.
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "cli/trace/analysis.hpp"
+
+namespace hf::cli {
+
+struct Process {
+  std::filesystem::path path;
+  ProcessIdentity identity;
+  Ending ending = Ending::unfinished;
+  std::string problem{};
+  std::uint64_t delay_microseconds = 0;  // After the job's start.
+  std::vector<Module> modules{};
+  Analysis analysis{};  // Without its sites and timeline, which are the job's.
+};
+
+struct Job {
+  std::vector<Process> processes;  // By rank, then by start.
+  std::vector<std::string> unreadable;
+
+  // Sums, but for the peak figures. Those are of the one process whose peak in the space is highest.
+  std::vector<Site> sites;
+  PerSpace<Figures> totals{};
+  PerSpace<std::size_t> peak_process{};
+  Timeline timeline;
+};
+
+// For exports: gives an observer for a process's events, and hears when they have all been read.
+struct JobObserver {
+  std::function<Observer(const Process&)> before;
+  std::function<void(const Process&)> after;
+};
+
+// The traces in a folder and in those below it, in order.
+std::vector<std::filesystem::path> traces_in(const std::filesystem::path& folder);
+
+// Finds the processes, and reads no event. Throws a Failure if none of the files can be read.
+Job open_job(const std::vector<std::filesystem::path>& files);
+
+// Shows its progress on a terminal.
+void read_events(Job& job, CallTree& tree, const JobObserver* observer = nullptr);
+
+inline Job read_job(const std::vector<std::filesystem::path>& files, CallTree& tree) {
+  Job job = open_job(files);
+  read_events(job, tree);
+  return job;
+}
+
+}  // namespace hf::cli

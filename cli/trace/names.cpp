@@ -1,0 +1,76 @@
+#include "cli/trace/names.hpp"
+
+#include <cxxabi.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "core/text.hpp"
+
+namespace hf::cli {
+namespace {
+
+// The brackets in an operator's name open and close nothing.
+std::size_t operator_length(std::string_view text) {
+  constexpr std::string_view word = "operator";
+  if (!text.starts_with(word)) return 0;
+  const std::string_view rest = after(text, word.size());
+  for (const std::string_view name : {"()", "[]", " new[]", " delete[]", " "}) {
+    if (rest.starts_with(name)) return word.size() + name.size();
+  }
+  return word.size() + first(rest, rest.find_first_not_of("<>=!+-*/%&|^~,")).size();
+}
+
+std::string without_brackets(std::string_view text) {
+  std::string name;
+  for (int depth = 0; !text.empty();) {
+    std::size_t length = std::max<std::size_t>(operator_length(text), text.starts_with("->") ? 2 : 1);
+    const char letter = length == 1 ? text[0] : '\0';
+    const auto noise = {"(anonymous namespace)::", "__cxx11::", " const", " volatile", " &&", " &"};
+    const auto* const found = std::ranges::find_if(noise, [&](const char* part) { return text.starts_with(part); });
+    if (found != noise.end()) {
+      length = std::string_view(*found).size();
+    } else if (letter == '<' || letter == '(' || letter == '[') {
+      ++depth;
+    } else if (letter == '>' || letter == ')' || letter == ']') {
+      depth = std::max(depth - 1, 0);
+    } else if (depth == 0 && letter == ' ') {
+      // What came before was the return type, unless only brackets follow.
+      if (text.find_first_of("<[") != 1) name.clear();
+    } else if (depth == 0) {
+      name += first(text, length);
+    }
+    text = after(text, length);
+  }
+  return name;
+}
+
+}  // namespace
+
+std::string short_name(const char* symbol) {
+  std::string_view text = symbol;
+  if (!text.starts_with("_Z")) {
+    // Debug information gives a template's name with its arguments. Symbols may have a version.
+    if (text.find('<') != std::string_view::npos) return without_brackets(text);
+    for (const std::string_view suffix : {"@", ".cold", ".part.", ".isra.", ".constprop.", ".lto_priv."}) {
+      text = first(text, text.find(suffix));
+    }
+    return std::string(text);
+  }
+  const std::string mangled(first(text, text.find('@')));
+  const std::unique_ptr<char, decltype(&std::free)> full(abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr),
+                                                         std::free);
+  const std::string name = full == nullptr ? "" : without_brackets(full.get());
+  return name.empty() ? mangled : name;
+}
+
+bool is_plumbing(std::string_view function, std::string_view module) {
+  constexpr std::array functions = {"operator new", "std::", "__gnu_cxx::", "__cudart", "libcudart_static", "cudaMalloc", "cudaHostAlloc"};
+  constexpr std::array modules = {"libcudart", "libcuda.so", "libstdc++", "libc++"};
+  return std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
+         std::ranges::any_of(modules, [&](const char* start) { return module.starts_with(start); });
+}
+
+}  // namespace hf::cli

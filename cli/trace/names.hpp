@@ -1,0 +1,15 @@
+// Function names as people want to read them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace hf::cli {
+
+// Demangled, and without return type, template arguments, parameters or the compiler's suffixes.
+std::string short_name(const char* symbol);
+
+// Whether a function only passes an allocation on: operator new, containers, the CUDA runtime.
+bool is_plumbing(std::string_view function, std::string_view module);
+
+}  // namespace hf::cli

@@ -1,0 +1,73 @@
+// The events of a trace, with its lanes merged into one order. Holds one chunk of each lane at a time.
+#pragma once
+
+#include <functional>
+#include <queue>
+
+#include "cli/trace/call_tree.hpp"
+#include "core/space.hpp"
+#include "core/trace_codec.hpp"
+
+namespace hf::cli {
+
+struct Event {
+  trace::Op op;
+  std::uint64_t microseconds;
+  std::uint64_t thread;
+  std::array<std::uint64_t, 6> numbers;  // As trace::Op lists them, with a StackId in place of a slot.
+  std::array<std::uint64_t, 2> addresses;
+  trace::Attributes attributes;
+
+  // For the kinds of event that have them.
+  StackId stack() const { return static_cast<StackId>(numbers[0]); }
+  std::uint64_t size() const { return numbers[1]; }
+  Space space() const { return static_cast<Space>(numbers[0]); }
+};
+
+class Replay {
+ public:
+  // `advanced` is told of the file's bytes as they are read.
+  Replay(TraceFile& file, CallTree& tree, std::function<void(std::uint64_t)> advanced = {});
+
+  // Valid until the next call. Null at the end, and at the first damage, which is noted in the file.
+  const Event* next();
+
+  std::uint64_t threads() const { return threads_; }
+
+ private:
+  struct Lane {
+    std::uint32_t number = 0;
+    std::span<const TraceFile::Part> parts{};
+    std::uint32_t next_sequence = 0;
+    std::vector<std::uint8_t> bytes{};
+    trace::Input records{}, addresses{};
+    trace::AddressModel model{};
+    std::uint64_t clock = 0;
+    Event event{};
+    std::vector<StackId> last_stack{};  // From the outermost frame in.
+    tsl::robin_map<std::uint64_t, StackId> slots{};
+
+    std::uint64_t turn() const { return clock * trace::max_lanes + number; }
+  };
+
+  enum class Step { event, none, damage };
+
+  bool load_part(Lane& lane);
+  void take_turn();
+  Step read_record(Lane& lane);
+  Step advance(Lane& lane, std::uint64_t clock);
+  Step define_stack(Lane& lane);
+  const Event* stop();
+
+  TraceFile& file_;
+  CallTree& tree_;
+  std::function<void(std::uint64_t)> advanced_;
+  tsl::robin_map<std::uint64_t, std::uint32_t> binaries_;
+  std::vector<Lane> lanes_;
+  using Turn = std::pair<std::uint64_t, Lane*>;
+  std::priority_queue<Turn, std::vector<Turn>, std::greater<>> waiting_;
+  Lane* current_ = nullptr;
+  std::uint64_t threads_ = 0;
+};
+
+}  // namespace hf::cli

@@ -1,0 +1,88 @@
+// A trace file, checked and indexed. Its events stay on disk until they are replayed.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/trace_format.hpp"
+
+namespace hf::cli {
+
+struct ProcessIdentity {
+  std::uint64_t pid = 0, parent_pid = 0, start_ticks = 0;
+  std::optional<std::uint64_t> rank;
+  std::uint64_t start_microseconds = 0;  // Since 1970.
+  std::uint64_t sample_bytes = 0, threshold_bytes = 0;
+  std::string hostname, program;
+  std::vector<std::string> command;
+};
+
+// A binary as it was when it ran.
+struct Binary {
+  std::string path, build_id;
+  std::uint64_t file_bytes = 0, modified_nanoseconds = 0;
+
+  auto operator<=>(const Binary&) const = default;
+};
+
+struct Module {
+  Binary binary;
+  std::uint64_t bias = 0, seen_microseconds = 0;
+  std::optional<std::uint64_t> gone_microseconds;
+};
+
+enum class Ending { exited, unfinished, exec, cut, damaged };
+
+class TraceFile {
+ public:
+  // One chunk, or the contents of a buffer.
+  struct Part {
+    std::uint64_t offset;
+    std::uint32_t length;
+    std::uint32_t sequence;
+    trace::SegmentKind kind;
+  };
+
+  // Throws a Failure that names the file and the cause, if not even its process can be read.
+  explicit TraceFile(std::filesystem::path path);
+
+  static bool looks_like_one(const std::filesystem::path& path);
+
+  const std::filesystem::path& path() const { return path_; }
+  const ProcessIdentity& process() const { return process_; }
+  const std::map<std::uint64_t, Module>& modules() const { return modules_; }
+  const std::map<std::uint32_t, std::vector<Part>>& lanes() const { return lanes_; }
+
+  Ending ending() const { return ending_; }
+  const std::string& problem() const { return problem_; }  // Why it is cut or damaged.
+
+  // The first one stands.
+  void note_problem(Ending ending, std::string problem);
+
+  // Puts the part's two streams in `bytes`, one after the other. Nothing if it is damaged, which is then noted.
+  std::optional<trace::Streams> read(const Part& part, std::vector<std::uint8_t>& bytes);
+
+ private:
+  bool read_at(std::uint64_t offset, void* target, std::size_t length);
+  trace::FileHeader read_header();
+  void index(std::uint64_t length, std::uint64_t file_bytes);
+  bool add_segment(const trace::SegmentHeader& segment, std::uint64_t offset);
+
+  std::filesystem::path path_;
+  std::ifstream file_;
+  std::vector<std::uint8_t> payload_;
+  bool has_process_ = false;
+  ProcessIdentity process_;
+  std::map<std::uint64_t, Module> modules_;
+  std::map<std::uint32_t, std::vector<Part>> lanes_;
+  Ending ending_ = Ending::unfinished;
+  std::string problem_;
+};
+
+}  // namespace hf::cli

@@ -1,0 +1,120 @@
+// The layout of a trace file, which docs/trace-format.md describes. Any change needs a new format number.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "core/size.hpp"
+
+namespace hf::trace {
+
+inline constexpr std::uint32_t format = 1;
+inline constexpr std::string_view magic = "hugefirst trace\n";
+inline constexpr std::string_view extension = ".trace";
+
+inline constexpr std::size_t max_frames = 256;
+inline constexpr std::size_t stack_slots = 16 * KiB;
+inline constexpr std::size_t max_lanes = 16 * KiB;
+inline constexpr std::size_t max_stream_bytes = 128 * KiB;
+inline constexpr std::size_t max_segment_bytes = 4 * max_stream_bytes;
+
+// A lane's clock counts microseconds in steps, which order the events of threads that meet at one address.
+inline constexpr std::uint64_t steps_per_microsecond = 32;
+inline constexpr std::uint64_t max_clock = UINT64_MAX / max_lanes;
+
+enum class Ending : std::uint32_t { open, exited, stopped };
+
+struct FileHeader {
+  std::array<char, magic.size()> mark;
+  std::uint32_t version;
+  Ending ending;
+  std::uint64_t length;  // Of the file's whole segments.
+  std::uint64_t error;   // The errno value that stopped it.
+};
+
+enum class SegmentKind : std::uint32_t { process = 1, module, unload, chunk, buffer };
+
+// Its payload follows, padded to a multiple of 8 bytes.
+struct SegmentHeader {
+  SegmentKind kind;
+  std::uint32_t length;
+  std::uint64_t checksum;
+};
+
+// Starts a chunk, whose two streams follow as zstd frames, and a buffer, which has a half for each.
+struct Streams {
+  std::uint32_t lane;
+  std::uint32_t sequence;
+  std::uint64_t lengths;  // One store publishes both.
+
+  static constexpr std::uint64_t pack(std::size_t records, std::size_t addresses) noexcept {
+    return records | addresses << 32U;
+  }
+  constexpr std::size_t record_bytes() const noexcept { return lengths & UINT32_MAX; }
+  constexpr std::size_t address_bytes() const noexcept { return lengths >> 32U; }
+};
+
+// FNV-1a. A buffer changes in place, so its payload counts as empty.
+constexpr std::uint64_t checksum(SegmentKind kind, std::uint64_t length, std::span<const std::uint8_t> payload) noexcept {
+  constexpr std::uint64_t prime = 0x100000001b3;
+  std::uint64_t sum = (0xcbf29ce484222325 ^ static_cast<std::uint64_t>(kind) ^ length << 32U) * prime;
+  for (const std::uint8_t byte : payload) sum = (sum ^ byte) * prime;
+  return sum;
+}
+
+// The comments give the numbers that follow in the record stream, then the addresses in the other.
+enum class Op : std::uint8_t {
+  release,       // space; block
+  allocate,      // stack, size; block
+  tick,          // microseconds
+  step,          // steps
+  stack,         // slot, outer frames shared with the last one, new frames; then module and offset of each of those
+  attributes,    // space, call, device + 1, context, policy, flags
+  thread,        // thread ID
+  try_release,   // space; block
+  keep,          // space; block
+  fail,          // stack, size, status
+  memory,        // resident bytes, huge bytes
+  measure,       // space, resident bytes, huge bytes; block
+  settle,        // stack, size, action asked, action achieved; start
+  copy,          // size; target, source
+  context_gone,  // context
+  count
+};
+
+struct Shape {
+  std::uint8_t numbers;
+  std::uint8_t addresses;
+};
+
+inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {
+    {{1, 1}, {2, 1}, {1, 0}, {1, 0}, {3, 0}, {6, 0}, {1, 0}, {1, 1}, {1, 1}, {3, 0}, {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}}};
+
+// Beside HUGEFIRST_BLOCK_*.
+inline constexpr std::uint32_t cache_hit = 0x100;
+inline constexpr std::uint32_t sampled = 0x200;
+
+// They hold for a lane's allocations and failures until it sets others.
+struct Attributes {
+  std::uint32_t space = 0;
+  std::uint32_t call = 0;
+  std::int32_t device = -1;
+  std::uint32_t policy = 0;
+  std::uint32_t flags = 0;
+  std::uint64_t context = 0;  // The ID of the CUDA context that takes the block with it, or 0.
+
+  constexpr bool operator==(const Attributes&) const = default;
+};
+
+// A return address. Module 0 stands for generated code.
+struct Frame {
+  std::uint32_t module;
+  std::uint32_t offset;  // As in the module's file.
+
+  constexpr bool operator==(const Frame&) const = default;
+};
+
+}  // namespace hf::trace

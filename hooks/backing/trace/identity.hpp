@@ -1,0 +1,24 @@
+// What a trace says about its process, and where it is kept.
+#pragma once
+
+#include <string_view>
+
+#include "core/text.hpp"
+#include "core/trace_codec.hpp"
+
+namespace hf::trace::identity {
+
+inline constexpr std::size_t max_bytes = 8192;
+
+// At start-up, before the program can change any of it.
+void remember(char** environment) noexcept;
+
+std::string_view starting_folder() noexcept;
+
+// Makes the folder if it is missing, and gives the path of this process's traces up to their number.
+void make_path_stem(Writer& path) noexcept;
+
+// The payload of the process segment.
+void describe(Output& out) noexcept;
+
+}  // namespace hf::trace::identity

@@ -1,0 +1,24 @@
+// The modules that stacks pass through. Each is written to the trace when it is first met, and again when it has gone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace hf::trace::modules {
+
+// What was learnt about code before this last changed may be about a module that has gone.
+inline constinit std::atomic<std::uint32_t> unloads = 0;
+
+struct Place {
+  std::uint32_t module = 0;  // 0 for generated code.
+  std::uintptr_t bias = 0;
+  const void* unwind_index = nullptr;
+};
+
+[[nodiscard]] bool start() noexcept;
+
+Place locate(std::uintptr_t address) noexcept;
+
+void look_for_unloads() noexcept;
+
+}  // namespace hf::trace::modules

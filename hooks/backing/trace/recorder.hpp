@@ -1,0 +1,51 @@
+// The events of a trace. An allocation is recorded after it is made and a release before, while the address is ours.
+#pragma once
+
+#include <hugefirst/hook.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/settle.hpp"
+#include "core/space.hpp"
+#include "core/trace_format.hpp"
+
+namespace hf::trace {
+
+// Fixed at start-up. The functions below do nothing without it.
+inline constinit bool is_on = false;
+
+void start(char** environment) noexcept;
+void finish() noexcept;
+
+void note_allocation(Attributes attributes, std::size_t size, const void* block) noexcept;
+void note_failure(const Attributes& attributes, std::size_t size, int status) noexcept;
+
+// Does nothing for a host block that was not sampled.
+void note_release(Space space, const void* block) noexcept;
+
+// A release that may fail, or a realloc that may leave the old block standing.
+class TentativeRelease {
+ public:
+  TentativeRelease(Space space, const void* block) noexcept : space_(space), block_(is_on ? begin(space, block) : nullptr) {}
+
+  void undo() noexcept {
+    if (block_ != nullptr) keep();
+  }
+
+ private:
+  static const void* begin(Space space, const void* block) noexcept;
+  void keep() noexcept;
+
+  Space space_;
+  const void* block_;
+};
+
+void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept;
+void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) noexcept;
+void note_context_gone(std::uint64_t context) noexcept;
+
+// The loader callocs a module's record before it maps the module, perhaps where an unloaded one stood.
+void note_loader_at_work() noexcept;
+
+}  // namespace hf::trace

@@ -1,0 +1,85 @@
+#include "hooks/backing/trace/unwinder.hpp"
+
+#include <bit>
+
+#include "core/os.hpp"
+#include "hooks/backing/trace/modules.hpp"
+
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;
+
+namespace hf::trace {
+namespace {
+
+bool is_own_code(std::uintptr_t address) noexcept {
+  return address - to_number(&__ehdr_start) < to_number(&__etext) - to_number(&__ehdr_start);
+}
+
+}  // namespace
+
+[[gnu::noinline]] void Unwinder::learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept {
+  // A call may be a function's last instruction.
+  const modules::Place place = modules::locate(return_address - 1);
+  // A module may come to stand where generated code was, so that is looked up each time.
+  known = {place.module == 0 ? 0 : return_address,
+           {place.module, place.module == 0 ? 0 : static_cast<std::uint32_t>(return_address - place.bias)},
+           find_frame_rule(place.unwind_index, return_address - 1),
+           unloads};
+}
+
+// Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.
+[[gnu::noinline]] bool Unwinder::extend_readable(std::uintptr_t address) noexcept {
+  constexpr std::size_t max_gap_bytes = MiB;
+  const std::uintptr_t page = round_down(address, page_bytes);
+  if (!os::is_readable(page)) return false;
+  std::uintptr_t start = readable_start_, end = start + readable_bytes_;
+  while (page - end < max_gap_bytes && os::is_readable(end)) end += page_bytes;
+  while (start - page - 1 < max_gap_bytes && os::is_readable(start - page_bytes)) start -= page_bytes;
+  const bool is_joined = page - start < end - start;
+  readable_start_ = is_joined ? start : page;
+  readable_bytes_ = is_joined ? end - start : page_bytes;
+  return true;
+}
+
+inline bool Unwinder::load(std::uintptr_t address, std::uintptr_t& value) noexcept {
+  address = round_down(address, sizeof value);
+  if (address - readable_start_ >= readable_bytes_ && !extend_readable(address)) [[unlikely]]
+    return false;
+  value = *static_cast<const std::uintptr_t*>(to_pointer(address));
+  return true;
+}
+
+[[gnu::noinline, gnu::no_sanitize("address", "thread")]] Unwinder::Stack Unwinder::walk() noexcept {
+  const auto* const own_frame = static_cast<const std::uintptr_t*>(__builtin_frame_address(0));
+  std::uintptr_t rbp = own_frame[0], address = own_frame[1], rsp = to_number(own_frame + 2);
+  const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
+  std::size_t count = 0;
+  std::uint64_t hash = 0;
+  for (std::size_t steps = 2 * max_frames; address != 0 && count < max_frames && steps != 0; --steps) {
+    Known& known = known_[(address ^ address >> 12U) % known_.size()];
+    if (known.return_address != address || known.unloads != unloads) [[unlikely]]
+      learn(known, address, unloads);
+    if (!is_own_code(address)) {
+      frames_[count++] = known.frame;
+      hash = (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(known.frame)) * 0x9e3779b97f4a7c15;
+    }
+
+    const FrameRule& rule = known.rule;
+    if (rule.cfa_base == FrameRule::none) break;
+    std::uintptr_t cfa = (rule.cfa_base == FrameRule::rsp ? rsp : rbp) + static_cast<std::uintptr_t>(rule.cfa_offset);
+    if (rule.cfa_is_loaded && !load(cfa, cfa)) [[unlikely]]
+      break;
+    const auto at = [&](FrameRule::Base base, std::int16_t offset) {
+      if (base == FrameRule::cfa) [[likely]]
+        return cfa + static_cast<std::uintptr_t>(offset);
+      return (base == FrameRule::rsp ? rsp : rbp) + static_cast<std::uintptr_t>(offset);
+    };
+    // Only a signal's frame may lead to a lower stack.
+    if (cfa <= rsp && !rule.cfa_is_loaded) break;
+    if (!load(at(rule.return_base, rule.return_offset), address)) break;
+    if (rule.rbp_base != FrameRule::none && !load(at(rule.rbp_base, rule.rbp_offset), rbp)) break;
+    rsp = cfa;
+  }
+  return {{frames_.data(), count}, hash | 1U};
+}
+
+}  // namespace hf::trace
