@@ -49,10 +49,17 @@ void add_report(CLI::App& app, int& status) {
   command->add_flag("--html", arguments->is_html, "Write one self-contained web page.")->excludes(json);
   command->add_option("-o,--output", arguments->output, "Write to this file.")->type_name("FILE");
   command->add_option("--diff", arguments->earlier_path, "Show what has changed since this run.")->type_name("BEFORE");
-  command->add_option("--fail-if", arguments->conditions, "End with status 3 if, say, 'peak>2G', 'leak>0' or 'device.peak>20G'.")
-      ->type_name("CONDITION")->allow_extra_args(false);
-  command->add_option("--top", arguments->top, "Sites in each list. [5; 20 in JSON, 100 on a page]")->check(CLI::Range(1, 1'000'000).description(""))->type_name("N");
-  command->add_option("--depth", arguments->depth, "Frames that tell sites apart. [4]")->check(CLI::Range(1, 1000).description(""))->type_name("N");
+  command
+      ->add_option("--fail-if", arguments->conditions,
+                   "End with status 3 if, say, 'peak>2G', 'leak>0' or 'device.peak>20G'.")
+      ->type_name("CONDITION")
+      ->allow_extra_args(false);
+  command->add_option("--top", arguments->top, "Sites in each list. [5; 20 in JSON, 100 on a page]")
+      ->check(CLI::Range(1, 1'000'000).description(""))
+      ->type_name("N");
+  command->add_option("--depth", arguments->depth, "Frames that tell sites apart. [4]")
+      ->check(CLI::Range(1, 1000).description(""))
+      ->type_name("N");
   command->callback([arguments, &status] { status = report(*arguments); });
 }
 
@@ -63,10 +70,13 @@ void add_export(CLI::App& app, int& status) {
   CLI::App* const command = app.add_subcommand("export", "Convert traces for pprof, Perfetto or flame-graph tools");
   command->add_option("PATH", arguments->paths, "Traces, or folders of them")->required();
   command->add_option("-f,--format", arguments->format, "What to write.")
-      ->required()->transform(CLI::IsMember({"pprof", "perfetto", "folded"}, CLI::ignore_case));
+      ->required()
+      ->transform(CLI::IsMember({"pprof", "perfetto", "folded"}, CLI::ignore_case));
   command->add_option("-o,--output", arguments->output, "Write to this file.")->type_name("FILE");
-  command->add_option("--space", arguments->space, "Keep only this space.")->transform(CLI::IsMember({"host", "device", "pinned"}, CLI::ignore_case));
-  command->add_option("--figure", arguments->figure, "What folded stacks count. [peak_bytes]")->transform(CLI::IsMember(figures, CLI::ignore_case));
+  command->add_option("--space", arguments->space, "Keep only this space.")
+      ->transform(CLI::IsMember({"host", "device", "pinned"}, CLI::ignore_case));
+  command->add_option("--figure", arguments->figure, "What folded stacks count. [peak_bytes]")
+      ->transform(CLI::IsMember(figures, CLI::ignore_case));
   command->callback([arguments, &status] { status = export_traces(*arguments); });
 }
 

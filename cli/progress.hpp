@@ -13,7 +13,8 @@ namespace hf::cli {
 
 class Progress {
  public:
-  Progress(std::string label, std::uint64_t total) : label_(std::move(label)), total_(std::max<std::uint64_t>(total, 1)) {}
+  Progress(std::string label, std::uint64_t total)
+      : label_(std::move(label)), total_(std::max<std::uint64_t>(total, 1)) {}
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 

@@ -21,7 +21,8 @@ inline std::string table_text(const std::vector<Row>& rows, std::size_t text_col
   std::string text;
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      text += i < text_columns ? fmt::format("  {:<{}}", row[i], widths[i]) : fmt::format("  {:>{}}", row[i], widths[i]);
+      text +=
+          i < text_columns ? fmt::format("  {:<{}}", row[i], widths[i]) : fmt::format("  {:>{}}", row[i], widths[i]);
     }
     text.erase(text.find_last_not_of(' ') + 1) += '\n';
   }

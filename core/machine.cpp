@@ -148,4 +148,11 @@ std::optional<Residency> measure_process() noexcept {
   return residency;
 }
 
+std::size_t resident_bytes() noexcept {
+  std::array<char, 128> buffer{};
+  std::string_view fields = os::read_file("/proc/self/statm", buffer);
+  take_until(fields, " ");
+  return parse_number(take_until(fields, " ")).value_or(0) * page_bytes;
+}
+
 }  // namespace hf::machine

@@ -35,4 +35,7 @@ std::optional<Residency> measure(const void* address, std::size_t length) noexce
 // The same for the whole process. Nothing without /proc.
 std::optional<Residency> measure_process() noexcept;
 
+// Far quicker, and without hugetlb pages. 0 without /proc.
+std::size_t resident_bytes() noexcept;
+
 }  // namespace hf::machine

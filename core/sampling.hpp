@@ -34,7 +34,8 @@ constexpr std::uint64_t gap_bytes(std::uint64_t mean_bytes, std::uint64_t random
 
 // How many blocks of this size one sample stands for.
 inline double weight(std::uint64_t size, std::uint64_t mean_bytes) noexcept {
-  return size == 0 || mean_bytes == 0 ? 1 : -1 / std::expm1(-static_cast<double>(size) / static_cast<double>(mean_bytes));
+  return size == 0 || mean_bytes == 0 ? 1
+                                      : -1 / std::expm1(-static_cast<double>(size) / static_cast<double>(mean_bytes));
 }
 
 }  // namespace hf::sampling

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -71,57 +72,28 @@ class Input {
   bool has_failed_ = false;
 };
 
-// An address is its distance from one of the places that were visited last. A loop that works its way through a few
-// slabs then writes the same bytes each time round, which zstd removes.
+// An address is a place, which its page picks, and its distance from the last address in that place. A loop that works
+// its way through a few slabs then writes the same bytes each time round, which zstd removes.
 class AddressModel {
  public:
   static constexpr std::size_t max_bytes = 1 + max_number_bytes;
 
   void write(std::uint64_t address, Output& out) noexcept {
-    const std::uint64_t unit = address / unit_bytes;
-    std::size_t rank = 0;
-    while (rank < places_.size() && !is_near(unit - places_[rank])) ++rank;
-    if (rank == places_.size()) [[unlikely]]
-      rank = nearest(unit);
-    const std::uint64_t distance = unit - places_[rank];
-    *out.cursor++ = static_cast<std::uint8_t>(rank + address % unit_bytes * place_count);
-    out.number(zigzag(distance));
-    visit(rank, distance);
+    const auto place = static_cast<std::uint8_t>(address >> 12U);
+    const std::uint64_t unit = std::rotr(address, 4), distance = unit - std::exchange(places_[place], unit);
+    *out.cursor++ = place;
+    out.number(distance << 1U ^ -(distance >> 63U));
   }
 
   std::uint64_t read(Input& in) noexcept {
-    const std::size_t first = in.byte();
+    std::uint64_t& unit = places_[in.byte()];
     const std::uint64_t coded = in.number();
-    visit(first % place_count, coded >> 1U ^ -(coded & 1U));
-    return places_[0] * unit_bytes + first / place_count;
+    unit += coded >> 1U ^ -(coded & 1U);
+    return std::rotl(unit, 4);
   }
 
  private:
-  static constexpr std::size_t place_count = 16;
-  static constexpr std::uint64_t unit_bytes = 16, near_units = 64;
-
-  static constexpr bool is_near(std::uint64_t distance) noexcept { return distance + near_units < 2 * near_units; }
-  static constexpr std::uint64_t zigzag(std::uint64_t distance) noexcept { return distance << 1U ^ -(distance >> 63U); }
-
-  std::size_t nearest(std::uint64_t unit) const noexcept {
-    std::size_t best = 0;
-    std::uint64_t least = UINT64_MAX;
-    for (std::size_t rank = 0; rank < place_count; ++rank) {
-      const std::uint64_t distance = zigzag(unit - places_[rank]);
-      best = distance < least ? rank : best;
-      least = std::min(distance, least);
-    }
-    return best;
-  }
-
-  // A near address takes the place's turn at the front. A far one is a new place, and the oldest goes.
-  void visit(std::size_t rank, std::uint64_t distance) noexcept {
-    std::uint64_t carried = places_[rank] + distance;
-    const std::size_t last = is_near(distance) ? rank : place_count - 1;
-    for (std::size_t i = 0; i <= last; ++i) std::swap(carried, places_[i]);
-  }
-
-  std::array<std::uint64_t, place_count> places_{};
+  std::array<std::uint64_t, 256> places_{};  // Addresses, with their low four bits moved to the top.
 };
 
 }  // namespace hf::trace

@@ -58,7 +58,8 @@ struct Streams {
 };
 
 // FNV-1a. A buffer changes in place, so its payload counts as empty.
-constexpr std::uint64_t checksum(SegmentKind kind, std::uint64_t length, std::span<const std::uint8_t> payload) noexcept {
+constexpr std::uint64_t checksum(SegmentKind kind, std::uint64_t length,
+                                 std::span<const std::uint8_t> payload) noexcept {
   constexpr std::uint64_t prime = 0x100000001b3;
   std::uint64_t sum = (0xcbf29ce484222325 ^ static_cast<std::uint64_t>(kind) ^ length << 32U) * prime;
   for (const std::uint8_t byte : payload) sum = (sum ^ byte) * prime;
@@ -90,8 +91,21 @@ struct Shape {
   std::uint8_t addresses;
 };
 
-inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {
-    {{1, 1}, {2, 1}, {1, 0}, {1, 0}, {3, 0}, {6, 0}, {1, 0}, {1, 1}, {1, 1}, {3, 0}, {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}}};
+inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {{{1, 1},
+                                                                                   {2, 1},
+                                                                                   {1, 0},
+                                                                                   {1, 0},
+                                                                                   {3, 0},
+                                                                                   {6, 0},
+                                                                                   {1, 0},
+                                                                                   {1, 1},
+                                                                                   {1, 1},
+                                                                                   {3, 0},
+                                                                                   {2, 0},
+                                                                                   {3, 1},
+                                                                                   {4, 1},
+                                                                                   {1, 2},
+                                                                                   {1, 0}}};
 
 // Beside HUGEFIRST_BLOCK_*.
 inline constexpr std::uint32_t cache_hit = 0x100;

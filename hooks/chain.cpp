@@ -137,7 +137,8 @@ void record(int status, const hugefirst_request& asked, const hugefirst_block& b
   trace::Attributes attributes{asked.space, asked.call, asked.device, call.policy, 0, context};
   if (status != HUGEFIRST_OK) return trace::note_failure(attributes, asked.size, status);
   if (!call.is_traced) return;
-  attributes.flags = (block.flags & ~std::uint32_t{HUGEFIRST_BLOCK_ZEROED}) | (call.was_cache_hit ? trace::cache_hit : 0);
+  attributes.flags =
+      (block.flags & ~std::uint32_t{HUGEFIRST_BLOCK_ZEROED}) | (call.was_cache_hit ? trace::cache_hit : 0);
   trace::note_allocation(attributes, asked.size, call.serial != 0 ? to_pointer(call.serial) : block.address);
 }
 

@@ -68,7 +68,8 @@ bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
   if (fill == heap::Fill::zeros && loader::loader_code.contains(caller)) trace::note_loader_at_work();
   const bool is_chosen = is_traced(size);
   if (trace::is_on && needs_only_the_heap(size, alignment)) {
-    void* const block = heap::allocate(heap::usual_kind, size, is_chosen ? traced_alignment(alignment) : alignment, fill);
+    void* const block =
+        heap::allocate(heap::usual_kind, size, is_chosen ? traced_alignment(alignment) : alignment, fill);
     if (block != nullptr) return tallied(is_chosen ? recorded(block, size) : block);
   }
   return allocate_by_chain(size, alignment, fill, caller, {.is_traced = is_chosen});
@@ -140,7 +141,8 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   std::size_t alignment = heap::min_alignment;
   if (is_resizable && needs_only_the_heap(size, alignment)) {
     if (is_chosen) alignment = traced_alignment(alignment);
-    if (void* const resized = resize_in_heap(block, size, alignment)) return is_chosen ? recorded(resized, size) : resized;
+    if (void* const resized = resize_in_heap(block, size, alignment))
+      return is_chosen ? recorded(resized, size) : resized;
   }
   Call call{.old_block = is_resizable ? block : nullptr, .is_traced = is_chosen};
   void* address = nullptr;

@@ -25,9 +25,11 @@ Advice on_normal_pages(double bytes, const Evidence& evidence) {
       {"the kernel gave no huge ones. Turn transparent huge pages on, or reserve some with vm.nr_hugepages",
        "HUGEFIRST_PAGES=hugetlb,thp"},
   }};
-  const auto main_cause = std::ranges::max_element(evidence.normal_page_bytes, {}, [](auto cause) { return cause.second; });
+  const auto main_cause =
+      std::ranges::max_element(evidence.normal_page_bytes, {}, [](auto cause) { return cause.second; });
   const auto [reason, setting] = reasons[static_cast<std::size_t>(main_cause->first)];
-  return {"normal_pages", fmt::format("{} of large buffers were on normal pages: {}.", bytes_text(whole(bytes)), reason),
+  return {"normal_pages",
+          fmt::format("{} of large buffers were on normal pages: {}.", bytes_text(whole(bytes)), reason),
           std::string(setting), Space::host, Figure::normal_page_bytes};
 }
 
@@ -52,8 +54,10 @@ std::vector<Advice> advise(const Job& job) {
   const Figures& host = job.totals[Space::host];
   std::vector<Advice> advice;
   if (misses >= min_misses) advice.push_back(on_device_churn(misses, all));
-  if (host[Figure::normal_page_bytes] >= min_advised_bytes) advice.push_back(on_normal_pages(host[Figure::normal_page_bytes], all));
-  if (host[Figure::recopied_bytes] >= min_advised_bytes) advice.push_back(on_pageable_copies(host[Figure::recopied_bytes]));
+  if (host[Figure::normal_page_bytes] >= min_advised_bytes)
+    advice.push_back(on_normal_pages(host[Figure::normal_page_bytes], all));
+  if (host[Figure::recopied_bytes] >= min_advised_bytes)
+    advice.push_back(on_pageable_copies(host[Figure::recopied_bytes]));
   return advice;
 }
 

@@ -27,7 +27,8 @@ Inputs find_inputs(const std::vector<std::string>& paths) {
   std::set<fs::path> seen;
   for (const std::string& path : paths) {
     std::vector<fs::path> files = {path};
-    if (std::error_code error; fs::is_directory(path, error) && (files = traces_in(path)).empty()) files = statistics_files_in(path);
+    if (std::error_code error; fs::is_directory(path, error) && (files = traces_in(path)).empty())
+      files = statistics_files_in(path);
     if (files.empty()) throw Failure(1, "{} has no statistics files and no traces", printable(path));
     for (const fs::path& file : files) {
       if (!TraceFile::looks_like_one(file)) {
@@ -50,12 +51,14 @@ std::vector<fs::path> find_traces(const std::vector<std::string>& paths) {
 template <class Write>
 void write_output(const std::string& path, Write write) {
   const bool is_file = !path.empty() && path != "-";
-  if (is_file && TraceFile::looks_like_one(path)) throw Failure(usage_status, "will not write over the trace {}", printable(path));
+  if (is_file && TraceFile::looks_like_one(path))
+    throw Failure(usage_status, "will not write over the trace {}", printable(path));
   std::ofstream file;
   if (is_file) file.open(path, std::ios::binary);
   std::ostream& out = is_file ? file : std::cout;
   if (out) write(out);
-  if (!out.flush()) throw Failure(1, "cannot write to {}: {}", is_file ? printable(path) : "standard output", std::strerror(errno));
+  if (!out.flush())
+    throw Failure(1, "cannot write to {}: {}", is_file ? printable(path) : "standard output", std::strerror(errno));
 }
 
 int status_after_reading(const Job& job) {
@@ -67,13 +70,15 @@ void say_problems(const Job& job) {
   for (const std::string& problem : job.unreadable) say("{}", problem);
   for (const Process& process : job.processes) {
     if (process.problem.empty()) continue;
-    say("{} is {}: {}", printable(process.path.string()), process.ending == Ending::cut ? "cut" : "damaged", process.problem);
+    say("{} is {}: {}", printable(process.path.string()), process.ending == Ending::cut ? "cut" : "damaged",
+        process.problem);
   }
 }
 
 // "--html page.html" is what people type.
 void choose_page_file(ReportArguments& arguments) {
-  const auto page = std::ranges::find_if(arguments.paths, [](const std::string& path) { return path.ends_with(".html"); });
+  const auto page =
+      std::ranges::find_if(arguments.paths, [](const std::string& path) { return path.ends_with(".html"); });
   if (arguments.output.empty() && page != arguments.paths.end() && arguments.paths.size() > 1) {
     arguments.output = *page;
     arguments.paths.erase(page);
@@ -94,7 +99,8 @@ std::string statistics_text(const std::vector<fs::path>& files) {
 int report(ReportArguments arguments) {
   const std::vector<Condition> conditions(arguments.conditions.begin(), arguments.conditions.end());
   if (arguments.is_html) choose_page_file(arguments);
-  const bool needs_traces = arguments.is_json || arguments.is_html || !conditions.empty() || !arguments.earlier_path.empty();
+  const bool needs_traces =
+      arguments.is_json || arguments.is_html || !conditions.empty() || !arguments.earlier_path.empty();
   const Inputs inputs = needs_traces ? Inputs{find_traces(arguments.paths), {}} : find_inputs(arguments.paths);
   std::string text = statistics_text(inputs.statistics);
   if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), 0;
@@ -113,7 +119,9 @@ int report(ReportArguments arguments) {
   }
   Json document = make_document(job, symbols, extent);
   if (!comparison.is_null()) document["diff"] = comparison;
-  text += arguments.is_html ? report_page(document, job, symbols) : arguments.is_json ? dump(document, 2) + '\n' : report_text(document);
+  text += arguments.is_html   ? report_page(document, job, symbols)
+          : arguments.is_json ? dump(document, 2) + '\n'
+                              : report_text(document);
   write_output(arguments.output, [&](std::ostream& out) { out << text; });
   if (status_after_reading(job) != 0) say_problems(job);
   for (const Condition& condition : conditions) {

@@ -10,7 +10,9 @@ struct Change {
 };
 
 Json top_changes(const std::map<std::string, Change>& changes, Figure figure, std::size_t top) {
-  const auto size = [&](const Change* change) { return std::abs(change->figures[1][figure] - change->figures[0][figure]); };
+  const auto size = [&](const Change* change) {
+    return std::abs(change->figures[1][figure] - change->figures[0][figure]);
+  };
   std::vector<const Change*> order;
   for (const auto& [key, change] : changes) {
     if (whole(size(&change)) != 0) order.push_back(&change);

@@ -18,8 +18,10 @@ Condition::Condition(std::string_view text) : text_(printable(text)) {
   const bool is_leak = is_any({"leak", "leaks", "leaked", "leaked_bytes"}), allows_equal = !limit.starts_with('=');
   const auto size = parse_size(after(limit, allows_equal ? 0 : 1));
   if (!size || (!is_leak && !is_any({"peak", "peak_bytes"}))) {
-    throw Failure(usage_status, "--fail-if {}: expected, in quotes, a condition such as 'peak>2G', 'leak>0' or "
-                  "'device.peak>20G'", text_);
+    throw Failure(usage_status,
+                  "--fail-if {}: expected, in quotes, a condition such as 'peak>2G', 'leak>0' or "
+                  "'device.peak>20G'",
+                  text_);
   }
   figure_ = is_leak ? Figure::leaked_bytes : Figure::peak_bytes;
   least_bytes_ = *size + (allows_equal && *size != unlimited ? 1 : 0);
@@ -30,7 +32,8 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
   for (const Space space : spaces) {
     const std::uint64_t bytes = whole(job.totals[space][figure_]);
     if (space_.value_or(space) != space || bytes < least_bytes_) continue;
-    lines.push_back(fmt::format("{} holds: {} {} is {}", text_, space_names[space], key_of(figure_).label, bytes_text(bytes)));
+    lines.push_back(
+        fmt::format("{} holds: {} {} is {}", text_, space_names[space], key_of(figure_).label, bytes_text(bytes)));
   }
   return lines;
 }

@@ -52,7 +52,8 @@ void add_measurements(const Job& job, Json& document) {
     measured += process.analysis.measured_bytes;
     huge += process.analysis.measured_huge_bytes;
     std::ranges::transform(settled, process.analysis.settled_bytes, settled.begin(), std::plus());
-    for (const auto& [gpu, bytes] : process.analysis.device_peak_bytes) gpu_peaks[gpu] = std::max(gpu_peaks[gpu], bytes);
+    for (const auto& [gpu, bytes] : process.analysis.device_peak_bytes)
+      gpu_peaks[gpu] = std::max(gpu_peaks[gpu], bytes);
   }
   document["host"].update({{"measured_bytes", whole(measured)},
                            {"measured_huge_bytes", whole(huge)},
@@ -114,16 +115,20 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
                                    process.ending == Ending::cut ? "cut" : "damaged", process.problem));
   }
   if (sample_bytes != 0) {
-    notes.push_back(fmt::format("Small host blocks were sampled every {} on average and scaled up, so their figures are "
-                                "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.", bytes_text(sample_bytes)));
+    notes.push_back(
+        fmt::format("Small host blocks were sampled every {} on average and scaled up, so their figures are "
+                    "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.",
+                    bytes_text(sample_bytes)));
   }
   if (unfinished != 0) {
-    notes.push_back(fmt::format("{} did not exit: killed, crashed or still running. The trace holds every event up to "
-                                "then, and \"never freed\" is what was held at the end.",
-                                job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
+    notes.push_back(
+        fmt::format("{} did not exit: killed, crashed or still running. The trace holds every event up to "
+                    "then, and \"never freed\" is what was held at the end.",
+                    job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
   }
   for (const auto& list : {problems, symbols.problems()}) {
-    notes.insert(notes.end(), list.begin(), list.begin() + static_cast<std::ptrdiff_t>(std::min(list.size(), max_named)));
+    notes.insert(notes.end(), list.begin(),
+                 list.begin() + static_cast<std::ptrdiff_t>(std::min(list.size(), max_named)));
     if (list.size() > max_named) notes.push_back(fmt::format("and {} more like that", list.size() - max_named));
   }
   return notes;

@@ -38,6 +38,8 @@ Json make_document(const Job& job, Symbols& symbols, Extent extent);
 Json make_comparison(const Job& before, const Job& after, Symbols& symbols, Extent extent);
 
 // Bytes that are not UTF-8 become U+FFFD.
-inline std::string dump(const Json& json, int indent = -1) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+inline std::string dump(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
 
 }  // namespace hf::cli

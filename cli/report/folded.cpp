@@ -11,7 +11,8 @@ void write_folded(const Job& job, Symbols& symbols, Figure figure, std::ostream&
     for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
       line += ';';
       // The format has no way to quote.
-      for (const char letter : (*frame)->function) line += letter == ';' || (letter >= 0 && letter < ' ') ? '_' : letter;
+      for (const char letter : (*frame)->function)
+        line += letter == ';' || (letter >= 0 && letter < ' ') ? '_' : letter;
     }
     lines[line] += site.figures[figure];
   }

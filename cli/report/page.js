@@ -62,7 +62,7 @@
     byId("subtitle").textContent = `${first.command.join(" ")} · ${data.seconds.toFixed(2)} s · ${count(data.events)} events`;
     for (const space of spaces) {
       const figures = data[space];
-      const line = (...names) => make("p", "", names.map((n) => `${formatOf(n)(figures[n])} ${data.labels[n]}`).join(" · "));
+      const line = (...names) => make("p", "", names.map((n) => `${data.labels[n]}: ${formatOf(n)(figures[n])}`).join(" · "));
       const card = make("div", "card", make("b", "", bytes(figures.peak_bytes)), ` ${space} peak`,
         line("allocations", "leaked_bytes"), line("cache_hits", "fallbacks", "failures"));
       card.style.borderTopColor = colours[space];
@@ -132,7 +132,7 @@
     flame = charts.flamegraph().width(byId("flame").clientWidth - 16).inverted(true).sort(true).minFrameSize(1)
       .transitionDuration(0).setDetailsElement(byId("detail"))
       .setLabelHandler((node) => `${node.data.name}: ${share(node.data.value)}`)
-      .setColorMapper(({data: node}) => node.highlight ? "#f5c400" : `hsl(${hue - 12 + 24 * shade(node.name)} 65% ${74 + 12 * shade(node.name)}%)`)
+      .setColorMapper(({data: {name}, highlight}) => highlight ? "#f5c400" : `hsl(${hue - 12 + 24 * shade(name)} 65% ${74 + 12 * shade(name)}%)`)
       .setSearchMatch((node, term) => term !== "" && node.data.name.toLowerCase().includes(term.toLowerCase()))
       .setSearchHandler((_, sum) => { byId("found").textContent = byId("search").value ? `Matched: ${share(sum)}` : ""; });
     charts.select("#flame").datum(nodes[0]).call(flame);

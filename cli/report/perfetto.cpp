@@ -11,7 +11,8 @@ namespace {
 
 class TraceEvents {
  public:
-  TraceEvents(Symbols& symbols, std::uint32_t space_bits, std::ostream& out) : symbols_(symbols), space_bits_(space_bits), out_(out) {}
+  TraceEvents(Symbols& symbols, std::uint32_t space_bits, std::ostream& out)
+      : symbols_(symbols), space_bits_(space_bits), out_(out) {}
 
   void begin(const Process& process) {
     const ProcessIdentity& identity = process.identity;
@@ -19,7 +20,8 @@ class TraceEvents {
     delay_microseconds_ = process.delay_microseconds;
     const std::string rank = identity.rank ? fmt::format("rank {}, ", *identity.rank) : "";
     write("M", "process_name", 0,
-          {{"args", {{"name", fmt::format("{} ({}pid {} on {})", identity.program, rank, identity.pid, identity.hostname)}}}});
+          {{"args",
+            {{"name", fmt::format("{} ({}pid {} on {})", identity.program, rank, identity.pid, identity.hostname)}}}});
   }
 
   void add_block(const Event& event, std::uint64_t end_microseconds) {
@@ -28,7 +30,9 @@ class TraceEvents {
     Json fields = {{"cat", space}, {"id", fmt::format("{:#x}", ++blocks_)}};
     Json& arguments = (fields["args"] = describe(event));
     for (const auto& [name, flag] : {std::pair<const char*, std::uint32_t>{"huge", HUGEFIRST_BLOCK_HUGE},
-                                     {"fell_back", HUGEFIRST_BLOCK_FELL_BACK}, {"p2p", HUGEFIRST_BLOCK_P2P}, {"cache_hit", trace::cache_hit}}) {
+                                     {"fell_back", HUGEFIRST_BLOCK_FELL_BACK},
+                                     {"p2p", HUGEFIRST_BLOCK_P2P},
+                                     {"cache_hit", trace::cache_hit}}) {
       arguments[name] = (event.attributes.flags & flag) != 0;
     }
     const std::string name = fmt::format("{} blocks", space);
@@ -41,8 +45,10 @@ class TraceEvents {
     constexpr std::array settled = {"left pageable", "locked", "pinned"};
     const bool is_failure = event.op == trace::Op::fail;
     if (((is_failure ? event.attributes.space : bit(Space::host)) & space_bits_) == 0) return;
-    write("i", is_failure ? fmt::format("{} failure", space_names[Space{event.attributes.space}]) : settled[event.numbers[3]],
-          event.microseconds, {{"s", "p"}, {"args", describe(event)}});
+    write(
+        "i",
+        is_failure ? fmt::format("{} failure", space_names[Space{event.attributes.space}]) : settled[event.numbers[3]],
+        event.microseconds, {{"s", "p"}, {"args", describe(event)}});
   }
 
   void add_counters(const Timeline& timeline) {
@@ -71,7 +77,11 @@ class TraceEvents {
   }
 
   void write(std::string_view phase, std::string_view name, std::uint64_t microseconds, Json fields) {
-    fields.update({{"ph", phase}, {"name", name}, {"ts", delay_microseconds_ + microseconds}, {"pid", process_number_}, {"tid", process_number_}});
+    fields.update({{"ph", phase},
+                   {"name", name},
+                   {"ts", delay_microseconds_ + microseconds},
+                   {"pid", process_number_},
+                   {"tid", process_number_}});
     out_ << (std::exchange(is_first_, false) ? "\n" : ",\n") << dump(fields);
   }
 
@@ -84,8 +94,7 @@ class TraceEvents {
 
 }  // namespace
 
-void write_perfetto(Job& job, CallTree& tree, Symbols& symbols,
-                   std::uint32_t space_bits, std::ostream& out) {
+void write_perfetto(Job& job, CallTree& tree, Symbols& symbols, std::uint32_t space_bits, std::ostream& out) {
   TraceEvents events(symbols, space_bits, out);
   const auto before = [&](const Process& process) {
     events.begin(process);

@@ -14,15 +14,16 @@ struct SampleType {
 };
 
 constexpr std::array sample_types = {
-    SampleType{"alloc_objects", Figure::allocations}, SampleType{"alloc_space", Figure::allocated_bytes},
+    SampleType{"alloc_objects", Figure::allocations},   SampleType{"alloc_space", Figure::allocated_bytes},
     SampleType{"inuse_objects", Figure::leaked_blocks}, SampleType{"inuse_space", Figure::leaked_bytes},
-    SampleType{"peak_objects", Figure::peak_blocks}, SampleType{"peak_space", Figure::peak_bytes}};
+    SampleType{"peak_objects", Figure::peak_blocks},    SampleType{"peak_space", Figure::peak_bytes}};
 
 class Profile {
  public:
   Profile() {
     text("");
-    for (const SampleType& type : sample_types) add(1, {text(type.name), text(key_of(type.figure).is_bytes() ? "bytes" : "count")});
+    for (const SampleType& type : sample_types)
+      add(1, {text(type.name), text(key_of(type.figure).is_bytes() ? "bytes" : "count")});
     // One mapping that claims to have its functions, files, lines and inlined frames: pprof then looks for no binary.
     add(3, {1, 0, 0, 0, text("hugefirst"), 0, 1, 1, 1, 1});
     const std::uint64_t default_type = text(sample_types.back().name);

@@ -19,7 +19,9 @@ std::string change_text(Figure figure, std::uint64_t before, std::uint64_t after
   return (after > before ? "+" : "-") + figure_text(figure, std::max(before, after) - std::min(before, after));
 }
 
-bool is_used(const Json& space) { return space["allocations"] != 0 || space["failures"] != 0 || space["fallbacks"] != 0; }
+bool is_used(const Json& space) {
+  return space["allocations"] != 0 || space["failures"] != 0 || space["fallbacks"] != 0;
+}
 
 // The labels stand to the left of the first frames.
 std::string stack_text(const Json& frames, const Row& labels) {
@@ -30,7 +32,8 @@ std::string stack_text(const Json& frames, const Row& labels) {
       const Json& frame = frames[i];
       text += "  " + safe(frame["function"]);
       if (frame["line"] != 0) {
-        text += fmt::format("  {}:{}", printable(base_name(frame["file"].get<std::string>())), frame["line"].get<int>());
+        text +=
+            fmt::format("  {}:{}", printable(base_name(frame["file"].get<std::string>())), frame["line"].get<int>());
       } else if (!frame["function"].get<std::string>().starts_with(frame["module"].get<std::string>() + '+')) {
         text += "  " + safe(frame["module"]);
       }
@@ -47,7 +50,8 @@ std::string sites_text(const Json& sites, Figure figure, Figure second_figure) {
     Row labels = {figure_in(site, figure)};
     const std::string second = figure_in(site, second_figure);
     if (second_figure != figure) {
-      labels.push_back(key_of(second_figure).is_bytes() ? second + " in all" : second + (second == "1" ? " block" : " blocks"));
+      labels.push_back(key_of(second_figure).is_bytes() ? second + " in all"
+                                                        : second + (second == "1" ? " block" : " blocks"));
     }
     stacks.push_back(stack_text(site["frames"], labels));
   }
@@ -65,9 +69,9 @@ std::string totals_text(const Json& document) {
   for (const Space space : spaces) {
     if (space == Space::host || is_used(document[space_names[space]])) rows[0].emplace_back(space_names[space]);
   }
-  for (const Figure figure : {Figure::allocations, Figure::allocated_bytes, Figure::peak_bytes, Figure::leaked_bytes,
-                              Figure::short_lived, Figure::huge_allocations, Figure::fallbacks, Figure::failures,
-                              Figure::cache_hits}) {
+  for (const Figure figure :
+       {Figure::allocations, Figure::allocated_bytes, Figure::peak_bytes, Figure::leaked_bytes, Figure::short_lived,
+        Figure::huge_allocations, Figure::fallbacks, Figure::failures, Figure::cache_hits}) {
     Row row = {std::string(key_of(figure).label)};
     for (std::size_t i = 1; i < rows[0].size(); ++i) row.push_back(figure_in(document[rows[0][i]], figure));
     rows.push_back(row);
@@ -79,21 +83,24 @@ std::string totals_text(const Json& document) {
   }
   if (host["settled_locked_bytes"] != 0) rows.push_back({"settled, locked", bytes_text(host["settled_locked_bytes"])});
   if (host["settled_pinned_bytes"] != 0) rows.push_back({"settled, pinned", bytes_text(host["settled_pinned_bytes"])});
-  if (const Json& only = document["processes"][0]; document["processes"].size() == 1 && only["peak_resident_bytes"] != 0) {
+  if (const Json& only = document["processes"][0];
+      document["processes"].size() == 1 && only["peak_resident_bytes"] != 0) {
     rows.push_back({"most seen resident", bytes_text(only["peak_resident_bytes"])});
   }
   for (const Json& gpu : document["device"]["gpus"]) {
-    if (document["device"]["gpus"].size() > 1) rows.push_back({"peak on GPU " + gpu["device"].dump(), "", bytes_text(gpu["peak_bytes"])});
+    if (document["device"]["gpus"].size() > 1)
+      rows.push_back({"peak on GPU " + gpu["device"].dump(), "", bytes_text(gpu["peak_bytes"])});
   }
   return table_text(rows);
 }
 
 std::string processes_text(const Json& processes) {
-  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "host peak", "device peak", "pinned peak", "never freed", "failures"}};
+  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "host peak", "device peak",
+                            "pinned peak", "never freed", "failures"}};
   for (const Json& process : processes) {
-    Row row = {safe(process["program"]), safe(process["hostname"]), process["ending"],
-               process["rank"].is_null() ? "" : process["rank"].dump(), process["pid"].dump(),
-               fmt::format("{:.2f}", process["seconds"].get<double>())};
+    Row row = {safe(process["program"]), safe(process["hostname"]),
+               process["ending"],        process["rank"].is_null() ? "" : process["rank"].dump(),
+               process["pid"].dump(),    fmt::format("{:.2f}", process["seconds"].get<double>())};
     std::uint64_t leaked = 0, failures = 0;
     for (const Space space : spaces) {
       const Json& figures = process[space_names[space]];
@@ -108,11 +115,13 @@ std::string processes_text(const Json& processes) {
 }
 
 std::string shortage_text(const Json& shortage, const Json& processes) {
-  const std::string place = shortage["space"] == "device" ? "GPU " + shortage["device"].dump() : safe(shortage["space"]);
-  return fmt::format("\nOut of {} memory at {:.3f} s, in {}. The request, under {}:\n{}\n  {} was held then{}\n{}", place,
-                     shortage["seconds"].get<double>(), process_name(processes[shortage["process"].get<std::size_t>()]),
-                     safe(shortage["policy"]), stack_text(shortage["frames"], {bytes_text(shortage["size"])}),
-                     bytes_text(shortage["held_bytes"]), shortage["holders"].empty() ? "." : ":",
+  const std::string place =
+      shortage["space"] == "device" ? "GPU " + shortage["device"].dump() : safe(shortage["space"]);
+  return fmt::format("\nOut of {} memory at {:.3f} s, in {}. The request, under {}:\n{}\n  {} was held then{}\n{}",
+                     place, shortage["seconds"].get<double>(),
+                     process_name(processes[shortage["process"].get<std::size_t>()]), safe(shortage["policy"]),
+                     stack_text(shortage["frames"], {bytes_text(shortage["size"])}), bytes_text(shortage["held_bytes"]),
+                     shortage["holders"].empty() ? "." : ":",
                      sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
 }
 
@@ -164,9 +173,10 @@ std::string comparison_text(const Json& comparison) {
 
 std::string report_text(const Json& document) {
   const Json& processes = document["processes"];
-  std::string text = fmt::format("{}: {:.2f} s, {} events\n",
-                                 processes.size() == 1 ? process_name(processes[0]) : grouped(processes.size()) + " processes",
-                                 document["seconds"].get<double>(), grouped(document["events"]));
+  std::string text =
+      fmt::format("{}: {:.2f} s, {} events\n",
+                  processes.size() == 1 ? process_name(processes[0]) : grouped(processes.size()) + " processes",
+                  document["seconds"].get<double>(), grouped(document["events"]));
   for (const Json& note : document["notes"]) text += fmt::format("Note: {}\n", printable_line(note.get<std::string>()));
   if (document.contains("diff")) return text + '\n' + comparison_text(document["diff"]);
   text += '\n' + totals_text(document);

@@ -2,6 +2,7 @@
 
 #include <hugefirst/hook.h>
 
+#include "cli/trace/address_table.hpp"
 #include "cli/trace/cache_model.hpp"
 #include "core/policy.hpp"
 #include "core/sampling.hpp"
@@ -10,11 +11,6 @@ namespace hf::cli {
 namespace {
 
 using trace::Op;
-
-// Neighbours stay neighbours in the table, which saves most of its cache misses.
-struct AddressHash {
-  std::size_t operator()(std::uint64_t address) const noexcept { return MixedHash()(address / 256) + address / 16 % 16; }
-};
 
 struct Block {
   std::uint64_t size : 62, is_sampled : 1, is_large : 1;
@@ -25,6 +21,7 @@ struct Block {
 // For device, pinned and large host blocks, which are few.
 struct Details {
   Event allocation;
+  Block block;
   bool was_measured = false;
   double copied_bytes = 0;
 };
@@ -43,7 +40,7 @@ class Analyser {
 
   Analysis finish() {
     for (const Space space : spaces) {
-      for (auto& [address, details] : spaces_[space].details) close(details, spaces_[space].blocks.at(address));
+      for (auto& [address, details] : spaces_[space].details) close(details);
     }
     for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
       save_peak(i);
@@ -54,7 +51,7 @@ class Analyser {
 
  private:
   struct SpaceState {
-    tsl::robin_map<std::uint64_t, Block, AddressHash> blocks;
+    AddressTable<Block> blocks;
     std::map<std::uint64_t, Details> details;
     double bytes = 0, peak_bytes = 0;
     std::uint64_t peaks = 0;
@@ -97,7 +94,7 @@ class Analyser {
   }
 
   // Until the end, the leaked figures are what is live.
-  void hold(const Block& block, double blocks) {
+  [[gnu::always_inline]] void hold(const Block& block, double blocks) {
     save_peak(block.site);
     Site& site = result_.sites[block.site];
     SpaceState& space = spaces_[site.space];
@@ -123,7 +120,7 @@ class Analyser {
                       space != Space::host || event.size() > MiB, site_of(event),
                       static_cast<std::uint32_t>(event.microseconds)};
     // An address that is still live was freed where we could not see it.
-    while (!spaces_[space].blocks.try_emplace(event.addresses[0], block).second) release(space, event.addresses[0]);
+    while (!spaces_[space].blocks.add(event.addresses[0], block)) release(space, event.addresses[0]);
     const double weight = weight_of(block);
     hold(block, weight);
     Figures& figures = result_.sites[block.site].figures;
@@ -132,7 +129,7 @@ class Analyser {
     if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0) figures[Figure::huge_allocations] += weight;
     if ((attributes.flags & HUGEFIRST_BLOCK_FELL_BACK) != 0) figures[Figure::fallbacks] += weight;
     if ((attributes.flags & trace::cache_hit) != 0) figures[Figure::cache_hits] += weight;
-    if (block.is_large) spaces_[space].details[event.addresses[0]] = {event};
+    if (block.is_large) spaces_[space].details[event.addresses[0]] = {event, block};
     if (is_cacheable(event)) look_in_cache(event, figures);
   }
 
@@ -149,13 +146,12 @@ class Analyser {
     if (Policy{event.attributes.policy}.is_off()) result_.evidence.has_device_off = true;
   }
 
-  // A tentative release leaves the block's details open, in `undo`.
+  // `undo` is for a tentative release.
   void release(Space space, std::uint64_t address, std::optional<Released>* undo = nullptr) {
     SpaceState& state = spaces_[space];
-    const auto entry = state.blocks.find(address);
-    if (entry == state.blocks.end()) return;
-    const Block block = entry->second;
-    state.blocks.erase(entry);
+    const std::optional<Block> found = state.blocks.remove(address);
+    if (!found) return;
+    const Block& block = *found;
     const double weight = weight_of(block);
     hold(block, -weight);
     const bool is_short_lived = static_cast<std::uint32_t>(result_.microseconds) - block.born < short_life_microseconds;
@@ -166,12 +162,12 @@ class Analyser {
     if (is_cacheable(details.allocation)) {
       caches_[details.allocation.attributes.device].put(details.allocation.attributes.context, block.size);
     }
-    close(details, block);
+    close(details);
     if (undo != nullptr) (*undo)->details = details;
   }
 
   void keep(Space space, std::uint64_t address, std::optional<Released>& undo) {
-    if (!undo || undo->address != address || !spaces_[space].blocks.try_emplace(address, undo->block).second) return;
+    if (!undo || undo->address != address || !spaces_[space].blocks.add(address, undo->block)) return;
     const double weight = weight_of(undo->block);
     hold(undo->block, weight);
     if (undo->was_short_lived) result_.sites[undo->block.site].figures[Figure::short_lived] -= weight;
@@ -180,25 +176,29 @@ class Analyser {
   }
 
   // Counts what has become known about a large block, once.
-  void close(Details& details, const Block& block) {
+  void close(Details& details) {
+    const Block& block = details.block;
     const auto size = static_cast<double>(block.size);
     const bool is_host = details.allocation.attributes.space == HUGEFIRST_HOST;
     const bool is_huge = (details.allocation.attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0;
-    if (is_host && !details.was_measured && !is_huge) count_normal_pages(details, block, size);
-    if (details.copied_bytes >= 3 * size) result_.sites[block.site].figures[Figure::recopied_bytes] += details.copied_bytes;
+    if (is_host && !details.was_measured && !is_huge) count_normal_pages(details, size);
+    if (details.copied_bytes >= 3 * size)
+      result_.sites[block.site].figures[Figure::recopied_bytes] += details.copied_bytes;
     if (observer_ != nullptr) observer_->block(details.allocation, result_.microseconds);
     details.allocation.microseconds = result_.microseconds;
     details.was_measured = true;
     details.copied_bytes = 0;
   }
 
-  void count_normal_pages(const Details& details, const Block& block, double bytes) {
+  void count_normal_pages(const Details& details, double bytes) {
+    const Block& block = details.block;
     const trace::Attributes& attributes = details.allocation.attributes;
     if (block.size < 2 * huge_page_bytes || (attributes.flags & HUGEFIRST_BLOCK_FROM_HOOK) != 0) return;
     const PageRule rule = Policy{attributes.policy}.page_rule();
-    const NormalCause cause = (attributes.flags & (HUGEFIRST_BLOCK_HUGE | HUGEFIRST_BLOCK_FELL_BACK)) != 0 ? NormalCause::kernel
-                              : rule == PageRule::huge_first                                               ? NormalCause::threshold
-                                                                                                           : NormalCause::policy;
+    const NormalCause cause = (attributes.flags & (HUGEFIRST_BLOCK_HUGE | HUGEFIRST_BLOCK_FELL_BACK)) != 0
+                                  ? NormalCause::kernel
+                              : rule == PageRule::huge_first ? NormalCause::threshold
+                                                             : NormalCause::policy;
     result_.evidence.normal_page_bytes[cause] += bytes;
     result_.sites[block.site].figures[Figure::normal_page_bytes] += bytes;
   }
@@ -207,14 +207,13 @@ class Analyser {
     SpaceState& state = spaces_[event.space()];
     const auto details = state.details.find(event.addresses[0]);
     if (details == state.details.end()) return;
-    const Block& block = state.blocks.at(event.addresses[0]);
     const auto resident = static_cast<double>(event.numbers[1]), huge = static_cast<double>(event.numbers[2]);
     details->second.was_measured = true;
     result_.measured_bytes += resident;
     result_.measured_huge_bytes += huge;
     // Huge pages would do a sparse block no good.
-    if (2 * resident >= static_cast<double>(block.size) && 2 * huge < resident) {
-      count_normal_pages(details->second, block, resident - huge);
+    if (2 * resident >= static_cast<double>(details->second.block.size) && 2 * huge < resident) {
+      count_normal_pages(details->second, resident - huge);
     }
   }
 
@@ -228,7 +227,9 @@ class Analyser {
 
   void copy(const Event& event) {
     const auto [target, source] = event.addresses;
-    const auto is_host = [&](std::uint64_t at) { return block_around(Space::host, at) || block_around(Space::pinned, at); };
+    const auto is_host = [&](std::uint64_t at) {
+      return block_around(Space::host, at) || block_around(Space::pinned, at);
+    };
     if (is_host(target) == is_host(source)) return;
     const std::uint64_t address = is_host(target) ? target : source;
     if (block_around(Space::pinned, address) != nullptr) return;
@@ -268,7 +269,7 @@ class Analyser {
     }
   }
 
-  void take_rare(const Event& event) {
+  [[gnu::noinline]] void take_rare(const Event& event) {
     if (observer_ != nullptr && (event.op == Op::fail || event.op == Op::settle)) observer_->instant(event);
     switch (event.op) {
       case Op::try_release:
@@ -285,7 +286,8 @@ class Analyser {
         return forget_context(event.numbers[0]);
       case Op::settle:
         result_.settled_bytes[event.numbers[3]] += static_cast<double>(event.size());
-        if (event.numbers[3] < event.numbers[2]) ++result_.sites[site_of(event.stack(), Space::pinned, -1)].figures[Figure::fallbacks];
+        if (event.numbers[3] < event.numbers[2])
+          ++result_.sites[site_of(event.stack(), Space::pinned, -1)].figures[Figure::fallbacks];
         return;
       default:
         result_.peak_resident_bytes = std::max(result_.peak_resident_bytes, event.numbers[0]);

@@ -136,7 +136,8 @@ class DebugFile::Index {
   bool is_same(const Binary& binary, const struct stat& status) {
     if (binary.build_id.empty()) {
       return std::cmp_equal(status.st_size, binary.file_bytes) &&
-             std::cmp_equal(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec, binary.modified_nanoseconds);
+             std::cmp_equal(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
+                            binary.modified_nanoseconds);
     }
     const unsigned char* bits = nullptr;
     GElf_Addr place = 0;
@@ -151,7 +152,8 @@ class DebugFile::Index {
       GElf_Sym symbol;
       GElf_Addr address = 0;
       const char* const name = dwfl_module_getsym_info(module_, i, &symbol, &address, nullptr, nullptr, nullptr);
-      if (name != nullptr && GELF_ST_TYPE(symbol.st_info) == STT_FUNC) symbols_.add(address, address + symbol.st_size, name);
+      if (name != nullptr && GELF_ST_TYPE(symbol.st_info) == STT_FUNC)
+        symbols_.add(address, address + symbol.st_size, name);
     }
     symbols_.sort();
   }

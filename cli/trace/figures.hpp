@@ -65,7 +65,9 @@ struct Figures {
   }
 };
 
-inline std::uint64_t whole(double figure) { return static_cast<std::uint64_t>(std::clamp(std::round(figure), 0.0, 0x1p62)); }
+inline std::uint64_t whole(double figure) {
+  return static_cast<std::uint64_t>(std::clamp(std::round(figure), 0.0, 0x1p62));
+}
 inline double seconds(std::uint64_t microseconds) { return static_cast<double>(microseconds) / 1e6; }
 
 }  // namespace hf::cli

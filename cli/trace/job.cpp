@@ -43,7 +43,8 @@ class Merger {
     for (Site& site : std::exchange(process.analysis.sites, {})) {
       if (!has_the_peak[site.space]) clear_peak(site.figures);
       if (process.ending == Ending::exec) clear_leaks(site.figures);
-      const auto key = std::pair(site.stack | std::uint64_t{bit(site.space)} << 32U, static_cast<std::uint64_t>(site.device));
+      const auto key =
+          std::pair(site.stack | std::uint64_t{bit(site.space)} << 32U, static_cast<std::uint64_t>(site.device));
       const auto [entry, is_new] = numbers_.try_emplace(key, job_.sites.size());
       if (is_new) job_.sites.push_back({site.stack, site.space, site.device});
       job_.sites[entry->second].figures += site.figures;
@@ -92,7 +93,8 @@ Job open_job(const std::vector<fs::path>& files) {
     }
   }
   if (job.processes.empty()) throw Failure(1, "{}", fmt::join(job.unreadable, "\nhugefirst: "));
-  std::ranges::stable_sort(job.processes, {}, [](const Process& process) { return process.identity.start_microseconds; });
+  std::ranges::stable_sort(job.processes, {},
+                           [](const Process& process) { return process.identity.start_microseconds; });
   find_execs(job.processes);
   const std::uint64_t start = job.processes.front().identity.start_microseconds;
   for (Process& process : job.processes) {

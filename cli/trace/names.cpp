@@ -20,7 +20,9 @@ std::size_t operator_length(std::string_view text) {
   for (const std::string_view name : {"()", "[]", " new[]", " delete[]", " "}) {
     if (rest.starts_with(name)) return word.size() + name.size();
   }
-  return word.size() + first(rest, rest.find_first_not_of("<>=!+-*/%&|^~,")).size();
+  // Only an operator that starts with '<' has one in it. Any other opens the template arguments.
+  const std::string_view letters = rest.starts_with('<') ? "<=>" : ">=!+-*/%&|^~,";
+  return word.size() + first(rest, rest.find_first_not_of(letters)).size();
 }
 
 std::string without_brackets(std::string_view text) {
@@ -60,14 +62,15 @@ std::string short_name(const char* symbol) {
     return std::string(text);
   }
   const std::string mangled(first(text, text.find('@')));
-  const std::unique_ptr<char, decltype(&std::free)> full(abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr),
-                                                         std::free);
+  const std::unique_ptr<char, decltype(&std::free)> full(
+      abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
   const std::string name = full == nullptr ? "" : without_brackets(full.get());
   return name.empty() ? mangled : name;
 }
 
 bool is_plumbing(std::string_view function, std::string_view module) {
-  constexpr std::array functions = {"operator new", "std::", "__gnu_cxx::", "__cudart", "libcudart_static", "cudaMalloc", "cudaHostAlloc"};
+  constexpr std::array functions = {"operator new",     "std::",      "__gnu_cxx::",  "__cudart",
+                                    "libcudart_static", "cudaMalloc", "cudaHostAlloc"};
   constexpr std::array modules = {"libcudart", "libcuda.so", "libstdc++", "libc++"};
   return std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
          std::ranges::any_of(modules, [&](const char* start) { return module.starts_with(start); });

@@ -81,7 +81,9 @@ inline Replay::Step Replay::read_record(Lane& lane) {
   for (std::size_t i = 0; i < trace::shapes[code].numbers; ++i) numbers[i] = lane.records.number();
   for (std::size_t i = 0; i < trace::shapes[code].addresses; ++i) event.addresses[i] = lane.model.read(lane.addresses);
   const auto event_if = [](bool is_sound) { return is_sound ? Step::event : Step::damage; };
-  const auto names_space = [&] { return numbers[0] <= every_space && is_space(static_cast<std::uint32_t>(numbers[0])); };
+  const auto names_space = [&] {
+    return numbers[0] <= every_space && is_space(static_cast<std::uint32_t>(numbers[0]));
+  };
   const auto resolve_stack = [&] {
     const auto slot = lane.slots.find(numbers[0]);
     if (slot != lane.slots.end()) numbers[0] = slot->second;
@@ -102,13 +104,15 @@ inline Replay::Step Replay::read_record(Lane& lane) {
     case Op::measure:
       return event_if(names_space());
     case Op::tick:
-      return advance(lane, (event.microseconds + std::min(numbers[0], trace::max_clock)) * trace::steps_per_microsecond);
+      return advance(lane,
+                     (event.microseconds + std::min(numbers[0], trace::max_clock)) * trace::steps_per_microsecond);
     case Op::step:
       return advance(lane, lane.clock + numbers[0]);
     case Op::stack:
       return define_stack(lane);
     case Op::attributes:
-      event.attributes = {narrow(0), narrow(1), static_cast<std::int32_t>(narrow(2) - 1), narrow(4), narrow(5), numbers[3]};
+      event.attributes = {narrow(0), narrow(1), static_cast<std::int32_t>(narrow(2) - 1),
+                          narrow(4), narrow(5), numbers[3]};
       return names_space() ? Step::none : Step::damage;
     case Op::thread:
       event.thread = numbers[0];

@@ -45,7 +45,8 @@ bool TraceFile::looks_like_one(const std::filesystem::path& path) {
   if (path.extension() == trace::extension) return true;
   std::array<char, trace::magic.size()> mark{};
   // A pipe can be read only once.
-  if (std::error_code error; std::filesystem::is_regular_file(path, error)) std::ifstream(path).read(mark.data(), mark.size());
+  if (std::error_code error; std::filesystem::is_regular_file(path, error))
+    std::ifstream(path).read(mark.data(), mark.size());
   return std::ranges::equal(mark, trace::magic);
 }
 
@@ -53,7 +54,8 @@ TraceFile::TraceFile(std::filesystem::path path) : path_(std::move(path)) {
   try {
     std::error_code error;
     const std::uint64_t size_before = std::filesystem::file_size(path_, error);
-    if (error) throw std::runtime_error(error == std::errc::not_supported ? "it is not a regular file" : error.message());
+    if (error)
+      throw std::runtime_error(error == std::errc::not_supported ? "it is not a regular file" : error.message());
     file_.open(path_, std::ios::binary);
     if (!file_) throw std::runtime_error(std::strerror(errno));
     if (size_before == 0) throw std::runtime_error("it is empty");
@@ -68,7 +70,8 @@ TraceFile::TraceFile(std::filesystem::path path) : path_(std::move(path)) {
       note_problem(Ending::damaged, "its header does not fit its contents");
     }
     if (!has_process_) {
-      throw std::runtime_error(fmt::format("it is {} before its first event: {}", ending_ == Ending::cut ? "cut" : "damaged",
+      throw std::runtime_error(fmt::format("it is {} before its first event: {}",
+                                           ending_ == Ending::cut ? "cut" : "damaged",
                                            problem_.empty() ? "it names no process" : problem_));
     }
   } catch (const std::runtime_error& error) {
@@ -117,7 +120,8 @@ void TraceFile::index(std::uint64_t length, std::uint64_t file_bytes) {
   }
   for (auto& [number, parts] : lanes_) {
     std::ranges::sort(parts, {}, [](const Part& part) { return std::pair(part.sequence, part.kind); });
-    parts.erase(std::ranges::unique(parts, {}, &Part::sequence).begin(), parts.end());
+    const auto is_repeat = [](const Part& a, const Part& b) { return a.sequence == b.sequence; };
+    parts.erase(std::unique(parts.begin(), parts.end(), is_repeat), parts.end());
   }
 }
 

@@ -29,7 +29,7 @@ struct Granule {
   std::uint16_t policy;           // block
   std::uint16_t committed_pages;  // huge_extent
   std::atomic<std::size_t> size;  // block: the usable bytes, a whole number of pages. The mapping is whole granules.
-  std::atomic<std::uint32_t*> routes;  // See hooks/routes.hpp.
+  std::atomic<std::uint32_t*> routes;                     // See hooks/routes.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
 };
 

@@ -33,7 +33,7 @@ struct Call {
   // For the trace.
   bool is_traced = false;
   bool was_cache_hit = false;
-  std::uint32_t policy = 0;    // As the last hook to be called saw it.
+  std::uint32_t policy = 0;  // As the last hook to be called saw it.
   std::uint64_t serial = 0;  // Of virtual memory, whose handle may be used again while it lives.
 
   bool may_resize() const noexcept { return old_block != nullptr && !has_releasing_hook && !has_resized; }

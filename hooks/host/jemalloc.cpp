@@ -31,7 +31,9 @@ void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, 
   void* const start =
       page_pool::map_or_make_room([&] { return os::map_aligned(length, huge_page_bytes, protection, flags); });
   // jemalloc's last try is for just the pages that it needs. Between samples, nothing else of ours sees the call fail.
-  if (start == nullptr && asked < huge_page_bytes && hugefirst_sampled_gate != 0 && this_thread.call == nullptr) {
+  // With the gate shut, later calls are seen whole.
+  if (start == nullptr && asked < huge_page_bytes && this_thread.call == nullptr &&
+      hugefirst_sampled_gate.exchange(0) != 0) {
     trace::note_failure({.space = HUGEFIRST_HOST, .policy = config.policy(Space::host).value}, asked,
                         HUGEFIRST_ERROR_OUT_OF_MEMORY);
   }

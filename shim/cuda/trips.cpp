@@ -43,8 +43,7 @@ Outcome allocate(const hugefirst_request& request, const AllocationCall& call, c
   hugefirst_block block;
   this_thread.driver_error = CUDA_SUCCESS;
   auto [status, route] = chain::allocate(request, block, trip);
-  if (status == HUGEFIRST_OK && route.link != nullptr &&
-      !routes::put(space, block.address, route, context_id)) {
+  if (status == HUGEFIRST_OK && route.link != nullptr && !routes::put(space, block.address, route, context_id)) {
     chain::release(route, space, block.address, trip);
     status = HUGEFIRST_ERROR_OUT_OF_MEMORY;
   }

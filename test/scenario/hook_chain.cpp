@@ -22,7 +22,7 @@ using namespace test;
 namespace {
 
 // Larger than anything that the harness allocates, so that hooks see only the scenario's own blocks.
-constexpr std::size_t size = 300 * KiB;
+constexpr std::size_t hooked_bytes = 300 * KiB;
 
 std::array<char, 256> journal;
 
@@ -30,7 +30,7 @@ void note(char letter) { journal.at(std::strlen(journal.data())) = letter; }
 std::string take_journal() { return std::exchange(journal, {}).data(); }
 
 // Notes its letter on the way down, and the capital on the way back.
-hugefirst_hook noting(const char* letter, std::size_t min_size = size) {
+hugefirst_hook noting(const char* letter, std::size_t min_size = hooked_bytes) {
   const auto on_allocate = [](void* context, hugefirst_request* request, hugefirst_block* block,
                               const hugefirst_next* next) {
     note(*static_cast<char*>(context));
@@ -57,7 +57,7 @@ hugefirst_hook serving() {
     CHECK_EQ(hugefirst_next_has_block(next), 0);
     CHECK_EQ(munmap(static_cast<char*>(block->address) - 32, block->size + 32), 0);
   };
-  return make_hook(HUGEFIRST_HOST, size, on_allocate, on_release);
+  return make_hook(HUGEFIRST_HOST, hooked_bytes, on_allocate, on_release);
 }
 
 void allocate_and_free(std::size_t bytes) { free(opaque(malloc(bytes))); }
@@ -65,36 +65,36 @@ void allocate_and_free(std::size_t bytes) { free(opaque(malloc(bytes))); }
 }  // namespace
 
 SCENARIO(hooks_run_in_order_and_see_only_their_own_blocks, {"", "POLICY=huge_only", "POLICY=off"}) {
-  void* const earlier = opaque(malloc(size));
+  void* const earlier = opaque(malloc(hooked_bytes));
   const hugefirst_hook first = add(noting("a"));
   add(noting("b", 2 * MiB));
   add(noting("c"));
   free(earlier);
-  allocate_and_free(size - 1);
+  allocate_and_free(hooked_bytes - 1);
   CHECK_EQ(take_journal(), "");
-  allocate_and_free(size);
+  allocate_and_free(hooked_bytes);
   CHECK_EQ(take_journal(), "acAC");
   void* const block = opaque(malloc(2 * MiB));
   CHECK_EQ(hugefirst_hook_remove(&first), HUGEFIRST_OK);
   add(noting("d"));
   free(block);
   CHECK_EQ(take_journal(), "abcABC");
-  allocate_and_free(size);
+  allocate_and_free(hooked_bytes);
   CHECK_EQ(take_journal(), "cdCD");
 }
 
 SCENARIO(a_hook_sees_the_request_and_rewrites_it, {"POLICY=normal_only|high_band_width"}) {
   need_thp();
   static hugefirst_request seen;
-  add(make_hook(HUGEFIRST_HOST, size,
+  add(make_hook(HUGEFIRST_HOST, hooked_bytes,
                 [](void*, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) {
                   seen = *request;
                   *request = {5 * MiB, 64 * MiB, HUGEFIRST_HUGE_ONLY, seen.space, seen.call, seen.flags,
                               -1,      nullptr,  seen.caller};
                   return hugefirst_next_allocate(next, request, block);
                 }));
-  void* const block = opaque(calloc(2, size));
-  CHECK(seen.size == 2 * size && seen.alignment == 16 && seen.space == HUGEFIRST_HOST && seen.device == -1);
+  void* const block = opaque(calloc(2, hooked_bytes));
+  CHECK(seen.size == 2 * hooked_bytes && seen.alignment == 16 && seen.space == HUGEFIRST_HOST && seen.device == -1);
   CHECK(seen.policy == (HUGEFIRST_NORMAL_ONLY | HUGEFIRST_HIGH_BAND_WIDTH) && seen.flags == HUGEFIRST_REQUEST_ZEROED);
   Dl_info caller{};
   CHECK(dladdr(seen.caller, &caller) != 0);
@@ -107,7 +107,7 @@ SCENARIO(a_refusal_is_an_ordinary_failure, {""}) {
   void* const kept = malloc(3 * MiB);
   fill(kept, 3 * MiB);
   // It refuses only after the rest of the chain has served.
-  add(make_hook(HUGEFIRST_HOST, size,
+  add(make_hook(HUGEFIRST_HOST, hooked_bytes,
                 [](void*, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) -> int {
                   CHECK_EQ(hugefirst_next_allocate(next, request, block), HUGEFIRST_OK);
                   hugefirst_next_release(next, block);
@@ -115,7 +115,7 @@ SCENARIO(a_refusal_is_an_ordinary_failure, {""}) {
                 }));
   add(noting("x", 100 * MiB));
   add(noting("a"));
-  CHECK(opaque(malloc(size)) == nullptr && errno == ENOMEM);
+  CHECK(opaque(malloc(hooked_bytes)) == nullptr && errno == ENOMEM);
   CHECK(opaque(realloc(opaque(kept), 30 * MiB)) == nullptr);
   CHECK_EQ(take_journal(), "aAaA");
   CHECK(is_filled(kept, 3 * MiB));
@@ -127,17 +127,17 @@ SCENARIO(a_served_block_returns_to_its_hook_after_removal, {"", "POLICY=off", "P
   add(noting("a"));
   const hugefirst_hook server = add(serving());
   add(noting("z"));
-  void* const zeroed = opaque(calloc(size, 1));
-  void* block = opaque(malloc(size));
-  CHECK(is_zero(zeroed, size));
-  CHECK_EQ(malloc_usable_size(block), size + 100);
+  void* const zeroed = opaque(calloc(hooked_bytes, 1));
+  void* block = opaque(malloc(hooked_bytes));
+  CHECK(is_zero(zeroed, hooked_bytes));
+  CHECK_EQ(malloc_usable_size(block), hooked_bytes + 100);
   CHECK_EQ(describe(HUGEFIRST_HOST, block).flags, HUGEFIRST_BLOCK_FROM_HOOK);
-  fill(block, size + 100);
+  fill(block, hooked_bytes + 100);
   block = realloc(block, 3 * MiB);
   CHECK_EQ(take_journal(), "asasasAS");
   CHECK_EQ(hugefirst_hook_remove(&server), HUGEFIRST_OK);
-  block = realloc(block, 2 * size);
-  CHECK(is_filled(block, size + 100));
+  block = realloc(block, 2 * hooked_bytes);
+  CHECK(is_filled(block, hooked_bytes + 100));
   CHECK_EQ(take_journal(), "azAS");
   free(zeroed);
   free(block);
@@ -147,7 +147,7 @@ SCENARIO(a_served_block_returns_to_its_hook_after_removal, {"", "POLICY=off", "P
 SCENARIO(a_hooks_own_allocations_skip_hooks_and_rules, {"RULES=size>=1M policy=normal_only"}) {
   need_thp();
   static void* own;
-  add(make_hook(HUGEFIRST_HOST, size,
+  add(make_hook(HUGEFIRST_HOST, hooked_bytes,
                 [](void*, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) {
                   own = malloc(4 * MiB);
                   errno = EIO;
@@ -155,7 +155,7 @@ SCENARIO(a_hooks_own_allocations_skip_hooks_and_rules, {"RULES=size>=1M policy=n
                 }));
   add(noting("a"));
   errno = 0;
-  allocate_and_free(size);
+  allocate_and_free(hooked_bytes);
   CHECK_EQ(opaque(errno), 0);
   CHECK(pages_around(std::memset(own, 1, 4 * MiB), 4 * MiB).are_all_huge());
   free(own);
@@ -175,7 +175,7 @@ SCENARIO(a_faulty_hook_fails_the_request_and_is_named, {"bare"}) {
 }
 
 HELPER(faulty_hook) {
-  add(make_hook(HUGEFIRST_HOST, size,
+  add(make_hook(HUGEFIRST_HOST, hooked_bytes,
                 [](void*, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) -> int {
                   alignas(16) static std::array<char, 3 * MiB> memory;
                   const std::string& fault = arguments().at(0);
@@ -202,7 +202,7 @@ SCENARIO(bad_registrations_are_refused_with_the_cause, {""}) {
   check([](hugefirst_hook& hook) { hook.match = "size>=lots"; }, HUGEFIRST_ERROR_INVALID_ARGUMENT, "\"size>=lots\"");
   const hugefirst_hook stranger = noting("q");
   CHECK_EQ(hugefirst_hook_remove(&stranger), HUGEFIRST_ERROR_INVALID_ARGUMENT);
-  for (std::size_t i = 0; i < 64; ++i) add(noting("a", size + i));
+  for (std::size_t i = 0; i < 64; ++i) add(noting("a", hooked_bytes + i));
   check([](hugefirst_hook&) {}, HUGEFIRST_ERROR_INVALID_ARGUMENT, "already");
   check([](hugefirst_hook& hook) { hook.min_size = GiB; }, HUGEFIRST_ERROR_TOO_MANY_HOOKS, "64 hooks");
 }
@@ -275,23 +275,23 @@ SCENARIO(the_sdk_form_needs_both_halves_and_never_cuts_a_size, {"POLICY=huge_fir
                 MX_MEM_TYPE_HIGH_BAND_WIDTH == 0x1000);
   static const auto serve = [](char letter, void** out, std::size_t bytes, MxMemMallocPolicy policy) -> APP_ERROR {
     CHECK_EQ(policy, 0x103);
-    if (bytes >= size) note(letter);
+    if (bytes >= hooked_bytes) note(letter);
     return (*out = malloc(bytes)) != nullptr ? 0 : 1;
   };
   static const auto release = [](char letter, void* block) -> APP_ERROR {
-    if (malloc_usable_size(block) >= size) note(letter);
+    if (malloc_usable_size(block) >= hooked_bytes) note(letter);
     return free(block), 0;
   };
   CHECK_EQ(HostMallocFuncHookReg(
                [](void** out, unsigned int bytes, MxMemMallocPolicy policy) { return serve('n', out, bytes, policy); }),
            0);
-  allocate_and_free(size);
+  allocate_and_free(hooked_bytes);
   CHECK_EQ(take_journal(), "");
   CHECK_EQ(HostFreeFuncHookReg([](void* block) { return release('N', block); }), 0);
-  void* const from_first_pair = opaque(malloc(size));
-  void* const large = opaque(malloc(4 * GiB + size));
+  void* const from_first_pair = opaque(malloc(hooked_bytes));
+  void* const large = opaque(malloc(4 * GiB + hooked_bytes));
   if (large == nullptr) skip("this machine does not grant 4 GiB");
-  CHECK_LE(4 * GiB + size, malloc_usable_size(large));
+  CHECK_LE(4 * GiB + hooked_bytes, malloc_usable_size(large));
   free(large);
   free(opaque(aligned_alloc(4096, size)));
   CHECK_EQ(take_journal(), "n");

@@ -24,7 +24,8 @@ std::span<const std::uint8_t> Compressor::compress(Streams streams, const Stream
   std::memcpy(memory_, &streams, sizeof streams);
   std::size_t size = sizeof streams;
   const auto* const start = reinterpret_cast<const std::uint8_t*>(buffer + 1);
-  for (const auto stream : {std::span(start, streams.record_bytes()), {start + stream_bytes, streams.address_bytes()}}) {
+  for (const auto stream :
+       {std::span(start, streams.record_bytes()), {start + stream_bytes, streams.address_bytes()}}) {
     const std::size_t added =
         ZSTD_compressCCtx(context, memory_ + size, max_segment_bytes - size, stream.data(), stream.size(), level);
     if (ZSTD_isError(added) != 0) return {};

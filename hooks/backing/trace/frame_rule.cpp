@@ -93,7 +93,9 @@ class Interpreter {
   FrameRule rule() const noexcept { return rule_.return_base == FrameRule::none ? FrameRule{} : rule_; }
 
  private:
-  std::int64_t factored(std::uint64_t offset) const noexcept { return static_cast<std::int64_t>(offset) * data_factor_; }
+  std::int64_t factored(std::uint64_t offset) const noexcept {
+    return static_cast<std::int64_t>(offset) * data_factor_;
+  }
 
   void set_cfa(Place place) noexcept {
     rule_.cfa_base = place.base;

@@ -81,7 +81,8 @@ Lane* Lane::own() noexcept {
   Lane* const lane = own_lane.image == shared->image.load(std::memory_order_relaxed) ? own_lane.lane : acquire();
   if (lane == nullptr || !file::is_open()) [[unlikely]]
     return nullptr;
-  const bool has_room = lane->records_.cursor < lane->records_limit_ && lane->addresses_.cursor < lane->addresses_limit_;
+  const bool has_room =
+      lane->records_.cursor < lane->records_limit_ && lane->addresses_.cursor < lane->addresses_limit_;
   return has_room || lane->make_room() ? lane : nullptr;
 }
 

@@ -16,7 +16,14 @@ namespace {
 
 constexpr std::size_t min_copy_bytes = 64 * KiB;
 
-constinit std::atomic<std::uint64_t>* next_look_microseconds = nullptr;
+// No thread of ours watches the process, so the events that come by take turns at it. Times are in microseconds.
+struct Watch {
+  std::atomic<std::uint64_t> next_glance;
+  std::uint64_t last_look, look_cost;
+  std::size_t resident_bytes;
+};
+
+constinit Watch* watch = nullptr;
 
 // A signal handler may allocate, or exit, in the middle of an event.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool is_recording = false;
@@ -35,17 +42,22 @@ void put_memory(Lane& lane) noexcept {
   if (const auto memory = machine::measure_process()) lane.put(Op::memory, memory->resident_bytes, memory->huge_bytes);
 }
 
-// No thread of ours watches the process, so the events that come by take turns. The kernel walks the page tables for
-// this, so a large process is looked at less often.
+// A look has the kernel walk the page tables. That gets 2% of the time while the process's size changes, and else less.
 [[gnu::noinline]] void tick(Lane& lane) noexcept {
-  constexpr std::uint64_t min_gap_microseconds = 10'000, gap_per_cost = 400;
+  constexpr std::uint64_t glance_gap = 10'000;
   const std::uint64_t now = lane.tick();
-  std::uint64_t due = next_look_microseconds->load(std::memory_order_relaxed);
-  if (now < std::max(due, min_gap_microseconds) || !next_look_microseconds->compare_exchange_strong(due, UINT64_MAX)) return;
-  put_memory(lane);
-  modules::look_for_unloads();
-  const std::uint64_t cost = lane.tick() - now;
-  *next_look_microseconds = now + std::clamp(gap_per_cost * cost, min_gap_microseconds, 5'000'000 + 20 * cost);
+  std::uint64_t due = watch->next_glance.load(std::memory_order_relaxed);
+  if (now < std::max(due, glance_gap) || !watch->next_glance.compare_exchange_strong(due, UINT64_MAX)) return;
+  const std::size_t resident = machine::resident_bytes(), before = watch->resident_bytes;
+  const bool has_changed = std::max(resident, before) - std::min(resident, before) > before / 16;
+  if (now - watch->last_look >= watch->look_cost * (has_changed ? 50 : 1000)) {
+    put_memory(lane);
+    modules::look_for_unloads();
+    watch->look_cost = lane.tick() - now;
+    watch->last_look = now;
+    watch->resident_bytes = resident;
+  }
+  watch->next_glance = now + glance_gap;
 }
 
 enum class Time { rough, exact };
@@ -92,7 +104,7 @@ void record_measurement(const void* block, const Granule& granule) noexcept {
 
 bool record_release(Op op, Space space, const void* block) noexcept {
   if (block == nullptr || (space == Space::host && !sampler::unmark(block))) return false;
-  const Time time = space != Space::host                ? Time::exact
+  const Time time = space != Space::host                 ? Time::exact
                     : is_aligned(block, huge_page_bytes) ? measure_if_large(block, op)
                                                          : Time::rough;
   record_at(time, op, space, block);
@@ -103,8 +115,8 @@ bool record_release(Op op, Space space, const void* block) noexcept {
 
 void start(char** environment) noexcept {
   if (config.trace_folder.empty() || !file::start(environment) || !modules::start()) return;
-  next_look_microseconds = static_cast<std::atomic<std::uint64_t>*>(file::map_for_this_process(page_bytes));
-  is_on = next_look_microseconds != nullptr && Lane::start();
+  watch = static_cast<Watch*>(file::map_for_this_process(sizeof(Watch)));
+  is_on = watch != nullptr && Lane::start();
   if (is_on) sampler::start();
 }
 

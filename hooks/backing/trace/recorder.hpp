@@ -27,7 +27,8 @@ void note_release(Space space, const void* block) noexcept;
 // A release that may fail, or a realloc that may leave the old block standing.
 class TentativeRelease {
  public:
-  TentativeRelease(Space space, const void* block) noexcept : space_(space), block_(is_on ? begin(space, block) : nullptr) {}
+  TentativeRelease(Space space, const void* block) noexcept
+      : space_(space), block_(is_on ? begin(space, block) : nullptr) {}
 
   void undo() noexcept {
     if (block_ != nullptr) keep();

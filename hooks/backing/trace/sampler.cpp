@@ -30,8 +30,9 @@ bool is_large(const Granule& granule) noexcept { return granule.use == Granule::
 void start() noexcept {
   if (config.trace_sample_bytes == 0) return;
   limit_bytes = std::min(config.threshold_bytes, max_small_bytes) + 1;
-  // A page for each sample must stay a small part of the heap.
-  if (config.trace_sample_bytes >= 32 * page_bytes) alignment = page_bytes;
+  // jemalloc sets 16 KiB aside for such a block. That must stay a small part of the heap, and out of counts and limits.
+  const bool is_counted = counts_small_blocks || config.host_limit.is_set();
+  if (config.trace_sample_bytes >= 512 * KiB && !is_counted) alignment = 64 * KiB;
 }
 
 bool choose_at_end_of_gap(std::size_t size) noexcept {

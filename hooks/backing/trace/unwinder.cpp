@@ -26,6 +26,17 @@ bool is_own_code(std::uintptr_t address) noexcept {
            unloads};
 }
 
+// Each address has two places to choose from, and the newer of a pair is in front.
+inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std::uint32_t unloads) noexcept {
+  auto& [newer, older] = known_[(return_address ^ return_address >> 11U) % known_.size()];
+  if (newer.return_address == return_address && newer.unloads == unloads) [[likely]]
+    return newer;
+  if (older.return_address == return_address && older.unloads == unloads) return older;
+  older = newer;
+  learn(newer, return_address, unloads);
+  return newer;
+}
+
 // Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.
 [[gnu::noinline]] bool Unwinder::extend_readable(std::uintptr_t address) noexcept {
   constexpr std::size_t max_gap_bytes = MiB;
@@ -55,9 +66,7 @@ inline bool Unwinder::load(std::uintptr_t address, std::uintptr_t& value) noexce
   std::size_t count = 0;
   std::uint64_t hash = 0;
   for (std::size_t steps = 2 * max_frames; address != 0 && count < max_frames && steps != 0; --steps) {
-    Known& known = known_[(address ^ address >> 12U) % known_.size()];
-    if (known.return_address != address || known.unloads != unloads) [[unlikely]]
-      learn(known, address, unloads);
+    const Known& known = find(address, unloads);
     if (!is_own_code(address)) {
       frames_[count++] = known.frame;
       hash = (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(known.frame)) * 0x9e3779b97f4a7c15;

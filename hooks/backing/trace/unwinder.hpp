@@ -31,13 +31,14 @@ class Unwinder {
   };
 
   static void learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept;
+  const Known& find(std::uintptr_t return_address, std::uint32_t unloads) noexcept;
   bool load(std::uintptr_t address, std::uintptr_t& value) noexcept;
   bool extend_readable(std::uintptr_t address) noexcept;
 
   std::uintptr_t readable_start_;
   std::size_t readable_bytes_;
   std::array<Frame, max_frames> frames_;
-  std::array<Known, 4096> known_;
+  std::array<std::array<Known, 2>, 2048> known_;
 };
 
 }  // namespace hf::trace
