@@ -293,14 +293,14 @@ SCENARIO(the_sdk_form_needs_both_halves_and_never_cuts_a_size, {"POLICY=huge_fir
   if (large == nullptr) skip("this machine does not grant 4 GiB");
   CHECK_LE(4 * GiB + hooked_bytes, malloc_usable_size(large));
   free(large);
-  free(opaque(aligned_alloc(4096, size)));
+  free(opaque(aligned_alloc(4096, hooked_bytes)));
   CHECK_EQ(take_journal(), "n");
 
   CHECK_EQ(HostFreeFuncHookReg([](void* block) { return release('W', block); }), 0);
   CHECK_EQ(HostMallocFuncHookReg(
                [](void** out, std::size_t bytes, MxMemMallocPolicy policy) { return serve('w', out, bytes, policy); }),
            0);
-  allocate_and_free(4 * GiB + size);
+  allocate_and_free(4 * GiB + hooked_bytes);
   free(from_first_pair);
   CHECK_EQ(take_journal(), "wWN");
 }

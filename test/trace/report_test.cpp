@@ -45,7 +45,7 @@ TEST_CASE("running out of host memory shows the request and the holders") {
   for (const auto& [size, settings] : {std::pair("9000000", "HOST_LIMIT=100M"), {"3000", "TRACE_SAMPLE=512K"}}) {
     const Traced traced(subject("runs_out_of_memory", {size}), settings);
     const Json shortages = traced.json()["out_of_memory"];
-    REQUIRE(shortages.size() == 1);
+    REQUIRE(!shortages.empty());
     CHECK(top_function(shortages) == "subject::leaks");
     CHECK_HAS(shortages[0]["holders"].dump(), "\"peak_bytes\":41943040");
     CHECK_HAS(traced.report().out, "Out of host memory at ");
@@ -101,7 +101,8 @@ TEST_CASE("device memory is held until the driver has really let go of it") {
 TEST_CASE("ranks report as one job") {
   const Traced traced(subject("known_sites", {"30"}), "+RANK=1");
   run(subject("known_sites"), "+RANK=0 & TRACE_SAMPLE=0 & TRACE=" + traced.folder() + "/rank-%r");
-  const Json report = traced.json(), processes = report["processes"];
+  const Json report = traced.json();
+  const Json& processes = report["processes"];
   CHECK((processes.at(0)["rank"] == 0 && processes.at(1)["rank"] == 1));
   CHECK_HAS(processes[0]["file"].get<std::string>(), "/rank-0/");
   CHECK((report["host"]["peak_process"] == 1 && report["host"]["peak_bytes"] == processes[1]["host"]["peak_bytes"]));

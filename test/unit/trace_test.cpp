@@ -153,7 +153,8 @@ TEST_CASE("damage to a finished trace is noticed, or changes nothing") {
   std::mt19937 random(2);
   for (int round = 0; round < 200; ++round) {
     std::string bad = good;
-    bad[random() % bad.size()] ^= static_cast<char>(1U << random() % 8);
+    char& byte = bad[random() % bad.size()];
+    byte = static_cast<char>(byte ^ 1 << random() % 8);
     cli::Json report = read_trace(bad);
     if (report.is_string() || report["processes"][0]["ending"] != "exited") continue;
     expected["processes"][0]["file"] = report["processes"][0]["file"];
