@@ -17,6 +17,7 @@ constexpr std::array names = {
     Name{"huge_first_p2p", HUGEFIRST_HUGE_FIRST_P2P},
     Name{"huge_only_p2p", HUGEFIRST_HUGE_ONLY_P2P},
     Name{"normal_only_p2p", HUGEFIRST_NORMAL_ONLY_P2P},
+    Name{"auto", HUGEFIRST_AUTO},
     Name{"off", HUGEFIRST_OFF},
     Name{"low_band_width", HUGEFIRST_LOW_BAND_WIDTH},
     Name{"high_band_width", HUGEFIRST_HIGH_BAND_WIDTH},

@@ -7,6 +7,8 @@ target_sources(hugefirst_library PRIVATE
   backing/trace/unwinder.cpp
   host/extents.cpp host/heap.cpp host/host_hook.cpp host/huge_share.cpp host/jemalloc.cpp host/large_blocks.cpp
   host/page_pool.cpp
+  host/auto/auto_blocks.cpp host/auto/density.cpp host/auto/fills.cpp host/auto/helper.cpp host/auto/sites.cpp
+  host/auto/small_heap.cpp
   rules/rules_hook.cpp)
 
 if(HUGEFIRST_WITH_CUDA)

@@ -5,6 +5,7 @@
 #include "hooks/backing/loader.hpp"
 #include "hooks/backing/locks.hpp"
 #include "hooks/backing/settled.hpp"
+#include "hooks/host/host_hook.hpp"
 #include "hooks/host/page_pool.hpp"
 #include "shim/cuda.hpp"
 #include "shim/report.hpp"
@@ -24,6 +25,7 @@ void before_fork() noexcept {
 
 void in_child() noexcept {
   unlock_all<first_lock, first_lock_under_jemalloc>();
+  host::restart_in_child();
   cuda::restart_in_child();
   settled::restart_in_child();
   report::restart_in_child();

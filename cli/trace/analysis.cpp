@@ -181,7 +181,8 @@ class Analyser {
     const auto size = static_cast<double>(block.size);
     const bool is_host = details.allocation.attributes.space == HUGEFIRST_HOST;
     const bool is_huge = (details.allocation.attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0;
-    if (is_host && !details.was_measured && !is_huge) count_normal_pages(details, size);
+    const bool is_auto = Policy{details.allocation.attributes.policy}.is_auto();
+    if (is_host && !details.was_measured && !is_huge && !is_auto) count_normal_pages(details, size);
     if (details.copied_bytes >= 3 * size)
       result_.sites[block.site].figures[Figure::recopied_bytes] += details.copied_bytes;
     if (observer_ != nullptr) observer_->block(details.allocation, result_.microseconds);

@@ -19,6 +19,7 @@ enum class Lock : std::size_t {
   cuda_tables,
   routes,
   settled,
+  fills,
   // jemalloc's own locks come here: it calls into the holders of the rest.
   extents,
   page_pool,

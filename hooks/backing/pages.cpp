@@ -81,7 +81,7 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept {
   void* const start = os::map_aligned(length, alignment, PROT_NONE);
   if (start == nullptr) return nullptr;
   const int error = os::advise(start, length, backing == Backing::thp ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  if ((error == 0 || backing == Backing::normal) && os::protect(start, length, read_write) == 0) return start;
+  if ((error == 0 || backing != Backing::thp) && os::protect(start, length, read_write) == 0) return start;
   os::unmap(start, length);
   return nullptr;
 }
@@ -98,7 +98,7 @@ bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
 bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
   if (os::protect(start, length, read_write) != 0 || os::has_locked_pages(start, length)) return false;
   for (const int advice : {MADV_DOFORK, MADV_KEEPONFORK, MADV_DODUMP}) os::advise(start, length, advice);
-  if (backing != Backing::hugetlb) os::advise(start, length, backing == Backing::thp ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  if (backing != Backing::hugetlb) os::advise(start, length, backing == Backing::normal ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return true;
 }
 

@@ -11,6 +11,9 @@
 #include "hooks/backing/gate.hpp"
 #include "hooks/backing/trace/recorder.hpp"
 #include "hooks/backing/trace/sampler.hpp"
+#include "hooks/host/auto/fills.hpp"
+#include "hooks/host/auto/helper.hpp"
+#include "hooks/host/auto/small_heap.hpp"
 #include "hooks/host/host_budget.hpp"
 #include "hooks/host/large_blocks.hpp"
 #include "hooks/host/next_allocator.hpp"
@@ -87,7 +90,7 @@ bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_blo
 bool place(const hugefirst_request& request, hugefirst_block& block, Call& call) noexcept {
   const Pages pages = pages_for(Policy{request.policy}, request.size, config.threshold_bytes);
   if (request.size <= max_small_bytes && request.alignment <= max_small_alignment) {
-    return allocate_small(request, pages, block, call);
+    return allocate_small(request, Policy{request.policy}.is_auto() ? Pages::normal : pages, block, call);
   }
   return request.size <= max_block_bytes && request.alignment <= max_block_bytes &&
          large_blocks::allocate(request, pages, block, call);
@@ -142,6 +145,8 @@ void start() noexcept {
   heap::usual_kind = policy.page_rule() == PageRule::huge_only ? heap::Kind::huge : heap::Kind::normal;
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
   settled::give_back = large_blocks::give_back;
+  small_heap::follows_density = policy.is_auto();
+  helper::reset();
   jemalloc::start();
   if (counts_small_blocks) heap::start_counting();
 }
@@ -157,6 +162,11 @@ void open_gate() noexcept {
   const bool sees_every_call = trace::is_on && trace::sampler::limit_bytes == 0;
   gate::open(heap::is_plain && trace::is_on ? gate::Path::sampled : path(heap::is_plain),
              path(frees_directly && !sees_every_call));
+}
+
+void restart_in_child() noexcept {
+  fills::forget_all();
+  helper::reset();
 }
 
 Malloc plain_malloc_for_thread() noexcept {

@@ -23,6 +23,7 @@ inline constinit std::size_t plain_bytes = 0;
 // Reads the configuration and starts jemalloc. The gate stays shut until open_gate.
 void start() noexcept;
 void open_gate() noexcept;
+void restart_in_child() noexcept;
 
 // What can serve this thread's unchained requests with nothing else to do, once there is such a function.
 using Malloc = void* (*)(std::size_t);

@@ -15,6 +15,7 @@
 #include "hooks/backing/gate.hpp"
 #include "hooks/backing/thread_state.hpp"
 #include "hooks/backing/trace/recorder.hpp"
+#include "hooks/host/auto/small_heap.hpp"
 #include "hooks/host/page_pool.hpp"
 
 static_assert(JEMALLOC_VERSION_MAJOR == 5, "start() relies on the size class table of jemalloc 5");
@@ -39,9 +40,14 @@ void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, 
   }
   if (start == nullptr) return MAP_FAILED;
   os::advise(start, length, MADV_NOHUGEPAGE);
-  if (block_table::mark(start, length, Granule::Use::heap, Backing::normal)) return start;
-  os::unmap(start, length);
-  return MAP_FAILED;
+  if (!block_table::mark(start, length, Granule::Use::heap, Backing::normal)) {
+    os::unmap(start, length);
+    return MAP_FAILED;
+  }
+  small_heap::note_region(static_cast<char*>(start), asked);
+  // Kept pages must not raise the peak of a heap that grows.
+  page_pool::shed(length);
+  return start;
 }
 
 // With `retain` on, jemalloc unmaps only whole mappings: its probe at start-up, and one that it could not record.
@@ -54,6 +60,7 @@ int hf_je_munmap(void* start, std::size_t length) {
 
 // free() must keep errno, even when a purge fails.
 int hf_je_madvise(void* start, std::size_t length, int advice) {
+  if (advice == MADV_DONTNEED) hf::small_heap::note_purge(start);
   return hf::os::advise(start, length, advice) == 0 ? 0 : -1;
 }
 

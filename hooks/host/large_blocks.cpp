@@ -7,6 +7,8 @@
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/pages.hpp"
+#include "hooks/host/auto/auto_blocks.hpp"
+#include "hooks/host/auto/helper.hpp"
 #include "hooks/host/heap.hpp"
 #include "hooks/host/host_budget.hpp"
 #include "hooks/host/huge_share.hpp"
@@ -21,6 +23,9 @@ constexpr std::size_t max_cleared_bytes = 32 * MiB;
 // A block that is pieced together can take a kernel mapping for each granule, and a process may have only 65,530.
 constexpr std::size_t max_pieced_bytes = 16 * GiB;
 
+// Too little to start a thread for.
+constexpr std::size_t max_unwatched_pool_bytes = 16 * MiB;
+
 constinit std::atomic<std::size_t> live_blocks = 0, mapped_bytes = 0;
 
 struct Plan {
@@ -30,6 +35,7 @@ struct Plan {
   std::size_t alignment;
   bool needs_zeros;
   bool needs_proof;
+  const void* caller;
 };
 
 std::size_t length_of(const Granule& granule) noexcept { return round_up(granule.size, huge_page_bytes); }
@@ -69,11 +75,12 @@ std::size_t fill_from_pool(char* start, const Plan& plan) noexcept {
   return filled;
 }
 
-char* obtain(const Plan& plan, bool& is_reused) noexcept {
+// `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
+char* obtain(const Plan& plan, Backing pool, std::size_t& old_bytes) noexcept {
   const bool reuses = !plan.needs_zeros || plan.size <= max_cleared_bytes;
   char* start = nullptr;
-  if (reuses && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(plan.backing, plan.length).start;
-  std::size_t old_bytes = plan.length;
+  if (reuses && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
+  old_bytes = plan.length;
   if (start == nullptr) {
     if (!charge_host(plan.length)) return nullptr;
     start = page_pool::map_or_make_room([&] { return map_with_entry(plan); });
@@ -81,7 +88,7 @@ char* obtain(const Plan& plan, bool& is_reused) noexcept {
       host_budget.refund(plan.length);
       return nullptr;
     }
-    old_bytes = reuses ? fill_from_pool(start, plan) : 0;
+    old_bytes = reuses && pool == plan.backing ? fill_from_pool(start, plan) : 0;
     // Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak.
     page_pool::shed(plan.length - old_bytes);
   }
@@ -91,7 +98,6 @@ char* obtain(const Plan& plan, bool& is_reused) noexcept {
     return nullptr;
   }
   if (plan.needs_zeros) std::memset(start, 0, std::min(old_bytes, plan.size));
-  is_reused = old_bytes != 0;
   return start;
 }
 
@@ -123,47 +129,79 @@ char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
   return grown;
 }
 
-void uncount(std::size_t size) noexcept {
-  remove_bytes(Space::host, size);
-  mapped_bytes -= round_up(size, huge_page_bytes);
+struct Counted {
+  std::size_t size;
+  bool is_mixed, overhangs;
+};
+
+Counted counted(const Granule& granule) noexcept { return {granule.size, granule.backing == Backing::mixed, granule.overhangs}; }
+
+void uncount(Counted block) noexcept {
+  if (block.is_mixed) auto_blocks::uncount(block.size, block.overhangs);
+  remove_bytes(Space::host, block.size);
+  mapped_bytes -= round_up(block.size, huge_page_bytes);
   --live_blocks;
 }
 
-char* resize(void* block, const Plan& plan, std::size_t& old_size) noexcept {
+struct Placed {
+  char* start = nullptr;
+  std::size_t old_bytes = 0;  // At the start, in pages that were there before: the block's own, or the pool's.
+  std::size_t old_size = 0;   // Before realloc.
+  auto_blocks::Guess guess{};
+};
+
+Placed resize(void* block, const Plan& plan) noexcept {
   Granule* const granule = block_table::find(block);
   if (granule == nullptr || granule->use != Granule::Use::block || granule->backing != plan.backing ||
       (plan.needs_proof && !granule->is_proved) || !is_aligned(block, plan.alignment)) {
-    return nullptr;
+    return {};
   }
   char* const start = static_cast<char*>(block);
-  const std::size_t size = granule->size, length = length_of(*granule);
-  if (!settled::undo_before_resize(to_number(start), length, plan.length)) return nullptr;
-  // Cleared first: once the pages have moved, another thread may be given this address.
+  const std::size_t length = length_of(*granule);
+  if (!settled::undo_before_resize(to_number(start), length, plan.length)) return {};
+  Placed placed{start, std::min(length, plan.length), granule->size};
+  if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(block, *granule, plan.length);
+  // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   granule->use = Granule::Use::none;
-  char* const resized = plan.length > length ? grow(start, length, plan) : start;
-  if (resized == nullptr) {
+  const Counted old = counted(*granule);
+  if (plan.length > length) placed.start = grow(start, length, plan);
+  if (placed.start == nullptr) {
     granule->use = Granule::Use::block;
-    return nullptr;
+    return {};
   }
-  if (plan.length < length) page_pool::put({start + plan.length, length - plan.length, plan.backing});
-  uncount(old_size = size);
-  return resized;
+  if (plan.length < length) {
+    const page_pool::Run tail{start + plan.length, length - plan.length, plan.backing};
+    plan.backing == Backing::mixed && !placed.guess.is_dense ? discard(tail.start, tail.length) : page_pool::put(tail);
+  }
+  uncount(old);
+  return placed;
+}
+
+Placed make(const Plan& plan) noexcept {
+  Placed placed;
+  const bool is_mixed = plan.backing == Backing::mixed;
+  if (is_mixed) placed.guess = auto_blocks::guess(plan.caller, plan.size, density::Contents{plan.needs_zeros});
+  placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing, placed.old_bytes);
+  return placed;
 }
 
 bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Call& call) noexcept {
-  bool is_reused = false;
-  std::size_t old_size = 0;
-  char* start = call.may_resize() ? resize(call.old_block, plan, old_size) : nullptr;
-  if (start != nullptr) call.has_resized = true;
-  if (start == nullptr) start = obtain(plan, is_reused);
-  if (start == nullptr) return false;
+  Placed placed = call.may_resize() ? resize(call.old_block, plan) : Placed{};
+  if (placed.start != nullptr) call.has_resized = true;
+  if (placed.start == nullptr) placed = make(plan);
+  if (placed.start == nullptr) return false;
 
+  char* const start = placed.start;
   Granule& granule = *block_table::find(start);
   granule.backing = plan.backing;
   granule.is_proved = plan.needs_proof;
-  granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
   granule.policy = static_cast<std::uint16_t>(policy.value);
   granule.size = plan.size;
+  const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
+  if (plan.backing == Backing::mixed && auto_blocks::begin(start, granule, placed.guess, placed.old_bytes, origin)) {
+    flags |= HUGEFIRST_BLOCK_HUGE;
+  }
+  granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
   granule.use.store(Granule::Use::block, std::memory_order_release);
   ++live_blocks;
   mapped_bytes += plan.length;
@@ -172,9 +210,9 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   block.flags = granule.flags | (plan.needs_zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
   add_bytes(Space::host, plan.size);
   count_placement(Space::host, block.flags);
-  if (is_reused) count_cache_hit(Space::host);
+  if (placed.old_size == 0 && placed.old_bytes != 0) count_cache_hit(Space::host);
   const Settle action = call.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
-  if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, old_size, action);
+  if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, placed.old_size, action);
   purge_heap_at_new_peak();
   return true;
 }
@@ -188,9 +226,11 @@ bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& bl
             .length = round_up(size, huge_page_bytes),
             .alignment = request.alignment,
             .needs_zeros = (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0,
-            .needs_proof = pages == Pages::huge};
+            .needs_proof = pages == Pages::huge,
+ .caller = request.caller};
   const Policy policy{request.policy};
-  if (pages == Pages::normal) return place(plan, 0, policy, block, call);
+  if (policy.is_auto() && machine::thp_enabled()) plan.backing = Backing::mixed;
+  if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, policy, block, call);
   for (const PageSource source : config.page_sources) {
     if (source == PageSource::thp && !machine::thp_enabled()) continue;
     plan.backing = pages::backing_of(source);
@@ -202,10 +242,17 @@ bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& bl
 
 void release(void* block, Granule& granule) noexcept {
   if (config.reports()) huge_share::measure_freed_block(block, granule);
+  const bool is_mixed = granule.backing == Backing::mixed;
+  const std::optional<Backing> pool = is_mixed ? auto_blocks::end(block, granule) : granule.backing;
   granule.use.store(Granule::Use::none, std::memory_order_release);
-  uncount(granule.size);
-  const settled::FreedBlock freed{to_number(block), length_of(granule), granule.backing};
-  if (settled::let_go(freed)) return page_pool::put({static_cast<char*>(block), freed.length, freed.backing});
+  uncount(counted(granule));
+  const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
+  if (settled::let_go(freed)) {
+    if (!pool) return discard(static_cast<char*>(block), freed.length);
+    page_pool::put({static_cast<char*>(block), freed.length, freed.backing});
+    if (is_mixed && page_pool::held_bytes() > max_unwatched_pool_bytes) helper::keep_running();
+    return;
+  }
   // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
   host_budget.refund(freed.length);
 }

@@ -15,12 +15,13 @@
 namespace hf::page_pool {
 namespace {
 
-constexpr std::size_t max_pool_bytes = 256 * MiB;
+constexpr std::size_t max_pool_bytes = GiB;
 
 // Oldest first. No run is shorter than a granule, so the bound on bytes is one on runs too.
 constinit std::array<Run, max_pool_bytes / huge_page_bytes> storage{};
 constinit std::size_t run_count = 0;
 constinit std::atomic<std::size_t> total_bytes = 0;
+constinit std::atomic<std::uint64_t> use_count = 0;
 
 std::span<Run> runs() noexcept { return {storage.data(), run_count}; }
 
@@ -60,6 +61,9 @@ void unmap(const Run& run) noexcept {
 void put(Run run) noexcept {
   const std::size_t capacity = capacity_bytes();
   if (run.length > capacity || !pages::make_like_new(run.backing, run.start, run.length)) return unmap(run);
+  // The kernel may take these when it is short. Mixed pages are given back by the helper thread instead.
+  if (run.backing == Backing::thp || run.backing == Backing::normal) os::advise(run.start, run.length, MADV_FREE);
+  ++use_count;
   while (true) {
     Run oldest;
     {
@@ -103,6 +107,8 @@ std::size_t shed(std::size_t bytes) noexcept {
   }
   return done;
 }
+
+std::uint64_t uses() noexcept { return use_count.load(std::memory_order_relaxed); }
 
 std::size_t held_bytes() noexcept { return total_bytes.load(std::memory_order_relaxed); }
 

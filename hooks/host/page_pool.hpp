@@ -28,6 +28,9 @@ std::size_t shed(std::size_t bytes) noexcept;
 
 std::size_t held_bytes() noexcept;
 
+// How many runs it has been given.
+std::uint64_t uses() noexcept;
+
 // Maps, and if that gives null, once more with the pool's address space and hugetlb pages given back.
 template <class Map>
 auto map_or_make_room(Map map) noexcept {

@@ -21,6 +21,7 @@ enum {
   HUGEFIRST_HUGE_FIRST_P2P = 3,
   HUGEFIRST_HUGE_ONLY_P2P = 4,
   HUGEFIRST_NORMAL_ONLY_P2P = 5,
+  HUGEFIRST_AUTO = 0xfd,
   HUGEFIRST_OFF = 0xfe,
   HUGEFIRST_DEFAULT_POLICY = 0xff, /* As an argument: whatever the environment and the rules choose. */
   HUGEFIRST_LOW_BAND_WIDTH = 0x100,

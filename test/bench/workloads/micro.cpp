@@ -1,6 +1,11 @@
 // Allocator micro-workloads. Usage: micro NAME [ARG]. Some print "metric=<number>".
+#include <spawn.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -115,6 +120,59 @@ void sparse(size_t rounds) {
   }
 }
 
+// One thread allocates messages of 16-1024 B, and another reads and frees them. Metric: ns per message.
+void handoff(size_t messages) {
+  using Batch = std::array<char*, 256>;
+  std::vector<Batch> ring(64);
+  std::atomic<size_t> written = 0, read = 0;
+  const size_t batches = messages / Batch().size();
+  double start = now();
+  std::thread consumer([&] {
+    for (size_t n = 0; n < batches; read = ++n) {
+      while (written == n) std::this_thread::yield();
+      for (char* message : ring[n % ring.size()]) {
+        keep(*message);
+        free(message);
+      }
+    }
+  });
+  Rng rng;
+  for (size_t n = 0; n < batches; written = ++n) {
+    while (n - read == ring.size()) std::this_thread::yield();
+    for (char*& message : ring[n % ring.size()]) *(message = static_cast<char*>(malloc(16 + rng() % 1009))) = 1;
+  }
+  consumer.join();
+  printf("metric=%.3f\n", (now() - start) * 1e9 / static_cast<double>(messages));
+}
+
+// Replace random ones of this many live buffers of 2-6 MiB. Metric: us per buffer, once all are there.
+void crowd(size_t count) {
+  constexpr size_t rounds = 600;
+  Rng rng;
+  std::vector<void*> live(count);
+  auto replace = [&](void*& slot) {
+    free(slot);
+    size_t size = 2 * MiB + rng() % (4 * MiB);
+    keep(memset(slot = malloc(size), 1, size));
+  };
+  for (void*& slot : live) replace(slot);
+  double start = now();
+  for (size_t i = 0; i < rounds; ++i) replace(live[rng() % count]);
+  printf("metric=%.3f\n", (now() - start) * 1e6 / rounds);
+}
+
+// Start /bin/true again and again. Metric: us per process.
+void spawn(size_t count) {
+  std::array<char*, 2> words = {const_cast<char*>("/bin/true"), nullptr};
+  double start = now();
+  for (size_t i = 0; i < count; ++i) {
+    pid_t child = 0;
+    if (posix_spawn(&child, words[0], nullptr, nullptr, words.data(), environ) != 0) exit(1);
+    waitpid(child, nullptr, 0);
+  }
+  printf("metric=%.3f\n", (now() - start) * 1e6 / static_cast<double>(count));
+}
+
 // Not a workload: faults memory in, so that a VM's host backs it before the next run.
 void prewarm(size_t bytes) {
   void* p = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -140,8 +198,14 @@ int main(int argc, char** argv) {
     chase();
   else if (name == "sparse")
     sparse(arg(1));
+  else if (name == "handoff")
+    handoff(arg(10'000'000));
+  else if (name == "crowd")
+    crowd(arg(30));
+  else if (name == "spawn")
+    spawn(arg(100));
   else if (name == "prewarm")
     prewarm(arg(2048) * MiB);
   else
-    return fputs("usage: micro small1|small2|table|churn|grow|map|sparse [N]\n", stderr), 2;
+    return fputs("usage: micro small1|small2|table|churn|grow|map|sparse|handoff|crowd|spawn [N]\n", stderr), 2;
 }

@@ -1,0 +1,111 @@
+#include "hooks/host/auto/helper.hpp"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "hooks/backing/helper_thread.hpp"
+#include "hooks/backing/thread_state.hpp"
+#include "hooks/host/auto/fills.hpp"
+#include "hooks/host/page_pool.hpp"
+
+namespace hf::helper {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::nanoseconds;
+
+constexpr nanoseconds shortest_nap = 30us, longest_nap_among_faults = 2ms, longest_nap = 100ms;
+constexpr nanoseconds thorough_gap = 2ms, pool_life = 2s, idle_life = 10s;
+
+constinit std::atomic<bool> is_running = false, is_napping = false;
+constinit std::atomic<std::uint32_t> wakes = 0;
+constinit long own_pid = 0;
+
+void nap(std::uint32_t wakes_seen, nanoseconds length) noexcept {
+  const timespec limit{0, length.count()};
+  is_napping = true;
+  os::call(SYS_futex, &wakes, FUTEX_WAIT_PRIVATE, wakes_seen, &limit);
+  is_napping = false;
+}
+
+long faults_of_process() noexcept {
+  rusage usage{};
+  os::call(SYS_getrusage, RUSAGE_SELF, &usage);
+  return usage.ru_minflt;
+}
+
+// After pthread_exit the main thread is still listed, but has no executable any more.
+bool is_last_thread() noexcept {
+  struct stat status {};
+  return os::call(SYS_stat, "/proc/self/exe", &status) == -ENOENT &&
+         os::call(SYS_stat, "/proc/self/task", &status) == 0 && status.st_nlink <= 2 + 2;
+}
+
+void* run(void* /*argument*/) noexcept {
+  os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
+  nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news, last_pool_use = last_news;
+  std::uint32_t wakes_seen = 0;
+  std::uint64_t pool_uses = 0;
+  for (long faults = 0;;) {
+    const nanoseconds now = os::monotonic_time();
+    if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) last_news = now;
+    const bool is_thorough = last_fault > last_thorough && now - last_thorough > thorough_gap;
+    if (is_thorough) last_thorough = now;
+    const fills::Seen seen = fills::look(is_thorough ? fills::Look::thorough : fills::Look::quick);
+    if (seen == fills::Seen::progress) {
+      last_news = last_fault = now;
+      continue;
+    }
+    if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) last_fault = now;
+    if (const std::uint64_t latest = page_pool::uses(); std::exchange(pool_uses, latest) != latest) last_pool_use = now;
+    if (now - last_pool_use > pool_life) page_pool::shed(unlimited);
+
+    const bool has_fills = seen != fills::Seen::no_fills;
+    const nanoseconds quiet = now - std::max({last_news, last_pool_use, has_fills ? last_fault : last_news});
+    if (quiet > idle_life || (now - last_news > longest_nap_among_faults && is_last_thread())) break;
+    const nanoseconds limit = std::clamp((now - last_fault) / 8, longest_nap_among_faults, longest_nap);
+    const nanoseconds busy = os::monotonic_time() - now;
+    nap(wakes_seen, has_fills ? std::min(std::max(std::clamp((now - last_news) / 8, shortest_nap, limit), 4 * busy), longest_nap) : longest_nap);
+  }
+  is_running = false;
+  return nullptr;
+}
+
+// With several NUMA nodes, pages have to be faulted in by the thread that will use them.
+bool may_fault_ahead() noexcept {
+  cpu_set_t allowed{};
+  return os::call(SYS_sched_getaffinity, 0, sizeof allowed, &allowed) > 0 && CPU_COUNT(&allowed) > 1 &&
+         os::call(SYS_access, "/sys/devices/system/node/node1", F_OK) != 0;
+}
+
+}  // namespace
+
+void reset() noexcept {
+  is_running = is_napping = false;
+  own_pid = os::call(SYS_getpid);
+}
+
+void wake() noexcept {
+  ++wakes;
+  if (is_napping.exchange(false)) os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
+  keep_running();
+}
+
+void keep_running() noexcept {
+  // The child of vfork would take the thread with it.
+  if (is_running || os::call(SYS_getpid) != own_pid || is_running.exchange(true)) return;
+  Call call;
+  const OwnWork own(call);
+  const os::SavedErrno saved;
+  fills::has_idle_core = may_fault_ahead();
+  // If there is no thread to be had, we do not ask again.
+  if (const auto thread = start_helper_thread(run, nullptr)) pthread_detach(*thread);
+}
+
+}  // namespace hf::helper

@@ -1,0 +1,57 @@
+#include "hooks/host/auto/small_heap.hpp"
+
+#include <sys/mman.h>
+
+#include "core/machine.hpp"
+#include "hooks/backing/block_table.hpp"
+#include "hooks/backing/locks.hpp"
+#include "hooks/host/auto/density.hpp"
+
+namespace hf::small_heap {
+namespace {
+
+// An arena that asks for this much has used about twice as much, so a part-filled huge page is a small share of it.
+constexpr std::size_t min_region_bytes = 4 * MiB;
+
+// Guarded by Lock::extents. The test is a granule on normal pages, where density shows.
+constinit const char* test_granule = nullptr;
+constinit bool was_dense = false;
+constinit std::size_t total_bytes = 0, total_bytes_at_test = 0;
+
+bool is_huge_heap(std::uintptr_t address) noexcept {
+  const Granule* const granule = block_table::find(to_pointer(address));
+  return granule != nullptr && granule->use == Granule::Use::heap && granule->backing == Backing::mixed;
+}
+
+void set_pages(void* start, std::size_t length, Backing backing) noexcept {
+  if (block_table::mark(start, length, Granule::Use::heap, backing)) {
+    os::advise(start, length, backing == Backing::mixed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  }
+}
+
+}  // namespace
+
+void note_region(char* start, std::size_t length) noexcept {
+  if (!follows_density || length < min_region_bytes - MiB / 2) return;
+  const auto held = hold(Lock::extents);
+  if (test_granule != nullptr) was_dense = density::is_dense(test_granule, huge_page_bytes, density::Contents::unknown);
+  length = round_down(length, huge_page_bytes);
+  total_bytes += length;
+  const bool needs_test = !was_dense || total_bytes > total_bytes_at_test + total_bytes_at_test / 2;
+  test_granule = needs_test ? start : nullptr;
+  if (needs_test) total_bytes_at_test = total_bytes;
+  const std::size_t skipped = needs_test ? huge_page_bytes : 0;
+  if (was_dense && length > skipped && machine::thp_enabled()) set_pages(start + skipped, length - skipped, Backing::mixed);
+}
+
+// The whole run, since a mapping for each purged granule could use up the process's share of them.
+void note_purge(void* start) noexcept {
+  std::uintptr_t low = round_down(to_number(start), huge_page_bytes), high = low;
+  if (!follows_density || !is_huge_heap(low)) return;
+  const auto held = hold(Lock::extents);
+  while (is_huge_heap(low - huge_page_bytes)) low -= huge_page_bytes;
+  while (is_huge_heap(high)) high += huge_page_bytes;
+  set_pages(to_pointer(low), high - low, Backing::normal);
+}
+
+}  // namespace hf::small_heap

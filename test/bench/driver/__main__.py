@@ -1,0 +1,51 @@
+"""Measures the figures of docs/performance.md. Leave the machine alone meanwhile."""
+import argparse
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import allocators
+import overheads
+import page
+from measure import BUILD, ROOT
+
+PARTS = ["allocators", "pairs", "tracing", "gpu"]
+
+
+def gpu() -> None:
+    if shutil.which("nvidia-smi") is None:
+        print("The GPU part is skipped: this machine has no NVIDIA driver.")
+        return
+    subprocess.run([ROOT / "scripts/gpu-bundle"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([BUILD / "gpu-bundle/run", "speed"], check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--part", action="append", choices=PARTS, help="run only this part; may be repeated")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N", help="default: 5")
+    parser.add_argument("--only", nargs="+", default=[], metavar="WORKLOAD", help="these workloads; writes nothing")
+    parser.add_argument("--against", nargs="+", default=[], metavar="NAME", help="these allocators; writes nothing")
+    parser.add_argument("--print", action="store_true", help="leave docs/ as it is")
+    arguments = parser.parse_args()
+    is_partial = bool(arguments.only or arguments.against)
+    writes = not (is_partial or arguments.print)
+
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for part in arguments.part or (PARTS[:1] if is_partial else PARTS):
+            if part == "gpu":
+                gpu()
+                continue
+            if part == "allocators":
+                tables = allocators.measure_all(folder, arguments.rounds, arguments.only, arguments.against, writes)
+            else:
+                tables = (overheads.small_pairs if part == "pairs" else overheads.tracing)(folder, arguments.rounds)
+            for title, text in tables.items():
+                print(f"{title}\n{text}", flush=True)
+            if writes:
+                page.publish(tables)
+
+
+main()
