@@ -51,7 +51,7 @@ void add_report(CLI::App& app, int& status) {
   command->add_option("--diff", arguments->earlier_path, "Show what has changed since this run.")->type_name("BEFORE");
   command
       ->add_option("--fail-if", arguments->conditions,
-                   "End with status 3 if, say, 'peak>2G', 'leak>0' or 'device.peak>20G'.")
+                   "End with status 3 if, say, 'peak>2G', 'leak>1M' or 'device.peak>20G'.")
       ->type_name("CONDITION")
       ->allow_extra_args(false);
   command->add_option("--top", arguments->top, "Sites in each list. [5; 20 in JSON, 100 on a page]")

@@ -7,7 +7,7 @@ set(renamed
     malloc calloc realloc free posix_memalign aligned_alloc memalign valloc malloc_usable_size
     mallocx rallocx xallocx sallocx dallocx sdallocx nallocx mallctl mallctlnametomib mallctlbymib
     malloc_stats_print malloc_conf malloc_conf_2_conf_harder malloc_message
-    mmap munmap madvise clock_gettime secure_getenv readlink)
+    mmap munmap madvise clock_gettime secure_getenv readlink exp log round)
 list(TRANSFORM renamed REPLACE "(.+)" "--redefine-sym=\\1=hf_je_\\1")
 
 set(archive "${PROJECT_BINARY_DIR}/libjemalloc_private.a")
@@ -24,4 +24,4 @@ add_custom_target(jemalloc_archive DEPENDS "${archive}")
 add_library(jemalloc_private INTERFACE)
 add_dependencies(jemalloc_private jemalloc_archive)
 target_include_directories(jemalloc_private SYSTEM INTERFACE "${JEMALLOC_INCLUDE_DIR}")
-target_link_libraries(jemalloc_private INTERFACE "${archive}" m)
+target_link_libraries(jemalloc_private INTERFACE "${archive}")

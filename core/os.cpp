@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/single_threaded.h>
 
 #include <csignal>
+#include <utility>
 
 #include "core/size.hpp"
 
@@ -20,7 +22,13 @@ int error_of(Call succeeded) noexcept {
 }  // namespace
 
 File::File(const char* path, int flags, mode_t mode) noexcept
-    : descriptor_(static_cast<int>(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, mode))) {}
+    : descriptor_(static_cast<int>(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, mode))) {
+  // The lowest free number may be a closed standard stream, or the one that another thread is about to count on.
+  constexpr long out_of_the_way = 48;
+  if (descriptor_ < 0 || descriptor_ >= out_of_the_way || __libc_single_threaded != 0) return;
+  const long moved = call(SYS_fcntl, descriptor_, F_DUPFD_CLOEXEC, out_of_the_way);
+  if (moved >= 0) call(SYS_close, std::exchange(descriptor_, static_cast<int>(moved)));
+}
 
 File::~File() {
   if (descriptor_ >= 0) call(SYS_close, descriptor_);

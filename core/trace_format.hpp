@@ -1,4 +1,5 @@
-// The layout of a trace file, which docs/trace-format.md describes. Any change needs a new format number.
+// The layout of a trace file, which docs/trace-format.md describes. Kinds of segment, and fields at the end of the
+// first three, may be added. Any other change needs a new format number.
 #pragma once
 
 #include <array>

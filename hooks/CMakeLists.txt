@@ -2,7 +2,7 @@ target_sources(hugefirst_library PRIVATE
   chain.cpp links.cpp registry.cpp routes.cpp
   backing/block_table.cpp backing/caller.cpp backing/counters.cpp backing/gate.cpp backing/loader.cpp
   backing/pages.cpp backing/settled.cpp backing/thread_state.cpp
-  backing/trace/compressor.cpp backing/trace/file.cpp backing/trace/frame_rule.cpp backing/trace/identity.cpp
+  backing/trace/compressor.cpp backing/trace/file.cpp backing/frame_rule.cpp backing/trace/identity.cpp
   backing/trace/lane.cpp backing/trace/modules.cpp backing/trace/recorder.cpp backing/trace/sampler.cpp
   backing/trace/unwinder.cpp
   host/extents.cpp host/heap.cpp host/host_hook.cpp host/huge_share.cpp host/jemalloc.cpp host/large_blocks.cpp

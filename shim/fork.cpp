@@ -5,6 +5,7 @@
 #include "hooks/backing/loader.hpp"
 #include "hooks/backing/locks.hpp"
 #include "hooks/backing/settled.hpp"
+#include "hooks/backing/trace/sampler.hpp"
 #include "hooks/host/host_hook.hpp"
 #include "hooks/host/page_pool.hpp"
 #include "shim/cuda.hpp"
@@ -29,6 +30,7 @@ void in_child() noexcept {
   cuda::restart_in_child();
   settled::restart_in_child();
   report::restart_in_child();
+  trace::sampler::restart_in_child();
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ Condition::Condition(std::string_view text) : text_(printable(text)) {
   const auto size = parse_size(after(limit, allows_equal ? 0 : 1));
   if (!size || (!is_leak && !is_any({"peak", "peak_bytes"}))) {
     throw Failure(usage_status,
-                  "--fail-if {}: expected, in quotes, a condition such as 'peak>2G', 'leak>0' or "
+                  "--fail-if {}: expected, in quotes, a condition such as 'peak>2G', 'leak>1M' or "
                   "'device.peak>20G'",
                   text_);
   }

@@ -64,14 +64,21 @@ void add_measurements(const Job& job, Json& document) {
 }
 
 Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
-  Json list = Json::array();
+  std::multimap<std::uint64_t, std::pair<std::size_t, const OutOfMemory*>> by_time;
   for (std::size_t i = 0; i < job.processes.size(); ++i) {
     for (const OutOfMemory& shortage : job.processes[i].analysis.out_of_memory) {
-      if (list.size() == max_named) return list;
+      by_time.insert({job.processes[i].delay_microseconds + shortage.request.microseconds, {i, &shortage}});
+    }
+  }
+  Json list = Json::array();
+  for (const auto& [microseconds, place] : by_time) {
+      if (list.size() == max_named) break;
+      const std::size_t i = place.first;
+      const OutOfMemory& shortage = *place.second;
       const Event& request = shortage.request;
       const Space space{request.attributes.space};
       list.push_back({{"process", i},
-                      {"seconds", seconds(job.processes[i].delay_microseconds + request.microseconds)},
+                      {"seconds", seconds(microseconds)},
                       {"thread", request.thread},
                       {"space", space_names[space]},
                       {"device", request.attributes.device},
@@ -80,7 +87,6 @@ Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
                       {"frames", frames_to_json(symbols.site_of(request.stack(), extent.depth))},
                       {"held_bytes", whole(shortage.held_bytes)},
                       {"holders", SiteList(shortage.holders, space, symbols, extent).top(Figure::peak_bytes)}});
-    }
   }
   return list;
 }
@@ -106,10 +112,11 @@ Json modules_to_json(const Job& job) {
 
 std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
   std::vector<std::string> notes, problems = job.unreadable;
-  std::uint64_t sample_bytes = 0, unfinished = 0;
+  std::uint64_t sample_bytes = 0, unfinished = 0, shortages = 0;
   for (const Process& process : job.processes) {
     sample_bytes = std::max(sample_bytes, process.identity.sample_bytes);
     if (process.ending == Ending::unfinished) ++unfinished;
+    shortages += process.analysis.out_of_memory.size();
     if (process.problem.empty()) continue;
     problems.push_back(fmt::format("{} is {}, and only what comes before that is counted: {}", process.path.string(),
                                    process.ending == Ending::cut ? "cut" : "damaged", process.problem));
@@ -120,6 +127,7 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
                     "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.",
                     bytes_text(sample_bytes)));
   }
+  if (shortages > max_named) notes.push_back(fmt::format("Only the first {} out-of-memory failures are shown.", max_named));
   if (unfinished != 0) {
     notes.push_back(
         fmt::format("{} did not exit: killed, crashed or still running. The trace holds every event up to "

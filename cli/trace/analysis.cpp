@@ -148,6 +148,7 @@ class Analyser {
 
   // `undo` is for a tentative release.
   void release(Space space, std::uint64_t address, std::optional<Released>* undo = nullptr) {
+    if (undo != nullptr) undo->reset();
     SpaceState& state = spaces_[space];
     const std::optional<Block> found = state.blocks.remove(address);
     if (!found) return;
@@ -162,7 +163,11 @@ class Analyser {
     if (is_cacheable(details.allocation)) {
       caches_[details.allocation.attributes.device].put(details.allocation.attributes.context, block.size);
     }
+    // A block that grows step by step is judged once, at its last size.
+    const bool was_measured = details.was_measured;
+    if (undo != nullptr) details.was_measured = true;
     close(details);
+    details.was_measured = was_measured;
     if (undo != nullptr) (*undo)->details = details;
   }
 
@@ -187,7 +192,6 @@ class Analyser {
       result_.sites[block.site].figures[Figure::recopied_bytes] += details.copied_bytes;
     if (observer_ != nullptr) observer_->block(details.allocation, result_.microseconds);
     details.allocation.microseconds = result_.microseconds;
-    details.was_measured = true;
     details.copied_bytes = 0;
   }
 

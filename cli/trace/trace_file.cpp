@@ -119,7 +119,7 @@ void TraceFile::index(std::uint64_t length, std::uint64_t file_bytes) {
     offset = end;
   }
   for (auto& [number, parts] : lanes_) {
-    std::ranges::sort(parts, {}, [](const Part& part) { return std::pair(part.sequence, part.kind); });
+    std::ranges::sort(parts, {}, [](const Part& part) { return std::tuple(part.sequence, part.kind, ~part.offset); });
     const auto is_repeat = [](const Part& a, const Part& b) { return a.sequence == b.sequence; };
     parts.erase(std::unique(parts.begin(), parts.end(), is_repeat), parts.end());
   }
@@ -140,9 +140,9 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
   } else if (segment.kind == SegmentKind::unload) {
     const auto module = modules_.find(in.number());
     if (module != modules_.end()) module->second.gone_microseconds = in.number();
-  } else {
+  } else if (is_buffer || segment.kind == SegmentKind::chunk) {
     trace::Streams streams{};
-    if ((!is_buffer && segment.kind != SegmentKind::chunk) || segment.length < sizeof streams ||
+    if (segment.length < sizeof streams ||
         !read_at(offset, &streams, sizeof streams) || streams.lane >= trace::max_lanes) {
       return false;
     }

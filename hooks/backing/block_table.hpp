@@ -12,7 +12,8 @@
 namespace hf {
 
 // Mixed is that of the auto policy: mapped as normal pages, and advised huge wherever it is dense.
-enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed };
+// A tail is the last granule of such a block, on normal pages, while it is in the page pool.
+enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, tail };
 
 struct Granule {
   enum class Use : std::uint8_t {
@@ -30,7 +31,7 @@ struct Granule {
   std::uint16_t policy;           // block
   std::uint16_t committed_pages;  // huge_extent
   std::uint32_t site;  // A mixed block: see hooks/host/auto/.
-  bool was_zeroed, overhangs, shows_density;
+  bool was_zeroed, overhangs, has_tail, shows_density;
   std::atomic<std::size_t> size;  // block: the usable bytes, a whole number of pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> routes;                     // See hooks/routes.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.

@@ -98,7 +98,7 @@ bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
 bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
   if (os::protect(start, length, read_write) != 0 || os::has_locked_pages(start, length)) return false;
   for (const int advice : {MADV_DOFORK, MADV_KEEPONFORK, MADV_DODUMP}) os::advise(start, length, advice);
-  if (backing != Backing::hugetlb) os::advise(start, length, backing == Backing::normal ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+  if (backing != Backing::hugetlb) os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return true;
 }
 

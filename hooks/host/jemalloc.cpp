@@ -70,9 +70,14 @@ int hf_je_clock_gettime(clockid_t clock, timespec* time) {
 }
 
 // MALLOC_CONF and /etc/malloc.conf are meant for a jemalloc that the program may have of its own.
-const char* hf_je_secure_getenv(const char* /*name*/) { return "retain:true,dss:disabled,oversize_threshold:0"; }
+const char* hf_je_secure_getenv(const char* /*name*/) { return "retain:true,dss:disabled,oversize_threshold:0,trust_madvise:true"; }
 
 ssize_t hf_je_readlink(const char* /*path*/, char* /*buffer*/, std::size_t /*size*/) { return -1; }
+
+// Only its profiler, which is off, does mathematics. Loading libm for it would add a sixth to a short process's life.
+double hf_je_exp(double /*value*/) { return 1; }
+double hf_je_log(double /*value*/) { return 0; }
+double hf_je_round(double value) { return value; }
 
 }  // extern "C"
 

@@ -61,25 +61,38 @@ char* map_with_entry(const Plan& plan) noexcept {
   return nullptr;
 }
 
+void move_from_pool(const page_pool::Run& run, char* target) noexcept {
+  pages::move(run.start, run.length, target, run.length);
+  host_budget.refund(run.length);
+}
+
 // Returns how many bytes at the start now hold old pages.
-std::size_t fill_from_pool(char* start, const Plan& plan) noexcept {
-  if (plan.backing == Backing::hugetlb || mapped_bytes > max_pieced_bytes) return 0;
+std::size_t fill_from_pool(char* start, std::size_t length, Backing backing) noexcept {
   std::size_t filled = 0;
-  while (filled < plan.length) {
-    const page_pool::Run run = page_pool::take_part(plan.backing, plan.length - filled);
+  while (filled < length) {
+    const page_pool::Run run = page_pool::take_part(backing, length - filled);
     if (run.length == 0) break;
-    pages::move(run.start, run.length, start + filled, run.length);
-    host_budget.refund(run.length);
+    move_from_pool(run, start + filled);
     filled += run.length;
   }
   return filled;
 }
 
+void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
+  const std::size_t used_bytes = plan.size % huge_page_bytes;
+  const page_pool::Run run = page_pool::take_tail(used_bytes);
+  if (run.length == 0) return;
+  char* const tail = start + plan.size - used_bytes;
+  move_from_pool(run, tail);
+  if (run.used_bytes > used_bytes) os::advise(tail + used_bytes, huge_page_bytes - used_bytes, MADV_DONTNEED);
+  if (plan.needs_zeros) std::memset(tail, 0, used_bytes);
+}
+
 // `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
-char* obtain(const Plan& plan, Backing pool, std::size_t& old_bytes) noexcept {
+char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
   const bool reuses = !plan.needs_zeros || plan.size <= max_cleared_bytes;
   char* start = nullptr;
-  if (reuses && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
+  if (reuses && !has_tail && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
   old_bytes = plan.length;
   if (start == nullptr) {
     if (!charge_host(plan.length)) return nullptr;
@@ -88,9 +101,12 @@ char* obtain(const Plan& plan, Backing pool, std::size_t& old_bytes) noexcept {
       host_budget.refund(plan.length);
       return nullptr;
     }
-    old_bytes = reuses && pool == plan.backing ? fill_from_pool(start, plan) : 0;
+    const std::size_t body_bytes = plan.length - (has_tail ? huge_page_bytes : 0);
+    const bool moves = reuses && pool == plan.backing && pool != Backing::hugetlb && mapped_bytes <= max_pieced_bytes;
+    old_bytes = moves ? fill_from_pool(start, body_bytes, pool) : 0;
+    if (moves && has_tail) fill_tail_from_pool(start, plan);
     // Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak.
-    page_pool::shed(plan.length - old_bytes);
+    page_pool::shed(body_bytes - old_bytes);
   }
   if (block_table::find_or_add(start) == nullptr ||
       (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length))) {
@@ -160,7 +176,7 @@ Placed resize(void* block, const Plan& plan) noexcept {
   const std::size_t length = length_of(*granule);
   if (!settled::undo_before_resize(to_number(start), length, plan.length)) return {};
   Placed placed{start, std::min(length, plan.length), granule->size};
-  if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(block, *granule, plan.length);
+  if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(block, *granule, plan.size);
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   granule->use = Granule::Use::none;
   const Counted old = counted(*granule);
@@ -171,7 +187,7 @@ Placed resize(void* block, const Plan& plan) noexcept {
   }
   if (plan.length < length) {
     const page_pool::Run tail{start + plan.length, length - plan.length, plan.backing};
-    plan.backing == Backing::mixed && !placed.guess.is_dense ? discard(tail.start, tail.length) : page_pool::put(tail);
+    plan.backing == Backing::mixed ? discard(tail.start, tail.length) : page_pool::put(tail);
   }
   uncount(old);
   return placed;
@@ -181,7 +197,7 @@ Placed make(const Plan& plan) noexcept {
   Placed placed;
   const bool is_mixed = plan.backing == Backing::mixed;
   if (is_mixed) placed.guess = auto_blocks::guess(plan.caller, plan.size, density::Contents{plan.needs_zeros});
-  placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing, placed.old_bytes);
+  placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing, placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
   return placed;
 }
 
@@ -244,12 +260,15 @@ void release(void* block, Granule& granule) noexcept {
   if (config.reports()) huge_share::measure_freed_block(block, granule);
   const bool is_mixed = granule.backing == Backing::mixed;
   const std::optional<Backing> pool = is_mixed ? auto_blocks::end(block, granule) : granule.backing;
-  granule.use.store(Granule::Use::none, std::memory_order_release);
+  const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
   uncount(counted(granule));
   const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
+  granule.use.store(Granule::Use::none, std::memory_order_release);
   if (settled::let_go(freed)) {
     if (!pool) return discard(static_cast<char*>(block), freed.length);
-    page_pool::put({static_cast<char*>(block), freed.length, freed.backing});
+    const std::size_t body_bytes = freed.length - (tail_bytes != 0 ? huge_page_bytes : 0);
+    if (body_bytes != 0) page_pool::put({static_cast<char*>(block), body_bytes, freed.backing});
+    if (tail_bytes != 0) page_pool::put({static_cast<char*>(block) + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
     if (is_mixed && page_pool::held_bytes() > max_unwatched_pool_bytes) helper::keep_running();
     return;
   }

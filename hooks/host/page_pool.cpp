@@ -30,7 +30,7 @@ std::size_t capacity_bytes() noexcept {
 }
 
 Run cut(Run& run, std::size_t length) noexcept {
-  const Run part{run.start, std::min(length, run.length), run.backing};
+  const Run part{run.start, std::min(length, run.length), run.backing, run.used_bytes};
   run.start += part.length;
   run.length -= part.length;
   total_bytes -= part.length;
@@ -42,7 +42,7 @@ void add(Run run) noexcept {
   for (std::size_t i = run_count; i-- > 0;) {
     const Run other = storage[i];
     const bool touches = other.start + other.length == run.start || run.start + run.length == other.start;
-    if (!touches || other.backing != run.backing) continue;
+    if (!touches || other.backing != run.backing || run.backing == Backing::tail) continue;
     cut(storage[i], unlimited);
     run = {std::min(run.start, other.start), run.length + other.length, run.backing};
   }
@@ -91,6 +91,20 @@ Run take_part(Backing backing, std::size_t length) noexcept {
     if (run.backing == backing && (best == nullptr || run.length > best->length)) best = &run;
   }
   return best == nullptr ? Run{} : cut(*best, length);
+}
+
+Run take_tail(std::size_t used_bytes) noexcept {
+  constexpr std::size_t enough_tails = 8, close_bytes = 64 * KiB;
+  const auto held = hold(Lock::page_pool);
+  const auto gap = [&](const Run& run) { return std::max(run.used_bytes, used_bytes) - std::min(run.used_bytes, used_bytes); };
+  Run* best = nullptr;
+  std::size_t tails = 0;
+  for (Run& run : runs()) {
+    if (run.backing != Backing::tail) continue;
+    ++tails;
+    if (best == nullptr || gap(run) <= gap(*best)) best = &run;
+  }
+  return best == nullptr || (tails < enough_tails && gap(*best) > close_bytes) ? Run{} : cut(*best, unlimited);
 }
 
 std::size_t shed(std::size_t bytes) noexcept {

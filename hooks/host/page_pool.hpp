@@ -12,6 +12,7 @@ struct Run {
   char* start = nullptr;
   std::size_t length = 0;
   Backing backing = Backing::normal;
+  std::size_t used_bytes = 0;  // Of a tail.
 };
 
 // Keeps a run, and unmaps the oldest ones to stay within the pool's bound.
@@ -22,6 +23,9 @@ Run take_whole(Backing backing, std::size_t length) noexcept;
 
 // Up to this length, from the largest run.
 Run take_part(Backing backing, std::size_t length) noexcept;
+
+// The tail whose use is nearest to this. While there are few, only a close one, so that a choice builds up.
+Run take_tail(std::size_t used_bytes) noexcept;
 
 // Unmaps up to this many bytes, the oldest first. Returns how many.
 std::size_t shed(std::size_t bytes) noexcept;

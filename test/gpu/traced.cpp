@@ -43,6 +43,9 @@ HELPER(frees_in_every_way) {
   CU(cuMemUnmap(mapped.address, 64 * MiB));
   const CUdeviceptr kept = device_block(3 * MiB);
   CHECK_EQ(cuMemFreeHost(as_pointer(kept)), CUDA_ERROR_INVALID_VALUE);
+  const CUdeviceptr twice = device_block(MiB);
+  CU(cuMemFree(twice));
+  CHECK_EQ(cuMemFree(twice), CUDA_ERROR_INVALID_VALUE);
   CUcontext other = create_context(0);
   device_block(5 * MiB);
   pinned_block(6 * MiB);

@@ -7,7 +7,7 @@
 #define ZSTD_STATIC_LINKING_ONLY
 #include <zstd.h>
 
-#include "core/os.hpp"
+#include "hooks/backing/trace/reserve.hpp"
 
 namespace hf::trace {
 
@@ -16,7 +16,7 @@ std::span<const std::uint8_t> Compressor::compress(Streams streams, const Stream
   constexpr int level = 1;
   const std::size_t workspace_bytes = ZSTD_estimateCCtxSize(level);
   if (memory_ == nullptr) {
-    memory_ = static_cast<std::uint8_t*>(os::map_table(max_segment_bytes + workspace_bytes));
+    memory_ = static_cast<std::uint8_t*>(reserve::map_table(max_segment_bytes + workspace_bytes));
     if (memory_ == nullptr) return {};
     os::advise(memory_, max_segment_bytes + workspace_bytes, MADV_DONTFORK);
   }

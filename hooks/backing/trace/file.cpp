@@ -12,6 +12,7 @@
 #include "core/warn.hpp"
 #include "hooks/backing/trace/compressor.hpp"
 #include "hooks/backing/trace/identity.hpp"
+#include "hooks/backing/trace/reserve.hpp"
 
 namespace hf::trace::file {
 namespace {
@@ -127,7 +128,7 @@ std::size_t copy_compressed(Bytes old, int target) noexcept {
     const bool is_buffer = segment.kind == SegmentKind::buffer;
     if (is_buffer) {
       const auto* const buffer = reinterpret_cast<const Streams*>(payload.data());
-      // In this order: a thread that empties its buffer meanwhile then has only a copy of its last chunk to show.
+      // In this order: if a thread empties its buffer meanwhile, the chunk that it has appended replaces this one.
       const std::uint32_t sequence = __atomic_load_n(&buffer->sequence, __ATOMIC_ACQUIRE);
       const Streams streams{buffer->lane, sequence, __atomic_load_n(&buffer->lengths, __ATOMIC_ACQUIRE)};
       if (streams.lengths == 0) continue;
@@ -208,6 +209,7 @@ Streams* add_buffer(std::size_t stream_bytes) noexcept {
   const auto map = [&](int descriptor, std::size_t offset) {
     state->buffer_bytes += length;
     mapped = map_range(descriptor, offset, length);
+    if (mapped == -ENOMEM && reserve::give_up()) mapped = map_range(descriptor, offset, length);
     return static_cast<int>(-std::min(mapped, 0L));
   };
   if (!append_and(SegmentKind::buffer, length, {}, map)) return nullptr;

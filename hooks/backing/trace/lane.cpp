@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "hooks/backing/trace/file.hpp"
+#include "hooks/backing/trace/reserve.hpp"
 
 namespace hf::trace {
 namespace {
@@ -28,7 +29,7 @@ constinit Shared* shared = nullptr;
 constinit std::uint32_t last_image = 0;
 
 struct Own {
-  Lane* lane = nullptr;  // Not mapped in a forked child.
+  Lane* lane = nullptr;  // Wiped in a forked child.
   std::uint32_t image = UINT32_MAX;
 };
 [[gnu::tls_model("initial-exec")]] constinit thread_local Own own_lane;
@@ -39,6 +40,7 @@ bool Lane::start() noexcept {
   shared = static_cast<Shared*>(file::map_for_this_process(sizeof(Shared)));
   if (shared == nullptr || !file::create()) return false;
   shared->image = ++last_image;
+  reserve::set_aside();
   return true;
 }
 
@@ -56,12 +58,13 @@ bool Lane::start() noexcept {
     pthread_mutex_consistent(&lane->owner_);
     lane->unwinder_.forget_stack();
   } else {
-    lane = shared->count < max_lanes ? static_cast<Lane*>(os::map_table(sizeof(Lane))) : nullptr;
+    lane = shared->count < max_lanes ? static_cast<Lane*>(reserve::map_table(sizeof(Lane))) : nullptr;
     if (lane == nullptr) {
       file::stop(shared->count < max_lanes ? ENOMEM : EOVERFLOW);
       return nullptr;
     }
-    os::advise(lane, sizeof(Lane), MADV_DONTFORK);
+    // The child of a raw fork still has this mutex on its thread's robust list, and writes to it.
+    os::advise(lane, sizeof(Lane), MADV_WIPEONFORK);
     pthread_mutexattr_t robust;
     pthread_mutexattr_init(&robust);
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);

@@ -35,6 +35,8 @@ void start() noexcept {
   if (config.trace_sample_bytes >= 512 * KiB && !is_counted) alignment = 64 * KiB;
 }
 
+void restart_in_child() noexcept { random_state = hugefirst_bytes_to_sample = 0; }
+
 bool choose_at_end_of_gap(std::size_t size) noexcept {
   if (random_state == 0) {
     random_state = __builtin_ia32_rdtsc() ^ to_number(&random_state) << 20U;

@@ -15,6 +15,9 @@ inline constinit std::size_t limit_bytes = 0;
 
 void start() noexcept;
 
+// Or all the workers of one parent would sample the same calls.
+void restart_in_child() noexcept;
+
 bool choose_at_end_of_gap(std::size_t size) noexcept;
 
 inline bool chooses(std::size_t size) noexcept {

@@ -51,7 +51,7 @@ inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std:
   return true;
 }
 
-inline bool Unwinder::load(std::uintptr_t address, std::uintptr_t& value) noexcept {
+[[gnu::no_sanitize("address", "thread")]] inline bool Unwinder::load(std::uintptr_t address, std::uintptr_t& value) noexcept {
   address = round_down(address, sizeof value);
   if (address - readable_start_ >= readable_bytes_ && !extend_readable(address)) [[unlikely]]
     return false;
@@ -60,33 +60,18 @@ inline bool Unwinder::load(std::uintptr_t address, std::uintptr_t& value) noexce
 }
 
 [[gnu::noinline, gnu::no_sanitize("address", "thread")]] Unwinder::Stack Unwinder::walk() noexcept {
-  const auto* const own_frame = static_cast<const std::uintptr_t*>(__builtin_frame_address(0));
-  std::uintptr_t rbp = own_frame[0], address = own_frame[1], rsp = to_number(own_frame + 2);
+  Registers at = registers_of_caller(__builtin_frame_address(0));
   const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
   std::size_t count = 0;
   std::uint64_t hash = 0;
-  for (std::size_t steps = 2 * max_frames; address != 0 && count < max_frames && steps != 0; --steps) {
-    const Known& known = find(address, unloads);
-    if (!is_own_code(address)) {
+  for (std::size_t steps = 2 * max_frames; at.address != 0 && count < max_frames && steps != 0; --steps) {
+    const Known& known = find(at.address, unloads);
+    if (!is_own_code(at.address)) {
       frames_[count++] = known.frame;
       hash = (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(known.frame)) * 0x9e3779b97f4a7c15;
     }
 
-    const FrameRule& rule = known.rule;
-    if (rule.cfa_base == FrameRule::none) break;
-    std::uintptr_t cfa = (rule.cfa_base == FrameRule::rsp ? rsp : rbp) + static_cast<std::uintptr_t>(rule.cfa_offset);
-    if (rule.cfa_is_loaded && !load(cfa, cfa)) [[unlikely]]
-      break;
-    const auto at = [&](FrameRule::Base base, std::int16_t offset) {
-      if (base == FrameRule::cfa) [[likely]]
-        return cfa + static_cast<std::uintptr_t>(offset);
-      return (base == FrameRule::rsp ? rsp : rbp) + static_cast<std::uintptr_t>(offset);
-    };
-    // Only a signal's frame may lead to a lower stack.
-    if (cfa <= rsp && !rule.cfa_is_loaded) break;
-    if (!load(at(rule.return_base, rule.return_offset), address)) break;
-    if (rule.rbp_base != FrameRule::none && !load(at(rule.rbp_base, rule.rbp_offset), rbp)) break;
-    rsp = cfa;
+    if (!step_to_caller(known.rule, at, [this](std::uintptr_t from, std::uintptr_t& to) { return load(from, to); })) break;
   }
   return {{frames_.data(), count}, hash | 1U};
 }

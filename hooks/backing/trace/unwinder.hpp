@@ -6,7 +6,7 @@
 #include <span>
 
 #include "core/trace_format.hpp"
-#include "hooks/backing/trace/frame_rule.hpp"
+#include "hooks/backing/frame_rule.hpp"
 
 namespace hf::trace {
 

@@ -13,12 +13,13 @@ struct Guess {
   sites::Key site = 0;
   density::Contents contents{};
   bool is_dense = false;  // It may have pooled pages, which are all resident.
+  bool has_tail = false;  // Its last granule has to stay on normal pages: a huge one would reach too far past its end.
 };
 
 Guess guess(const void* caller, std::size_t size, density::Contents contents) noexcept;
 
 // For a block that realloc is about to resize, from what it holds. The helper lets go of it if its length changes.
-Guess guess_again(const void* block, const Granule& granule, std::size_t new_length) noexcept;
+Guess guess_again(const void* block, const Granule& granule, std::size_t new_size) noexcept;
 
 // Once a block stands in the table, with normal pages from `old_bytes` on. Returns whether it has huge ones already.
 enum class Origin { fresh, resized };

@@ -1,50 +1,41 @@
 #include "hooks/host/auto/sites.hpp"
 
-#include <unwind.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 
-#include "core/size.hpp"
+#include "hooks/backing/short_walk.hpp"
 
 namespace hf::sites {
 namespace {
 
 // Runtimes allocate everything through a few wrappers.
-constexpr int frames_in_key = 4, max_steps = 32;
+constexpr int frames_in_key = 4;
+
+// One wrong verdict makes at most this much resident, or one block.
+constexpr std::size_t max_streak_bytes = 32 * MiB;
 
 struct Verdict {
   std::atomic<Key> site;
-  std::atomic<std::size_t> largest_bytes, trust_bytes;
+  std::atomic<std::size_t> largest_bytes, trust_bytes, streak;
+  std::atomic<Key> last_site;
+  std::atomic<const void*> last_block;
+  std::atomic<std::size_t> last_size;
 };
 
 constinit std::array<Verdict, 1024> verdicts{};
 
 Verdict& verdict_for(Key site) noexcept { return verdicts[site % verdicts.size()]; }
 
-struct Trail {
-  const void* caller;
-  std::uint64_t hash;
-  int frames = 0, steps = 0;
-};
-
-_Unwind_Reason_Code add_frame(_Unwind_Context* context, void* state) noexcept {
-  Trail& trail = *static_cast<Trail*>(state);
-  const std::uintptr_t address = _Unwind_GetIP(context);
-  if (trail.frames != 0 || address == to_number(trail.caller)) {
-    trail.hash = (trail.hash ^ trail.hash >> 32U ^ address) * 0x9e3779b97f4a7c15;
-    ++trail.frames;
-  }
-  return trail.frames == frames_in_key || ++trail.steps == max_steps ? _URC_END_OF_STACK : _URC_NO_REASON;
-}
-
 }  // namespace
 
 Key key_of(const void* caller, density::Contents contents) noexcept {
-  Trail trail{caller, static_cast<std::uint64_t>(contents)};
-  _Unwind_Backtrace(add_frame, &trail);
-  return static_cast<Key>(trail.hash >> 32U);
+  auto hash = static_cast<std::uint64_t>(contents);
+  walk_from(caller, [&hash, frames = 0](const void* address) mutable {
+    hash = (hash ^ hash >> 32U ^ to_number(address)) * 0x9e3779b97f4a7c15;
+    return ++frames < frames_in_key;
+  });
+  return static_cast<Key>(hash >> 32U);
 }
 
 bool is_dense(Key site, std::size_t size) noexcept {
@@ -58,14 +49,32 @@ bool spend_trust(Key site, std::size_t bytes) noexcept {
   return left >= bytes && trust.compare_exchange_strong(left, left - bytes);
 }
 
+void note_block(Key site, const void* block, std::size_t size) noexcept {
+  verdict_for(site).last_site = site;
+  verdict_for(site).last_size = size;
+  verdict_for(site).last_block = block;
+}
+
+void forget_block(Key site, const void* block) noexcept { verdict_for(site).last_block.compare_exchange_strong(block, nullptr); }
+
+void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept {
+  Verdict& verdict = verdict_for(site);
+  if (verdict.last_site != site || (verdict.site == site && verdict.trust_bytes >= next_size)) return;
+  const void* const block = verdict.last_block.exchange(nullptr);
+  const std::size_t size = verdict.last_size;
+  if (block != nullptr && density::is_dense(block, size, contents)) note_dense(site, size);
+}
+
 void note_dense(Key site, std::size_t size) noexcept {
   Verdict& verdict = verdict_for(site);
-  if (verdict.site.exchange(site) != site) verdict.largest_bytes = 0;
-  verdict.trust_bytes = verdict.largest_bytes = std::max(verdict.largest_bytes.load(), size);
+  if (verdict.site.exchange(site) != site) verdict.largest_bytes = verdict.streak = 0;
+  const std::size_t largest = verdict.largest_bytes = std::max(verdict.largest_bytes.load(), round_up(size, huge_page_bytes));
+  verdict.trust_bytes = std::max(largest, std::min(largest * ++verdict.streak, max_streak_bytes));
 }
 
 void note_sparse(Key site) noexcept {
-  if (Verdict& verdict = verdict_for(site); verdict.site == site) verdict.largest_bytes = verdict.trust_bytes = 0;
+  Verdict& verdict = verdict_for(site);
+  if (verdict.site == site) verdict.largest_bytes = verdict.trust_bytes = verdict.streak = 0;
 }
 
 }  // namespace hf::sites

@@ -15,8 +15,14 @@ Key key_of(const void* caller, density::Contents contents) noexcept;
 
 bool is_dense(Key site, std::size_t size) noexcept;
 
-// On huge pages density cannot be seen. So a site gets only as many fresh ones on trust as its measured block had.
+// On huge pages density cannot be seen. So a site gets fresh ones on trust only for as many blocks as it has had
+// dense ones in a row, and then is measured again.
 bool spend_trust(Key site, std::size_t bytes) noexcept;
+
+// A site that frees nothing is judged by its last block, when it asks for one that its trust does not cover.
+void note_block(Key site, const void* block, std::size_t size) noexcept;
+void forget_block(Key site, const void* block) noexcept;
+void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept;
 
 void note_dense(Key site, std::size_t size) noexcept;
 void note_sparse(Key site) noexcept;

@@ -102,9 +102,11 @@ def measure_all(folder: Path, rounds: int, only: Words, against: Words, draws: b
     contenders = {name: words for name, words in CONTENDERS.items() if not against or name in against}
 
     def measure(each: Workload, is_cold: bool) -> dict[str, Runs]:
-        print(f"{each.name}{', cold' if is_cold else ''}", file=sys.stderr)
-        return compare(contenders, each.command, 1 if is_cold else rounds, uses_metric=each.unit != "s",
-                       warm_mib=None if is_cold else each.warm_mib)
+        found = compare(contenders, each.command, 1 if is_cold else rounds, uses_metric=each.unit != "s",
+                        warm_mib=None if is_cold else each.warm_mib)
+        print(f"{each.name}{', cold' if is_cold else ''}:",
+              *(f"{name} {figure(runs.time)}/{runs.peak_mib:.0f}M" for name, runs in found.items()), file=sys.stderr)
+        return found
 
     results = {each.name: measure(each, False) for each in workloads}
     units = {each.name: each.unit for each in workloads}

@@ -50,7 +50,7 @@ def all_workloads(folder: Path) -> list[Workload]:
         Workload("zstd", ["zstd", "-6", "--long", "-c", long_text]),
         Workload("sort", ["LC_ALL=C", "sort", long_text]),
         Workload("g++", ["g++", "-O2", "-std=c++20", f"-I{ROOT}", "-S", "-o", "-", str(ROOT / "core/size.cpp")]),
-        Workload("ffmpeg", "ffmpeg -v error -f lavfi -i testsrc2=size=1920x1080:duration=3 -c:v mpeg4 -f md5 -".split()),
-        Workload("libvips", ["vips", "gaussblur", picture, ".ppm", "3"]),
+        Workload("ffmpeg", "ffmpeg -v error -f lavfi -i testsrc2=s=1920x1080:d=3 -c:v mpeg4 -f md5 -".split()),
+        Workload("libvips", ["vips", "gaussblur", picture, ".ppm[strip]", "3"]),
         Workload("start-up", [MICRO, "spawn"], 0, "µs"),
     ]

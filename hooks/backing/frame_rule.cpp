@@ -1,5 +1,5 @@
 // The numbers are those of DWARF's call frame instructions and of the x86-64 ABI.
-#include "hooks/backing/trace/frame_rule.hpp"
+#include "hooks/backing/frame_rule.hpp"
 
 #include <algorithm>
 #include <array>
@@ -10,7 +10,7 @@
 
 #include "core/size.hpp"
 
-namespace hf::trace {
+namespace hf {
 namespace {
 
 constexpr std::uint64_t rbp_number = 6, rsp_number = 7, return_number = 16;
@@ -206,4 +206,4 @@ FrameRule find_frame_rule(const void* index, std::uintptr_t instruction) noexcep
   return rule_from({base + after[-1].description}, static_cast<std::uint64_t>(offset - after[-1].start));
 }
 
-}  // namespace hf::trace
+}  // namespace hf
