@@ -1,13 +1,16 @@
 cmake_minimum_required(VERSION 3.25)
-project(hugefirst VERSION 0.1.0 LANGUAGES C CXX ASM)
+project(hugefirst VERSION 0.1.0
+  DESCRIPTION "Huge pages, caching and tracing for the host and CUDA memory of unmodified programs"
+  LANGUAGES C CXX ASM)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   message(FATAL_ERROR "hugefirst runs on Linux on x86-64 only.")
 endif()
 
 option(HUGEFIRST_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(HUGEFIRST_COMMAND "Build the hugefirst command" ${PROJECT_IS_TOP_LEVEL})
 option(HUGEFIRST_WERROR "Treat warnings as errors" OFF)
-set(HUGEFIRST_SANITIZERS "" CACHE STRING "Sanitizers, as for -fsanitize. Builds only what can run without the preload.")
+set(HUGEFIRST_SANITIZERS "" CACHE STRING "Sanitizers, as for -fsanitize. The library then does not replace malloc.")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -26,11 +29,17 @@ if(HUGEFIRST_SANITIZERS)
   add_link_options(-fsanitize=${HUGEFIRST_SANITIZERS})
 endif()
 
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "The same under every prefix, so that an installed tree can move")
+endif()
+include(GNUInstallDirs)
 include(cmake/Cuda.cmake)
 find_package(zstd REQUIRED)
 
 add_library(hugefirst_headers INTERFACE)
-target_include_directories(hugefirst_headers INTERFACE include)
+target_include_directories(hugefirst_headers INTERFACE
+  "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>" "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+add_library(hugefirst::headers ALIAS hugefirst_headers)
 
 # For code that runs inside someone else's process: it shows nothing that it need not, and needs no C++ runtime.
 add_library(hugefirst_guest INTERFACE)
@@ -41,11 +50,14 @@ target_link_options(hugefirst_guest INTERFACE
   -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed LINKER:-z,now)
 
 add_subdirectory(core)
-add_subdirectory(cli)
-if(NOT HUGEFIRST_SANITIZERS)
-  include(cmake/Jemalloc.cmake)
-  add_subdirectory(shim)
-  add_subdirectory(hooks)
+include(cmake/Jemalloc.cmake)
+add_subdirectory(shim)
+add_subdirectory(hooks)
+if(HUGEFIRST_COMMAND)
+  add_subdirectory(cli)
+endif()
+if(PROJECT_IS_TOP_LEVEL AND HUGEFIRST_COMMAND AND NOT HUGEFIRST_SANITIZERS)
+  include(cmake/Package.cmake)
 endif()
 
 if(HUGEFIRST_TESTS)

@@ -5,6 +5,7 @@ find_package(tsl-robin-map REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
+find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
 add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>)
 
@@ -18,11 +19,16 @@ target_link_libraries(hugefirst_trace
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 add_library(hugefirst_cli STATIC
-  child.cpp preflight.cpp run.cpp statistics_files.cpp witness.cpp
+  child.cpp preflight.cpp preload.cpp run.cpp run_folder.cpp statistics_files.cpp timed_run.cpp witness.cpp
+  doctor/doctor.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp
+  top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/tune.cpp tune/verdict.cpp
   report/advice.cpp report/commands.cpp report/comparison.cpp report/condition.cpp report/document.cpp report/embedded.S
   report/folded.cpp report/page.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
 target_link_libraries(hugefirst_cli PUBLIC hugefirst_trace nlohmann_json::nlohmann_json)
-target_include_directories(hugefirst_cli SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
+target_include_directories(hugefirst_cli SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}" "${VERBS_INCLUDE_DIR}")
+file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+target_compile_definitions(hugefirst_cli PRIVATE HUGEFIRST_BIN_TO_LIB="${bin_to_lib}"
+                           HUGEFIRST_WITH_CUDA=$<BOOL:${HUGEFIRST_WITH_CUDA}>)
 
 set(page_parts report/page.css report/page.html report/page.js ../third_party/charts.min.css ../third_party/charts.min.js)
 list(TRANSFORM page_parts PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")

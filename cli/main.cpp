@@ -3,10 +3,14 @@
 #include <algorithm>
 #include <span>
 
+#include "cli/doctor/doctor.hpp"
+#include "cli/duration.hpp"
 #include "cli/failure.hpp"
 #include "cli/report/commands.hpp"
 #include "cli/run.hpp"
+#include "cli/top/top.hpp"
 #include "cli/trace/figures.hpp"
+#include "cli/tune/tune.hpp"
 #include "cli/witness.hpp"
 
 namespace hf::cli {
@@ -23,6 +27,10 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   for (const Option& option : options()) {
     if (option.help.empty()) continue;
     const auto store = [&arguments, &option](const std::string& value) { arguments.options[&option] = value; };
+    if (option.placeholder.empty()) {
+      command->add_flag_callback(flag_for(option), [store] { store("1"); }, std::string(option.help));
+      continue;
+    }
     command
         ->add_option_function<std::string>(flag_for(option), store,
                                            fmt::format("{} [{}]", option.help, option.fallback))
@@ -32,13 +40,57 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
 }
 
 // `rest` is what follows the first "--", which belongs to the program if its name came earlier.
-Command program_and_arguments(Command words, std::span<char*> rest) {
+Command program_and_arguments(const CLI::App& command, std::span<char*> rest) {
+  Command words = command.remaining();
   if (!words.empty() && words[0].starts_with('-')) {
-    throw Failure(usage_status, "run has no option {}; see hugefirst run --help", printable(words[0]));
+    throw Failure(usage_status, "{0} has no option {1}; see hugefirst {0} --help", command.get_name(), printable(words[0]));
   }
   words.insert(words.end(), rest.begin() + (words.empty() && !rest.empty() ? 1 : 0), rest.end());
-  if (words.empty()) throw Failure(usage_status, "run needs a program: hugefirst run [OPTIONS] -- PROGRAM [ARGUMENTS]");
+  if (words.empty()) throw Failure(usage_status, "{0} needs a program: hugefirst {0} [OPTIONS] -- PROGRAM [ARGUMENTS]", command.get_name());
   return words;
+}
+
+// For a value that we parse ourselves, as people type it.
+template <class Value, class Parse>
+CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Value& value, Parse parse, std::string_view expected, const std::string& help) {
+  const auto store = [=, &value](const std::string& text) {
+    const auto parsed = parse(text);
+    if (!parsed) throw Failure(usage_status, "{} {}: expected {}", after(flag, flag.rfind("--")), printable(text), expected);
+    value = *parsed;
+  };
+  return command.add_option_function<std::string>(flag, store, help);
+}
+
+constexpr std::string_view time_examples = "a time such as 30s, 5m or 1h";
+
+CLI::App* add_tune(CLI::App& app, TuneArguments& arguments) {
+  CLI::App* const command = app.add_subcommand("tune", "Find out whether a program gains, and with which settings");
+  command->prefix_command()->footer("Usage in full: hugefirst tune [OPTIONS] -- PROGRAM [ARGUMENTS]\n\nThe program is run many times, so choose a short job that can be repeated.\n");
+  add_parsed(*command, "-t,--time", arguments.budget, parse_duration, time_examples, "The most time to spend. [3m]")->type_name("TIME");
+  add_parsed(*command, "--max-extra-memory", arguments.extra_memory,
+             [](std::string_view text) { return same_name(text, "none") ? Amount{} : parse_amount(text); },
+             "a size such as 2G, a percentage up to 100%, or none", "Recommend nothing that raises the peak by more. [25%]")->type_name("AMOUNT");
+  command->add_option("--rounds", arguments.max_rounds, "The most runs of each setting; at least 3. [10]")->check(CLI::Range(3, 10'000).description(""))->type_name("N");
+  return command;
+}
+
+void add_doctor(CLI::App& app, int& status) {
+  const auto arguments = std::make_shared<DoctorArguments>();
+  CLI::App* const command = app.add_subcommand("doctor", "Show what this machine allows, and how to fix what is missing");
+  command->add_flag("--json", arguments->is_json, "Write JSON.");
+  const auto parse = [](std::string_view text) { return parse_size(text) > 0UL && parse_size(text) <= max_block_bytes ? parse_size(text) : std::nullopt; };
+  add_parsed(*command, "--size", arguments->buffer_bytes, parse, "a size such as 512M or 16G", "The buffer by which pools, limits and translation entries are judged. [1G]")->type_name("SIZE");
+  command->callback([arguments, &status] { status = doctor(*arguments); });
+}
+
+void add_top(CLI::App& app, int& status) {
+  const auto arguments = std::make_shared<TopArguments>();
+  CLI::App* const command = app.add_subcommand("top", "Watch the processes that run with HUGEFIRST_LIVE=1");
+  command->add_flag("--once", arguments->is_once, "Print the figures and end, as it does when not on a terminal.");
+  command->add_flag("--prometheus", arguments->is_prometheus, "Write Prometheus's text format.");
+  add_parsed(*command, "-i,--interval", arguments->interval, parse_duration, time_examples, "Repeat this often. [2s on a terminal]")->type_name("TIME");
+  command->add_option("-o,--output", arguments->output, "Replace this file each time, in one step.")->type_name("FILE");
+  command->callback([arguments, &status] { status = top(*arguments); });
 }
 
 void add_report(CLI::App& app, int& status) {
@@ -86,12 +138,17 @@ int dispatch(std::span<char*> words) {
   app.require_subcommand(0, 1);
 
   RunArguments run_arguments;
-  const CLI::App* const run_command = add_run(app, run_arguments);
+  TuneArguments tune_arguments;
   int status = 0;
+  add_doctor(app, status);
+  const CLI::App* const tune_command = add_tune(app, tune_arguments);
+  const CLI::App* const run_command = add_run(app, run_arguments);
+  add_top(app, status);
   add_report(app, status);
   add_export(app, status);
 
-  const bool is_run = words.size() > 1 && words[1] == std::string_view("run");
+  if (words.size() == 2 && words[1] == trial_argument) return make_trial_allocation();
+  const bool is_run = words.size() > 1 && (words[1] == run_command->get_name() || words[1] == tune_command->get_name());
   const auto dashes = is_run ? std::ranges::find(words, std::string_view("--")) : words.end();
   try {
     app.parse(static_cast<int>(dashes - words.begin()), words.data());
@@ -102,8 +159,12 @@ int dispatch(std::span<char*> words) {
   }
 
   if (run_command->parsed()) {
-    run_arguments.command = program_and_arguments(run_command->remaining(), {dashes, words.end()});
+    run_arguments.command = program_and_arguments(*run_command, {dashes, words.end()});
     run(run_arguments);
+  }
+  if (tune_command->parsed()) {
+    tune_arguments.command = program_and_arguments(*tune_command, {dashes, words.end()});
+    return tune(tune_arguments);
   }
   if (!app.get_subcommands().empty()) return status;
   std::fputs(app.help().c_str(), stderr);

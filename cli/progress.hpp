@@ -22,8 +22,10 @@ class Progress {
     if (is_drawn_) std::fputs("\r\033[K", stderr);
   }
 
-  void advance(std::uint64_t amount) {
-    done_ = std::min(done_ + amount, total_);
+  void advance(std::uint64_t amount) { reach(done_ + amount); }
+
+  void reach(std::uint64_t done) {
+    done_ = std::clamp(done, done_, total_);
     if (!is_on_terminal_ || Clock::now() - drawn_at_ < std::chrono::milliseconds(100)) return;
     drawn_at_ = Clock::now();
     is_drawn_ = true;

@@ -10,7 +10,10 @@
 
 #include "cli/failure.hpp"
 #include "cli/preflight.hpp"
+#include "cli/preload.hpp"
+#include "cli/run_folder.hpp"
 #include "cli/statistics_files.hpp"
+#include "cli/timed_run.hpp"
 #include "core/rule.hpp"
 
 namespace hf::cli {
@@ -18,15 +21,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view library_name = "libhugefirst.so";
-
 void set_variable(std::string_view name, const std::string& value) {
   setenv(std::string(name).c_str(), value.c_str(), 1);
-}
-
-std::string variable(const char* name) {
-  const char* const value = std::getenv(name);
-  return value != nullptr ? value : "";
 }
 
 // Flags win over the environment. The Config points into the environment.
@@ -68,60 +64,19 @@ void anchor_paths(const Config& config) {
   if (!config.trace_folder.empty()) set_variable("HUGEFIRST_TRACE", fs::path(here) / config.trace_folder);
 }
 
-fs::path find_library() {
-  const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
-  for (const fs::path& place : {folder.parent_path() / "lib", folder}) {
-    if (fs::exists(place / library_name)) return place / library_name;
-  }
-  throw Failure(usage_status, "cannot find {} in {} or beside this command", library_name,
-                printable((folder.parent_path() / "lib").string()));
-}
-
-// First in the list, because the first malloc is the one that a program gets.
-void add_to_preload(const fs::path& library) {
-  std::string entry = library;
-  if (entry.find_first_of(":;$") != std::string::npos) {
-    throw Failure(usage_status, "the loader cannot preload from a path with ':', ';' or '$': {}", printable(entry));
-  }
-  // LD_PRELOAD splits at spaces, and the search path does not.
-  if (entry.find(' ') != std::string::npos) {
-    const std::string search_path = variable("LD_LIBRARY_PATH");
-    set_variable("LD_LIBRARY_PATH", library.parent_path().string() + (search_path.empty() ? "" : ":") + search_path);
-    entry = library_name;
-  }
-  const std::string others = variable("LD_PRELOAD");
-  for (std::string_view rest = others; !rest.empty();) {
-    const std::string_view other = take_until(rest, ": ");
-    if (!other.empty() && base_name(other) != library_name) entry += fmt::format(":{}", other);
-  }
-  set_variable("LD_PRELOAD", entry);
-}
-
-// Each process of the job leaves its statistics here.
-std::optional<fs::path> make_run_folder() {
-  std::error_code error;
-  std::string pattern = fs::absolute(fs::temp_directory_path(error) / "hugefirst-XXXXXX", error);
-  if (!error && mkdtemp(pattern.data()) != nullptr) return pattern;
-  say("there will be no summary: cannot make a temporary folder: {}", error ? error.message() : std::strerror(errno));
-  return std::nullopt;
-}
-
-void print_summary(const fs::path& folder, const Command& command, int wait_status) {
+// Returns whether any process left statistics.
+bool print_summary(const fs::path& folder, const Command& command) {
   JobStatistics job;
-  for (const fs::path& file : statistics_files_in(folder)) {
-    try {
-      job.add_file(file);
-    } catch (const Failure&) {
-      // A process that outlives the program may be writing its file just now.
-      continue;
-    }
-  }
+  job.add_finished_files(folder);
   job.set_program(std::string(base_name(command[0])));
   if (job.processes() != 0) std::fputs(job.summary().c_str(), stderr);
+  return job.processes() != 0;
+}
+
+void explain_ending(const Command& command, int wait_status, bool lacks_statistics) {
   if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) != SIGPIPE) {
-    say("{} was ended by SIG{}, and left no statistics", printable(base_name(command[0])),
-        sigabbrev_np(WTERMSIG(wait_status)) != nullptr ? sigabbrev_np(WTERMSIG(wait_status)) : "RT");
-  } else if (job.processes() == 0 && WIFEXITED(wait_status)) {
+    say("{} was ended by {}, and left no statistics", printable(base_name(command[0])), ending_text(wait_status));
+  } else if (lacks_statistics && WIFEXITED(wait_status)) {
     say("no statistics: the library was not loaded, or the program ended without calling exit");
   }
 }
@@ -138,7 +93,7 @@ void run(const RunArguments& arguments) {
   const Config config = apply_options(arguments);
   const fs::path program = find_program(arguments.command[0]);
   anchor_paths(config);
-  add_to_preload(find_library());
+  set_variables(preload_variables());
   if (const auto obstacle = preload_obstacle(program)) {
     say("{}, so the preload cannot apply; it runs without hugefirst", *obstacle);
   }
@@ -146,14 +101,15 @@ void run(const RunArguments& arguments) {
     say("huge_only has no source of huge pages, so its host allocations will fail: {}", *obstacle);
   }
 
-  const std::optional<fs::path> folder = arguments.is_quiet ? std::nullopt : make_run_folder();
+  std::optional<RunFolder> folder = arguments.is_quiet ? std::nullopt : RunFolder::join();
   if (!folder) become(arguments.command);
-  set_variable("HUGEFIRST_RUN_FOLDER", *folder);
+  set_variable("HUGEFIRST_RUN_FOLDER", folder->path());
   if (config.prints_summary) unsetenv("HUGEFIRST_STATS");
   const int wait_status = run_and_wait(arguments.command);
   try {
-    print_summary(*folder, arguments.command, wait_status);
-    fs::remove_all(*folder);
+    const bool is_last = folder->leave(wait_status == 0);
+    explain_ending(arguments.command, wait_status, is_last && !print_summary(folder->path(), arguments.command));
+    if (is_last) fs::remove_all(folder->path());
   } catch (const fs::filesystem_error& error) {
     say("{}", printable(error.what()));
   }

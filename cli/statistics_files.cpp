@@ -59,12 +59,27 @@ void JobStatistics::add_file(const std::filesystem::path& path) {
     }
     for (const auto& rule : json.at("rules")) one.rules_.push_back({rule.at("text"), count_at(rule, "matches")});
     one.notes_ = json.at("notes");
+    one.hosts_.insert(json.value("hostname", ""));
+    one.launched_ranks_ = count_at(json, "ranks");
+    for (const Space space : spaces) {
+      if (json.contains("rank")) one.peaks_by_rank_[count_at(json, "rank")][space] = one.counts_[space][Counter::peak_bytes];
+    }
   } catch (const nlohmann::json::exception& error) {
     throw Failure(1, "cannot read {}: it is damaged ({})", printable(path.string()), printable(error.what()));
   } catch (const std::runtime_error& error) {
     throw Failure(1, "cannot read {}: {}", printable(path.string()), error.what());
   }
   add(one);
+}
+
+void JobStatistics::add_finished_files(const std::filesystem::path& folder) {
+  for (const std::filesystem::path& file : statistics_files_in(folder)) {
+    try {
+      add_file(file);
+    } catch (const Failure&) {
+      continue;
+    }
+  }
 }
 
 void JobStatistics::add(const JobStatistics& other) {
@@ -80,6 +95,11 @@ void JobStatistics::add(const JobStatistics& other) {
       const std::uint64_t value = other.counts_[space][key.counter];
       total = key.counter == Counter::peak_bytes ? std::max(total, value) : total + value;
     }
+  }
+  hosts_.insert(other.hosts_.begin(), other.hosts_.end());
+  launched_ranks_ = std::max(launched_ranks_, other.launched_ranks_);
+  for (const auto& [rank, peaks] : other.peaks_by_rank_) {
+    for (const Space space : spaces) peaks_by_rank_[rank][space] = std::max(peaks_by_rank_[rank][space], peaks[space]);
   }
   // By position as well as text: a rule that is given twice never matches the second time.
   for (std::size_t i = 0; i < other.rules_.size(); ++i) {
@@ -98,6 +118,18 @@ void JobStatistics::add(const JobStatistics& other) {
   }
 }
 
+std::string JobStatistics::ranks_text() const {
+  if (std::max<std::uint64_t>(peaks_by_rank_.size(), launched_ranks_) < 2) return "";
+  std::string text = fmt::format("  ranks: {} of {}, on {} {}\n", grouped(peaks_by_rank_.size()),
+                                 grouped(std::max<std::uint64_t>(launched_ranks_, peaks_by_rank_.size())), grouped(hosts_.size()), hosts_.size() == 1 ? "host" : "hosts");
+  for (const Space space : spaces) {
+    if (peaks_by_rank_.size() < 2 || counts_[space][Counter::peak_bytes] == 0) continue;
+    const auto [low, high] = std::ranges::minmax_element(peaks_by_rank_, {}, [&](const auto& rank) { return rank.second[space]; });
+    text += fmt::format("    {} peak from {} (rank {}) to {} (rank {})\n", space_names[space], bytes_text(low->second[space]), low->first, bytes_text(high->second[space]), high->first);
+  }
+  return text;
+}
+
 std::string JobStatistics::summary() const {
   std::vector<RuleCount> rules;
   for (const RuleTotal& rule : rules_) rules.push_back({rule.text, rule.matches});
@@ -113,7 +145,7 @@ std::string JobStatistics::summary() const {
                  .rules = rules,
                  .notes = notes},
                 out);
-  return std::string(out.view());
+  return std::string(out.view()) + ranks_text();
 }
 
 std::vector<std::filesystem::path> statistics_files_in(const std::filesystem::path& folder) {

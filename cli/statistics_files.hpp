@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,7 +17,11 @@ class JobStatistics {
   // Throws a Failure that names the file and the cause, and then has added nothing.
   void add_file(const std::filesystem::path& path);
 
+  // Passes over those that cannot be read: a process that outlives the program may be writing its file just now.
+  void add_finished_files(const std::filesystem::path& folder);
+
   std::uint64_t processes() const { return processes_; }
+  const PerSpace<PerCounter<std::uint64_t>>& counts() const { return counts_; }
   void set_program(std::string name) { program_ = std::move(name); }
 
   std::string summary() const;
@@ -27,6 +33,7 @@ class JobStatistics {
   };
 
   void add(const JobStatistics& other);
+  std::string ranks_text() const;
 
   std::uint64_t processes_ = 0;
   std::uint64_t pid_ = 0;
@@ -35,6 +42,9 @@ class JobStatistics {
   PerSpace<PerCounter<std::uint64_t>> counts_{};
   std::vector<RuleTotal> rules_;
   std::vector<std::string> notes_;
+  std::map<std::uint64_t, PerSpace<std::uint64_t>> peaks_by_rank_;
+  std::uint64_t launched_ranks_ = 0;
+  std::set<std::string> hosts_;
 };
 
 // The .json files in a folder, in order.

@@ -21,7 +21,8 @@ std::optional<std::uint64_t> read_number(const char* path) noexcept {
   return parse_number(trim(os::read_file(path, buffer)));
 }
 
-bool system_mode_is_never() noexcept {
+bool system_has_none() noexcept {
+  if (read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(huge_page_bytes) != huge_page_bytes) return true;
   std::array<char, 64> buffer{};
   // Since Linux 6.8 each page size has a mode of its own, which by default inherits the general one.
   std::string_view mode = os::read_file("/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled", buffer);
@@ -57,10 +58,17 @@ constexpr std::uint64_t page_is_present = 8, page_is_zero_page = 32, page_is_hug
 bool thp_enabled() noexcept {
   enum class Mode { unread, never, usable };
   static constinit std::atomic<Mode> mode = Mode::unread;
-  if (mode.load(std::memory_order_relaxed) == Mode::unread) mode = system_mode_is_never() ? Mode::never : Mode::usable;
+  if (mode.load(std::memory_order_relaxed) == Mode::unread) mode = system_has_none() ? Mode::never : Mode::usable;
   const os::SavedErrno saved;
   // 3 means "disabled except where advised", which leaves ours alone.
   return mode.load(std::memory_order_relaxed) == Mode::usable && prctl(PR_GET_THP_DISABLE, 0L, 0L, 0L, 0L) != 1;
+}
+
+std::size_t spare_hugetlb_bytes() noexcept {
+  const auto count = [](std::string_view name) {
+    return read_number(Text<96>("/sys/kernel/mm/hugepages/hugepages-2048kB/", name, "_hugepages").c_str()).value_or(0);
+  };
+  return (saturating_minus(count("free"), count("resv")) + saturating_minus(count("nr_overcommit"), count("surplus"))) * huge_page_bytes;
 }
 
 std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
@@ -68,10 +76,7 @@ std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
     if (thp_enabled()) return std::nullopt;
     return "transparent huge pages are disabled, for the system or for this process";
   }
-  const auto count = [](std::string_view name) {
-    return read_number(Text<96>("/sys/kernel/mm/hugepages/hugepages-2048kB/", name, "_hugepages").c_str()).value_or(0);
-  };
-  if (count("free") > count("resv") || count("nr_overcommit") > count("surplus")) return std::nullopt;
+  if (spare_hugetlb_bytes() != 0) return std::nullopt;
   return "the hugetlb pool has no free 2 MiB page (see vm.nr_hugepages)";
 }
 
@@ -83,21 +88,23 @@ std::optional<std::uint64_t> compaction_stalls() noexcept {
   return parse_number(take_until(text, "\n"));
 }
 
-std::size_t memory_bytes() noexcept {
-  const os::SavedErrno saved;
-  struct sysinfo system {};
-  std::size_t bytes = sysinfo(&system) == 0 ? system.totalram * system.mem_unit : max_block_bytes;
+std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept {
+  std::size_t bytes = unlimited;
   std::array<char, 2 * KiB> buffer{};
   for (std::string_view lines = os::read_file("/proc/self/cgroup", buffer); !lines.empty();) {
     std::string_view group = take_until(lines, "\n");
     take_until(group, ":");
     const std::string_view controllers = take_until(group, ":");
-    if (controllers.empty()) bytes = std::min(bytes, tightest_limit("/sys/fs/cgroup", group, "memory.max"));
-    if (controllers == "memory") {
-      bytes = std::min(bytes, tightest_limit("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes"));
-    }
+    if (controllers.empty()) bytes = std::min(bytes, tightest_limit("/sys/fs/cgroup", group, file));
+    if (controllers == controller) bytes = std::min(bytes, tightest_limit(Text<32>("/sys/fs/cgroup/", controller).view(), group, version_1_file));
   }
   return bytes;
+}
+
+std::size_t memory_bytes() noexcept {
+  struct sysinfo system {};
+  const std::size_t ram = os::call(SYS_sysinfo, &system) == 0 ? system.totalram * system.mem_unit : max_block_bytes;
+  return std::min(ram, cgroup_limit("memory", "memory.max", "memory.limit_in_bytes"));
 }
 
 std::size_t first_memory_bytes() noexcept {

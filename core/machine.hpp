@@ -12,11 +12,17 @@ namespace hf::machine {
 // Whether advised memory can get transparent huge pages now: the system's mode, and this process's prctl setting.
 bool thp_enabled() noexcept;
 
+// What the pool of 2 MiB pages could still give.
+std::size_t spare_hugetlb_bytes() noexcept;
+
 // Why a source has no huge page to give; nothing if it may have.
 std::optional<std::string_view> why_unavailable(PageSource source) noexcept;
 
 // How often any process has had to wait for compaction.
 std::optional<std::uint64_t> compaction_stalls() noexcept;
+
+// The tightest among the process's cgroups, or `unlimited`.
+std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept;
 
 // The RAM, or the tightest limit among the process's cgroups if that is lower.
 std::size_t memory_bytes() noexcept;

@@ -86,6 +86,10 @@ bool set_statistics(std::string_view value, Config& config, Writer& complaint) n
   return true;
 }
 
+bool set_live(std::string_view value, Config& config, Writer& complaint) noexcept {
+  return store(is_yes(value) || is_no(value) ? std::optional(is_yes(value)) : std::nullopt, config.is_live, "1 or 0", complaint);
+}
+
 bool set_trace(std::string_view value, Config& config, Writer& complaint) noexcept {
   if (!check_path(value, complaint)) return false;
   config.trace_folder = is_yes(value) ? "hugefirst-traces" : is_no(value) ? "" : value;
@@ -132,8 +136,9 @@ constexpr std::array table = {
            set_amount<&Config::pin_limit, unlimited>},
     Option{"SETTLE", "ACTION", "pageable", "What becomes of large host blocks: pageable, lock, or pin once copied.",
            set_settle},
-    Option{"STATS", "1|PATH", "0", "1 prints a summary at exit. A path (%p pid, %h host, %r rank) gets it as JSON.",
+    Option{"STATS", "1|PATH", "0", "1 prints a summary at exit. A file (%p pid, %h host, %r rank) or a folder/ gets it as JSON.",
            set_statistics},
+    Option{"LIVE", "", "0", "Shows the statistics to hugefirst top while the program runs.", set_live},
     Option{"TRACE", "FOLDER", "none", "Where each process leaves a trace, for hugefirst report.", set_trace},
     Option{"TRACE_SAMPLE", "SIZE", "512K", "Mean bytes between samples of small host blocks; 0 records every call.",
            set_trace_sample},

@@ -40,18 +40,19 @@ struct Config {
   Amount pin_limit;
   Settle settle = Settle::pageable;
   bool prints_summary = false;
+  bool is_live = false;
   std::string_view statistics_path;
   std::string_view trace_folder;
   std::size_t trace_sample_bytes = 512 * KiB;
   std::string_view run_folder;
 
   Policy policy(Space space) const noexcept { return space_policy[space].value_or(common_policy); }
-  bool reports() const noexcept { return prints_summary || !statistics_path.empty() || !run_folder.empty(); }
+  bool reports() const noexcept { return prints_summary || is_live || !statistics_path.empty() || !run_folder.empty(); }
 };
 
 struct Option {
   std::string_view name;
-  std::string_view placeholder;
+  std::string_view placeholder;  // Empty for one that is 1 or 0, whose flag takes no value.
   std::string_view fallback;  // The default, in words.
   std::string_view help;      // Empty for an option that only `hugefirst run` sets.
   // Leaves the Config alone and says what it accepts when the value is bad.

@@ -1,17 +1,33 @@
 #include "core/path_template.hpp"
 
+#include "core/os.hpp"
+
 namespace hf {
 
-std::optional<std::uint64_t> rank_in(char** environment) noexcept {
-  // The innermost launcher first: torchrun and mpirun both run under Slurm.
-  for (const std::string_view name : {"RANK=", "OMPI_COMM_WORLD_RANK=", "PMIX_RANK=", "PMI_RANK=", "SLURM_PROCID="}) {
-    for (char** entry = environment; entry != nullptr && *entry != nullptr; ++entry) {
-      const std::string_view assignment = *entry;
-      const auto rank = assignment.starts_with(name) ? parse_number(after(assignment, name.size())) : std::nullopt;
-      if (rank) return rank;
-    }
+namespace {
+
+void put_plain(std::string_view name, Writer& path) noexcept {
+  for (const char letter : name) path(letter > ' ' && letter <= '~' && letter != '/' ? letter : '_');
+}
+
+void make_folders(char* path) noexcept {
+  if (os::call(SYS_mkdir, path, 0777) != -ENOENT) return;
+  for (char* at = path + 1; *at != '\0'; ++at) {
+    if (*at != '/') continue;
+    *at = '\0';
+    os::call(SYS_mkdir, path, 0777);
+    *at = '/';
   }
-  return std::nullopt;
+  os::call(SYS_mkdir, path, 0777);
+}
+
+}  // namespace
+
+void begin_own_file(std::string_view program, const Identity& identity, Writer& folder) noexcept {
+  make_folders(const_cast<char*>(folder.c_str()));
+  put_plain(first(program, 63), folder.view().ends_with('/') ? folder : folder('/'));
+  put_plain(identity.hostname, folder('-'));
+  folder('-', identity.pid, '-');
 }
 
 void expand_path(std::string_view pattern, const Identity& identity, Writer& path) noexcept {

@@ -14,8 +14,8 @@ struct Identity {
   std::uint64_t rank = 0;
 };
 
-// The rank that torchrun, an MPI launcher or Slurm gave the process with this environment.
-std::optional<std::uint64_t> rank_in(char** environment) noexcept;
+// Makes the folder, and adds "PROGRAM-HOST-PID-" to its path. The caller finds a number that is still free.
+void begin_own_file(std::string_view program, const Identity& identity, Writer& folder) noexcept;
 
 void expand_path(std::string_view pattern, const Identity& identity, Writer& path) noexcept;
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "core/launcher.hpp"
 #include "core/space.hpp"
 #include "core/text.hpp"
 
@@ -103,6 +104,7 @@ struct Statistics {
   std::string_view hostname;
   std::uint64_t pid = 0;
   std::uint64_t processes = 1;  // More than one in a sum that the command has made.
+  std::optional<PlaceInJob> place{};
   PerSpace<std::string_view> policies{};
   PerSpace<PerCounter<std::uint64_t>> counts{};
   std::span<const RuleCount> rules;

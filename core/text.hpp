@@ -75,6 +75,12 @@ class Writer {
     return *this;
   }
 
+  // Keeps only this many bytes, which must not be more than it has.
+  Writer& cut(std::size_t size) noexcept {
+    buffer_[size_ = size] = '\0';
+    return *this;
+  }
+
   std::string_view view() const noexcept { return {buffer_.data(), size_}; }
   const char* c_str() const noexcept { return buffer_.data(); }
   bool overflowed() const noexcept { return overflowed_; }

@@ -5,8 +5,8 @@ target_sources(hugefirst_library PRIVATE
   backing/trace/compressor.cpp backing/trace/file.cpp backing/frame_rule.cpp backing/trace/identity.cpp
   backing/trace/lane.cpp backing/trace/modules.cpp backing/trace/recorder.cpp backing/trace/sampler.cpp
   backing/trace/unwinder.cpp
-  host/extents.cpp host/heap.cpp host/host_hook.cpp host/huge_share.cpp host/jemalloc.cpp host/large_blocks.cpp
-  host/page_pool.cpp
+  host/extents.cpp host/heap.cpp host/host_hook.cpp host/huge_share.cpp host/hugetlb_fork.cpp host/jemalloc.cpp
+  host/large_blocks.cpp host/page_pool.cpp
   host/auto/auto_blocks.cpp host/auto/density.cpp host/auto/fills.cpp host/auto/helper.cpp host/auto/sites.cpp
   host/auto/small_heap.cpp
   rules/rules_hook.cpp)
@@ -20,4 +20,6 @@ if(HUGEFIRST_WITH_CUDA)
     pinned/cache.cpp pinned/pinned_hook.cpp pinned/shared_pages.cpp)
 endif()
 
-add_subdirectory(plugins)
+if(NOT HUGEFIRST_SANITIZERS)
+  add_subdirectory(plugins)
+endif()

@@ -32,7 +32,7 @@ build() {
   shift
   [[ $preset != default && $preset != release ]] || folder=$root/build
   install_packages g++ cmake:cmake ninja-build:ninja pkgconf:pkg-config libjemalloc-dev libzstd-dev libcli11-dev libfmt-dev \
-    nlohmann-json3-dev libdw-dev libprotozero-dev robin-map-dev catch2
+    nlohmann-json3-dev libdw-dev libprotozero-dev robin-map-dev libibverbs-dev catch2
   if [[ ! -f $folder/build.ninja ]]; then
     cmake -S "$root" --preset "$preset" --log-level=NOTICE ${CI:+-DHUGEFIRST_WERROR=ON} >&2
   fi

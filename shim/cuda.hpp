@@ -12,6 +12,9 @@ void start() noexcept;
 void note_fork() noexcept;
 void restart_in_child() noexcept;
 
+// For the summary: what the driver or the program has made us go without.
+std::optional<std::string_view> shortcoming() noexcept;
+
 // What stands in for dlsym for one of the driver's names; null for any other name.
 void* dlsym_for(const char* name) noexcept;
 

@@ -7,15 +7,18 @@
 #include "hooks/backing/settled.hpp"
 #include "hooks/backing/trace/sampler.hpp"
 #include "hooks/host/host_hook.hpp"
+#include "hooks/host/hugetlb_fork.hpp"
 #include "hooks/host/page_pool.hpp"
 #include "shim/cuda.hpp"
+#include "shim/live.hpp"
 #include "shim/report.hpp"
 #include "shim/start.hpp"
 
 namespace hf::fork {
 namespace {
 
-constexpr Lock first_lock{0};
+// The two before it are held during calls to the driver, whose own fork handler may have taken its lock by now.
+constexpr Lock first_lock = Lock::hooks;
 
 void before_fork() noexcept {
   // Shared with a child, a kept huge page would be split by the next write to it.
@@ -25,6 +28,7 @@ void before_fork() noexcept {
 }
 
 void in_child() noexcept {
+  for (const Lock lock : {Lock::peer_access, Lock::pinning}) mutexes[static_cast<std::size_t>(lock)] = {};
   unlock_all<first_lock, first_lock_under_jemalloc>();
   host::restart_in_child();
   cuda::restart_in_child();
@@ -36,8 +40,21 @@ void in_child() noexcept {
 }  // namespace
 
 void install_inner_handlers() noexcept {
-  constexpr auto unlock = unlock_all<first_lock_under_jemalloc, Lock::count>;
-  pthread_atfork(lock_all<first_lock_under_jemalloc, Lock::count>, unlock, unlock);
+  pthread_atfork(
+      [] {
+        lock_all<first_lock_under_jemalloc, Lock::count>();
+        live::prepare_fork();
+        hugetlb_fork::prepare();
+      },
+      [] {
+        hugetlb_fork::finish_in_parent();
+        unlock_all<first_lock_under_jemalloc, Lock::count>();
+      },
+      [] {
+        hugetlb_fork::finish_in_child();
+        live::restart_in_child();
+        unlock_all<first_lock_under_jemalloc, Lock::count>();
+      });
 }
 
 void install_outer_handlers() noexcept {

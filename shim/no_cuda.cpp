@@ -13,6 +13,8 @@ void start() noexcept {
 void note_fork() noexcept {}
 void restart_in_child() noexcept {}
 
+std::optional<std::string_view> shortcoming() noexcept { return std::nullopt; }
+
 void* dlsym_for(const char* /*name*/) noexcept { return nullptr; }
 
 int allocate(const hugefirst_request& /*request*/, void*& /*address*/) noexcept { return HUGEFIRST_ERROR_NO_DRIVER; }

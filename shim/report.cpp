@@ -17,8 +17,12 @@
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/loader.hpp"
+#include "hooks/backing/pages.hpp"
+#include "hooks/host/auto/helper.hpp"
 #include "hooks/host/huge_share.hpp"
 #include "hooks/rules/rules_hook.hpp"
+#include "shim/cuda.hpp"
+#include "shim/other_allocator.hpp"
 
 namespace hf::report {
 namespace {
@@ -60,7 +64,7 @@ class SavedStandardError {
 constinit SavedStandardError standard_error;
 constinit std::array<char, PATH_MAX> starting_folder{};
 constinit std::array<char, NAME_MAX + 1> program{};
-constinit std::uint64_t rank = 0;
+constinit std::optional<PlaceInJob> place;
 constinit bool is_forked = false;
 constinit bool is_host_bypassed = false;
 
@@ -93,12 +97,18 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   std::size_t count = 0;
   const PerCounter<std::uint64_t>& host = statistics.counts[Space::host];
   if (is_host_bypassed) notes[count++] = "the host space was bypassed: the program has a malloc of its own";
-  if (host[Counter::fallbacks] + host[Counter::failures] != 0) {
+  if (yields_to_other_allocator) notes[count++] = "the host space was bypassed: the program calls another allocator by name";
+  if (host[Counter::fallbacks] + host[Counter::failures] != 0 || config.policy(Space::host).is_auto()) {
     for (const PageSource source : config.page_sources) {
       if (const auto reason = machine::why_unavailable(source)) notes[count++] = *reason;
     }
   }
   if (huge_share::is_unavailable()) notes[count++] = "measuring the huge share needs /proc and Linux 6.7 or later";
+  if (const auto shortcoming = helper::shortcoming()) notes[count++] = *shortcoming;
+  if (const auto shortcoming = cuda::shortcoming()) notes[count++] = *shortcoming;
+  if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 && os::advise(nullptr, 0, pages::advice_collapse) != 0) {
+    notes[count++] = "pinned blocks get transparent huge pages only on Linux 6.1 or later";
+  }
   return notes.first(count);
 }
 
@@ -117,25 +127,55 @@ int write_file(const Writer& path, int flags, std::string_view text) noexcept {
   return file.error() != 0 ? file.error() : os::write_all(file.descriptor(), text);
 }
 
+int write_named_file(const Statistics& statistics, std::string_view json, Writer& path) noexcept {
+  const std::string_view pattern = config.statistics_path;
+  const Identity identity{statistics.pid, statistics.hostname, place ? place->rank : 0};
+  if (!pattern.starts_with('/')) path(starting_folder.data(), '/');
+  expand_path(pattern, identity, path);
+  struct stat status {};
+  const bool exists = stat(path.c_str(), &status) == 0;
+  if (pattern.ends_with('/') || (exists && S_ISDIR(status.st_mode))) {
+    begin_own_file(statistics.program, identity, path);
+    const std::size_t stem_size = path.view().size();
+    int error = EEXIST;
+    for (unsigned number = 1; error == EEXIST; ++number) error = write_file(path.cut(stem_size)(number, ".json"), O_EXCL, json);
+    return error;
+  }
+  // A forked child would overwrite its parent's file, and a rank that of the others.
+  if (is_forked && !names_the_process(pattern)) return 0;
+  const bool is_stream = (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/");
+  if (identity.rank != 0 && place->ranks > 1 && pattern.find('%') == std::string_view::npos && !is_stream) {
+    const std::string_view extension = pattern.ends_with(".json") ? ".json" : "";
+    path.cut(path.view().size() - extension.size())(".rank", identity.rank, extension);
+  }
+  return write_file(path, O_TRUNC, json);
+}
+
 void write_files(const Statistics& statistics) noexcept {
   Writer json(text_buffer);
   write_json(statistics, json);
   if (!config.run_folder.empty()) {
     // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
     Writer path(path_buffer);
-    write_file(path(config.run_folder, '/', statistics.pid, '-', os::monotonic_time().count(), ".json"), O_EXCL,
+    write_file(path(config.run_folder, '/', statistics.hostname, '-', statistics.pid, '-', os::monotonic_time().count(), ".json"), O_EXCL,
                json.view());
   }
-  // A forked child would overwrite its parent's file.
-  if (config.statistics_path.empty() || (is_forked && !names_the_process(config.statistics_path))) return;
+  if (config.statistics_path.empty()) return;
   Writer path(path_buffer);
-  if (!config.statistics_path.starts_with('/')) path(starting_folder.data(), '/');
-  expand_path(config.statistics_path, {statistics.pid, statistics.hostname, rank}, path);
-  if (const int error = write_file(path, O_TRUNC, json.view())) {
+  if (const int error = write_named_file(statistics, json.view(), path)) {
     Writer line(text_buffer);
     line("hugefirst: cannot write statistics to ", Printable{path.view()}, ": ", strerrordesc_np(error), '\n');
     standard_error.write(line.view());
   }
+}
+
+void print_summary(const Statistics& statistics) noexcept {
+  const bool is_one_of_many = place && place->ranks > 1;
+  if (is_one_of_many && place->rank != 0) return;
+  Writer summary(text_buffer);
+  write_summary(statistics, summary);
+  if (is_one_of_many) summary("  note: this is rank 0 of ", Grouped{place->ranks}, "; start each rank with `hugefirst run` for the sum\n");
+  standard_error.write(summary.view());
 }
 
 }  // namespace
@@ -145,7 +185,7 @@ void start() noexcept {
   if (config.prints_summary || !config.statistics_path.empty()) standard_error.save();
   if (getcwd(starting_folder.data(), starting_folder.size()) == nullptr) starting_folder[0] = '.';
   Writer{program}(program_invocation_short_name);
-  rank = rank_in(environ).value_or(0);
+  place = place_in_job(environ);
   is_host_bypassed = program_has_its_own_malloc();
   reporter = getpid();
 }
@@ -168,10 +208,11 @@ void finish(Ending ending) noexcept {
   uname(&system);
   const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
              pinned = policy_name(config.policy(Space::pinned));
-  std::array<std::string_view, 8> notes;
+  std::array<std::string_view, 12> notes;
   Statistics statistics{.program = program.data(),
                         .hostname = system.nodename,
                         .pid = static_cast<std::uint64_t>(pid),
+ .place = place,
                         .policies = {host.view(), device.view(), pinned.view()},
                         .counts = read_counters(),
                         .rules = rules::read_counts(rule_counts),
@@ -180,11 +221,7 @@ void finish(Ending ending) noexcept {
 
   write_files(statistics);
   // Every subshell ends by _exit, and each would print a table.
-  if (config.prints_summary && !(is_forked && ending == Ending::quick_exit)) {
-    Writer summary(text_buffer);
-    write_summary(statistics, summary);
-    standard_error.write(summary.view());
-  }
+  if (config.prints_summary && !(is_forked && ending == Ending::quick_exit)) print_summary(statistics);
 }
 
 }  // namespace hf::report

@@ -17,7 +17,10 @@
 #include "hooks/rules/rules_hook.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
+#include "shim/libc_symbols.hpp"
+#include "shim/live.hpp"
 #include "shim/madvise.hpp"
+#include "shim/other_allocator.hpp"
 #include "shim/plugins.hpp"
 #include "shim/report.hpp"
 
@@ -58,6 +61,13 @@ void read_options() noexcept {
   }
 }
 
+// Only an emulator can give an x86-64 program another.
+void check_page_size() noexcept {
+  if (getauxval(AT_PAGESZ) == page_bytes) return;
+  warn("pages here are of ", Bytes{getauxval(AT_PAGESZ)}, ", not ", Bytes{page_bytes}, ", so host and pinned memory are left alone");
+  config.space_policy[Space::host] = config.space_policy[Space::pinned] = Policy{HUGEFIRST_OFF};
+}
+
 void build_chain() noexcept {
   registry::set_last_hook(Space::host, host::hook);
   cuda::start();
@@ -94,10 +104,15 @@ bool start_now() noexcept {
   const os::SavedErrno saved;
   errno_offset = to_number(&errno) - to_number(&this_thread);
   read_options();
+  check_page_size();
+  yields_to_other_allocator = !config.space_policy[Space::host] && calls_other_allocator_by_name();
+  if (yields_to_other_allocator) config.space_policy[Space::host] = Policy{HUGEFIRST_OFF};
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
   find_next_madvise();
   fork::install_inner_handlers();
+  live::start(find_environment());
   host::start();
+  if (!host::is_off) redirect_libc_allocator();
   fork::install_outer_handlers();
   trace::start(find_environment());
   build_chain();

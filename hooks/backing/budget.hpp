@@ -4,13 +4,20 @@
 #include <atomic>
 #include <cstddef>
 
-#include "core/size.hpp"
+#include "hooks/backing/figures.hpp"
 
 namespace hf {
 
 class Budget {
  public:
-  void set_limit(std::size_t bytes) noexcept { limit_bytes_ = bytes; }
+  explicit constexpr Budget(Space space) noexcept : space_(space) {}
+
+  // Once.
+  void set_limit(std::size_t bytes) noexcept {
+    limit_bytes_ = bytes;
+    if (is_limited()) live_figures.budgets[space_].limit_bytes += bytes;
+  }
+
   std::size_t limit_bytes() const noexcept { return limit_bytes_; }
   std::size_t used_bytes() const noexcept { return used_bytes_.load(std::memory_order_relaxed); }
   bool is_limited() const noexcept { return limit_bytes_ != unlimited; }
@@ -22,12 +29,15 @@ class Budget {
     do {
       if (bytes > saturating_minus(limit, used)) return false;
     } while (!used_bytes_.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed));
+    live_figures.budgets[space_].used_bytes.fetch_add(bytes, std::memory_order_relaxed);
     return true;
   }
 
-  void refund(std::size_t bytes) noexcept { used_bytes_.fetch_sub(bytes, std::memory_order_relaxed); }
+  void refund(std::size_t bytes) noexcept { used_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
+ live_figures.budgets[space_].used_bytes.fetch_sub(bytes, std::memory_order_relaxed); }
 
  private:
+  Space space_;
   std::size_t limit_bytes_ = unlimited;
   std::atomic<std::size_t> used_bytes_ = 0;
 };

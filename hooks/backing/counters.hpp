@@ -8,6 +8,7 @@
 
 #include "core/size.hpp"
 #include "core/statistics.hpp"
+#include "hooks/backing/figures.hpp"
 #include "hooks/backing/thread_state.hpp"
 
 namespace hf {
@@ -18,7 +19,7 @@ inline constexpr std::size_t max_small_bytes = MiB;
 // Whether small host blocks are counted, which takes time. Fixed at start-up.
 inline constinit bool counts_small_blocks = false;
 
-inline constinit PerSpace<PerCounter<std::atomic<std::uint64_t>>> counters{};
+inline constexpr auto& counters = live_figures.counts;
 
 inline void count(Space space, Counter counter, std::uint64_t amount = 1) noexcept {
   counters[space][counter].fetch_add(amount, std::memory_order_relaxed);

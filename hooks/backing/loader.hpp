@@ -2,6 +2,7 @@
 #pragma once
 
 #include <dlfcn.h>
+#include <link.h>
 
 #include <atomic>
 #include <cstdint>
@@ -55,6 +56,17 @@ std::string_view module_path(const void* address) noexcept;
 
 // What dlopen would return for the module that holds an address; null for generated code.
 const void* handle_of(const void* address) noexcept;
+
+// A table that a module's dynamic section points to; null if it has none.
+template <class Table>
+Table* dynamic_table(const link_map& module, Elf64_Sxword tag) noexcept {
+  for (const Elf64_Dyn* entry = module.l_ld; entry->d_tag != DT_NULL; ++entry) {
+    // The loader has added the bias, unless the dynamic section is read-only.
+    const std::uintptr_t value = entry->d_un.d_ptr;
+    if (entry->d_tag == tag) return static_cast<Table*>(to_pointer(value < module.l_addr ? value + module.l_addr : value));
+  }
+  return nullptr;
+}
 
 // Keeps the module that holds an address from ever being unloaded.
 void keep_loaded(const void* address) noexcept;

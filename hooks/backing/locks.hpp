@@ -1,4 +1,4 @@
-// Every lock in the library, in the order in which they nest. fork() takes them all in this order.
+// Every lock in the library, in the order in which they nest. fork() takes all but the first two, in this order.
 #pragma once
 
 #include <array>

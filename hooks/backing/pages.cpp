@@ -97,9 +97,18 @@ bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
 
 bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
   if (os::protect(start, length, read_write) != 0 || os::has_locked_pages(start, length)) return false;
-  for (const int advice : {MADV_DOFORK, MADV_KEEPONFORK, MADV_DODUMP}) os::advise(start, length, advice);
+  // Only private anonymous memory takes this advice, and the program may have mapped a file over its block.
+  if (backing != Backing::hugetlb && os::advise(start, length, MADV_WIPEONFORK) != 0) return false;
+  for (const int advice : {MADV_KEEPONFORK, MADV_DOFORK, MADV_DODUMP}) {
+    if (os::advise(start, length, advice) != 0 && backing != Backing::hugetlb) return false;
+  }
+  os::advise(start, length, advice_remove_guards);
   if (backing != Backing::hugetlb) os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return true;
+}
+
+void give_back(void* start, std::size_t length) noexcept {
+  if (os::unmap(start, length) != 0) os::advise(start, length, MADV_DONTNEED);
 }
 
 void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept {
@@ -112,7 +121,7 @@ void move(void* source, std::size_t length, void* target, std::size_t target_len
       piece = std::max(piece, huge_page_bytes);
       os::protect(from, piece, PROT_READ);
       std::memcpy(to, from, piece);
-      os::unmap(from, piece);
+      give_back(from, piece);
     }
     done += piece;
   }

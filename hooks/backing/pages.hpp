@@ -8,9 +8,10 @@
 
 namespace hf::pages {
 
-// Linux 5.14 and 6.1; older C libraries lack the names.
+// Linux 5.14, 6.1 and 6.13; older C libraries lack the names.
 inline constexpr int advice_populate_write = 23;
 inline constexpr int advice_collapse = 25;
+inline constexpr int advice_remove_guards = 103;
 
 constexpr Backing backing_of(PageSource source) noexcept {
   return source == PageSource::thp ? Backing::thp : Backing::hugetlb;
@@ -25,6 +26,9 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept;
 // Undoes what a program may have done to a block that it then frees, since glibc would unmap it: guard pages, and
 // advice about fork, core dumps and page size. False if it is locked, or cannot be restored.
 [[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length) noexcept;
+
+// Unmapping fails if it would split a mapping when the process has its limit of them. The pages still go.
+void give_back(void* start, std::size_t length) noexcept;
 
 // Moves the pages of a private range onto a mapped target, and copies what cannot move. The source is gone afterwards.
 // The last piece is stretched to the end of the target, which keeps a growing block in one mapping.

@@ -7,7 +7,7 @@
 
 namespace hf::pin_budget {
 
-inline constinit Budget budget;
+inline constinit Budget budget{Space::pinned};
 
 inline std::size_t settling_limit_bytes() noexcept {
   const std::size_t memory = machine::first_memory_bytes();

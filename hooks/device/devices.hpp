@@ -45,7 +45,7 @@ class Device {
   std::size_t total_bytes_ = 0;
   std::size_t reserve_bytes_ = 0;
   std::size_t cache_bytes_ = 0;
-  Budget budget_;
+  Budget budget_{Space::device};
 };
 
 }  // namespace hf::device

@@ -6,7 +6,7 @@
 
 namespace hf {
 
-inline constinit Budget host_budget;
+inline constinit Budget host_budget{Space::host};
 
 [[nodiscard]] inline bool charge_host(std::size_t bytes) noexcept {
   if (host_budget.charge(bytes)) return true;

@@ -41,7 +41,7 @@ struct Plan {
 std::size_t length_of(const Granule& granule) noexcept { return round_up(granule.size, huge_page_bytes); }
 
 void discard(char* start, std::size_t length) noexcept {
-  os::unmap(start, length);
+  pages::give_back(start, length);
   host_budget.refund(length);
 }
 
@@ -178,8 +178,8 @@ Placed resize(void* block, const Plan& plan) noexcept {
   Placed placed{start, std::min(length, plan.length), granule->size};
   if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(block, *granule, plan.size);
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
-  granule->use = Granule::Use::none;
   const Counted old = counted(*granule);
+  granule->use = Granule::Use::none;
   if (plan.length > length) placed.start = grow(start, length, plan);
   if (placed.start == nullptr) {
     granule->use = Granule::Use::block;
@@ -187,7 +187,9 @@ Placed resize(void* block, const Plan& plan) noexcept {
   }
   if (plan.length < length) {
     const page_pool::Run tail{start + plan.length, length - plan.length, plan.backing};
-    plan.backing == Backing::mixed ? discard(tail.start, tail.length) : page_pool::put(tail);
+    // A program that shrinks a block by much wants the memory back.
+    const bool is_kept = plan.backing != Backing::mixed && tail.length <= 64 * MiB;
+    is_kept ? page_pool::put(tail) : discard(tail.start, tail.length);
   }
   uncount(old);
   return placed;
@@ -209,6 +211,8 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
 
   char* const start = placed.start;
   Granule& granule = *block_table::find(start);
+  // Pairs with the store of the entry's last user, which may have been another thread.
+  static_cast<void>(granule.use.load(std::memory_order_acquire));
   granule.backing = plan.backing;
   granule.is_proved = plan.needs_proof;
   granule.policy = static_cast<std::uint16_t>(policy.value);

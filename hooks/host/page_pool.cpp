@@ -51,8 +51,7 @@ void add(Run run) noexcept {
 }
 
 void unmap(const Run& run) noexcept {
-  // Unmapping fails if it would split a mapping when the process has its limit of them. The pages can still go.
-  if (os::unmap(run.start, run.length) != 0) os::advise(run.start, run.length, MADV_DONTNEED);
+  pages::give_back(run.start, run.length);
   host_budget.refund(run.length);
 }
 

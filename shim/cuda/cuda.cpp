@@ -59,6 +59,13 @@ void restart_in_child() noexcept {
   if (contexts::any_known()) driver_state = DriverState::forked;
 }
 
+std::optional<std::string_view> shortcoming() noexcept {
+  if (driver_state == DriverState::absent) return std::nullopt;
+  if (driver.cuCtxGetId.address == nullptr) return "the device and pinned caches are off: they need a driver for CUDA 12 or later";
+  if (!quiet::is_for_good) return std::nullopt;
+  return "the device and pinned caches are off: the program uses a green context or a driver function newer than we know";
+}
+
 int allocate(const hugefirst_request& request, void*& address) noexcept {
   if (const int status = driver_status()) return status;
   if (request.size == 0 || request.alignment > device_sizes::page) return HUGEFIRST_ERROR_INVALID_ARGUMENT;

@@ -2,9 +2,6 @@ add_compile_options(-O2)
 
 add_executable(micro workloads/micro.cpp)
 
-add_executable(compare compare.cpp)
-target_link_libraries(compare PRIVATE test_process)
-
 add_library(pass_through MODULE pass_through.c)
 target_link_libraries(pass_through PRIVATE hugefirst_headers)
 set_target_properties(pass_through PROPERTIES PREFIX "")

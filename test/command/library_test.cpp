@@ -24,7 +24,7 @@ double instructions(const std::string& settings) {
 
 }  // namespace
 
-TEST_CASE("the library and the shipped plugins need only libc and libm and the loader") {
+TEST_CASE("the library and the shipped plugins need only libc and the loader") {
   for (const std::string& file :
        {library, built("lib/hugefirst/fail.so"), built("lib/hugefirst/forbid.so"), built("lib/hugefirst/spill.so")}) {
     CAPTURE(file);
@@ -32,7 +32,7 @@ TEST_CASE("the library and the shipped plugins need only libc and libm and the l
     CHECK_HAS(dynamic.out, "[libc.so.6]");
     for (const std::string& line : split(dynamic.out, "\n")) {
       if (contains(line, "(NEEDED)"))
-        CHECK((contains(line, "[libc.so") || contains(line, "[libm.so") || contains(line, "[ld-linux")));
+        CHECK((contains(line, "[libc.so") || contains(line, "[ld-linux")));
     }
 #ifdef NDEBUG
     // The exception runtime would allocate at start-up. Unoptimised, string_view::starts_with keeps a private copy in.

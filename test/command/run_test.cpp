@@ -4,24 +4,10 @@
 
 #include <csignal>
 
-#include "test/harness/catch.hpp"
-#include "test/harness/process.hpp"
+#include "test/command/command.hpp"
 
 using namespace test;
 namespace fs = std::filesystem;
-
-namespace {
-
-Words command(Words words) {
-  words.insert(words.begin(), built("bin/hugefirst"));
-  return words;
-}
-
-Outcome hugefirst(const Words& words, const std::string& settings = "") {
-  return run(command(words), "bare & " + settings);
-}
-
-}  // namespace
 
 TEST_CASE("help and version") {
   CHECK(hugefirst({"--version"}).out.starts_with("hugefirst 0."));
@@ -186,4 +172,21 @@ TEST_CASE("relative paths hold for children in other folders") {
   CHECK((outcome.err.empty() && outcome.out.starts_with("[x] saw") && fs::exists(folder / "a b/s.json")));
   CHECK(run({"sh", "-c", "(echo kept; HUGEFIRST_STATS=/dev/stdout /bin/true) > \"$0\"; cat \"$0\"", folder / "out"})
             .out.starts_with("kept\n{"));
+}
+
+TEST_CASE("completion and the man page know every command and flag") {
+  const auto completed = [](const std::string& line) {
+    const std::string script = R"(source "$0"; COMP_WORDS=("$1" )" + line + R"(); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _hugefirst "$1"; echo "${COMPREPLY[*]}")";
+    return split(split(run({"bash", "-c", script, SOURCE_DIR "/packaging/completion.bash", built("bin/hugefirst")}, "bare").out, "\n").at(0), " ");
+  };
+  CHECK(completed("t") == Words{"tune", "top"});
+  CHECK(completed("run --policy huge_o") == Words{"huge_only", "huge_only_p2p"});
+  CHECK(completed("run --device-") == Words{"--device-policy", "--device-limit", "--device-reserve", "--device-cache"});
+  std::string page = read_file(SOURCE_DIR "/packaging/hugefirst.1");
+  std::erase(page, '\\');
+  for (const std::string& name : completed("''")) {
+    if (name.starts_with('-')) continue;
+    CHECK_HAS(page, "hugefirst " + name);
+    for (const std::string& flag : completed(name + " --")) CHECK_HAS(page, flag);
+  }
 }

@@ -10,7 +10,7 @@
 extern "C" {
 #endif
 
-/* After `skip` more calls of the function with this symbol, `times` calls fail with `error`. */
+/* After `skip` more calls of the function with this symbol, `times` calls fail with `error`. "*" is any function. */
 __attribute__((weak)) void fake_cuda_fail(const char* symbol, int skip, int times, int error);
 
 /* How often it has been called. "*" counts every function. */

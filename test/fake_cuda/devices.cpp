@@ -42,10 +42,12 @@ bool has_feature(std::string_view name) {
 Function& function_named(const char* symbol) { return functions()[symbol]; }
 
 CUresult begin_call(Function& function) {
+  static Function& any = function_named("*");
   ++function.calls;
-  if (function.failures == 0 || function.skip-- > 0) return state().unusable;
-  --function.failures;
-  return function.error;
+  Function& plan = any.failures != 0 ? any : function;
+  if (plan.failures == 0 || plan.skip-- > 0) return state().unusable;
+  --plan.failures;
+  return plan.error;
 }
 
 CUresult check_device(CUdevice device) {

@@ -59,7 +59,7 @@ SCENARIO(small_and_write_combined_blocks_are_the_drivers, each_policy()) {
   need_huge_shared_memory();
   use_device();
   CHECK_EQ(is_ours(pinned_block(MiB)), option("POLICY").starts_with("huge_only"));
-  CHECK_EQ(is_ours(pinned_block(4 * MiB)), option("POLICY").starts_with("huge"));
+  CHECK_EQ(is_ours(pinned_block(4 * MiB)), option("POLICY").starts_with("huge") || option("POLICY") == "auto");
   CHECK(!is_ours(pinned_block(4 * MiB, CU_MEMHOSTALLOC_WRITECOMBINED)));
   void* block = nullptr;
   CHECK_EQ(cuMemHostAlloc(&block, 4 * MiB, 0x40), CUDA_ERROR_INVALID_VALUE);

@@ -1,4 +1,8 @@
 // The three ways in which programs find the driver's functions. Under huge_only, the driver tells if a call was ours.
+#include <sys/mman.h>
+
+#include <cstring>
+
 #include "test/gpu/gpu.hpp"
 
 using namespace test;
@@ -97,6 +101,7 @@ SCENARIO(an_older_driver_works_and_lacks_what_it_lacks, {"bare"}) {
   const Outcome outcome =
       run_helper("on_an_older_driver", "DEVICE_POLICY=huge_only & +LD_LIBRARY_PATH=" + built("fake-cuda/old"));
   CHECK_EQ(outcome.err + outcome.out, "done");
+  CHECK_HAS(run_helper("on_an_older_driver", "DEVICE_POLICY=huge_only & STATS=1 & +LD_LIBRARY_PATH=" + built("fake-cuda/old")).err, "they need a driver for CUDA 12");
 }
 
 HELPER(on_an_older_driver) {
@@ -129,4 +134,30 @@ SCENARIO(a_program_with_a_static_runtime_is_caught, {"bare"}) {
   CHECK_LE(20, device_count("redirected_lookups"));
   if (!is_test_driver())
     CHECK(outcome.status == 0 && device_count("allocations") >= 18 && device_count("cache_hits") != 0);
+}
+
+// UCX overwrites the start of the function that dlsym gives it with a jump to its own.
+SCENARIO(a_neighbour_may_patch_our_functions, {"DEVICE_POLICY=huge_only"}) {
+  use_device();
+  using Patch = std::array<unsigned char, 12>;
+  static Patch saved;
+  static int calls;
+  static auto* const ours = by_dlsym<Allocate>("cuMemAlloc_v2");
+  static const auto swap_code = [] { std::swap(saved, *reinterpret_cast<Patch*>(ours)); };
+  Allocate* const theirs = [](CUdeviceptr* address, std::size_t size) {
+    ++calls;
+    swap_code();
+    const CUresult result = opaque(ours)(address, size);
+    swap_code();
+    return result;
+  };
+  // mov rax, theirs; jmp rax
+  saved = {0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};
+  std::memcpy(&saved[2], &theirs, 8);
+  CHECK_EQ(mprotect(as_pointer(reinterpret_cast<CUdeviceptr>(ours) / 4096 * 4096), 8192, PROT_READ | PROT_WRITE | PROT_EXEC), 0);
+  swap_code();
+  check_is_caught(cuMemAlloc);
+  check_is_caught(resolved<Allocate>("cuMemAlloc", 12000));
+  CU(cuMemFree(device_block(MiB)));
+  CHECK_EQ(calls, 3);
 }

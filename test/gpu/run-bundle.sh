@@ -3,6 +3,7 @@
 # Checks hugefirst against this machine's own driver. With no argument it runs all three parts.
 set -uo pipefail
 cd "$(dirname "$0")" || exit
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$PWD/needs
 status=0
 
 scenarios() { test/gpu_scenarios; }
@@ -17,7 +18,7 @@ frameworks() {
       continue
     fi
     expected=$(python3 frameworks.py "$framework") || result=1
-    for policy in huge_first huge_only normal_only huge_first_p2p huge_only_p2p normal_only_p2p; do
+    for policy in auto huge_first huge_only normal_only huge_first_p2p huge_only_p2p normal_only_p2p; do
       if got=$(bin/hugefirst run -q --policy "$policy" --stats "$statistics" -- python3 frameworks.py "$framework") &&
         [[ $got == "$expected" ]] &&
         python3 -c 'import json, sys; sys.exit(json.load(sys.stdin)["device"]["allocations"] == 0)' <"$statistics"; then
@@ -46,6 +47,7 @@ speed() {
   return "$result"
 }
 
+bin/hugefirst doctor
 (($#)) || set -- scenarios frameworks speed
 for part in "$@"; do
   case $part in

@@ -1,4 +1,4 @@
-// Programs for the tests of tracing to trace.
+// Programs for the tests of the command to trace and watch.
 #include <cstring>
 
 #include "test/gpu/gpu.hpp"
@@ -52,4 +52,13 @@ HELPER(frees_in_every_way) {
   CU(cuCtxDestroy(other));
   fake_cuda_fail("cuMemFreeAsync", 0, 1, CUDA_ERROR_INVALID_VALUE);
   CHECK_EQ(cuMemFreeAsync(pooled, nullptr), CUDA_ERROR_INVALID_VALUE);
+}
+
+HELPER(holds_every_space) {
+  use_device();
+  CU(cuMemFree(device_block(8 * MiB)));
+  device_block(8 * MiB);
+  pinned_block(4 * MiB);
+  dprintf(STDOUT_FILENO, "ready");
+  pause();
 }

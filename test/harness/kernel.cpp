@@ -59,6 +59,8 @@ std::size_t descriptor_count() {
   return static_cast<std::size_t>(std::distance(begin(entries), end(entries)));
 }
 
+std::size_t thread_count() { return status_bytes("Threads") / KiB; }
+
 long page_faults() {
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
@@ -76,6 +78,17 @@ void become_unprivileged(std::size_t locked_limit_bytes) {
   if (getuid() == 0) CHECK(setgid(65534) == 0 && setuid(65534) == 0);
   prctl(PR_SET_DUMPABLE, 1);  // Or /proc/self would stay root's.
 }
+
+void allocate_every_kind() {
+  for (const std::size_t size : {24UL, 3000UL, 70 * KiB, 3 * MiB}) {
+    char* const block = static_cast<char*>(opaque(malloc(size)));
+    CHECK(block != nullptr);
+    block[0] = 1;
+    free(opaque(block));
+  }
+}
+
+char* touched(std::size_t size) { return static_cast<char*>(opaque(std::memset(opaque(malloc(size)), 1, size))); }
 
 void fill(void* block, std::size_t size, unsigned seed) {
   auto* const bytes = static_cast<unsigned char*>(block);

@@ -20,6 +20,7 @@ Pages pages_around(const void* address, std::size_t size);
 std::size_t status_bytes(const std::string& name);
 std::size_t mapping_count();
 std::size_t descriptor_count();
+std::size_t thread_count();
 long page_faults();
 
 // Skips the scenario on a system that gives no transparent huge pages.
@@ -27,6 +28,12 @@ void need_thp();
 
 // Goes on as a user without privileges, who may lock this much, and at first only a part of it.
 void become_unprivileged(std::size_t locked_limit_bytes);
+
+// Allocates, writes and frees a block of each kind.
+void allocate_every_kind();
+
+// From malloc, with every byte written.
+char* touched(std::size_t size);
 
 // A pattern that depends on the offset and the seed.
 void fill(void* block, std::size_t size, unsigned seed = 1);

@@ -1,5 +1,6 @@
 add_executable(host_scenarios
-  hook_chain.cpp host_api.cpp host_policies.cpp large_blocks.cpp locking.cpp malloc_family.cpp plugins_and_rules.cpp process_life.cpp)
+  auto_policy.cpp confinement.cpp failing_calls.cpp hook_chain.cpp host_api.cpp host_policies.cpp large_blocks.cpp
+  loader_scopes.cpp locking.cpp malloc_family.cpp odd_habits.cpp plugins_and_rules.cpp process_life.cpp)
 target_link_libraries(host_scenarios PRIVATE test_scenario)
 discover_scenarios(host host_scenarios "")
 
@@ -11,6 +12,9 @@ endfunction()
 
 add_module(watcher programs/watcher.cpp)
 add_module(sdk_form programs/sdk_form.cpp)
+add_module(deep_plugin programs/deep_plugin.cpp)
+target_compile_options(deep_plugin PRIVATE -fno-builtin)
+add_module(thread_local_plugin programs/thread_local_plugin.cpp)
 add_module(lookup_plugin programs/lookup_plugin.c)
 add_module(wrapping_preload programs/wrapping_preload.c)
 foreach(fault 1 2 3)
@@ -28,6 +32,20 @@ target_compile_options(explicit_policy PRIVATE -pedantic-errors)
 add_library(early_library SHARED programs/early_library.c)
 add_executable(early_program programs/early_program.c)
 target_link_libraries(early_program PRIVATE early_library)
+
+add_executable(careful_program programs/careful_program.c)
+target_link_libraries(careful_program PRIVATE hugefirst_headers)
+target_compile_options(careful_program PRIVATE -fno-builtin)
+target_link_options(careful_program PRIVATE LINKER:-z,dynamic-undefined-weak)
+
+# The loader does not expand $ORIGIN for a privileged program.
+add_executable(privileged programs/privileged.c)
+target_link_libraries(privileged PRIVATE hugefirst::hugefirst)
+set_target_properties(privileged PROPERTIES BUILD_RPATH_USE_ORIGIN OFF)
+
+add_executable(with_jemalloc programs/with_jemalloc.c)
+target_link_libraries(with_jemalloc PRIVATE jemalloc)
+target_compile_options(with_jemalloc PRIVATE -fno-builtin)
 
 add_executable(own_malloc programs/own_malloc.c)
 add_executable(static_program programs/own_malloc.c)

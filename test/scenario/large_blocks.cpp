@@ -16,12 +16,6 @@
 
 using namespace test;
 
-namespace {
-
-char* touched(std::size_t size) { return static_cast<char*>(opaque(std::memset(opaque(malloc(size)), 1, size))); }
-
-}  // namespace
-
 SCENARIO(growth_moves_pages_and_copies_none,
          {"", "POLICY=huge_only", "POLICY=normal_only", "no_thp", "RULES=size>1M policy=huge_first_p2p"}) {
   need_thp();
@@ -66,11 +60,32 @@ SCENARIO(churn_reuses_pages_without_raising_the_peak, {"", "POLICY=huge_only"}) 
   for (const auto& [block, size] : live) CHECK(pages_around(block, size).are_all_huge());
 }
 
-SCENARIO(freed_pages_are_kept_only_up_to_a_bound, {"", "POLICY=normal_only"}) {
-  std::vector<char*> blocks(100);
+SCENARIO(freed_pages_are_kept_only_up_to_a_bound, {""}) {
+  need_thp();
+  const std::size_t bound = std::min(GiB, limits().host_total_bytes / 16);
+  std::vector<char*> blocks(bound / (8 * MiB) + 20);
   for (char*& block : blocks) block = touched(8 * MiB);
   for (char* const block : blocks) free(block);
-  CHECK_LE(status_bytes("VmRSS"), (256 + 16) * MiB);
+  CHECK_LE(status_bytes("VmRSS"), bound + 16 * MiB);
+}
+
+SCENARIO(the_kernel_may_take_kept_pages, {"", "POLICY=normal_only"}) {
+  char* const block = touched(32 * MiB);
+  free(opaque(block));
+  // Reclaim drops them without writing them anywhere.
+  if (madvise(opaque(block), 32 * MiB, MADV_PAGEOUT) != 0) skip("this kernel cannot be asked to reclaim");
+  CHECK_LE(pages_around(block, 32 * MiB).resident_bytes, 2 * MiB);
+  CHECK(is_zero(calloc(32, MiB), 32 * MiB));
+}
+
+SCENARIO(a_file_mapped_over_a_block_ends_with_it, {"", "POLICY=auto", "bare"}) {
+  const int file = memfd_create("data", 0);
+  CHECK_EQ(ftruncate(file, 8 * MiB), 0);
+  char* const block = static_cast<char*>(std::memset(valloc(40 * MiB), 1, 40 * MiB));
+  CHECK(mmap(block, 8 * MiB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == block);
+  free(block);
+  touched(40 * MiB);
+  CHECK(is_zero(read_descriptor(file).data(), 8 * MiB));
 }
 
 SCENARIO(a_large_calloc_stays_untouched, {"", "POLICY=normal_only"}) {
@@ -112,6 +127,7 @@ SCENARIO(growth_copies_where_mremap_is_refused, {""}) {
 SCENARIO(a_freed_guard_page_does_not_come_back, {""}) {
   char* const stack = static_cast<char*>(valloc(4 * MiB));
   CHECK_EQ(mprotect(stack, 4096, PROT_NONE), 0);
+  madvise(stack + MiB, 4096, 102);  // MADV_GUARD_INSTALL, where the kernel has it.
   const auto address = reinterpret_cast<std::uintptr_t>(stack);
   free(stack);
   CHECK_EQ(reinterpret_cast<std::uintptr_t>(touched(4 * MiB)), address);

@@ -13,19 +13,6 @@
 
 using namespace test;
 
-namespace {
-
-void allocate_every_kind() {
-  for (const std::size_t size : {24UL, 3000UL, 70 * KiB, 3 * MiB}) {
-    char* const block = static_cast<char*>(opaque(malloc(size)));
-    CHECK(block != nullptr);
-    block[0] = 1;
-    free(opaque(block));
-  }
-}
-
-}  // namespace
-
 SCENARIO(blocks_and_fork_handlers_from_before_main, {"bare"}) {
   const std::string program = built("test/early_program");
   for (const std::string& settings : each_policy() + ("HOOKS=" + built("test/guard_bytes.so"))) {
@@ -45,7 +32,7 @@ SCENARIO(beside_another_preload_in_both_orders, {"bare"}) {
   }
 }
 
-SCENARIO(forks_beside_allocating_threads, {"", "POLICY=huge_only", "POLICY=off", "HOST_LIMIT=4G & THRESHOLD=1K",
+SCENARIO(forks_beside_allocating_threads, {"", "POLICY=huge_only", "POLICY=off", "POLICY=auto", "HOST_LIMIT=4G & THRESHOLD=1K",
                                            "HOOKS=" + built("test/guard_bytes.so") + " & STATS=/dev/null"}) {
   std::atomic<bool> is_done = false;
   std::vector<std::thread> threads(8);
@@ -107,7 +94,7 @@ SCENARIO(allocation_while_threads_and_the_process_end, each_policy() + "STATS=/d
 SCENARIO(the_library_adds_no_thread_or_descriptor, each_policy() + "bare" + "RULES=caller=nobody policy=huge_only") {
   allocate_every_kind();
   delete[] opaque(new char[3 * MiB]);
-  CHECK_HAS(read_file("/proc/self/status"), "Threads:\t1\n");
+  CHECK_EQ(thread_count(), 1);
   CHECK_EQ(std::to_string(descriptor_count()), run_helper("count_descriptors", "bare").out);
 }
 
@@ -145,27 +132,4 @@ SCENARIO(with_no_driver_its_functions_stay_missing, {"", "bare"}) {
   void* address = nullptr;
   if (is_preloaded())
     CHECK_EQ(hugefirst_allocate(HUGEFIRST_DEVICE, 100, 0, HUGEFIRST_HUGE_FIRST, &address), HUGEFIRST_ERROR_NO_DRIVER);
-}
-
-SCENARIO(libcs_own_handle_leads_to_the_same_heap, each_policy() + "bare") {
-  void* const libc = dlopen("libc.so.6", RTLD_NOW);
-  const auto libcs_malloc = reinterpret_cast<decltype(&malloc)>(dlsym(libc, "malloc"));
-  const auto libcs_free = reinterpret_cast<decltype(&free)>(dlsym(libc, "free"));
-  for (const std::size_t size : {100UL, 4 * MiB}) {
-    libcs_free(strdup(std::string(size, 'x').c_str()));
-    void* const block = std::memset(libcs_malloc(size), 1, size);
-    CHECK_LE(size, malloc_usable_size(block));
-    free(block);
-  }
-}
-
-SCENARIO(a_library_with_its_own_heap_frees_through_its_own_handle, {"", "bare"}) {
-  const std::string path = built("test/lookup_plugin.so");
-  for (void* const library :
-       {dlmopen(LM_ID_NEWLM, path.c_str(), RTLD_NOW), dlopen(path.c_str(), RTLD_NOW | RTLD_DEEPBIND)}) {
-    char* const copy = reinterpret_cast<char* (*)(const char*)>(dlsym(library, "copy_text"))("text");
-    char* const grown = static_cast<char*>(reinterpret_cast<decltype(&realloc)>(dlsym(library, "realloc"))(copy, 5000));
-    CHECK_EQ(std::string(grown), "text");
-    reinterpret_cast<decltype(&free)>(dlsym(library, "free"))(grown);
-  }
 }

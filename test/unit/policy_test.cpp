@@ -30,6 +30,12 @@ TEST_CASE("policies are read in every spelling") {
   }
 }
 
+TEST_CASE("auto is a policy of its own, and huge_first away from the host") {
+  const Policy policy = parse_policy("Auto").value();
+  CHECK((policy.value == HUGEFIRST_AUTO && !policy.is_p2p() && policy_name(policy).view() == "auto"));
+  CHECK((pages_for(policy, MiB, MiB) == Pages::normal && pages_for(policy, MiB + 1, MiB) == Pages::huge_or_normal));
+}
+
 TEST_CASE("what is not a policy is refused") {
   for (const std::string text :
        {"", "huge", "6", "-1", "-off", "0x200", "255", "huge_only|", "|huge_only", "huge_only|normal_only",
@@ -46,7 +52,7 @@ TEST_CASE("every policy's name reads back") {
     CHECK(parse_policy(policy_name(Policy{value}).view()) == Policy{value});
     ++valid;
   }
-  CHECK(valid == 7 * 4);
+  CHECK(valid == 8 * 4);
 }
 
 TEST_CASE("the page rule follows from the low byte and the threshold") {

@@ -12,6 +12,7 @@
 #include "core/sampling.hpp"
 #include "test/harness/catch.hpp"
 #include "test/harness/process.hpp"
+#include "test/unit/mutations.hpp"
 
 using namespace hf;
 
@@ -38,20 +39,6 @@ cli::Json read_trace(const std::string& contents) {
     return document;
   } catch (const cli::Failure& failure) {
     return failure.what();
-  }
-}
-
-// So that damage gets past the checks, as only a faulty writer's would.
-void repair_checksums(std::string& file) {
-  trace::SegmentHeader segment{};
-  for (std::size_t at = sizeof(trace::FileHeader); at + sizeof segment <= file.size();
-       at += sizeof segment + round_up(segment.length, 8)) {
-    std::memcpy(&segment, &file[at], sizeof segment);
-    if (segment.length > file.size() - at - sizeof segment) return;
-    segment.checksum = trace::checksum(segment.kind, segment.length,
-                                       {reinterpret_cast<std::uint8_t*>(&file[at + sizeof segment]),
-                                        segment.kind == trace::SegmentKind::buffer ? 0 : segment.length});
-    std::memcpy(&file[at], &segment, sizeof segment);
   }
 }
 
@@ -178,7 +165,7 @@ TEST_CASE("no damage to a trace's events crashes the reader") {
                         run = random() % 8 == 0 ? std::min<std::size_t>(9, bad.size() - at) : 1;
       bad.replace(at, run, run, static_cast<char>(random() % 2 == 0 ? random() : random() % 16));
     }
-    repair_checksums(bad);
+    test::repair_checksums(bad);
     const cli::Json report = read_trace(bad);
     if (!report.is_string()) ++(report["processes"][0]["ending"] == "damaged" ? damaged : whole);
   }

@@ -6,6 +6,7 @@
 #include <climits>
 #include <ctime>
 
+#include "core/launcher.hpp"
 #include "core/os.hpp"
 #include "core/path_template.hpp"
 #include "hooks/backing/config.hpp"
@@ -17,7 +18,7 @@ constinit std::array<char, PATH_MAX> folder{};
 constinit std::array<char, 64> program{};
 constinit std::array<char, 4 * KiB> command_buffer{};
 constinit std::string_view command;
-constinit std::optional<std::uint64_t> rank;
+constinit std::optional<PlaceInJob> place;
 constinit utsname system{};
 
 // With the pid, this tells an exec from a new process that was given an old pid.
@@ -29,21 +30,6 @@ std::uint64_t start_ticks() noexcept {
   return parse_number(take_until(fields, " ")).value_or(0);
 }
 
-void put_plain(std::string_view name, Writer& path) noexcept {
-  for (const char letter : name) path(letter > ' ' && letter <= '~' && letter != '/' ? letter : '_');
-}
-
-void make_folders(char* path) noexcept {
-  if (os::call(SYS_mkdir, path, 0777) != -ENOENT) return;
-  for (char* at = path + 1; *at != '\0'; ++at) {
-    if (*at != '/') continue;
-    *at = '\0';
-    os::call(SYS_mkdir, path, 0777);
-    *at = '/';
-  }
-  os::call(SYS_mkdir, path, 0777);
-}
-
 }  // namespace
 
 void remember(char** environment) noexcept {
@@ -51,7 +37,7 @@ void remember(char** environment) noexcept {
   const auto* const executed = static_cast<const char*>(to_pointer(getauxval(AT_EXECFN)));
   Writer{program}(base_name(executed != nullptr ? executed : "program"));
   command = os::read_file("/proc/self/cmdline", command_buffer);
-  rank = rank_in(environment);
+  place = place_in_job(environment);
   os::call(SYS_uname, &system);
 }
 
@@ -60,11 +46,9 @@ std::string_view starting_folder() noexcept { return folder.data(); }
 void make_path_stem(Writer& path) noexcept {
   const auto pid = static_cast<std::uint64_t>(os::call(SYS_getpid));
   if (!config.trace_folder.starts_with('/')) path(folder.data(), '/');
-  expand_path(config.trace_folder, {pid, system.nodename, rank.value_or(0)}, path);
-  make_folders(const_cast<char*>(path.c_str()));
-  put_plain(program.data(), path('/'));
-  put_plain(system.nodename, path('-'));
-  path('-', pid, '-');
+  const Identity identity{pid, system.nodename, place ? place->rank : 0};
+  expand_path(config.trace_folder, identity, path);
+  begin_own_file(program.data(), identity, path);
 }
 
 void describe(Output& out) noexcept {
@@ -73,7 +57,7 @@ void describe(Output& out) noexcept {
   out.number(static_cast<std::uint64_t>(os::call(SYS_getpid)));
   out.number(static_cast<std::uint64_t>(os::call(SYS_getppid)));
   out.number(start_ticks());
-  out.number(rank ? *rank + 1 : 0);
+  out.number(place ? place->rank + 1 : 0);
   out.number(static_cast<std::uint64_t>(now.tv_sec * 1'000'000 + now.tv_nsec / 1000));
   out.number(config.trace_sample_bytes);
   out.number(config.threshold_bytes);

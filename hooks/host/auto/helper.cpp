@@ -10,6 +10,7 @@
 #include <atomic>
 
 #include "hooks/backing/helper_thread.hpp"
+#include "hooks/backing/pages.hpp"
 #include "hooks/backing/thread_state.hpp"
 #include "hooks/host/auto/fills.hpp"
 #include "hooks/host/page_pool.hpp"
@@ -23,7 +24,8 @@ using std::chrono::nanoseconds;
 constexpr nanoseconds shortest_nap = 30us, longest_nap_among_faults = 2ms, longest_nap = 100ms;
 constexpr nanoseconds thorough_gap = 2ms, pool_life = 2s, idle_life = 10s;
 
-constinit std::atomic<bool> is_running = false, is_napping = false;
+constinit std::atomic<bool> is_running = false, is_napping = false, must_stop = false, is_refused = false;
+constinit std::atomic<long> thread_id = 0;
 constinit std::atomic<std::uint32_t> wakes = 0;
 constinit long own_pid = 0;
 
@@ -48,11 +50,12 @@ bool is_last_thread() noexcept {
 }
 
 void* run(void* /*argument*/) noexcept {
+  thread_id = os::call(SYS_gettid);
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
   nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news, last_pool_use = last_news;
   std::uint32_t wakes_seen = 0;
   std::uint64_t pool_uses = 0;
-  for (long faults = 0;;) {
+  for (long faults = 0; !must_stop;) {
     const nanoseconds now = os::monotonic_time();
     if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) last_news = now;
     const bool is_thorough = last_fault > last_thorough && now - last_thorough > thorough_gap;
@@ -87,7 +90,8 @@ bool may_fault_ahead() noexcept {
 }  // namespace
 
 void reset() noexcept {
-  is_running = is_napping = false;
+  is_running = is_napping = must_stop = false;
+  thread_id = 0;
   own_pid = os::call(SYS_getpid);
 }
 
@@ -99,13 +103,33 @@ void wake() noexcept {
 
 void keep_running() noexcept {
   // The child of vfork would take the thread with it.
-  if (is_running || os::call(SYS_getpid) != own_pid || is_running.exchange(true)) return;
+  if (is_running || is_refused || os::call(SYS_getpid) != own_pid || is_running.exchange(true)) return;
   Call call;
   const OwnWork own(call);
   const os::SavedErrno saved;
   fills::has_idle_core = may_fault_ahead();
-  // If there is no thread to be had, we do not ask again.
-  if (const auto thread = start_helper_thread(run, nullptr)) pthread_detach(*thread);
+  const auto thread = start_helper_thread(run, nullptr);
+  if (thread) pthread_detach(*thread);
+  is_refused = !thread;
+  if (!thread) is_running = false;
+}
+
+void stop() noexcept {
+  if ((!is_running && thread_id == 0) || os::call(SYS_getpid) != own_pid) return;
+  must_stop = true;
+  ++wakes;
+  os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
+  // With a bound, since by now the ID may be that of a thread of the program's.
+  const nanoseconds deadline = os::monotonic_time() + 1s;
+  while ((is_running || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < deadline) sched_yield();
+  thread_id = 0;
+  must_stop = false;
+}
+
+std::optional<std::string_view> shortcoming() noexcept {
+  if (is_refused) return "auto could not start its thread, so a block got huge pages only where its call site was known";
+  if (thread_id == 0 || os::advise(nullptr, 0, pages::advice_populate_write) == 0) return std::nullopt;
+  return "auto faults pages in ahead of a fill only on Linux 5.14 or later";
 }
 
 }  // namespace hf::helper

@@ -1,0 +1,77 @@
+#include "cli/top/live_processes.hpp"
+
+#include <sys/shm.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "cli/failure.hpp"
+#include "core/live.hpp"
+#include "core/policy.hpp"
+
+namespace hf::cli {
+namespace {
+
+std::optional<double> share_of(std::uint64_t part, std::uint64_t all) {
+  return all == 0 ? std::nullopt : std::optional(static_cast<double>(part) / static_cast<double>(all));
+}
+
+void ask_the_kernel(LiveProcess& process) {
+  std::uint64_t anonymous_bytes = 0, huge_bytes = 0;
+  std::ifstream rollup(fmt::format("/proc/{}/smaps_rollup", process.pid));
+  for (std::string line; std::getline(rollup, line);) {
+    std::string_view value = line;
+    const std::string_view name = take_until(value, ":");
+    const std::uint64_t bytes = parse_size(value).value_or(0);
+    if (name == "Rss" || name.ends_with("Hugetlb")) process.resident_bytes += bytes;
+    if (name == "Anonymous" || name == "Private_Hugetlb") anonymous_bytes += bytes;
+    if (name == "AnonHugePages" || name == "Private_Hugetlb") huge_bytes += bytes;
+  }
+  process.spaces[Space::host].huge_share = share_of(huge_bytes, anonymous_bytes);
+  LiveSpace& pinned = process.spaces[Space::pinned];
+  pinned.huge_share = share_of(pinned.counts[Counter::measured_huge_bytes], pinned.counts[Counter::measured_bytes]);
+}
+
+void copy_figures(const LiveFigures& figures, LiveProcess& process) {
+  if (figures.rank_plus_one != 0) process.rank = figures.rank_plus_one - 1;
+  for (const Space space : spaces) {
+    LiveSpace& own = process.spaces[space];
+    own.policy = policy_name(Policy{figures.policies[space]}).view();
+    // One thread's batch of frees can arrive before another's batch of allocations.
+    for (const CounterKey& key : counter_keys) {
+      own.counts[key.counter] = static_cast<std::uint64_t>(std::max<std::int64_t>(static_cast<std::int64_t>(figures.counts[space][key.counter]), 0));
+    }
+    own.budget_used_bytes = figures.budgets[space].used_bytes;
+    own.budget_limit_bytes = figures.budgets[space].limit_bytes;
+  }
+}
+
+}  // namespace
+
+std::vector<LiveProcess> find_live_processes() {
+  std::vector<LiveProcess> found;
+  shm_info totals{};
+  for (int index = shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&totals)); index >= 0; --index) {
+    shmid_ds status{};
+    const int segment = shmctl(index, SHM_STAT, &status);
+    if (segment < 0 || status.shm_segsz != LiveFigures::segment_bytes || (status.shm_perm.mode & SHM_DEST) == 0) continue;
+    const void* const page = shmat(segment, nullptr, SHM_RDONLY);
+    if (to_number(page) == UINTPTR_MAX) continue;
+    LiveProcess process;
+    process.pid = static_cast<std::uint64_t>(status.shm_cpid);
+    const auto& figures = *static_cast<const LiveFigures*>(page);
+    const bool is_ours = figures.mark == LiveFigures::known_mark;
+    if (is_ours) copy_figures(figures, process);
+    shmdt(page);
+    std::getline(std::ifstream(fmt::format("/proc/{}/comm", process.pid)), process.program, '\0');
+    if (!is_ours || process.program.empty()) continue;
+    process.program.pop_back();
+    ask_the_kernel(process);
+    // The child of a raw fork may still hold the segment that its parent had before an exec.
+    if (std::ranges::count(found, process.pid, &LiveProcess::pid) == 0) found.push_back(std::move(process));
+  }
+  std::ranges::sort(found, std::greater(), [](const LiveProcess& process) { return std::pair(process.resident_bytes / MiB, ~process.pid); });
+  return found;
+}
+
+}  // namespace hf::cli

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/top/live_processes.hpp"
+
+namespace hf::cli {
+
+// In Prometheus's text format.
+std::string prometheus_text(const std::vector<LiveProcess>& processes);
+
+}  // namespace hf::cli

@@ -1,0 +1,38 @@
+// Which setting, if any, the measurements of `hugefirst tune` support.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/preload.hpp"
+#include "core/size.hpp"
+
+namespace hf::cli {
+
+// With fewer, noise cannot be told from a difference.
+inline constexpr std::size_t min_rounds = 3;
+
+struct Contender {
+  Variables options;
+  std::vector<double> seconds{}, peak_bytes{};  // One of each for a round.
+  std::string fault{};                          // How its result differed from that without the preload.
+};
+
+double median(std::vector<double> values);
+
+// Half the range, as a share of the median.
+double spread(const std::vector<double>& values);
+
+// By a t-test at 99% on the rounds' ratios, and by at least 3%.
+bool is_clearly_less(const std::vector<double>& values, const std::vector<double>& others);
+
+enum class Standing { faulty, over_memory_cap, slower, level, smaller, faster };
+
+// A percentage is of the peak without the preload, and never comes to less than 32 MiB.
+Standing standing_of(const Contender& contender, const Contender& plain, Amount extra_memory);
+
+// The first contender is the program without the preload. Earlier ones are simpler, and win ties.
+std::optional<std::size_t> recommend(const std::vector<Contender>& contenders, Amount extra_memory);
+
+}  // namespace hf::cli

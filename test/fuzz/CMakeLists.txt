@@ -1,0 +1,11 @@
+# Other builds list these too, for the linter.
+foreach(name options traces)
+  if(HUGEFIRST_SANITIZERS MATCHES "fuzzer")
+    add_executable(fuzz_${name} ${name}.cpp)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${name} OBJECT EXCLUDE_FROM_ALL ${name}.cpp)
+  endif()
+endforeach()
+target_link_libraries(fuzz_options PRIVATE hugefirst_core)
+target_link_libraries(fuzz_traces PRIVATE hugefirst_trace)

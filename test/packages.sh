@@ -1,0 +1,63 @@
+#!/usr/bin/env bash
+# Uses each kind of package from outside the checkout, as its users would.
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/../scripts/common.sh"
+
+install_packages git:git man-db:man
+"$root/scripts/package"
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cp -r "$root/examples" .
+
+# expect PATTERN COMMAND...
+expect() {
+  local output
+  output=$("${@:2}" 2>&1) && grep -qE -- "$1" <<<"$output" && return
+  printf 'FAILED: %s\nexpected %s in:\n%s\n' "${*:2}" "$1" "$output" >&2
+  exit 1
+}
+
+main_job() {
+  local hugefirst=$1/bin/hugefirst
+  expect "^ok +library +$1/lib/libhugefirst.so" "$hugefirst" doctor
+  expect 'asked for huge pages +[1-9]' "$hugefirst" run --hooks 'fail nth=999999999' --trace t -- dd if=/dev/zero of=/dev/null bs=8M count=1
+  expect '8\.?[0-9]* MiB' "$hugefirst" report t
+  expect 'SYNOPSIS' man -l "$1/share/man/man1/hugefirst.1"
+  rm -r t
+}
+
+# plugin_project NAME [ARGUMENTS of cmake]
+plugin_project() {
+  cmake -S examples/plugin_project -B "$1" -G Ninja --log-level=WARNING "${@:2}" >/dev/null
+  ninja -C "$1" --quiet
+  expect . "$1/explicit_policy"
+}
+
+dpkg-deb -x "$root"/build/packages/*.deb deb
+expect libdw dpkg-deb -f "$root"/build/packages/*.deb Depends
+main_job "$work/deb/usr"
+
+mkdir tarball
+tar -xzf "$root"/build/packages/*.tar.gz -C tarball --strip-components=1
+main_job "$work/tarball"
+
+cmake --install "$root/build" --prefix "$work/first place" >/dev/null
+mv "first place" "second place"
+prefix="$work/second place"
+main_job "$prefix"
+
+plugin_project found -DCMAKE_PREFIX_PATH="$prefix"
+expect '^ran$' "$prefix/bin/hugefirst" run -q --hooks found/libguard_bytes.so -- echo ran
+eval "cc -shared -fPIC -o by_pkg_config.so examples/guard_bytes.c $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags hugefirst)"
+[[ $("$prefix/bin/hugefirst" run -q --hooks ./by_pkg_config.so -- echo ran 2>&1) == ran ]]
+
+# The working tree as a repository. This is also the build that users without the CUDA toolkit get.
+git init -q -b main source
+git -C "$root" ls-files -z --cached --others --exclude-standard | tar -C "$root" --null -T - -c | tar -C source -x
+git -C source add -A
+git -C source -c user.name=test -c user.email=test@example.invalid commit -qm source
+plugin_project fetched -DHUGEFIRST_GIT="file://$work/source" -DHUGEFIRST_CUDA=OFF -DHUGEFIRST_WERROR=ON -DCMAKE_UNITY_BUILD=ON
+[[ $(LD_PRELOAD=$work/fetched/_deps/hugefirst-build/lib/libhugefirst.so HUGEFIRST_HOOKS=fetched/libguard_bytes.so /bin/echo ran 2>&1) == ran ]]
+echo "The packages work."

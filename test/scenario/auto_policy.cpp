@@ -1,0 +1,203 @@
+// The auto policy: huge pages where memory is used densely, and the memory of plain glibc everywhere.
+#include <malloc.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstring>
+#include <random>
+#include <thread>
+
+#include "test/harness/api.hpp"
+#include "test/harness/kernel.hpp"
+#include "test/harness/seccomp.hpp"
+
+using namespace test;
+
+namespace {
+
+const Settings under_auto = {"POLICY=auto", "system:thp=always & POLICY=auto"};
+
+// Slowly enough for the helper thread to keep up on a busy machine.
+void fill_at_leisure(char* start, std::size_t size) {
+  for (std::size_t done = 0; done < size; done += MiB) {
+    std::memset(start + done, 1, std::min(MiB, size - done));
+    usleep(done < 8 * MiB ? 20'000 : 2000);
+  }
+}
+
+// Two call sites, as far up as a site reaches.
+template <int site, int depth = 4>
+[[gnu::noipa]] char* from_site(std::size_t size) {
+  if constexpr (depth == 0) {
+    return static_cast<char*>(opaque(malloc(size)));
+  } else {
+    return opaque(from_site<site, depth - 1>(size));
+  }
+}
+
+void touch_sparsely(char* block, std::size_t size) {
+  for (std::size_t at = 0; at < size; at += 2 * MiB) opaque(block)[at] = 1;
+}
+
+}  // namespace
+
+SCENARIO(auto_turns_huge_as_a_block_fills, under_auto + "RULES=size>1M policy=auto") {
+  need_thp();
+  char* const block = from_site<1>(128 * MiB);
+  fill_at_leisure(block, 128 * MiB);
+  CHECK_LE(96 * MiB, pages_around(block, 128 * MiB).huge_bytes);
+  CHECK_EQ(std::count(block, block + 128 * MiB, 1), 128 * MiB);
+}
+
+SCENARIO(auto_leaves_sparse_blocks_small, under_auto) {
+  for (int round = 0; round < 3; ++round) {
+    char* const block = from_site<1>(GiB);
+    touch_sparsely(block, GiB);
+    usleep(20'000);
+    CHECK_LE(pages_around(block, GiB).resident_bytes, 3 * MiB);
+    free(block);
+  }
+}
+
+SCENARIO(auto_is_not_misled_by_a_dense_head_or_by_reading, under_auto) {
+  char* const block = from_site<1>(GiB);
+  fill_at_leisure(block, 8 * MiB);
+  touch_sparsely(block, GiB);
+  char* const zeros = static_cast<char*>(calloc(256, MiB));
+  CHECK(is_zero(zeros, 256 * MiB));
+  usleep(50'000);
+  touch_sparsely(zeros, 256 * MiB);
+  CHECK_LE(status_bytes("VmHWM"), (8 + 32 + 8) * MiB);
+}
+
+SCENARIO(auto_remembers_each_call_site, {"POLICY=auto"}) {
+  need_thp();
+  free(std::memset(from_site<1>(4 * MiB), 1, 4 * MiB));
+  malloc_trim(0);
+  char *const known = from_site<1>(4 * MiB), *const other = from_site<2>(4 * MiB);
+  touch_sparsely(known, 4 * MiB);
+  touch_sparsely(other, 4 * MiB);
+  CHECK(pages_around(known, 4 * MiB).are_all_huge());
+  CHECK_EQ(pages_around(other, 4 * MiB).huge_bytes, 0);
+  // The site has changed its ways, and is soon found out.
+  for (int i = 0; i < 100; ++i) touch_sparsely(from_site<1>(4 * MiB), 4 * MiB);
+  CHECK_LE(status_bytes("VmHWM"), 32 * MiB);
+}
+
+SCENARIO(auto_learns_from_a_site_that_frees_nothing, {"POLICY=auto"}) {
+  need_thp();
+  std::size_t huge_bytes = 0;
+  for (int i = 0; i < 40; ++i) huge_bytes += pages_around(std::memset(from_site<1>(4 * MiB), 1, 4 * MiB), 4 * MiB).huge_bytes;
+  CHECK_LE(110 * MiB, huge_bytes);
+}
+
+SCENARIO(auto_reuses_odd_sizes_without_rounding_them_up, {"POLICY=auto"}) {
+  need_thp();
+  std::mt19937 random(1);
+  std::array<std::pair<char*, std::size_t>, 100> live{};
+  std::size_t total = 0, peak = 0;
+  long faults = 0;
+  for (std::size_t step = 0; step < 500; ++step) {
+    if (step == 300) faults = page_faults();
+    auto& [block, size] = live[step % live.size()];
+    CHECK(size == 0 || (block[0] == 1 && block[size - 1] == 1));
+    free(block);
+    total -= size;
+    size = MiB + 1 + random() % (2 * MiB);
+    block = static_cast<char*>(calloc(size, 1));
+    CHECK(is_zero(block + size - 64 * KiB, 64 * KiB) && is_zero(block, 64 * KiB));
+    std::memset(block, 1, size);
+    peak = std::max(peak, total += size);
+  }
+  CHECK_LE(status_bytes("VmHWM"), peak + peak / 10 + 32 * MiB);
+  CHECK_LE(page_faults() - faults, 200 * 512 / 4);
+}
+
+SCENARIO(auto_grows_a_dense_block_on_huge_pages, {"POLICY=auto"}) {
+  need_thp();
+  char* block = nullptr;
+  for (std::size_t old = 0, size = MiB; old < 256 * MiB; old = size, size = std::min(256 * MiB, size + size / 4)) {
+    block = static_cast<char*>(realloc(block, size));
+    std::memset(block + old, 1, size - old);
+  }
+  CHECK_LE(200 * MiB, pages_around(block, 256 * MiB).huge_bytes);
+  CHECK_LE(status_bytes("VmHWM"), (256 + 16) * MiB);
+  CHECK_EQ(std::count(block, block + 256 * MiB, 1), 256 * MiB);
+}
+
+SCENARIO(auto_follows_the_density_of_the_small_heap, {"POLICY=auto"}) {
+  need_thp();
+  std::vector<char*> blocks(2000);
+  for (char*& block : blocks) *(block = static_cast<char*>(malloc(256 * KiB))) = 1;
+  CHECK_LE(status_bytes("VmRSS"), 32 * MiB);
+  CHECK_EQ(run_helper("fills_the_small_heap", "POLICY=auto").err, "");
+}
+
+HELPER(fills_the_small_heap) {
+  char* middle = nullptr;
+  std::size_t huge_granules = 0;
+  for (int i = 1; i <= 200'000; ++i) {
+    middle = touched(1000);
+    if (i % 10'000 == 0) huge_granules += pages_around(middle, 1).huge_bytes / (2 * MiB);
+  }
+  CHECK_LE(12, huge_granules);
+  CHECK_EQ(thread_count(), 1);
+}
+
+SCENARIO(auto_gives_kept_pages_back_when_the_program_is_idle, {"POLICY=auto"}) {
+  need_thp();
+  free(touched(64 * MiB));
+  CHECK_LE(64 * MiB, status_bytes("VmRSS"));
+  for (int i = 0; i < 200 && status_bytes("VmRSS") > 16 * MiB; ++i) usleep(100'000);
+  CHECK_LE(status_bytes("VmRSS"), 16 * MiB);
+}
+
+SCENARIO(the_helper_thread_takes_no_signal_and_keeps_nothing_alive, {"POLICY=auto"}) {
+  need_thp();
+  from_site<1>(64 * MiB);
+  CHECK_EQ(thread_count(), 2);
+  sigset_t fatal;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGTERM);
+  sigprocmask(SIG_BLOCK, &fatal, nullptr);
+  kill(getpid(), SIGTERM);
+  usleep(20'000);
+  CHECK_EQ(sigwaitinfo(&fatal, nullptr), SIGTERM);
+  CHECK_EQ(in_child([] {
+    CHECK_EQ(thread_count(), 1);
+    alarm(5);
+    from_site<1>(64 * MiB);
+    CHECK_EQ(thread_count(), 2);
+    syscall(SYS_exit, 0);
+  }), 0);
+}
+
+SCENARIO(the_helper_thread_makes_way_for_unshare, {"POLICY=auto", "bare"}) {
+  for (int i = 0; i < 50; ++i) {
+    free(from_site<1>(64 * MiB));
+    // Like CLONE_NEWUSER, it needs a single thread. It needs no privilege.
+    const int result = unshare(CLONE_THREAD);
+    if (result != 0 && errno == EPERM) skip("this sandbox forbids unshare");
+    CHECK_EQ(result, 0);
+  }
+}
+
+SCENARIO(auto_says_what_it_has_to_do_without, {"bare"}) {
+  need_thp();
+  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"threads"}).err, "note: auto could not start its thread");
+  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"populate"}).err, "only on Linux 5.14 or later");
+  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"scan"}).err, "needs /proc and Linux 6.7");
+  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1 & no_thp", {"-"}).err, "transparent huge pages are disabled");
+}
+
+HELPER(fills_without) {
+  if (arguments()[0] == "threads") fake_result(SYS_clone3, EAGAIN), fake_result(SYS_clone, EAGAIN);
+  if (arguments()[0] == "populate") fake_result(SYS_madvise, EINVAL, Argument{2, 23});
+  if (arguments()[0] == "scan") fake_result(SYS_ioctl, ENOTTY);
+  char* const block = from_site<1>(16 * MiB);
+  fill_at_leisure(block, 16 * MiB);
+  CHECK_EQ(std::count(block, block + 16 * MiB, 1), 16 * MiB);
+}

@@ -1,0 +1,86 @@
+# shellcheck shell=bash
+# Each suite prints a line for the table, and then whatever else has to be the same under every setting.
+# Its argument is quick, usual or all. It runs in a scratch folder.
+
+sources=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+# shellcheck disable=SC2034
+declare -A needs=([cpython]=libpython3.11-testsuite [stress-ng]=stress-ng:stress-ng [redis]=redis-server:redis-server
+  [php]=php-cli:php [man]=man-db:man [jvm]=default-jdk-headless:javac [node]=nodejs:node [go]=golang-go:go [build]=make:make)
+
+suite_cpython() {
+  local modules=(array ctypes mmap zlib)
+  [[ $1 == quick ]] || modules+=(
+    bigmem bytes bz2 collections csv dict exceptions fcntl fork1 gc hashlib heapq itertools json list lzma marshal
+    memoryio memoryview os pickle posix pty queue re resource set sort sqlite3 ssl struct sys thread threading
+    threading_local tracemalloc unicode wait4 weakref xml_etree_c)
+  [[ $1 != all ]] || modules=()
+  PYTHONMALLOC=malloc /usr/bin/python3.11 -m test -j "$(nproc)" --timeout 900 --junit-xml results.xml "${modules[@]/#/test_}" >&2 || true
+  /usr/bin/python3.11 "$sources/python_results.py" results.xml && rm results.xml
+}
+
+suite_stress_ng() {
+  local stressors=('malloc 2 --malloc-pthreads 2 --malloc-max 500 --malloc-touch' 'malloc 1 --malloc-bytes 8M --malloc-max 64' 'fork 2')
+  [[ $1 == quick ]] || stressors+=('vfork 1' 'clone 1 --clone-max 64' 'pthread 1' 'bigheap 1 --bigheap-ops 4000' 'brk 1 --brk-ops 50000'
+    'vm 1 --vm-bytes 128M' 'mmap 1' 'mremap 1' 'madvise 1' 'mlock 1 --mlock-ops 2000' 'tree 1' 'dynlib 1' 'context 1')
+  local stressor words
+  for stressor in "${stressors[@]}"; do
+    read -ra words <<<"--$stressor"
+    stress-ng "${words[@]}" --verify --timeout 1 >&2 || return
+  done
+  echo "${#stressors[@]} stressors pass with --verify"
+}
+
+suite_redis() {
+  local requests=100000 cli=(redis-cli -s redis.socket) server saver
+  [[ $1 != quick ]] || requests=10000
+  rm -f dump.rdb
+  redis-server --port 0 --unixsocket redis.socket --dir . --save '' --enable-debug-command local >&2 &
+  server=$!
+  until "${cli[@]}" ping >&2; do kill -0 "$server" && sleep 0.1 || return; done
+  "${cli[@]}" -r -1 -i 0.1 bgsave >&2 &
+  saver=$!
+  redis-benchmark -s redis.socket -q -n "$requests" -r 20000 -d 500 -P 16 -t set,get,lpush,lpop,sadd,hset,zadd >&2
+  redis-benchmark -s redis.socket -q -n 40 -c 4 -r 8 -d 3000000 -t set,get >&2
+  kill "$saver"
+  until "${cli[@]}" info persistence | grep -q rdb_bgsave_in_progress:0; do sleep 0.1; done
+  local before after saves
+  saves=$("${cli[@]}" info persistence | grep -c rdb_last_bgsave_status:ok)
+  before=$("${cli[@]}" debug digest)
+  "${cli[@]}" debug reload >&2
+  after=$("${cli[@]}" debug digest)
+  "${cli[@]}" shutdown nosave >&2
+  wait "$server" && [[ $saves == 1 && $before == "$after" && ${#before} == 40 ]] && echo "the data survives saves under load, and a reload"
+}
+
+# PHP loads its extensions with RTLD_DEEPBIND.
+suite_php() {
+  echo "runs with its RTLD_DEEPBIND extensions"
+  php -d ffi.enable=1 "$sources/extensions.php"
+}
+
+suite_man() {
+  echo "formats a page inside its seccomp filter"
+  MANWIDTH=80 man -l "$sources/../../packaging/hugefirst.1"
+}
+
+suite_jvm() {
+  echo "compiles and runs threads with direct buffers"
+  javac -d . "$sources/Buffers.java" && java Buffers
+}
+
+suite_node() {
+  echo "runs workers, zlib and a child process"
+  node "$sources/workers.js"
+}
+
+suite_go() {
+  echo "builds and runs goroutines that call malloc"
+  rm -f cgo && go build -o cgo "$sources/cgo.go" && ./cgo
+}
+
+suite_build() {
+  local core=$sources/../../core objects=(launcher.o machine.o options.o os.o policy.o rule.o size.o summary.o text.o)
+  echo "make -j4 and g++ give the same ${#objects[@]} objects"
+  make -B -j4 -f /dev/null VPATH="$core" CXXFLAGS="-std=c++20 -O2 -I'$core/..' -I'$core/../include'" "${objects[@]}" >&2 && sha256sum "${objects[@]}"
+}
