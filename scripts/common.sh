@@ -26,6 +26,17 @@ install_packages() {
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >/dev/null
 }
 
+# unpack_program PACKAGE COMMAND. Puts one command on the PATH, where installing its package would start a server.
+unpack_program() {
+  local folder=$root/build/tools
+  PATH=$PATH:$folder/usr/bin
+  ! command -v "$2" >/dev/null || return 0
+  mkdir -p "$folder"
+  echo "Unpacking $2 into $folder" >&2
+  # Later distributions give it a package of its own.
+  (cd "$folder" && { apt-get -qq download "$2" 2>/dev/null || apt-get -qq download "$1"; } && dpkg-deb -x ./*.deb . && rm ./*.deb)
+}
+
 # build PRESET [TARGET...]. Leaves standard output to the caller.
 build() {
   local preset=$1 folder=$root/build-$1

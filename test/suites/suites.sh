@@ -5,7 +5,7 @@
 sources=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 # shellcheck disable=SC2034
-declare -A needs=([cpython]=libpython3.11-testsuite [stress-ng]=stress-ng:stress-ng [redis]=redis-server:redis-server
+declare -A needs=([cpython]=libpython3.11-testsuite [stress-ng]=stress-ng:stress-ng [redis]=redis-tools
   [php]=php-cli:php [man]=man-db:man [jvm]=default-jdk-headless:javac [node]=nodejs:node [go]=golang-go:go [build]=make:make)
 
 suite_cpython() {
@@ -35,7 +35,8 @@ suite_redis() {
   local requests=100000 cli=(redis-cli -s redis.socket) server saver
   [[ $1 != quick ]] || requests=10000
   rm -f dump.rdb
-  redis-server --port 0 --unixsocket redis.socket --dir . --save '' --enable-debug-command local >&2 &
+  # Debian's redis-server is a link to this program, and installing that package would start a server.
+  (exec -a redis-server redis-check-rdb --port 0 --unixsocket redis.socket --dir . --save '' --enable-debug-command local >&2) &
   server=$!
   until "${cli[@]}" ping >&2; do kill -0 "$server" && sleep 0.1 || return; done
   "${cli[@]}" -r -1 -i 0.1 bgsave >&2 &
