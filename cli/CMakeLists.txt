@@ -35,5 +35,8 @@ list(TRANSFORM page_parts PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
 set_source_files_properties(report/embedded.S PROPERTIES OBJECT_DEPENDS "${page_parts}")
 
 add_executable(hugefirst_command main.cpp)
+if(HUGEFIRST_SANITIZERS)
+  set_target_properties(hugefirst_command PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()
 target_link_libraries(hugefirst_command PRIVATE hugefirst_cli CLI11::CLI11)
 set_target_properties(hugefirst_command PROPERTIES OUTPUT_NAME hugefirst)

@@ -172,7 +172,9 @@ void stress() {
       dprintf(STDOUT_FILENO, "at rest: %zu MiB, %zu mappings, %zu descriptors\n", now.resident_bytes / MiB, now.mappings, now.descriptors);
     }
   });
-  for (const std::string& line : split(said, "\n")) CHECK_HAS(said, line.starts_with("hugefirst: cannot ") ? "" : "no other line");
+  for (const std::string& line : split(said, "\n")) {
+    if (!line.starts_with("hugefirst: cannot ")) fail(__FILE__, __LINE__, said);
+  }
   CHECK_EQ(rests.back().descriptors, rests[1].descriptors);
   if (IS_LINKED) return;  // The sanitizers' own memory grows.
   CHECK_LE(rests.back().resident_bytes, rests[1].resident_bytes + 48 * MiB);

@@ -59,7 +59,7 @@ inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std:
   return true;
 }
 
-[[gnu::noinline, gnu::no_sanitize("address", "thread")]] Unwinder::Stack Unwinder::walk() noexcept {
+[[gnu::noinline]] Unwinder::Stack Unwinder::walk() noexcept {
   Registers at = registers_of_caller(__builtin_frame_address(0));
   const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
   std::size_t count = 0;
