@@ -28,7 +28,8 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
     if (option.help.empty()) continue;
     const auto store = [&arguments, &option](const std::string& value) { arguments.options[&option] = value; };
     if (option.placeholder.empty()) {
-      command->add_flag_callback(flag_for(option), [store] { store("1"); }, std::string(option.help));
+      command->add_flag_callback(
+          flag_for(option), [store] { store("1"); }, std::string(option.help));
       continue;
     }
     command
@@ -43,19 +44,24 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
 Command program_and_arguments(const CLI::App& command, std::span<char*> rest) {
   Command words = command.remaining();
   if (!words.empty() && words[0].starts_with('-')) {
-    throw Failure(usage_status, "{0} has no option {1}; see hugefirst {0} --help", command.get_name(), printable(words[0]));
+    throw Failure(usage_status, "{0} has no option {1}; see hugefirst {0} --help", command.get_name(),
+                  printable(words[0]));
   }
   words.insert(words.end(), rest.begin() + (words.empty() && !rest.empty() ? 1 : 0), rest.end());
-  if (words.empty()) throw Failure(usage_status, "{0} needs a program: hugefirst {0} [OPTIONS] -- PROGRAM [ARGUMENTS]", command.get_name());
+  if (words.empty())
+    throw Failure(usage_status, "{0} needs a program: hugefirst {0} [OPTIONS] -- PROGRAM [ARGUMENTS]",
+                  command.get_name());
   return words;
 }
 
 // For a value that we parse ourselves, as people type it.
 template <class Value, class Parse>
-CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Value& value, Parse parse, std::string_view expected, const std::string& help) {
+CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Value& value, Parse parse,
+                        std::string_view expected, const std::string& help) {
   const auto store = [=, &value](const std::string& text) {
     const auto parsed = parse(text);
-    if (!parsed) throw Failure(usage_status, "{} {}: expected {}", after(flag, flag.rfind("--")), printable(text), expected);
+    if (!parsed)
+      throw Failure(usage_status, "{} {}: expected {}", after(flag, flag.rfind("--")), printable(text), expected);
     value = *parsed;
   };
   return command.add_option_function<std::string>(flag, store, help);
@@ -65,21 +71,33 @@ constexpr std::string_view time_examples = "a time such as 30s, 5m or 1h";
 
 CLI::App* add_tune(CLI::App& app, TuneArguments& arguments) {
   CLI::App* const command = app.add_subcommand("tune", "Find out whether a program gains, and with which settings");
-  command->prefix_command()->footer("Usage in full: hugefirst tune [OPTIONS] -- PROGRAM [ARGUMENTS]\n\nThe program is run many times, so choose a short job that can be repeated.\n");
-  add_parsed(*command, "-t,--time", arguments.budget, parse_duration, time_examples, "The most time to spend. [3m]")->type_name("TIME");
-  add_parsed(*command, "--max-extra-memory", arguments.extra_memory,
-             [](std::string_view text) { return same_name(text, "none") ? Amount{} : parse_amount(text); },
-             "a size such as 2G, a percentage up to 100%, or none", "Recommend nothing that raises the peak by more. [25%]")->type_name("AMOUNT");
-  command->add_option("--rounds", arguments.max_rounds, "The most runs of each setting; at least 3. [10]")->check(CLI::Range(3, 10'000).description(""))->type_name("N");
+  command->prefix_command()->footer(
+      "Usage in full: hugefirst tune [OPTIONS] -- PROGRAM [ARGUMENTS]\n\nThe program is run many times, so choose a "
+      "short job that can be repeated.\n");
+  add_parsed(*command, "-t,--time", arguments.budget, parse_duration, time_examples, "The most time to spend. [3m]")
+      ->type_name("TIME");
+  add_parsed(
+      *command, "--max-extra-memory", arguments.extra_memory,
+      [](std::string_view text) { return same_name(text, "none") ? Amount{} : parse_amount(text); },
+      "a size such as 2G, a percentage up to 100%, or none", "Recommend nothing that raises the peak by more. [25%]")
+      ->type_name("AMOUNT");
+  command->add_option("--rounds", arguments.max_rounds, "The most runs of each setting; at least 3. [10]")
+      ->check(CLI::Range(3, 10'000).description(""))
+      ->type_name("N");
   return command;
 }
 
 void add_doctor(CLI::App& app, int& status) {
   const auto arguments = std::make_shared<DoctorArguments>();
-  CLI::App* const command = app.add_subcommand("doctor", "Show what this machine allows, and how to fix what is missing");
+  CLI::App* const command =
+      app.add_subcommand("doctor", "Show what this machine allows, and how to fix what is missing");
   command->add_flag("--json", arguments->is_json, "Write JSON.");
-  const auto parse = [](std::string_view text) { return parse_size(text) > 0UL && parse_size(text) <= max_block_bytes ? parse_size(text) : std::nullopt; };
-  add_parsed(*command, "--size", arguments->buffer_bytes, parse, "a size such as 512M or 16G", "The buffer by which pools, limits and translation entries are judged. [1G]")->type_name("SIZE");
+  const auto parse = [](std::string_view text) {
+    return parse_size(text) > 0UL && parse_size(text) <= max_block_bytes ? parse_size(text) : std::nullopt;
+  };
+  add_parsed(*command, "--size", arguments->buffer_bytes, parse, "a size such as 512M or 16G",
+             "The buffer by which pools, limits and translation entries are judged. [1G]")
+      ->type_name("SIZE");
   command->callback([arguments, &status] { status = doctor(*arguments); });
 }
 
@@ -88,7 +106,9 @@ void add_top(CLI::App& app, int& status) {
   CLI::App* const command = app.add_subcommand("top", "Watch the processes that run with HUGEFIRST_LIVE=1");
   command->add_flag("--once", arguments->is_once, "Print the figures and end, as it does when not on a terminal.");
   command->add_flag("--prometheus", arguments->is_prometheus, "Write Prometheus's text format.");
-  add_parsed(*command, "-i,--interval", arguments->interval, parse_duration, time_examples, "Repeat this often. [2s on a terminal]")->type_name("TIME");
+  add_parsed(*command, "-i,--interval", arguments->interval, parse_duration, time_examples,
+             "Repeat this often. [2s on a terminal]")
+      ->type_name("TIME");
   command->add_option("-o,--output", arguments->output, "Replace this file each time, in one step.")->type_name("FILE");
   command->callback([arguments, &status] { status = top(*arguments); });
 }

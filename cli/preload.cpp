@@ -41,7 +41,8 @@ std::filesystem::path find_library() {
   for (const std::filesystem::path& place : {installed, folder.parent_path() / "lib", folder}) {
     if (std::filesystem::exists(place / library_name)) return place / library_name;
   }
-  throw Failure(usage_status, "cannot find {} in {} or beside this command", library_name, printable(installed.string()));
+  throw Failure(usage_status, "cannot find {} in {} or beside this command", library_name,
+                printable(installed.string()));
 }
 
 // First in the list, because the first malloc is the one that a program gets.
@@ -70,7 +71,10 @@ void remove_own_variables() {
 }
 
 std::string shell_word(std::string_view text) {
-  const auto is_plain = [](unsigned char letter) { return std::isalnum(letter) != 0 || std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string_view::npos; };
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("%+,-./:=@_").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
   std::string word = "'";
   for (const char letter : text) word += letter == '\'' ? std::string("'\\''") : std::string(1, letter);

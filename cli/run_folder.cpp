@@ -16,7 +16,9 @@ namespace {
 std::string shared_name(const PlaceInJob& place) {
   std::string key = fmt::format("{} {}", getuid(), place.ranks);
   const bool is_torchrun = !variable("RANK").empty(), is_open_mpi = !variable("OMPI_COMM_WORLD_RANK").empty();
-  for (const char* const name : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"}) key += ' ' + variable(name);
+  for (const char* const name :
+       {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"})
+    key += ' ' + variable(name);
   // These would differ between the nodes of a launcher that runs inside another.
   if (!is_torchrun) key += ' ' + variable("PMIX_NAMESPACE");
   if (!is_torchrun && !is_open_mpi) key += ' ' + variable("SLURM_STEP_ID");
@@ -39,7 +41,8 @@ bool RunFolder::enter() const {
 std::optional<RunFolder> RunFolder::join() {
   std::error_code error;
   if (const auto place = place_in_job(environ); place && place->ranks > 1) {
-    for (const std::filesystem::path& parent : {std::filesystem::current_path(error), std::filesystem::temp_directory_path(error)}) {
+    for (const std::filesystem::path& parent :
+         {std::filesystem::current_path(error), std::filesystem::temp_directory_path(error)}) {
       const RunFolder shared(parent / shared_name(*place), place);
       if (parent.is_absolute() && shared.enter()) return shared;
     }
@@ -60,9 +63,12 @@ bool RunFolder::leave(bool has_succeeded) {
   using namespace std::chrono_literals;
   if (!place_) return true;
   std::error_code error;
-  const auto joined = [&] { return static_cast<std::uint64_t>(std::distance(std::filesystem::directory_iterator(path_ / "joined", error), {})); };
+  const auto joined = [&] {
+    return static_cast<std::uint64_t>(std::distance(std::filesystem::directory_iterator(path_ / "joined", error), {}));
+  };
   // A very short program may end before another rank has begun.
-  while (has_succeeded && std::chrono::steady_clock::now() - joined_at_ < 2s && joined() < place_->ranks) std::this_thread::sleep_for(20ms);
+  while (has_succeeded && std::chrono::steady_clock::now() - joined_at_ < 2s && joined() < place_->ranks)
+    std::this_thread::sleep_for(20ms);
   std::filesystem::remove(path_ / "running" / std::to_string(place_->rank), error);
   // The file system lets one process remove the empty folder.
   if (rmdir((path_ / "running").c_str()) != 0) return false;

@@ -24,7 +24,8 @@ class RunFolder {
   bool leave(bool has_succeeded);
 
  private:
-  explicit RunFolder(std::filesystem::path path, std::optional<PlaceInJob> place = {}) : path_(std::move(path)), place_(place) {}
+  explicit RunFolder(std::filesystem::path path, std::optional<PlaceInJob> place = {})
+      : path_(std::move(path)), place_(place) {}
 
   bool enter() const;
 

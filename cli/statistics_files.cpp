@@ -62,7 +62,8 @@ void JobStatistics::add_file(const std::filesystem::path& path) {
     one.hosts_.insert(json.value("hostname", ""));
     one.launched_ranks_ = count_at(json, "ranks");
     for (const Space space : spaces) {
-      if (json.contains("rank")) one.peaks_by_rank_[count_at(json, "rank")][space] = one.counts_[space][Counter::peak_bytes];
+      if (json.contains("rank"))
+        one.peaks_by_rank_[count_at(json, "rank")][space] = one.counts_[space][Counter::peak_bytes];
     }
   } catch (const nlohmann::json::exception& error) {
     throw Failure(1, "cannot read {}: it is damaged ({})", printable(path.string()), printable(error.what()));
@@ -121,11 +122,14 @@ void JobStatistics::add(const JobStatistics& other) {
 std::string JobStatistics::ranks_text() const {
   if (std::max<std::uint64_t>(peaks_by_rank_.size(), launched_ranks_) < 2) return "";
   std::string text = fmt::format("  ranks: {} of {}, on {} {}\n", grouped(peaks_by_rank_.size()),
-                                 grouped(std::max<std::uint64_t>(launched_ranks_, peaks_by_rank_.size())), grouped(hosts_.size()), hosts_.size() == 1 ? "host" : "hosts");
+                                 grouped(std::max<std::uint64_t>(launched_ranks_, peaks_by_rank_.size())),
+                                 grouped(hosts_.size()), hosts_.size() == 1 ? "host" : "hosts");
   for (const Space space : spaces) {
     if (peaks_by_rank_.size() < 2 || counts_[space][Counter::peak_bytes] == 0) continue;
-    const auto [low, high] = std::ranges::minmax_element(peaks_by_rank_, {}, [&](const auto& rank) { return rank.second[space]; });
-    text += fmt::format("    {} peak from {} (rank {}) to {} (rank {})\n", space_names[space], bytes_text(low->second[space]), low->first, bytes_text(high->second[space]), high->first);
+    const auto [low, high] =
+        std::ranges::minmax_element(peaks_by_rank_, {}, [&](const auto& rank) { return rank.second[space]; });
+    text += fmt::format("    {} peak from {} (rank {}) to {} (rank {})\n", space_names[space],
+                        bytes_text(low->second[space]), low->first, bytes_text(high->second[space]), high->first);
   }
   return text;
 }

@@ -37,7 +37,8 @@ class Pipe {
   // Takes all that the pipe holds, and keeps the end of it and an FNV-1a hash.
   void drain() {
     std::array<char, 64 * KiB> part;  // Filled by read.
-    const std::string_view text(part.data(), static_cast<std::size_t>(std::max<ssize_t>(read(ends_[0], part.data(), part.size()), 0)));
+    const std::string_view text(
+        part.data(), static_cast<std::size_t>(std::max<ssize_t>(read(ends_[0], part.data(), part.size()), 0)));
     for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
     tail += text;
     tail.erase(0, saturating_minus(tail.size(), 2 * KiB));
@@ -56,7 +57,8 @@ void give_the_same_input() {
     return fstat(STDIN_FILENO, &input) == 0 && S_ISREG(input.st_mode) ? lseek(STDIN_FILENO, 0, SEEK_CUR) : -1;
   }();
   if (start >= 0) lseek(STDIN_FILENO, start, SEEK_SET);
-  if (start < 0 && std::freopen("/dev/null", "r", stdin) == nullptr) throw Failure(1, "cannot open /dev/null: {}", std::strerror(errno));
+  if (start < 0 && std::freopen("/dev/null", "r", stdin) == nullptr)
+    throw Failure(1, "cannot open /dev/null: {}", std::strerror(errno));
 }
 
 // They stay blocked, so that one which comes between two runs ends the next.
@@ -81,7 +83,8 @@ struct WatchedSignals {
 
 }  // namespace
 
-TimedRun run_timed(const Command& command, const Variables& variables, Deadline deadline, const std::function<void()>& tick) {
+TimedRun run_timed(const Command& command, const Variables& variables, Deadline deadline,
+                   const std::function<void()>& tick) {
   using namespace std::chrono_literals;
   static const WatchedSignals signals;
   give_the_same_input();
@@ -102,7 +105,8 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
   TimedRun run;
   rusage usage{};
   while (wait4(child, &run.wait_status, WNOHANG, &usage) == 0) {
-    std::array<pollfd, 3> waiting = {{{output.reading_end(), POLLIN, 0}, {errors.reading_end(), POLLIN, 0}, {signals.descriptor, POLLIN, 0}}};
+    std::array<pollfd, 3> waiting = {
+        {{output.reading_end(), POLLIN, 0}, {errors.reading_end(), POLLIN, 0}, {signals.descriptor, POLLIN, 0}}};
     poll(waiting.data(), waiting.size(), 200);
     output.drain();
     errors.drain();
@@ -110,7 +114,8 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
     const bool is_interrupted = signals.has_interrupt();
     if (!is_interrupted && Deadline::clock::now() < deadline) continue;
     kill(-child, run.end == TimedRun::End::by_itself ? SIGTERM : SIGKILL);
-    if (run.end != TimedRun::End::by_interrupt) run.end = is_interrupted ? TimedRun::End::by_interrupt : TimedRun::End::at_deadline;
+    if (run.end != TimedRun::End::by_interrupt)
+      run.end = is_interrupted ? TimedRun::End::by_interrupt : TimedRun::End::at_deadline;
     deadline = Deadline::clock::now() + 2s;
   }
   run.seconds = std::chrono::duration<double>(Deadline::clock::now() - start).count();

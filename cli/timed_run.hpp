@@ -26,7 +26,8 @@ struct TimedRun {
 
 // Each run reads standard input from the same place if that is a file, and otherwise gets none. At the deadline, or
 // when we are interrupted, the program's process group is ended. `tick` is called several times a second.
-TimedRun run_timed(const Command& command, const Variables& variables, Deadline deadline, const std::function<void()>& tick = [] {});
+TimedRun run_timed(
+    const Command& command, const Variables& variables, Deadline deadline, const std::function<void()>& tick = [] {});
 
 // "status 3", or "SIGSEGV".
 std::string ending_text(int wait_status);

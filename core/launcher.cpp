@@ -17,13 +17,15 @@ std::optional<std::uint64_t> number_in(char** environment, std::string_view pref
 }  // namespace
 
 std::optional<PlaceInJob> place_in_job(char** environment) noexcept {
-  // The innermost launcher first: torchrun and mpirun both run under Slurm. A batch script has SLURM_NTASKS, and is no step.
+  // The innermost launcher first: torchrun and mpirun both run under Slurm. A batch script has SLURM_NTASKS, and is no
+  // step.
   for (const auto& [rank_name, size_name] : {std::pair("RANK=", "WORLD_SIZE="),
                                              {"OMPI_COMM_WORLD_RANK=", "OMPI_COMM_WORLD_SIZE="},
                                              {"PMIX_RANK=", "SLURM_STEP_NUM_TASKS="},
                                              {"PMI_RANK=", "PMI_SIZE="},
                                              {"SLURM_PROCID=", "SLURM_STEP_NUM_TASKS="}}) {
-    if (const auto rank = number_in(environment, rank_name)) return PlaceInJob{*rank, number_in(environment, size_name).value_or(0)};
+    if (const auto rank = number_in(environment, rank_name))
+      return PlaceInJob{*rank, number_in(environment, size_name).value_or(0)};
   }
   return std::nullopt;
 }

@@ -22,7 +22,8 @@ std::optional<std::uint64_t> read_number(const char* path) noexcept {
 }
 
 bool system_has_none() noexcept {
-  if (read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(huge_page_bytes) != huge_page_bytes) return true;
+  if (read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(huge_page_bytes) != huge_page_bytes)
+    return true;
   std::array<char, 64> buffer{};
   // Since Linux 6.8 each page size has a mode of its own, which by default inherits the general one.
   std::string_view mode = os::read_file("/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled", buffer);
@@ -68,7 +69,8 @@ std::size_t spare_hugetlb_bytes() noexcept {
   const auto count = [](std::string_view name) {
     return read_number(Text<96>("/sys/kernel/mm/hugepages/hugepages-2048kB/", name, "_hugepages").c_str()).value_or(0);
   };
-  return (saturating_minus(count("free"), count("resv")) + saturating_minus(count("nr_overcommit"), count("surplus"))) * huge_page_bytes;
+  return (saturating_minus(count("free"), count("resv")) + saturating_minus(count("nr_overcommit"), count("surplus"))) *
+         huge_page_bytes;
 }
 
 std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
@@ -96,7 +98,8 @@ std::size_t cgroup_limit(std::string_view controller, std::string_view file, std
     take_until(group, ":");
     const std::string_view controllers = take_until(group, ":");
     if (controllers.empty()) bytes = std::min(bytes, tightest_limit("/sys/fs/cgroup", group, file));
-    if (controllers == controller) bytes = std::min(bytes, tightest_limit(Text<32>("/sys/fs/cgroup/", controller).view(), group, version_1_file));
+    if (controllers == controller)
+      bytes = std::min(bytes, tightest_limit(Text<32>("/sys/fs/cgroup/", controller).view(), group, version_1_file));
   }
   return bytes;
 }

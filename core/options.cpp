@@ -87,7 +87,8 @@ bool set_statistics(std::string_view value, Config& config, Writer& complaint) n
 }
 
 bool set_live(std::string_view value, Config& config, Writer& complaint) noexcept {
-  return store(is_yes(value) || is_no(value) ? std::optional(is_yes(value)) : std::nullopt, config.is_live, "1 or 0", complaint);
+  return store(is_yes(value) || is_no(value) ? std::optional(is_yes(value)) : std::nullopt, config.is_live, "1 or 0",
+               complaint);
 }
 
 bool set_trace(std::string_view value, Config& config, Writer& complaint) noexcept {
@@ -136,7 +137,8 @@ constexpr std::array table = {
            set_amount<&Config::pin_limit, unlimited>},
     Option{"SETTLE", "ACTION", "pageable", "What becomes of large host blocks: pageable, lock, or pin once copied.",
            set_settle},
-    Option{"STATS", "1|PATH", "0", "1 prints a summary at exit. A file (%p pid, %h host, %r rank) or a folder/ gets it as JSON.",
+    Option{"STATS", "1|PATH", "0",
+           "1 prints a summary at exit. A file (%p pid, %h host, %r rank) or a folder/ gets it as JSON.",
            set_statistics},
     Option{"LIVE", "", "0", "Shows the statistics to hugefirst top while the program runs.", set_live},
     Option{"TRACE", "FOLDER", "none", "Where each process leaves a trace, for hugefirst report.", set_trace},

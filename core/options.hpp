@@ -53,8 +53,8 @@ struct Config {
 struct Option {
   std::string_view name;
   std::string_view placeholder;  // Empty for one that is 1 or 0, whose flag takes no value.
-  std::string_view fallback;  // The default, in words.
-  std::string_view help;      // Empty for an option that only `hugefirst run` sets.
+  std::string_view fallback;     // The default, in words.
+  std::string_view help;         // Empty for an option that only `hugefirst run` sets.
   // Leaves the Config alone and says what it accepts when the value is bad.
   bool (*apply)(std::string_view value, Config& config, Writer& complaint) noexcept;
 };

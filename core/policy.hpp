@@ -23,8 +23,12 @@ struct Policy {
   constexpr bool is_off() const noexcept { return kind() == HUGEFIRST_OFF; }
   constexpr bool is_auto() const noexcept { return kind() == HUGEFIRST_AUTO; }
   constexpr bool is_valid() const noexcept { return kind() <= HUGEFIRST_NORMAL_ONLY_P2P || is_off() || is_auto(); }
-  constexpr bool is_p2p() const noexcept { return kind() >= HUGEFIRST_HUGE_FIRST_P2P && kind() <= HUGEFIRST_NORMAL_ONLY_P2P; }
-  constexpr PageRule page_rule() const noexcept { return is_off() ? PageRule::off : is_auto() ? PageRule::by_density : static_cast<PageRule>(kind() % 3); }
+  constexpr bool is_p2p() const noexcept {
+    return kind() >= HUGEFIRST_HUGE_FIRST_P2P && kind() <= HUGEFIRST_NORMAL_ONLY_P2P;
+  }
+  constexpr PageRule page_rule() const noexcept {
+    return is_off() ? PageRule::off : is_auto() ? PageRule::by_density : static_cast<PageRule>(kind() % 3);
+  }
 
   constexpr bool operator==(const Policy&) const = default;
 };
@@ -34,11 +38,14 @@ enum class Pages { normal, huge_or_normal, huge };
 // Device and pinned blocks take auto as huge_first.
 constexpr Pages pages_for(Policy policy, std::size_t size, std::size_t threshold_bytes) noexcept {
   if (policy.page_rule() == PageRule::huge_only) return Pages::huge;
-  return (policy.page_rule() == PageRule::huge_first || policy.is_auto()) && size > threshold_bytes ? Pages::huge_or_normal : Pages::normal;
+  return (policy.page_rule() == PageRule::huge_first || policy.is_auto()) && size > threshold_bytes
+             ? Pages::huge_or_normal
+             : Pages::normal;
 }
 
 inline constexpr std::string_view policy_spellings =
-    "huge_first, huge_only, normal_only, each also with _p2p, auto or off; |low_band_width or |high_band_width may follow";
+    "huge_first, huge_only, normal_only, each also with _p2p, auto or off; |low_band_width or |high_band_width may "
+    "follow";
 
 std::optional<Policy> parse_policy(std::string_view text) noexcept;
 

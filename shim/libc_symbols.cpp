@@ -24,7 +24,8 @@ struct Member {
 const Elf64_Phdr* segment_holding(const dl_find_object& module, const void* address) noexcept {
   const auto* const header = static_cast<const Elf64_Ehdr*>(module.dlfo_map_start);
   const std::uintptr_t offset = to_number(address) - module.dlfo_link_map->l_addr;
-  for (const Elf64_Phdr& segment : std::span(static_cast<const Elf64_Phdr*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum)) {
+  for (const Elf64_Phdr& segment :
+       std::span(static_cast<const Elf64_Phdr*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum)) {
     if (segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz) return &segment;
   }
   return nullptr;
@@ -54,7 +55,8 @@ int redirect(const dl_find_object& libc, std::span<const Member> family) noexcep
 
   void* const start = to_pointer(round_down(map.l_addr + segment->p_vaddr, page_bytes));
   const std::size_t length = segment->p_vaddr % page_bytes + segment->p_memsz;
-  const int protection = PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0) | ((segment->p_flags & PF_W) != 0 ? PROT_WRITE : 0);
+  const int protection =
+      PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0) | ((segment->p_flags & PF_W) != 0 ? PROT_WRITE : 0);
   if (const int error = os::protect(start, length, protection | PROT_WRITE)) return error;
   for (const Member& member : family) {
     for_each_candidate(hashes, member.name, [&](std::uint32_t index) {
@@ -90,9 +92,11 @@ void redirect_libc_allocator() noexcept {
   // clang-format on
   dl_find_object libc;  // Filled on success.
   // The text is libc's own, where the address of a function may be that of the program's stub for it.
-  if (_dl_find_object(const_cast<char*>(gnu_get_libc_version()), &libc) != 0 || !serves_the_process(libc.dlfo_link_map)) return;
+  if (_dl_find_object(const_cast<char*>(gnu_get_libc_version()), &libc) != 0 || !serves_the_process(libc.dlfo_link_map))
+    return;
   if (const int error = redirect(libc, family)) {
-    warn("cannot redirect libc's allocator (", strerrordesc_np(error), "); a program that uses RTLD_DEEPBIND or ctypes needs HUGEFIRST_HOST_POLICY=off");
+    warn("cannot redirect libc's allocator (", strerrordesc_np(error),
+         "); a program that uses RTLD_DEEPBIND or ctypes needs HUGEFIRST_HOST_POLICY=off");
   }
 }
 #pragma GCC diagnostic pop

@@ -21,9 +21,11 @@ void share() noexcept {
   const long result = segment < 0 ? segment : os::call(SYS_shmat, segment, &live_figures, SHM_REMAP);
   if (segment >= 0) os::call(SYS_shmctl, segment, IPC_RMID, nullptr);
   if (result < 0) {
-    warn("hugefirst top will not see this process: System V shared memory: ", strerrordesc_np(static_cast<int>(-result)));
+    warn("hugefirst top will not see this process: System V shared memory: ",
+         strerrordesc_np(static_cast<int>(-result)));
     // A child must not count on in its parent's page.
-    os::call(SYS_mmap, &live_figures, sizeof live_figures, long{PROT_READ | PROT_WRITE}, long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED}, -1L, 0L);
+    os::call(SYS_mmap, &live_figures, sizeof live_figures, long{PROT_READ | PROT_WRITE},
+             long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED}, -1L, 0L);
   }
   std::memcpy(static_cast<void*>(&live_figures), saved_figures.data(), sizeof saved_figures);
 }

@@ -11,8 +11,9 @@ namespace hf {
 namespace {
 
 bool passes_blocks(std::string_view name) noexcept {
-  constexpr std::array<std::string_view, 14> prefixes = {"mallocx", "rallocx", "xallocx", "sallocx", "dallocx", "sdallocx", "tc_malloc",
-                                                         "tc_calloc", "tc_realloc", "tc_free", "mi_malloc", "mi_calloc", "mi_realloc", "mi_free"};
+  constexpr std::array<std::string_view, 14> prefixes = {
+      "mallocx",   "rallocx",    "xallocx", "sallocx",   "dallocx",   "sdallocx",   "tc_malloc",
+      "tc_calloc", "tc_realloc", "tc_free", "mi_malloc", "mi_calloc", "mi_realloc", "mi_free"};
   return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return name.starts_with(prefix); });
 }
 

@@ -97,7 +97,8 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   std::size_t count = 0;
   const PerCounter<std::uint64_t>& host = statistics.counts[Space::host];
   if (is_host_bypassed) notes[count++] = "the host space was bypassed: the program has a malloc of its own";
-  if (yields_to_other_allocator) notes[count++] = "the host space was bypassed: the program calls another allocator by name";
+  if (yields_to_other_allocator)
+    notes[count++] = "the host space was bypassed: the program calls another allocator by name";
   if (host[Counter::fallbacks] + host[Counter::failures] != 0 || config.policy(Space::host).is_auto()) {
     for (const PageSource source : config.page_sources) {
       if (const auto reason = machine::why_unavailable(source)) notes[count++] = *reason;
@@ -106,7 +107,8 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   if (huge_share::is_unavailable()) notes[count++] = "measuring the huge share needs /proc and Linux 6.7 or later";
   if (const auto shortcoming = helper::shortcoming()) notes[count++] = *shortcoming;
   if (const auto shortcoming = cuda::shortcoming()) notes[count++] = *shortcoming;
-  if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 && os::advise(nullptr, 0, pages::advice_collapse) != 0) {
+  if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 &&
+      os::advise(nullptr, 0, pages::advice_collapse) != 0) {
     notes[count++] = "pinned blocks get transparent huge pages only on Linux 6.1 or later";
   }
   return notes.first(count);
@@ -138,12 +140,14 @@ int write_named_file(const Statistics& statistics, std::string_view json, Writer
     begin_own_file(statistics.program, identity, path);
     const std::size_t stem_size = path.view().size();
     int error = EEXIST;
-    for (unsigned number = 1; error == EEXIST; ++number) error = write_file(path.cut(stem_size)(number, ".json"), O_EXCL, json);
+    for (unsigned number = 1; error == EEXIST; ++number)
+      error = write_file(path.cut(stem_size)(number, ".json"), O_EXCL, json);
     return error;
   }
   // A forked child would overwrite its parent's file, and a rank that of the others.
   if (is_forked && !names_the_process(pattern)) return 0;
-  const bool is_stream = (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/");
+  const bool is_stream =
+      (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/");
   if (identity.rank != 0 && place->ranks > 1 && pattern.find('%') == std::string_view::npos && !is_stream) {
     const std::string_view extension = pattern.ends_with(".json") ? ".json" : "";
     path.cut(path.view().size() - extension.size())(".rank", identity.rank, extension);
@@ -157,8 +161,9 @@ void write_files(const Statistics& statistics) noexcept {
   if (!config.run_folder.empty()) {
     // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
     Writer path(path_buffer);
-    write_file(path(config.run_folder, '/', statistics.hostname, '-', statistics.pid, '-', os::monotonic_time().count(), ".json"), O_EXCL,
-               json.view());
+    write_file(path(config.run_folder, '/', statistics.hostname, '-', statistics.pid, '-', os::monotonic_time().count(),
+                    ".json"),
+               O_EXCL, json.view());
   }
   if (config.statistics_path.empty()) return;
   Writer path(path_buffer);
@@ -174,7 +179,9 @@ void print_summary(const Statistics& statistics) noexcept {
   if (is_one_of_many && place->rank != 0) return;
   Writer summary(text_buffer);
   write_summary(statistics, summary);
-  if (is_one_of_many) summary("  note: this is rank 0 of ", Grouped{place->ranks}, "; start each rank with `hugefirst run` for the sum\n");
+  if (is_one_of_many)
+    summary("  note: this is rank 0 of ", Grouped{place->ranks},
+            "; start each rank with `hugefirst run` for the sum\n");
   standard_error.write(summary.view());
 }
 
@@ -212,7 +219,7 @@ void finish(Ending ending) noexcept {
   Statistics statistics{.program = program.data(),
                         .hostname = system.nodename,
                         .pid = static_cast<std::uint64_t>(pid),
- .place = place,
+                        .place = place,
                         .policies = {host.view(), device.view(), pinned.view()},
                         .counts = read_counters(),
                         .rules = rules::read_counts(rule_counts),

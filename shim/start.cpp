@@ -64,7 +64,8 @@ void read_options() noexcept {
 // Only an emulator can give an x86-64 program another.
 void check_page_size() noexcept {
   if (getauxval(AT_PAGESZ) == page_bytes) return;
-  warn("pages here are of ", Bytes{getauxval(AT_PAGESZ)}, ", not ", Bytes{page_bytes}, ", so host and pinned memory are left alone");
+  warn("pages here are of ", Bytes{getauxval(AT_PAGESZ)}, ", not ", Bytes{page_bytes},
+       ", so host and pinned memory are left alone");
   config.space_policy[Space::host] = config.space_policy[Space::pinned] = Policy{HUGEFIRST_OFF};
 }
 

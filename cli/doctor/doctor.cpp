@@ -15,7 +15,8 @@ Config examine_options(Findings& findings) {
     Complaint complaint;
     std::string_view assignment = *entry;
     if (!assignment.starts_with(option_prefix) || apply_variable(assignment, config, complaint)) continue;
-    findings.add("options", Health::problem, std::string(complaint.view()), "unset " + shell_word(take_until(assignment, "=")));
+    findings.add("options", Health::problem, std::string(complaint.view()),
+                 "unset " + shell_word(take_until(assignment, "=")));
   }
   return config;
 }
@@ -26,8 +27,10 @@ std::string checks_text(const nlohmann::ordered_json& checks) {
   for (const auto& check : checks) {
     const std::string status = check["status"];
     problems += status == "problem" ? 1 : 0;
-    text += fmt::format("{:<8} {:<14} {}\n", status, check["name"].get<std::string>(), printable_line(check["finding"].get<std::string>()));
-    if (check["fix"].is_string()) text += fmt::format("{:>23} {}\n", "fix:", printable_line(check["fix"].get<std::string>()));
+    text += fmt::format("{:<8} {:<14} {}\n", status, check["name"].get<std::string>(),
+                        printable_line(check["finding"].get<std::string>()));
+    if (check["fix"].is_string())
+      text += fmt::format("{:>23} {}\n", "fix:", printable_line(check["fix"].get<std::string>()));
   }
   if (problems == 0) return text + "\nNothing here holds hugefirst back. Next: hugefirst tune -- PROGRAM\n";
   return text + fmt::format("\n{} {} to fix first.\n", problems, problems == 1 ? "problem" : "problems");
@@ -42,7 +45,8 @@ int doctor(const DoctorArguments& arguments) {
   examine_gpus(findings, config);
   examine_rdma(findings, arguments.buffer_bytes);
   const auto& document = findings.document;
-  fmt::print("{}", arguments.is_json ? document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n' : checks_text(document["checks"]));
+  fmt::print("{}", arguments.is_json ? document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
+                                     : checks_text(document["checks"]));
   if (std::fflush(stdout) != 0) throw Failure(1, "cannot write to standard output: {}", std::strerror(errno));
   return 0;
 }

@@ -14,12 +14,16 @@ namespace hf::cli {
 enum class Health { ok, note, problem };
 
 struct Findings {
-  nlohmann::ordered_json document = {{"format", 1}, {"version", HUGEFIRST_VERSION}, {"checks", nlohmann::ordered_json::array()}};
+  nlohmann::ordered_json document = {
+      {"format", 1}, {"version", HUGEFIRST_VERSION}, {"checks", nlohmann::ordered_json::array()}};
 
   void add(std::string_view name, Health health, const std::string& finding, const std::string& fix = "") {
     constexpr std::array words = {"ok", "note", "problem"};
-    document["checks"].push_back({{"name", name}, {"status", words[static_cast<std::size_t>(health)]}, {"finding", finding},
-                                  {"fix", health == Health::ok || fix.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(fix)}});
+    document["checks"].push_back(
+        {{"name", name},
+         {"status", words[static_cast<std::size_t>(health)]},
+         {"finding", finding},
+         {"fix", health == Health::ok || fix.empty() ? nlohmann::ordered_json() : nlohmann::ordered_json(fix)}});
   }
 };
 

@@ -124,7 +124,8 @@ int report(ReportArguments arguments) {
                               : report_text(document);
   write_output(arguments.output, [&](std::ostream& out) { out << text; });
   // What a cut trace lacks may be what would have met a condition.
-  const bool cannot_judge = !conditions.empty() && std::ranges::count(job.processes, Ending::cut, &Process::ending) != 0;
+  const bool cannot_judge =
+      !conditions.empty() && std::ranges::count(job.processes, Ending::cut, &Process::ending) != 0;
   if (cannot_judge) status = 1;
   if (cannot_judge || status_after_reading(job) != 0) say_problems(job);
   for (const Condition& condition : conditions) {

@@ -72,21 +72,21 @@ Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
   }
   Json list = Json::array();
   for (const auto& [microseconds, place] : by_time) {
-      if (list.size() == max_named) break;
-      const std::size_t i = place.first;
-      const OutOfMemory& shortage = *place.second;
-      const Event& request = shortage.request;
-      const Space space{request.attributes.space};
-      list.push_back({{"process", i},
-                      {"seconds", seconds(microseconds)},
-                      {"thread", request.thread},
-                      {"space", space_names[space]},
-                      {"device", request.attributes.device},
-                      {"size", request.size()},
-                      {"policy", policy_name(Policy{request.attributes.policy}).view()},
-                      {"frames", frames_to_json(symbols.site_of(request.stack(), extent.depth))},
-                      {"held_bytes", whole(shortage.held_bytes)},
-                      {"holders", SiteList(shortage.holders, space, symbols, extent).top(Figure::peak_bytes)}});
+    if (list.size() == max_named) break;
+    const std::size_t i = place.first;
+    const OutOfMemory& shortage = *place.second;
+    const Event& request = shortage.request;
+    const Space space{request.attributes.space};
+    list.push_back({{"process", i},
+                    {"seconds", seconds(microseconds)},
+                    {"thread", request.thread},
+                    {"space", space_names[space]},
+                    {"device", request.attributes.device},
+                    {"size", request.size()},
+                    {"policy", policy_name(Policy{request.attributes.policy}).view()},
+                    {"frames", frames_to_json(symbols.site_of(request.stack(), extent.depth))},
+                    {"held_bytes", whole(shortage.held_bytes)},
+                    {"holders", SiteList(shortage.holders, space, symbols, extent).top(Figure::peak_bytes)}});
   }
   return list;
 }
@@ -127,7 +127,8 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
                     "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.",
                     bytes_text(sample_bytes)));
   }
-  if (shortages > max_named) notes.push_back(fmt::format("Only the first {} out-of-memory failures are shown.", max_named));
+  if (shortages > max_named)
+    notes.push_back(fmt::format("Only the first {} out-of-memory failures are shown.", max_named));
   if (unfinished != 0) {
     notes.push_back(
         fmt::format("{} did not exit: killed, crashed or still running. The trace holds every event up to "

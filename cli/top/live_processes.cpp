@@ -39,7 +39,8 @@ void copy_figures(const LiveFigures& figures, LiveProcess& process) {
     own.policy = policy_name(Policy{figures.policies[space]}).view();
     // One thread's batch of frees can arrive before another's batch of allocations.
     for (const CounterKey& key : counter_keys) {
-      own.counts[key.counter] = static_cast<std::uint64_t>(std::max<std::int64_t>(static_cast<std::int64_t>(figures.counts[space][key.counter]), 0));
+      own.counts[key.counter] = static_cast<std::uint64_t>(
+          std::max<std::int64_t>(static_cast<std::int64_t>(figures.counts[space][key.counter]), 0));
     }
     own.budget_used_bytes = figures.budgets[space].used_bytes;
     own.budget_limit_bytes = figures.budgets[space].limit_bytes;
@@ -54,7 +55,8 @@ std::vector<LiveProcess> find_live_processes() {
   for (int index = shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&totals)); index >= 0; --index) {
     shmid_ds status{};
     const int segment = shmctl(index, SHM_STAT, &status);
-    if (segment < 0 || status.shm_segsz != LiveFigures::segment_bytes || (status.shm_perm.mode & SHM_DEST) == 0) continue;
+    if (segment < 0 || status.shm_segsz != LiveFigures::segment_bytes || (status.shm_perm.mode & SHM_DEST) == 0)
+      continue;
     const void* const page = shmat(segment, nullptr, SHM_RDONLY);
     if (to_number(page) == UINTPTR_MAX) continue;
     LiveProcess process;
@@ -70,7 +72,8 @@ std::vector<LiveProcess> find_live_processes() {
     // The child of a raw fork may still hold the segment that its parent had before an exec.
     if (std::ranges::count(found, process.pid, &LiveProcess::pid) == 0) found.push_back(std::move(process));
   }
-  std::ranges::sort(found, std::greater(), [](const LiveProcess& process) { return std::pair(process.resident_bytes / MiB, ~process.pid); });
+  std::ranges::sort(found, std::greater(),
+                    [](const LiveProcess& process) { return std::pair(process.resident_bytes / MiB, ~process.pid); });
   return found;
 }
 

@@ -17,11 +17,13 @@ std::string label_value(std::string_view text) {
 }
 
 std::string labels_of(const LiveProcess& process) {
-  return fmt::format(R"(pid="{}",program="{}"{})", process.pid, label_value(process.program), process.rank ? fmt::format(R"(,rank="{}")", *process.rank) : "");
+  return fmt::format(R"(pid="{}",program="{}"{})", process.pid, label_value(process.program),
+                     process.rank ? fmt::format(R"(,rank="{}")", *process.rank) : "");
 }
 
 std::string heading(std::string_view name, std::string_view help) {
-  return fmt::format("# HELP hugefirst_{0} {1}\n# TYPE hugefirst_{0} {2}\n", name, help, name.ends_with("_total") ? "counter" : "gauge");
+  return fmt::format("# HELP hugefirst_{0} {1}\n# TYPE hugefirst_{0} {2}\n", name, help,
+                     name.ends_with("_total") ? "counter" : "gauge");
 }
 
 struct Metric {
@@ -42,27 +44,34 @@ std::optional<double> if_limited(const LiveSpace& space) {
 constexpr std::array metrics = {
     Metric{"live_bytes", "Bytes in live blocks.", counted<Counter::live_bytes>},
     Metric{"peak_bytes", "The most bytes that have been in live blocks.", counted<Counter::peak_bytes>},
-    Metric{"huge_ratio", "The share that is on huge pages, by the kernel's word.", [](const LiveSpace& space) { return space.huge_share; }},
+    Metric{"huge_ratio", "The share that is on huge pages, by the kernel's word.",
+           [](const LiveSpace& space) { return space.huge_share; }},
     Metric{"allocations_total", "Successful calls.", counted<Counter::allocations>},
     Metric{"fallbacks_total", "Blocks that asked for huge pages and did not get them.", counted<Counter::fallbacks>},
     Metric{"failures_total", "Calls that failed.", counted<Counter::failures>},
     Metric{"cache_hits_total", "Blocks that came from a cache or had reused pages.", counted<Counter::cache_hits>},
     Metric{"budget_used_bytes", "Bytes charged against the limit.", if_limited<&LiveSpace::budget_used_bytes>},
-    Metric{"budget_limit_bytes", "The limit; for devices, the sum over the GPUs in use.", if_limited<&LiveSpace::budget_limit_bytes>},
+    Metric{"budget_limit_bytes", "The limit; for devices, the sum over the GPUs in use.",
+           if_limited<&LiveSpace::budget_limit_bytes>},
 };
 
 }  // namespace
 
 std::string prometheus_text(const std::vector<LiveProcess>& processes) {
-  std::string text = heading("processes", "Processes that show live statistics.") + fmt::format("hugefirst_processes {}\n", processes.size());
+  std::string text = heading("processes", "Processes that show live statistics.") +
+                     fmt::format("hugefirst_processes {}\n", processes.size());
   text += heading("resident_bytes", "Resident host memory.");
-  for (const LiveProcess& process : processes) text += fmt::format("hugefirst_resident_bytes{{{}}} {}\n", labels_of(process), process.resident_bytes);
+  for (const LiveProcess& process : processes)
+    text += fmt::format("hugefirst_resident_bytes{{{}}} {}\n", labels_of(process), process.resident_bytes);
   for (const Metric& metric : metrics) {
     text += heading(metric.name, metric.help);
     for (const LiveProcess& process : processes) {
       for (const Space space : spaces) {
-        const auto value = space == Space::host || process.spaces[space].is_used() ? metric.value(process.spaces[space]) : std::nullopt;
-        if (value) text += fmt::format("hugefirst_{}{{{},space=\"{}\"}} {}\n", metric.name, labels_of(process), space_names[space], *value);
+        const auto value = space == Space::host || process.spaces[space].is_used() ? metric.value(process.spaces[space])
+                                                                                   : std::nullopt;
+        if (value)
+          text += fmt::format("hugefirst_{}{{{},space=\"{}\"}} {}\n", metric.name, labels_of(process),
+                              space_names[space], *value);
       }
     }
   }

@@ -17,18 +17,25 @@ namespace hf::cli {
 namespace {
 
 std::string live_table(const std::vector<LiveProcess>& processes) {
-  if (processes.empty()) return "No process that you may read has live statistics on. Start one with HUGEFIRST_LIVE=1, or hugefirst run --live.\n";
-  std::vector<Row> rows = {{"pid", "program", "space", "policy", "live", "peak", "huge", "fall-backs", "failures", "cache hits", "budget"}};
+  if (processes.empty())
+    return "No process that you may read has live statistics on. Start one with HUGEFIRST_LIVE=1, or hugefirst run "
+           "--live.\n";
+  std::vector<Row> rows = {
+      {"pid", "program", "space", "policy", "live", "peak", "huge", "fall-backs", "failures", "cache hits", "budget"}};
   for (const LiveProcess& process : processes) {
     for (const Space space : spaces) {
       const LiveSpace& own = process.spaces[space];
       if (space != Space::host && !own.is_used()) continue;
       const std::string name = printable(process.program) + (process.rank ? fmt::format(" [{}]", *process.rank) : "");
-      rows.push_back({space == Space::host ? std::to_string(process.pid) : "", space == Space::host ? name : "", std::string(space_names[space]), own.policy,
-                      bytes_text(own.counts[Counter::live_bytes]), bytes_text(own.counts[Counter::peak_bytes]),
+      rows.push_back({space == Space::host ? std::to_string(process.pid) : "", space == Space::host ? name : "",
+                      std::string(space_names[space]), own.policy, bytes_text(own.counts[Counter::live_bytes]),
+                      bytes_text(own.counts[Counter::peak_bytes]),
                       own.huge_share ? fmt::format("{:.0f}%", std::floor(100 * *own.huge_share)) : "-",
-                      grouped(own.counts[Counter::fallbacks]), grouped(own.counts[Counter::failures]), grouped(own.counts[Counter::cache_hits]),
-                      own.budget_limit_bytes != 0 ? fmt::format("{} of {}", bytes_text(own.budget_used_bytes), bytes_text(own.budget_limit_bytes)) : "-"});
+                      grouped(own.counts[Counter::fallbacks]), grouped(own.counts[Counter::failures]),
+                      grouped(own.counts[Counter::cache_hits]),
+                      own.budget_limit_bytes != 0 ? fmt::format("{} of {}", bytes_text(own.budget_used_bytes),
+                                                                bytes_text(own.budget_limit_bytes))
+                                                  : "-"});
     }
   }
   return table_text(rows, 4);
@@ -38,8 +45,10 @@ void draw_screen(std::string_view table, std::size_t processes) {
   winsize window{};
   const std::size_t height = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > 3 ? window.ws_row : 24;
   // Lines that are too long are cut, not wrapped.
-  std::string screen = fmt::format("\033[H\033[?7lhugefirst top: {} {}, the largest first. Ctrl-C ends it.\033[K\n", processes, processes == 1 ? "process" : "processes");
-  for (std::size_t line = 2; line < height && !table.empty(); ++line) screen += fmt::format("{}\033[K\n", take_until(table, "\n"));
+  std::string screen = fmt::format("\033[H\033[?7lhugefirst top: {} {}, the largest first. Ctrl-C ends it.\033[K\n",
+                                   processes, processes == 1 ? "process" : "processes");
+  for (std::size_t line = 2; line < height && !table.empty(); ++line)
+    screen += fmt::format("{}\033[K\n", take_until(table, "\n"));
   fmt::print("{}\033[?7h\033[J", screen);
 }
 
@@ -49,7 +58,8 @@ void replace_file(const std::string& path, const std::string& text) {
   const auto kind = std::filesystem::symlink_status(path, error).type();
   const bool is_replaced = kind == std::filesystem::file_type::regular || kind == std::filesystem::file_type::not_found;
   const std::string written = is_replaced ? fmt::format("{}.{}.part", path, getpid()) : path;
-  if ((std::ofstream(written) << text).flush() && (!is_replaced || std::rename(written.c_str(), path.c_str()) == 0)) return;
+  if ((std::ofstream(written) << text).flush() && (!is_replaced || std::rename(written.c_str(), path.c_str()) == 0))
+    return;
   const int cause = errno;
   if (is_replaced) unlink(written.c_str());
   throw Failure(1, "cannot write to {}: {}", printable(path), std::strerror(cause));

@@ -19,7 +19,7 @@ struct Symbol {
   int line = 0;
   bool is_inlined = false, is_named = false;
 
-  auto operator<=>(const Symbol&) const = default; // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
+  auto operator<=>(const Symbol&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
 
 using Frames = std::vector<const Symbol*>;  // Innermost first.

@@ -142,8 +142,8 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
     if (module != modules_.end()) module->second.gone_microseconds = in.number();
   } else if (is_buffer || segment.kind == SegmentKind::chunk) {
     trace::Streams streams{};
-    if (segment.length < sizeof streams ||
-        !read_at(offset, &streams, sizeof streams) || streams.lane >= trace::max_lanes) {
+    if (segment.length < sizeof streams || !read_at(offset, &streams, sizeof streams) ||
+        streams.lane >= trace::max_lanes) {
       return false;
     }
     if (streams.lengths != 0) lanes_[streams.lane].push_back({offset, segment.length, streams.sequence, segment.kind});

@@ -28,7 +28,7 @@ struct Binary {
   std::string path, build_id;
   std::uint64_t file_bytes = 0, modified_nanoseconds = 0;
 
-  auto operator<=>(const Binary&) const = default; // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
+  auto operator<=>(const Binary&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
 
 struct Module {

@@ -19,11 +19,14 @@
 namespace hf::cli {
 namespace {
 
-std::string seconds_text(double seconds) { return fmt::format("{:.{}f} s", seconds, seconds < 1 ? 3 : seconds < 100 ? 2 : 0); }
+std::string seconds_text(double seconds) {
+  return fmt::format("{:.{}f} s", seconds, seconds < 1 ? 3 : seconds < 100 ? 2 : 0);
+}
 
 std::string label_of(const Variables& options) {
   std::string label;
-  for (const auto& [name, value] : options) label += fmt::format("{}{}={}", label.empty() ? "" : " ", after(name, option_prefix.size()), value);
+  for (const auto& [name, value] : options)
+    label += fmt::format("{}{}={}", label.empty() ? "" : " ", after(name, option_prefix.size()), value);
   return label.empty() ? "no preload" : label;
 }
 
@@ -37,8 +40,10 @@ std::vector<Contender> contenders_for(const JobStatistics& job) {
   if (host[Counter::allocations] > 100'000 && host[Counter::peak_bytes] > 64 * MiB) {
     contenders.push_back({{{"HUGEFIRST_POLICY", "huge_first"}, {"HUGEFIRST_THRESHOLD", "0"}}});
   }
-  if (device[Counter::allocations] > device[Counter::cache_hits] + 16) contenders.push_back({{automatic, {"HUGEFIRST_DEVICE_CACHE", "20%"}}});
-  if (device[Counter::allocations] != 0 && has_large_blocks) contenders.push_back({{automatic, {"HUGEFIRST_SETTLE", "pin"}}});
+  if (device[Counter::allocations] > device[Counter::cache_hits] + 16)
+    contenders.push_back({{automatic, {"HUGEFIRST_DEVICE_CACHE", "20%"}}});
+  if (device[Counter::allocations] != 0 && has_large_blocks)
+    contenders.push_back({{automatic, {"HUGEFIRST_SETTLE", "pin"}}});
   return contenders;
 }
 
@@ -50,7 +55,8 @@ class Tuner {
     Progress progress("Measuring", static_cast<std::uint64_t>(arguments_.budget.count()));
     tick_ = [&] {
       const auto passed = std::chrono::duration_cast<std::chrono::milliseconds>(Deadline::clock::now() - start_);
-      const auto by_rounds = static_cast<std::uint64_t>(arguments_.budget.count()) * runs_ / (2 + arguments_.max_rounds * std::max<std::size_t>(contenders_.size(), 3));
+      const auto by_rounds = static_cast<std::uint64_t>(arguments_.budget.count()) * runs_ /
+                             (2 + arguments_.max_rounds * std::max<std::size_t>(contenders_.size(), 3));
       progress.reach(std::max(static_cast<std::uint64_t>(passed.count()), by_rounds));
     };
     run_plainly_at_first();
@@ -66,19 +72,24 @@ class Tuner {
   int conclude() {
     if (rounds_ != 0) print_table();
     if (rounds_ < min_rounds) {
-      const double needed = reference_.seconds * static_cast<double>(2 + (min_rounds + 1) * std::max<std::size_t>(contenders_.size(), 3));
-      throw Failure(1, "{} after {} of the {} rounds that it takes to tell a difference from noise; try --time {:.0f}s, or a smaller input",
+      const double needed =
+          reference_.seconds * static_cast<double>(2 + (min_rounds + 1) * std::max<std::size_t>(contenders_.size(), 3));
+      throw Failure(1,
+                    "{} after {} of the {} rounds that it takes to tell a difference from noise; try --time {:.0f}s, "
+                    "or a smaller input",
                     was_interrupted_ ? "interrupted" : "the time ran out", rounds_, min_rounds, std::ceil(needed));
     }
     const auto best = recommend(contenders_, arguments_.extra_memory);
     if (!best) {
-      fmt::print("\nNo setting is better than no preload by more than the noise{}, so none is recommended.\n", is_any_ruled_out_ ? " and within the limits" : "");
+      fmt::print("\nNo setting is better than no preload by more than the noise{}, so none is recommended.\n",
+                 is_any_ruled_out_ ? " and within the limits" : "");
       return 0;
     }
     const Contender &winner = contenders_[*best], &plain = contenders_[0];
     fmt::print("\n{} takes {:.2f} of the time, with {:.2f} of the memory. To use it:\n\n", label_of(winner.options),
                median(winner.seconds) / median(plain.seconds), median(winner.peak_bytes) / median(plain.peak_bytes));
-    for (const auto& [name, value] : with_preload(winner.options)) fmt::print("export {}={}\n", name, shell_word(value));
+    for (const auto& [name, value] : with_preload(winner.options))
+      fmt::print("export {}={}\n", name, shell_word(value));
     return 0;
   }
 
@@ -104,12 +115,19 @@ class Tuner {
     reference_ = run({});
     const std::string name = printable(base_name(arguments_.command[0]));
     if (was_interrupted_) throw Failure(1, "interrupted during the first run of {}", name);
-    if (has_stopped_) throw Failure(1, "{} was stopped when the time ran out, before its first run had ended; give more --time, or a smaller input", name);
+    if (has_stopped_)
+      throw Failure(
+          1,
+          "{} was stopped when the time ran out, before its first run had ended; give more --time, or a smaller input",
+          name);
     if (reference_.wait_status == 0) return;
-    for (std::string_view lines = reference_.last_errors; !lines.empty();) fmt::print(stderr, "  {}\n", printable(take_until(lines, "\n")));
+    for (std::string_view lines = reference_.last_errors; !lines.empty();)
+      fmt::print(stderr, "  {}\n", printable(take_until(lines, "\n")));
     const bool is_broken = WIFSIGNALED(reference_.wait_status) || WEXITSTATUS(reference_.wait_status) >= 126;
-    if (is_broken) throw Failure(1, "{} ends with {} even without the preload", name, ending_text(reference_.wait_status));
-    say("{} ends with {} even without the preload; going on, in case it is meant to", name, ending_text(reference_.wait_status));
+    if (is_broken)
+      throw Failure(1, "{} ends with {} even without the preload", name, ending_text(reference_.wait_status));
+    say("{} ends with {} even without the preload; going on, in case it is meant to", name,
+        ending_text(reference_.wait_status));
   }
 
   void choose_contenders() {
@@ -134,13 +152,16 @@ class Tuner {
     ++rounds_;
     output_varies_ = output_varies_ || results[0].output_hash != reference_.output_hash;
     if (results[0].wait_status != reference_.wait_status) {
-      throw Failure(1, "without the preload the program ended once with {} and once with {}; it has to do the same work each time",
-                    ending_text(reference_.wait_status), ending_text(results[0].wait_status));
+      throw Failure(
+          1,
+          "without the preload the program ended once with {} and once with {}; it has to do the same work each time",
+          ending_text(reference_.wait_status), ending_text(results[0].wait_status));
     }
     for (std::size_t i = 0; i < results.size(); ++i) {
       contenders_[i].seconds.push_back(results[i].seconds);
       contenders_[i].peak_bytes.push_back(static_cast<double>(results[i].peak_bytes));
-      if (results[i].wait_status != reference_.wait_status) contenders_[i].fault = "ended with " + ending_text(results[i].wait_status);
+      if (results[i].wait_status != reference_.wait_status)
+        contenders_[i].fault = "ended with " + ending_text(results[i].wait_status);
       if (results[i].output_hash != reference_.output_hash) with_other_output_.insert(i);
     }
   }
@@ -154,13 +175,17 @@ class Tuner {
       const Standing standing = standing_of(each, contenders_[0], arguments_.extra_memory);
       is_any_ruled_out_ = is_any_ruled_out_ || standing <= Standing::over_memory_cap;
       const bool is_judged = i != 0 && (rounds_ >= min_rounds || standing != Standing::level);
-      rows.push_back({label_of(each.options), seconds_text(median(each.seconds)), fmt::format("{:.0f}%", 100 * spread(each.seconds)),
+      rows.push_back({label_of(each.options), seconds_text(median(each.seconds)),
+                      fmt::format("{:.0f}%", 100 * spread(each.seconds)),
                       fmt::format("{:.2f}", median(each.seconds) / median(contenders_[0].seconds)),
-                      bytes_text(static_cast<std::uint64_t>(median(each.peak_bytes))), fmt::format("{:.0f}%", 100 * spread(each.peak_bytes)),
+                      bytes_text(static_cast<std::uint64_t>(median(each.peak_bytes))),
+                      fmt::format("{:.0f}%", 100 * spread(each.peak_bytes)),
                       each.fault + (is_judged ? words[static_cast<std::size_t>(standing)] : "")});
     }
-    const bool do_all_agree = std::ranges::all_of(contenders_, [](const Contender& each) { return each.fault.empty(); });
-    fmt::print("{}: medians of {} interleaved rounds\n{}", printable(base_name(arguments_.command[0])), rounds_, table_text(rows));
+    const bool do_all_agree =
+        std::ranges::all_of(contenders_, [](const Contender& each) { return each.fault.empty(); });
+    fmt::print("{}: medians of {} interleaved rounds\n{}", printable(base_name(arguments_.command[0])), rounds_,
+               table_text(rows));
     if (output_varies_) std::puts("The output varies even without the preload, so only the exit status was compared.");
     if (!output_varies_ && do_all_agree) std::puts("Exit status and output agree.");
     std::fflush(stdout);
@@ -179,10 +204,11 @@ class Tuner {
 }  // namespace
 
 int tune(const TuneArguments& arguments) {
-  if (const auto obstacle = preload_obstacle(find_program(arguments.command[0]))) throw Failure(1, "{}, so the preload cannot apply", *obstacle);
+  if (const auto obstacle = preload_obstacle(find_program(arguments.command[0])))
+    throw Failure(1, "{}, so the preload cannot apply", *obstacle);
   remove_own_variables();
   preload_variables();
-  if (struct stat input {}; fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode)) {
+  if (struct stat input{}; fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode)) {
     say("a pipe cannot be read again, so the program gets no input; to give it some, redirect a file with <");
   }
   Tuner tuner(arguments);

@@ -35,11 +35,13 @@ Standing standing_of(const Contender& contender, const Contender& plain, Amount 
   constexpr std::size_t trifle_bytes = 32 * MiB;
   if (!contender.fault.empty()) return Standing::faulty;
   const double plain_peak = median(plain.peak_bytes), peak = median(contender.peak_bytes);
-  const std::size_t cap = std::max(extra_memory.of(static_cast<std::size_t>(plain_peak)), extra_memory.unit == Amount::Unit::bytes ? 0 : trifle_bytes);
+  const std::size_t cap = std::max(extra_memory.of(static_cast<std::size_t>(plain_peak)),
+                                   extra_memory.unit == Amount::Unit::bytes ? 0 : trifle_bytes);
   if (peak - plain_peak > static_cast<double>(cap)) return Standing::over_memory_cap;
   if (is_clearly_less(contender.seconds, plain.seconds)) return Standing::faster;
   if (is_clearly_less(plain.seconds, contender.seconds)) return Standing::slower;
-  const bool is_smaller = plain_peak - peak > std::max<double>(plain_peak / 10, trifle_bytes) && is_clearly_less(contender.peak_bytes, plain.peak_bytes);
+  const bool is_smaller = plain_peak - peak > std::max<double>(plain_peak / 10, trifle_bytes) &&
+                          is_clearly_less(contender.peak_bytes, plain.peak_bytes);
   return is_smaller ? Standing::smaller : Standing::level;
 }
 
@@ -48,7 +50,8 @@ std::optional<std::size_t> recommend(const std::vector<Contender>& contenders, A
   Standing best_standing = Standing::level;
   for (std::size_t i = 1; i < contenders.size(); ++i) {
     const Standing standing = standing_of(contenders[i], contenders[0], extra_memory);
-    if (standing > best_standing || (best && standing == best_standing && is_clearly_less(contenders[i].seconds, contenders[*best].seconds))) {
+    if (standing > best_standing ||
+        (best && standing == best_standing && is_clearly_less(contenders[i].seconds, contenders[*best].seconds))) {
       best = i;
       best_standing = standing;
     }

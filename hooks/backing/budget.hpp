@@ -33,8 +33,10 @@ class Budget {
     return true;
   }
 
-  void refund(std::size_t bytes) noexcept { used_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
- live_figures.budgets[space_].used_bytes.fetch_sub(bytes, std::memory_order_relaxed); }
+  void refund(std::size_t bytes) noexcept {
+    used_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
+    live_figures.budgets[space_].used_bytes.fetch_sub(bytes, std::memory_order_relaxed);
+  }
 
  private:
   Space space_;

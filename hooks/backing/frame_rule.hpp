@@ -32,7 +32,8 @@ struct Registers {
 template <class Load>
 [[gnu::always_inline]] inline bool step_to_caller(const FrameRule& rule, Registers& at, Load load) noexcept {
   if (rule.cfa_base == FrameRule::none) return false;
-  std::uintptr_t cfa = (rule.cfa_base == FrameRule::rsp ? at.rsp : at.rbp) + static_cast<std::uintptr_t>(rule.cfa_offset);
+  std::uintptr_t cfa =
+      (rule.cfa_base == FrameRule::rsp ? at.rsp : at.rbp) + static_cast<std::uintptr_t>(rule.cfa_offset);
   if (rule.cfa_is_loaded && !load(cfa, cfa)) [[unlikely]]
     return false;
   const auto place = [&](FrameRule::Base base, std::int16_t offset) {

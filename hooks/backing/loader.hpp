@@ -63,7 +63,8 @@ Table* dynamic_table(const link_map& module, Elf64_Sxword tag) noexcept {
   for (const Elf64_Dyn* entry = module.l_ld; entry->d_tag != DT_NULL; ++entry) {
     // The loader has added the bias, unless the dynamic section is read-only.
     const std::uintptr_t value = entry->d_un.d_ptr;
-    if (entry->d_tag == tag) return static_cast<Table*>(to_pointer(value < module.l_addr ? value + module.l_addr : value));
+    if (entry->d_tag == tag)
+      return static_cast<Table*>(to_pointer(value < module.l_addr ? value + module.l_addr : value));
   }
   return nullptr;
 }

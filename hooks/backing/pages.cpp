@@ -103,7 +103,8 @@ bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
     if (os::advise(start, length, advice) != 0 && backing != Backing::hugetlb) return false;
   }
   os::advise(start, length, advice_remove_guards);
-  if (backing != Backing::hugetlb) os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+  if (backing != Backing::hugetlb)
+    os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return true;
 }
 

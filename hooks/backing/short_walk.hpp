@@ -15,7 +15,8 @@ template <class Visit>
   constexpr int max_steps = 128;
   Registers at = registers_of_caller(__builtin_frame_address(0));
   std::uintptr_t readable_page = round_down(at.rsp - 1, page_bytes);
-  const auto load = [&](std::uintptr_t address, std::uintptr_t& value) __attribute__((no_sanitize("address", "thread"))) {
+  const auto load = [&](std::uintptr_t address, std::uintptr_t & value)
+      __attribute__((no_sanitize("address", "thread"))) {
     if (round_down(address, page_bytes) != readable_page && !os::is_readable(address)) return false;
     readable_page = round_down(address, page_bytes);
     value = *static_cast<const std::uintptr_t*>(to_pointer(round_down(address, sizeof value)));

@@ -37,7 +37,8 @@ bool copy_all(std::size_t total_bytes) noexcept {
     if (from.iov_len == 0 || from.iov_len > total_bytes - used_bytes) return;
     // Through the kernel, since another thread may free the block meanwhile.
     for (std::size_t done = 0; done < from.iov_len; done += huge_page_bytes) {
-      const iovec source{static_cast<char*>(start) + done, huge_page_bytes}, target{copies + used_bytes + done, huge_page_bytes};
+      const iovec source{static_cast<char*>(start) + done, huge_page_bytes},
+          target{copies + used_bytes + done, huge_page_bytes};
       const long copied = os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, &source, 1L, 0L);
       if (copied < 0 && copied != -EFAULT) is_whole = false;
       if (copied != huge_page_bytes) return;
@@ -58,7 +59,8 @@ void prepare() noexcept {
   if (total_bytes == 0 || machine::spare_hugetlb_bytes() >= total_bytes) return;
   if (total_bytes <= machine::first_memory_bytes() / 4 && copy_all(total_bytes)) return;
   static constinit WarnOnce warn_once;
-  warn_once("the hugetlb pool is short and ", Bytes{total_bytes}, " cannot be copied, so a forked child may get SIGBUS; HUGEFIRST_PAGES=thp avoids that");
+  warn_once("the hugetlb pool is short and ", Bytes{total_bytes},
+            " cannot be copied, so a forked child may get SIGBUS; HUGEFIRST_PAGES=thp avoids that");
 }
 
 void finish_in_parent() noexcept {

@@ -70,7 +70,9 @@ int hf_je_clock_gettime(clockid_t clock, timespec* time) {
 }
 
 // MALLOC_CONF and /etc/malloc.conf are meant for a jemalloc that the program may have of its own.
-const char* hf_je_secure_getenv(const char* /*name*/) { return "retain:true,dss:disabled,oversize_threshold:0,trust_madvise:true"; }
+const char* hf_je_secure_getenv(const char* /*name*/) {
+  return "retain:true,dss:disabled,oversize_threshold:0,trust_madvise:true";
+}
 
 ssize_t hf_je_readlink(const char* /*path*/, char* /*buffer*/, std::size_t /*size*/) { return -1; }
 

@@ -150,7 +150,9 @@ struct Counted {
   bool is_mixed, overhangs;
 };
 
-Counted counted(const Granule& granule) noexcept { return {granule.size, granule.backing == Backing::mixed, granule.overhangs}; }
+Counted counted(const Granule& granule) noexcept {
+  return {granule.size, granule.backing == Backing::mixed, granule.overhangs};
+}
 
 void uncount(Counted block) noexcept {
   if (block.is_mixed) auto_blocks::uncount(block.size, block.overhangs);
@@ -199,7 +201,8 @@ Placed make(const Plan& plan) noexcept {
   Placed placed;
   const bool is_mixed = plan.backing == Backing::mixed;
   if (is_mixed) placed.guess = auto_blocks::guess(plan.caller, plan.size, density::Contents{plan.needs_zeros});
-  placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing, placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
+  placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing,
+                        placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
   return placed;
 }
 
@@ -247,7 +250,7 @@ bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& bl
             .alignment = request.alignment,
             .needs_zeros = (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0,
             .needs_proof = pages == Pages::huge,
- .caller = request.caller};
+            .caller = request.caller};
   const Policy policy{request.policy};
   if (policy.is_auto() && machine::thp_enabled()) plan.backing = Backing::mixed;
   if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, policy, block, call);
@@ -272,7 +275,8 @@ void release(void* block, Granule& granule) noexcept {
     if (!pool) return discard(static_cast<char*>(block), freed.length);
     const std::size_t body_bytes = freed.length - (tail_bytes != 0 ? huge_page_bytes : 0);
     if (body_bytes != 0) page_pool::put({static_cast<char*>(block), body_bytes, freed.backing});
-    if (tail_bytes != 0) page_pool::put({static_cast<char*>(block) + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
+    if (tail_bytes != 0)
+      page_pool::put({static_cast<char*>(block) + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
     if (is_mixed && page_pool::held_bytes() > max_unwatched_pool_bytes) helper::keep_running();
     return;
   }

@@ -95,7 +95,9 @@ Run take_part(Backing backing, std::size_t length) noexcept {
 Run take_tail(std::size_t used_bytes) noexcept {
   constexpr std::size_t enough_tails = 8, close_bytes = 64 * KiB;
   const auto held = hold(Lock::page_pool);
-  const auto gap = [&](const Run& run) { return std::max(run.used_bytes, used_bytes) - std::min(run.used_bytes, used_bytes); };
+  const auto gap = [&](const Run& run) {
+    return std::max(run.used_bytes, used_bytes) - std::min(run.used_bytes, used_bytes);
+  };
   Run* best = nullptr;
   std::size_t tails = 0;
   for (Run& run : runs()) {

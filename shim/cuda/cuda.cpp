@@ -61,9 +61,11 @@ void restart_in_child() noexcept {
 
 std::optional<std::string_view> shortcoming() noexcept {
   if (driver_state == DriverState::absent) return std::nullopt;
-  if (driver.cuCtxGetId.address == nullptr) return "the device and pinned caches are off: they need a driver for CUDA 12 or later";
+  if (driver.cuCtxGetId.address == nullptr)
+    return "the device and pinned caches are off: they need a driver for CUDA 12 or later";
   if (!quiet::is_for_good) return std::nullopt;
-  return "the device and pinned caches are off: the program uses a green context or a driver function newer than we know";
+  return "the device and pinned caches are off: the program uses a green context or a driver function newer than we "
+         "know";
 }
 
 int allocate(const hugefirst_request& request, void*& address) noexcept {

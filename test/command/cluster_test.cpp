@@ -10,10 +10,12 @@ namespace {
 // On four local ranks, which talk through shared memory.
 Outcome launched(const TemporaryFolder& folder, Words before, const Words& after = {}) {
   before.insert(before.begin(), {"env", "-C", folder / ""});
-  before.insert(before.end(), {"mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader", "-n", "4"});
+  before.insert(before.end(), {"mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca",
+                               "btl", "self,vader", "-n", "4"});
   before.insert(before.end(), after.begin(), after.end());
   static const TemporaryFolder programs;
-  static const Outcome compiled = run({"mpicc", "-O1", "-o", programs / "mpi_sum", SOURCE_DIR "/test/command/mpi_sum.c"}, "bare");
+  static const Outcome compiled =
+      run({"mpicc", "-O1", "-o", programs / "mpi_sum", SOURCE_DIR "/test/command/mpi_sum.c"}, "bare");
   REQUIRE(compiled.err.empty());
   before.push_back(programs / "mpi_sum");
   Outcome outcome = run(before, "bare");
@@ -32,7 +34,8 @@ std::size_t entries_in(const std::string& folder) {
 
 TEST_CASE("an MPI job gives one summary, with run inside or outside mpirun") {
   const TemporaryFolder folder;
-  for (const Outcome& outcome : {launched(folder, {}, command({"run", "--policy", "auto", "--"})), launched(folder, command({"run", "--"}))}) {
+  for (const Outcome& outcome :
+       {launched(folder, {}, command({"run", "--policy", "auto", "--"})), launched(folder, command({"run", "--"}))}) {
     CHECK(summaries_in(outcome.err) == 1);
     CHECK_HAS(outcome.err, "ranks: 4 of 4, on 1 host\n");
     CHECK_HAS(outcome.err, " MiB (rank 3)\n");
@@ -43,11 +46,14 @@ TEST_CASE("an MPI job gives one summary, with run inside or outside mpirun") {
 TEST_CASE("the ranks of an MPI job keep their files apart") {
   const TemporaryFolder folder;
   const auto with = [&](const std::string& statistics, const std::string& trace = "") {
-    return launched(folder, {}, {"-x", "LD_PRELOAD=" + built("lib/libhugefirst.so"), "-x", "HUGEFIRST_STATS=" + statistics, "-x", "HUGEFIRST_TRACE=" + trace});
+    return launched(folder, {},
+                    {"-x", "LD_PRELOAD=" + built("lib/libhugefirst.so"), "-x", "HUGEFIRST_STATS=" + statistics, "-x",
+                     "HUGEFIRST_TRACE=" + trace});
   };
   CHECK(summaries_in(with("1", "traces").err) == 1);
   const auto processes = nlohmann::json::parse(hugefirst({"report", "--json", folder / "traces"}).out)["processes"];
-  CHECK((processes.size() == 4 && processes[3]["rank"] == 3 && processes[3]["hostname"] == split(read_file("/proc/sys/kernel/hostname"), "\n")[0]));
+  CHECK((processes.size() == 4 && processes[3]["rank"] == 3 &&
+         processes[3]["hostname"] == split(read_file("/proc/sys/kernel/hostname"), "\n")[0]));
 
   with("all/of/them/");
   CHECK(entries_in(folder / "all/of/them") == 4);
@@ -58,9 +64,11 @@ TEST_CASE("the ranks of an MPI job keep their files apart") {
 }
 
 TEST_CASE("the variables of Slurm and torchrun make ranks into a job") {
-  for (const std::string variables : {"SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_PROCID", "SLURM_PROCID=0 MASTER_PORT=29500 WORLD_SIZE=3 RANK"}) {
+  for (const std::string variables : {"SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=3 SLURM_PROCID",
+                                      "SLURM_PROCID=0 MASTER_PORT=29500 WORLD_SIZE=3 RANK"}) {
     const TemporaryFolder folder;
-    const std::string script = "cd \"$1\"; for rank in 0 1 2; do " + variables + "=$rank \"$0\" run true & sleep 0.1; done; wait";
+    const std::string script =
+        "cd \"$1\"; for rank in 0 1 2; do " + variables + "=$rank \"$0\" run true & sleep 0.1; done; wait";
     const Outcome outcome = run({"sh", "-c", script, built("bin/hugefirst"), folder / ""}, "bare");
     CHECK((summaries_in(outcome.err) == 1 && entries_in(folder / "") == 0));
     CHECK_HAS(outcome.err, "ranks: 3 of 3");
@@ -80,5 +88,6 @@ TEST_CASE("a thousand ranks report as one job") {
   }
   const std::string summary = hugefirst({"report", folder / ""}).out;
   CHECK_HAS(summary, " 3,000\n");
-  CHECK_HAS(summary, "  ranks: 1,000 of 1,000, on 125 hosts\n    host peak from 1 MiB (rank 993) to 1000 MiB (rank 992)\n");
+  CHECK_HAS(summary,
+            "  ranks: 1,000 of 1,000, on 125 hosts\n    host peak from 1 MiB (rank 993) to 1000 MiB (rank 992)\n");
 }

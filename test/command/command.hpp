@@ -10,6 +10,8 @@ inline Words command(Words words) {
   return words;
 }
 
-inline Outcome hugefirst(const Words& words, const std::string& settings = "") { return run(command(words), "bare & " + settings); }
+inline Outcome hugefirst(const Words& words, const std::string& settings = "") {
+  return run(command(words), "bare & " + settings);
+}
 
 }  // namespace test

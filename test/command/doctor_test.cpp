@@ -34,7 +34,8 @@ TEST_CASE("doctor tells what the kernel gives") {
   CHECK((without["host"]["trial"]["huge_bytes"] == 0 && check_named(without, "trial")["status"] == "problem"));
   CHECK(check_named(without, "huge pages")["fix"].is_string());
 
-  const Outcome limited = run({"sh", "-c", "ulimit -l 64 && exec \"$0\" doctor", built("bin/hugefirst")}, "bare & THRESHOLD=big");
+  const Outcome limited =
+      run({"sh", "-c", "ulimit -l 64 && exec \"$0\" doctor", built("bin/hugefirst")}, "bare & THRESHOLD=big");
   CHECK(limited.status == 0);
   CHECK_HAS(limited.out, "64 KiB at most");
   CHECK_HAS(limited.out, "fix: sudo prlimit --pid $$ --memlock=unlimited\n");
@@ -51,7 +52,9 @@ TEST_CASE("doctor reports without its library") {
 
 TEST_CASE("doctor asks RDMA cards for their limits") {
   const auto document = examined("+LD_LIBRARY_PATH=" + built("fake-verbs"), {"--size", "6 GiB"});
-  CHECK(document["rdma"] == nlohmann::json::parse(R"({"buffer_bytes": 6442450944, "entries_on_normal_pages": 1572864, "entries_on_huge_pages": 3072,
+  CHECK(document["rdma"] ==
+        nlohmann::json::parse(
+            R"({"buffer_bytes": 6442450944, "entries_on_normal_pages": 1572864, "entries_on_huge_pages": 3072,
     "cards": [{"name": "card_0", "max_regions": 16777216, "max_region_bytes": 4294967296, "takes_huge_pages": true}]})"));
   CHECK(check_named(document, "RDMA")["fix"] == "sudo chmod a+rw /dev/infiniband/uverbs1");
   CHECK(hugefirst({"doctor", "--size", "lots"}).status == 2);
@@ -62,7 +65,8 @@ TEST_CASE("doctor asks the driver about each GPU") {
   const std::string driver = "+LD_LIBRARY_PATH=" + built("fake-cuda");
   const auto gpu = examined(driver + " & DEVICE_RESERVE=25%")["gpus"].at(1);
   CHECK((gpu["total_bytes"] == 4ULL << 30U && gpu["reserved_bytes"] == 1 << 30 && gpu["usable_bytes"] == 3ULL << 30U));
-  CHECK((gpu["min_granularity_bytes"] == 2 << 20 && gpu["peers"] == nlohmann::json{0} && gpu["supports_rdma"] == true && gpu["supports_dmabuf"] == true));
+  CHECK((gpu["min_granularity_bytes"] == 2 << 20 && gpu["peers"] == nlohmann::json{0} && gpu["supports_rdma"] == true &&
+         gpu["supports_dmabuf"] == true));
   const auto poorer = examined(driver + " & FAKE_CUDA_WITHOUT=peer dmabuf");
   CHECK((poorer["gpus"][0]["peers"].empty() && poorer["gpus"][0]["supports_dmabuf"] == false));
   CHECK_HAS(check_named(poorer, "GPU 0").dump(), "nvidia-peermem");

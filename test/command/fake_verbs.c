@@ -2,7 +2,8 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 
-static struct ibv_device cards[2] = {{.name = "card_0", .dev_name = "uverbs0"}, {.name = "card_1", .dev_name = "uverbs1"}};
+static struct ibv_device cards[2] = {{.name = "card_0", .dev_name = "uverbs0"},
+                                     {.name = "card_1", .dev_name = "uverbs1"}};
 static struct ibv_device* list[3] = {&cards[0], &cards[1], NULL};
 static struct ibv_context only_context;
 

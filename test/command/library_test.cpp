@@ -31,8 +31,7 @@ TEST_CASE("the library and the shipped plugins need only libc and the loader") {
     const Outcome dynamic = run({"readelf", "-d", file}, "bare");
     CHECK_HAS(dynamic.out, "[libc.so.6]");
     for (const std::string& line : split(dynamic.out, "\n")) {
-      if (contains(line, "(NEEDED)"))
-        CHECK((contains(line, "[libc.so") || contains(line, "[ld-linux")));
+      if (contains(line, "(NEEDED)")) CHECK((contains(line, "[libc.so") || contains(line, "[ld-linux")));
     }
 #ifdef NDEBUG
     // The exception runtime would allocate at start-up. Unoptimised, string_view::starts_with keeps a private copy in.

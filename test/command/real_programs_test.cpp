@@ -10,8 +10,8 @@ void check_same_under_every_policy(const std::string& script) {
   const Words command = {"bash", "-o", "pipefail", "-c", script, SOURCE_DIR};
   const Outcome bare = run(command, "bare");
   REQUIRE((bare.status == 0 && !bare.out.empty()));
-  for (const std::string policy :
-       {"huge_first", "huge_only", "normal_only", "huge_first_p2p", "huge_only_p2p", "normal_only_p2p", "auto", "off"}) {
+  for (const std::string policy : {"huge_first", "huge_only", "normal_only", "huge_first_p2p", "huge_only_p2p",
+                                   "normal_only_p2p", "auto", "off"}) {
     CAPTURE(policy);
     const Outcome outcome = run(command, "POLICY=" + policy);
     CHECK((outcome.status == 0 && outcome.out == bare.out));

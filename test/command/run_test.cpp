@@ -176,8 +176,13 @@ TEST_CASE("relative paths hold for children in other folders") {
 
 TEST_CASE("completion and the man page know every command and flag") {
   const auto completed = [](const std::string& line) {
-    const std::string script = R"(source "$0"; COMP_WORDS=("$1" )" + line + R"(); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _hugefirst "$1"; echo "${COMPREPLY[*]}")";
-    return split(split(run({"bash", "-c", script, SOURCE_DIR "/packaging/completion.bash", built("bin/hugefirst")}, "bare").out, "\n").at(0), " ");
+    const std::string script = R"(source "$0"; COMP_WORDS=("$1" )" + line +
+                               R"(); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _hugefirst "$1"; echo "${COMPREPLY[*]}")";
+    return split(
+        split(run({"bash", "-c", script, SOURCE_DIR "/packaging/completion.bash", built("bin/hugefirst")}, "bare").out,
+              "\n")
+            .at(0),
+        " ");
   };
   CHECK(completed("t") == Words{"tune", "top"});
   CHECK(completed("run --policy huge_o") == Words{"huge_only", "huge_only_p2p"});

@@ -35,13 +35,15 @@ if os.fork() == 0:
 time.sleep(100))";
   Process process({"/usr/bin/python3", "-c", script}, "LIVE=1 & HOST_LIMIT=1G & +RANK=5");
   process.wait_for_output("ready");
-  const std::string pid = std::to_string(process.pid()), children = read_file("/proc/" + pid + "/task/" + pid + "/children");
+  const std::string pid = std::to_string(process.pid()),
+                    children = read_file("/proc/" + pid + "/task/" + pid + "/children");
   const TemporaryFolder folder;
   CHECK(hugefirst({"top", "--prometheus", "-o", folder / "hugefirst.prom"}).status == 0);
   const std::string text = read_file(folder / "hugefirst.prom");
   CHECK(std::abs(metric_of(text, "live_bytes", pid) / (1 << 20) - 66) < 3);
   CHECK(std::abs(metric_of(text, "live_bytes", split(children, " ").at(0)) / (1 << 20) - 98) < 3);
-  CHECK((metric_of(text, "budget_limit_bytes", pid) == 1 << 30 && metric_of(text, "budget_used_bytes", pid) >= 64 << 20));
+  CHECK(
+      (metric_of(text, "budget_limit_bytes", pid) == 1 << 30 && metric_of(text, "budget_used_bytes", pid) >= 64 << 20));
   CHECK(metric_of(text, "huge_ratio", pid) > 0.8);
   CHECK_HAS(text, "program=\"a\\\"b\\\\\\n\ufffd\",rank=\"5\",space=\"host\"");
   const Outcome judged = run({"sh", "-c", "promtool check metrics < \"$0\"", folder / "hugefirst.prom"}, "bare");
@@ -54,7 +56,9 @@ time.sleep(100))";
   if (getuid() == 0) {
     std::filesystem::copy(built("bin/hugefirst"), folder / "hugefirst");
     std::filesystem::permissions(folder / "", std::filesystem::perms::others_exec, std::filesystem::perm_options::add);
-    CHECK_HAS(run({"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", folder / "hugefirst", "top"}, "bare").out, "No process");
+    CHECK_HAS(
+        run({"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", folder / "hugefirst", "top"}, "bare").out,
+        "No process");
   }
   kill(process.pid(), SIGKILL);
   process.finish();
@@ -64,11 +68,13 @@ time.sleep(100))";
 
 TEST_CASE("top shows device and pinned memory") {
   if (!WITH_CUDA) SKIP_REST("the test driver needs cuda.h");
-  Process process({built("test/gpu_scenarios"), "--body", "holds_every_space"}, "LIVE=1 & DEVICE_LIMIT=1G & +LD_LIBRARY_PATH=" + built("fake-cuda"));
+  Process process({built("test/gpu_scenarios"), "--body", "holds_every_space"},
+                  "LIVE=1 & DEVICE_LIMIT=1G & +LD_LIBRARY_PATH=" + built("fake-cuda"));
   process.wait_for_output("ready");
   const std::string text = hugefirst({"top", "--prometheus"}).out;
   const auto line = [&](const std::string& name, const std::string& space, int value) {
-    return name + "{pid=\"" + std::to_string(process.pid()) + R"(",program="gpu_scenarios",space=")" + space + "\"} " + std::to_string(value) + '\n';
+    return name + "{pid=\"" + std::to_string(process.pid()) + R"(",program="gpu_scenarios",space=")" + space + "\"} " +
+           std::to_string(value) + '\n';
   };
   CHECK_HAS(text, line("live_bytes", "device", 8 << 20));
   CHECK_HAS(text, line("cache_hits_total", "device", 1));

@@ -25,7 +25,8 @@ TEST_CASE("tune prints an environment that works") {
 
 TEST_CASE("tune recommends nothing that changes the result or passes the cap") {
   const std::string is_slow_when_plain = R"([ -z "$LD_PRELOAD" ] && sleep 0.1 && exit; )";
-  for (const auto& [rest, verdict] : {std::pair("echo other", "the output differs"), {"exit 3", "ended with status 3"},
+  for (const auto& [rest, verdict] : {std::pair("echo other", "the output differs"),
+                                      {"exit 3", "ended with status 3"},
                                       {"kill -SEGV $$", "ended with SIGSEGV"},
                                       {"dd if=/dev/zero of=/dev/null bs=40M count=1", "over the memory cap"}}) {
     const Outcome outcome = tuned(is_slow_when_plain + rest, {"--rounds", "3", "--max-extra-memory", "16 MB"});
@@ -38,7 +39,8 @@ TEST_CASE("tune recommends nothing that changes the result or passes the cap") {
 TEST_CASE("tune gives each run the same input") {
   const TemporaryFolder folder;
   write_file(folder / "input", "line\n");
-  const Outcome outcome = run({"sh", "-c", R"("$0" tune --rounds 3 grep line < "$1")", built("bin/hugefirst"), folder / "input"}, "bare");
+  const Outcome outcome =
+      run({"sh", "-c", R"("$0" tune --rounds 3 grep line < "$1")", built("bin/hugefirst"), folder / "input"}, "bare");
   CHECK(outcome.err.empty());
   CHECK_HAS(outcome.out, "Exit status and output agree.");
 }

@@ -23,7 +23,8 @@ SCENARIO(page_rules_decide_size_and_alignment,
   const std::string policy = option("POLICY");
   const std::size_t threshold = option("THRESHOLD") == "4K" ? 4 * KiB : option("THRESHOLD") == "8M" ? 8 * MiB : MiB;
   const auto check = [&](CUdeviceptr block, std::size_t size) {
-    const bool is_huge = policy.starts_with("huge_only") || ((policy.starts_with("huge_first") || policy == "auto") && size > threshold);
+    const bool is_huge =
+        policy.starts_with("huge_only") || ((policy.starts_with("huge_first") || policy == "auto") && size > threshold);
     const std::size_t unit = is_huge ? 2 * MiB : policy.ends_with("p2p") ? 64 * KiB : 1;
     CHECK_EQ(size_of(block), round_up(size, unit));
     CHECK_EQ(block % unit, 0);

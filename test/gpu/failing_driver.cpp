@@ -11,10 +11,10 @@ using namespace test;
 namespace {
 
 // Only one call fails, so the second try has to succeed.
-#define TWICE_AT_MOST(...)                                     \
+#define TWICE_AT_MOST(...)                                             \
   if (const CUresult result = (__VA_ARGS__); result != CUDA_SUCCESS) { \
-    CHECK_EQ(result, CUDA_ERROR_OUT_OF_MEMORY);                \
-    CU(__VA_ARGS__);                                           \
+    CHECK_EQ(result, CUDA_ERROR_OUT_OF_MEMORY);                        \
+    CU(__VA_ARGS__);                                                   \
   }
 
 void use_every_space(char* pageable) {
@@ -45,7 +45,8 @@ void use_every_space(char* pageable) {
 
 }  // namespace
 
-SCENARIO(each_driver_call_may_fail, {"SETTLE=pin", "POLICY=huge_only_p2p & DEVICE_LIMIT=1G & DEVICE_RESERVE=1M & PIN_LIMIT=1G"}) {
+SCENARIO(each_driver_call_may_fail,
+         {"SETTLE=pin", "POLICY=huge_only_p2p & DEVICE_LIMIT=1G & DEVICE_RESERVE=1M & PIN_LIMIT=1G"}) {
   need_test_driver();
   constexpr int was_not_reached = 3;
   int turn = 0;

@@ -101,7 +101,10 @@ SCENARIO(an_older_driver_works_and_lacks_what_it_lacks, {"bare"}) {
   const Outcome outcome =
       run_helper("on_an_older_driver", "DEVICE_POLICY=huge_only & +LD_LIBRARY_PATH=" + built("fake-cuda/old"));
   CHECK_EQ(outcome.err + outcome.out, "done");
-  CHECK_HAS(run_helper("on_an_older_driver", "DEVICE_POLICY=huge_only & STATS=1 & +LD_LIBRARY_PATH=" + built("fake-cuda/old")).err, "they need a driver for CUDA 12");
+  CHECK_HAS(
+      run_helper("on_an_older_driver", "DEVICE_POLICY=huge_only & STATS=1 & +LD_LIBRARY_PATH=" + built("fake-cuda/old"))
+          .err,
+      "they need a driver for CUDA 12");
 }
 
 HELPER(on_an_older_driver) {
@@ -154,7 +157,9 @@ SCENARIO(a_neighbour_may_patch_our_functions, {"DEVICE_POLICY=huge_only"}) {
   // mov rax, theirs; jmp rax
   saved = {0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};
   std::memcpy(&saved[2], &theirs, 8);
-  CHECK_EQ(mprotect(as_pointer(reinterpret_cast<CUdeviceptr>(ours) / 4096 * 4096), 8192, PROT_READ | PROT_WRITE | PROT_EXEC), 0);
+  CHECK_EQ(
+      mprotect(as_pointer(reinterpret_cast<CUdeviceptr>(ours) / 4096 * 4096), 8192, PROT_READ | PROT_WRITE | PROT_EXEC),
+      0);
   swap_code();
   check_is_caught(cuMemAlloc);
   check_is_caught(resolved<Allocate>("cuMemAlloc", 12000));

@@ -75,7 +75,9 @@ void run_scenario(const std::string& name, Totals& totals) {
     const SystemChanges changes(settings);
     const TemporaryFolder traces;
     const Outcome outcome =
-        changes.obstacle().empty() ? run_helper(name, settings + (contains(settings, "TRACE=@") ? " & TRACE=" + traces / "" : "")) : Outcome{skip_status, changes.obstacle(), ""};
+        changes.obstacle().empty()
+            ? run_helper(name, settings + (contains(settings, "TRACE=@") ? " & TRACE=" + traces / "" : ""))
+            : Outcome{skip_status, changes.obstacle(), ""};
     const bool has_passed = outcome.status == 0 && outcome.err.empty();
     const bool is_skipped = outcome.status == skip_status;
     ++(has_passed ? totals.passed : is_skipped ? totals.skipped : totals.failed);
@@ -96,8 +98,8 @@ void run_scenario(const std::string& name, Totals& totals) {
 
 Settings each_policy(const std::string& more) {
   Settings settings;
-  for (const std::string policy :
-       {"huge_first", "huge_only", "normal_only", "huge_first_p2p", "huge_only_p2p", "normal_only_p2p", "auto", "off"}) {
+  for (const std::string policy : {"huge_first", "huge_only", "normal_only", "huge_first_p2p", "huge_only_p2p",
+                                   "normal_only_p2p", "auto", "off"}) {
     settings.push_back("POLICY=" + policy + (more.empty() ? "" : " & ") + more);
   }
   return settings;

@@ -90,7 +90,8 @@ SCENARIO(auto_remembers_each_call_site, {"POLICY=auto"}) {
 SCENARIO(auto_learns_from_a_site_that_frees_nothing, {"POLICY=auto"}) {
   need_thp();
   std::size_t huge_bytes = 0;
-  for (int i = 0; i < 40; ++i) huge_bytes += pages_around(std::memset(from_site<1>(4 * MiB), 1, 4 * MiB), 4 * MiB).huge_bytes;
+  for (int i = 0; i < 40; ++i)
+    huge_bytes += pages_around(std::memset(from_site<1>(4 * MiB), 1, 4 * MiB), 4 * MiB).huge_bytes;
   CHECK_LE(110 * MiB, huge_bytes);
 }
 
@@ -167,12 +168,13 @@ SCENARIO(the_helper_thread_takes_no_signal_and_keeps_nothing_alive, {"POLICY=aut
   usleep(20'000);
   CHECK_EQ(sigwaitinfo(&fatal, nullptr), SIGTERM);
   CHECK_EQ(in_child([] {
-    CHECK_EQ(thread_count(), 1);
-    alarm(5);
-    from_site<1>(64 * MiB);
-    CHECK_EQ(thread_count(), 2);
-    syscall(SYS_exit, 0);
-  }), 0);
+             CHECK_EQ(thread_count(), 1);
+             alarm(5);
+             from_site<1>(64 * MiB);
+             CHECK_EQ(thread_count(), 2);
+             syscall(SYS_exit, 0);
+           }),
+           0);
 }
 
 SCENARIO(the_helper_thread_makes_way_for_unshare, {"POLICY=auto", "bare"}) {
@@ -187,10 +189,12 @@ SCENARIO(the_helper_thread_makes_way_for_unshare, {"POLICY=auto", "bare"}) {
 
 SCENARIO(auto_says_what_it_has_to_do_without, {"bare"}) {
   need_thp();
-  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"threads"}).err, "note: auto could not start its thread");
+  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"threads"}).err,
+            "note: auto could not start its thread");
   CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"populate"}).err, "only on Linux 5.14 or later");
   CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"scan"}).err, "needs /proc and Linux 6.7");
-  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1 & no_thp", {"-"}).err, "transparent huge pages are disabled");
+  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1 & no_thp", {"-"}).err,
+            "transparent huge pages are disabled");
 }
 
 HELPER(fills_without) {

@@ -30,9 +30,10 @@ void work_on_every_size() {
 void work_with_at_most_one_complaint(const std::function<void()>& confine) {
   const std::string said = standard_error_of([&] {
     CHECK_EQ(in_child([&] {
-      confine();
-      work_on_every_size();
-    }), 0);
+               confine();
+               work_on_every_size();
+             }),
+             0);
   });
   CHECK_LE(split(said, "\n").size(), option("TRACE").empty() ? 0 : 1);
 }
@@ -57,8 +58,9 @@ SCENARIO(proc_and_sys_may_be_missing, each_feature()) {
 
 SCENARIO(a_sandbox_may_refuse_all_but_the_calls_of_glibcs_malloc, {"", "POLICY=auto & STATS=/dev/null", "TRACE=@"}) {
   work_with_at_most_one_complaint([] {
-    for (const int call : {SYS_madvise, SYS_mincore, SYS_msync, SYS_process_vm_readv, SYS_openat, SYS_open, SYS_sysinfo, SYS_getrusage,
-                           SYS_ioctl, SYS_clone, SYS_clone3, SYS_sched_getaffinity, SYS_gettid, SYS_prctl}) {
+    for (const int call :
+         {SYS_madvise, SYS_mincore, SYS_msync, SYS_process_vm_readv, SYS_openat, SYS_open, SYS_sysinfo, SYS_getrusage,
+          SYS_ioctl, SYS_clone, SYS_clone3, SYS_sched_getaffinity, SYS_gettid, SYS_prctl}) {
       fake_result(static_cast<std::uint32_t>(call), ENOSYS);
     }
   });
@@ -67,19 +69,22 @@ SCENARIO(a_sandbox_may_refuse_all_but_the_calls_of_glibcs_malloc, {"", "POLICY=a
 SCENARIO(memory_runs_out_in_the_ordinary_way, each_feature()) {
   for (const auto resource : {RLIMIT_AS, RLIMIT_DATA}) {
     standard_error_of([&] {
-      CHECK_EQ(in_child([&] {
-        std::vector<void*> blocks;
-        blocks.reserve(100'000);
-        const rlimit limit{status_bytes(resource == RLIMIT_AS ? "VmSize" : "VmData") + 200 * MiB, RLIM_INFINITY};
-        CHECK_EQ(setrlimit(resource, &limit), 0);
-        for (const std::size_t size : {10 * MiB, 40 * KiB}) {
-          while (void* const block = malloc(size)) blocks.push_back(block);
-          // Blocks that a hook sees are aligned and have a shadow, which takes address space.
-          const bool is_ordinary = errno == ENOMEM && blocks.size() * size >= (option("HOOKS").empty() ? 100 : 30) * MiB;
-          for (; !blocks.empty(); blocks.pop_back()) free(blocks.back());
-          CHECK(is_ordinary);
-        }
-      }), 0);
+      CHECK_EQ(
+          in_child([&] {
+            std::vector<void*> blocks;
+            blocks.reserve(100'000);
+            const rlimit limit{status_bytes(resource == RLIMIT_AS ? "VmSize" : "VmData") + 200 * MiB, RLIM_INFINITY};
+            CHECK_EQ(setrlimit(resource, &limit), 0);
+            for (const std::size_t size : {10 * MiB, 40 * KiB}) {
+              while (void* const block = malloc(size)) blocks.push_back(block);
+              // Blocks that a hook sees are aligned and have a shadow, which takes address space.
+              const bool is_ordinary =
+                  errno == ENOMEM && blocks.size() * size >= (option("HOOKS").empty() ? 100 : 30) * MiB;
+              for (; !blocks.empty(); blocks.pop_back()) free(blocks.back());
+              CHECK(is_ordinary);
+            }
+          }),
+          0);
     });
   }
 }
@@ -109,14 +114,16 @@ SCENARIO(a_child_writes_hugetlb_memory_when_the_pool_is_empty,
          {"system:hugetlb=8 & PAGES=hugetlb,thp", "system:hugetlb=8 & PAGES=hugetlb,thp & POLICY=huge_only"}) {
   char *const small = touched(1000), *const block = touched(8 * MiB);
   CHECK_EQ(pages_around(block, 8 * MiB).hugetlb_bytes, 8 * MiB);
-  while (mmap(nullptr, 2 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0) != MAP_FAILED) continue;
+  while (mmap(nullptr, 2 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0) != MAP_FAILED)
+    continue;
   fill(block, 8 * MiB);
   CHECK_EQ(in_child([&] {
-    CHECK(is_filled(block, 8 * MiB) && small[999] == 1);
-    small[999] = 2;
-    fill(block, 8 * MiB, 2);
-    CHECK(is_filled(realloc(block, 12 * MiB), 8 * MiB, 2));
-  }), 0);
+             CHECK(is_filled(block, 8 * MiB) && small[999] == 1);
+             small[999] = 2;
+             fill(block, 8 * MiB, 2);
+             CHECK(is_filled(realloc(block, 12 * MiB), 8 * MiB, 2));
+           }),
+           0);
   CHECK(is_filled(block, 8 * MiB) && small[999] == 1);
 }
 
@@ -125,7 +132,8 @@ SCENARIO(kept_pages_fit_in_a_cgroup, {"bare"}) {
   const std::string groups = read_file("/proc/self/cgroup");
   const bool is_old = contains(groups, ":memory:");
   const std::string own = split(split(groups, is_old ? ":memory:" : "0::").at(1), "\n").at(0);
-  const std::string group = (is_old ? "/sys/fs/cgroup/memory" : "/sys/fs/cgroup") + own + "/hugefirst-test-" + std::to_string(getpid());
+  const std::string group =
+      (is_old ? "/sys/fs/cgroup/memory" : "/sys/fs/cgroup") + own + "/hugefirst-test-" + std::to_string(getpid());
   if (mkdir(group.c_str(), 0755) != 0) skip("it cannot make a cgroup");
   const std::string limit = group + (is_old ? "/memory.limit_in_bytes" : "/memory.max");
   write_file(limit, "268435456");

@@ -15,7 +15,8 @@ using namespace test;
 namespace {
 
 bool can_fail(long call) {
-  constexpr std::array never = {SYS_exit_group, SYS_getpid, SYS_getppid, SYS_gettid, SYS_futex, SYS_rt_sigprocmask, SYS_clock_gettime, SYS_sched_yield};
+  constexpr std::array never = {SYS_exit_group, SYS_getpid,         SYS_getppid,       SYS_gettid,
+                                SYS_futex,      SYS_rt_sigprocmask, SYS_clock_gettime, SYS_sched_yield};
   return std::ranges::count(never, call) == 0;
 }
 
@@ -39,7 +40,8 @@ Trial run_with_failure(int turn, Fails how) {
   if (!WIFSTOPPED(trial.status)) skip("this sandbox forbids ptrace");
   ptrace(PTRACE_SETOPTIONS, child, 0L, long{PTRACE_O_TRACESYSGOOD | PTRACE_O_EXITKILL});
   bool is_ours = false, is_entry = false, is_failing = false;
-  for (long signal = 0; ptrace(PTRACE_SYSCALL, child, 0L, signal) == 0 && waitpid(child, &trial.status, 0) == child && WIFSTOPPED(trial.status);) {
+  for (long signal = 0; ptrace(PTRACE_SYSCALL, child, 0L, signal) == 0 && waitpid(child, &trial.status, 0) == child &&
+                        WIFSTOPPED(trial.status);) {
     if ((signal = WSTOPSIG(trial.status) == (SIGTRAP | 0x80) ? 0 : WSTOPSIG(trial.status)) != 0) continue;
     if (!(is_entry = !is_entry)) {
       if (is_failing) ptrace(PTRACE_POKEUSER, child, offsetof(user_regs_struct, rax), long{-ENOMEM});
@@ -59,9 +61,11 @@ Trial run_with_failure(int turn, Fails how) {
 void fail_each_call_in_turn() {
   std::set<long> seen;
   std::string faults;
-  for (int turn = 0; ; ++turn) {
+  for (int turn = 0;; ++turn) {
     const auto note = [&](const Trial& trial, const char* how) {
-      if (trial.status != 0) faults += "call " + show(trial.failed_call) + how + show(turn) + " gave wait status " + show(trial.status) + '\n';
+      if (trial.status != 0)
+        faults +=
+            "call " + show(trial.failed_call) + how + show(turn) + " gave wait status " + show(trial.status) + '\n';
     };
     const Trial trial = run_with_failure(turn, Fails::once);
     note(trial, " at turn ");
@@ -74,14 +78,17 @@ void fail_each_call_in_turn() {
 
 }  // namespace
 
-SCENARIO(each_system_call_may_fail, {"", "POLICY=auto & SETTLE=lock & LIVE=1", "POLICY=huge_only & HOST_LIMIT=1G"}) { fail_each_call_in_turn(); }
+SCENARIO(each_system_call_may_fail, {"", "POLICY=auto & SETTLE=lock & LIVE=1", "POLICY=huge_only & HOST_LIMIT=1G"}) {
+  fail_each_call_in_turn();
+}
 
-SCENARIO(each_system_call_may_fail_with_tracing_and_a_plugin, {"TRACE=@ & TRACE_SAMPLE=0 & STATS=/dev/null & HOOKS=" + built("test/guard_bytes.so")}) {
+SCENARIO(each_system_call_may_fail_with_tracing_and_a_plugin,
+         {"TRACE=@ & TRACE_SAMPLE=0 & STATS=/dev/null & HOOKS=" + built("test/guard_bytes.so")}) {
   fail_each_call_in_turn();
 }
 
 SCENARIO(each_system_call_may_fail_on_hugetlb, {"system:hugetlb=16 & PAGES=hugetlb"}) {
-  for (int turn = 0; ; ++turn) {
+  for (int turn = 0;; ++turn) {
     const Trial trial = run_with_failure(turn, Fails::once);
     CHECK_EQ(trial.status, 0);
     if (trial.failed_call < 0) break;

@@ -55,10 +55,12 @@ SCENARIO(a_library_that_looks_past_itself_finds_the_same_heap, {"", "bare"}) {
   free(block);
 }
 
-SCENARIO(a_late_or_second_copy_of_the_library_leaves_libc_alone, {"", "bare & +GLIBC_TUNABLES=glibc.rtld.optional_static_tls=8192"}) {
+SCENARIO(a_late_or_second_copy_of_the_library_leaves_libc_alone,
+         {"", "bare & +GLIBC_TUNABLES=glibc.rtld.optional_static_tls=8192"}) {
   const TemporaryFolder folder;
   std::filesystem::copy(built("lib/libhugefirst.so"), folder / "copy.so");
-  const Outcome outcome = run_helper("frees_through_libcs_handle", "+LD_PRELOAD=" + built("lib/libhugefirst.so:") + folder / "copy.so");
+  const Outcome outcome =
+      run_helper("frees_through_libcs_handle", "+LD_PRELOAD=" + built("lib/libhugefirst.so:") + folder / "copy.so");
   CHECK(outcome.status == 0 && outcome.err.empty());
   if (is_preloaded()) return;
   void* const libc = dlopen("libc.so.6", RTLD_NOW);
@@ -67,9 +69,7 @@ SCENARIO(a_late_or_second_copy_of_the_library_leaves_libc_alone, {"", "bare & +G
   CHECK(dlsym(libc, "free") == before);
 }
 
-HELPER(frees_through_libcs_handle) {
-  found_in<void(void*)>(dlopen("libc.so.6", RTLD_NOW), "free")(malloc(4 * MiB));
-}
+HELPER(frees_through_libcs_handle) { found_in<void(void*)>(dlopen("libc.so.6", RTLD_NOW), "free")(malloc(4 * MiB)); }
 
 SCENARIO(libcs_own_handle_leads_to_the_same_heap, each_policy() + "bare") {
   void* const libc = dlopen("libc.so.6", RTLD_NOW);
@@ -99,5 +99,6 @@ SCENARIO(a_program_that_calls_jemalloc_by_name_keeps_it, {"bare"}) {
   CHECK_EQ(outcome.out, "mixed\n");
   CHECK_HAS(outcome.err, "note: the host space was bypassed");
   // One that only has it loaded gets ours.
-  CHECK(!contains(run({"true"}, "STATS=1 & +LD_PRELOAD=" + built("lib/libhugefirst.so:libjemalloc.so.2")).err, "bypassed"));
+  CHECK(!contains(run({"true"}, "STATS=1 & +LD_PRELOAD=" + built("lib/libhugefirst.so:libjemalloc.so.2")).err,
+                  "bypassed"));
 }

@@ -50,11 +50,15 @@ SCENARIO(the_smallest_thread_stack_is_enough, each_feature()) {
   pthread_attr_init(&attributes);
   CHECK_EQ(pthread_attr_setstacksize(&attributes, 16 * KiB), 0);
   pthread_t thread{};
-  CHECK_EQ(pthread_create(&thread, &attributes, [](void*) -> void* {
-    allocate_and_grow();
-    for (int i = 0; i < 50'000; ++i) free(opaque(malloc(100)));
-    return nullptr;
-  }, nullptr), 0);
+  CHECK_EQ(pthread_create(
+               &thread, &attributes,
+               [](void*) -> void* {
+                 allocate_and_grow();
+                 for (int i = 0; i < 50'000; ++i) free(opaque(malloc(100)));
+                 return nullptr;
+               },
+               nullptr),
+           0);
   CHECK_EQ(pthread_join(thread, nullptr), 0);
 }
 
@@ -83,15 +87,18 @@ SCENARIO(generated_code_runs_in_a_block_and_allocates, each_feature()) {
 SCENARIO(malloc_is_no_cancellation_point, each_feature()) {
   static std::atomic<bool> has_finished;
   pthread_t thread{};
-  pthread_create(&thread, nullptr, [](void*) -> void* {
-    pthread_cancel(pthread_self());
-    allocate_and_grow();
-    for (int i = 0; i < 50'000; ++i) free(opaque(malloc(100)));
-    malloc_trim(0);
-    has_finished = true;
-    pthread_testcancel();
-    return nullptr;
-  }, nullptr);
+  pthread_create(
+      &thread, nullptr,
+      [](void*) -> void* {
+        pthread_cancel(pthread_self());
+        allocate_and_grow();
+        for (int i = 0; i < 50'000; ++i) free(opaque(malloc(100)));
+        malloc_trim(0);
+        has_finished = true;
+        pthread_testcancel();
+        return nullptr;
+      },
+      nullptr);
   void* result = nullptr;
   pthread_join(thread, &result);
   CHECK(has_finished && result == PTHREAD_CANCELED);
@@ -145,7 +152,8 @@ SCENARIO(libraries_come_and_go_beside_exceptions_and_allocation, each_feature())
     }
   });
   for (int round = 0; round < 200; ++round) {
-    void* const library = dlopen(built(round % 2 == 0 ? "test/thread_local_plugin.so" : "test/deep_plugin.so").c_str(), RTLD_NOW);
+    void* const library =
+        dlopen(built(round % 2 == 0 ? "test/thread_local_plugin.so" : "test/deep_plugin.so").c_str(), RTLD_NOW);
     if (auto* const count_calls = reinterpret_cast<int (*)()>(dlsym(library, "count_calls"))) {
       std::thread([&] { CHECK(count_calls() == 1 && count_calls() == 2); }).join();
     } else {
@@ -184,7 +192,8 @@ SCENARIO(a_mostly_freed_heap_is_given_back_and_used_again, {"", "POLICY=auto"}) 
   CHECK_LE(mapping_count(), 300);
 }
 
-SCENARIO(idle_threads_hold_little, {"", "POLICY=auto", "POLICY=huge_only", "TRACE=@", "system:thp=always & POLICY=auto"}) {
+SCENARIO(idle_threads_hold_little,
+         {"", "POLICY=auto", "POLICY=huge_only", "TRACE=@", "system:thp=always & POLICY=auto"}) {
   constexpr std::size_t count = 500;
   std::latch all_idle(count + 1), may_end(1);
   const std::size_t before = status_bytes("RssAnon");

@@ -32,8 +32,9 @@ SCENARIO(beside_another_preload_in_both_orders, {"bare"}) {
   }
 }
 
-SCENARIO(forks_beside_allocating_threads, {"", "POLICY=huge_only", "POLICY=off", "POLICY=auto", "HOST_LIMIT=4G & THRESHOLD=1K",
-                                           "HOOKS=" + built("test/guard_bytes.so") + " & STATS=/dev/null"}) {
+SCENARIO(forks_beside_allocating_threads,
+         {"", "POLICY=huge_only", "POLICY=off", "POLICY=auto", "HOST_LIMIT=4G & THRESHOLD=1K",
+          "HOOKS=" + built("test/guard_bytes.so") + " & STATS=/dev/null"}) {
   std::atomic<bool> is_done = false;
   std::vector<std::thread> threads(8);
   for (std::thread& thread : threads) {

@@ -29,13 +29,18 @@ decltype(malloc_trim) hugefirst_test_malloc_trim;
 namespace test {
 
 // The sanitizers are here for the library's code, and would make these far slower.
-[[gnu::no_sanitize("address", "thread", "undefined"), gnu::noinline]] inline void write_words(void* start, std::size_t size, std::uint64_t seed) {
+[[gnu::no_sanitize("address", "thread", "undefined"), gnu::noinline]] inline void write_words(void* start,
+                                                                                              std::size_t size,
+                                                                                              std::uint64_t seed) {
   for (std::size_t i = 0; i < size / 8; ++i) static_cast<std::uint64_t*>(start)[i] = seed * (i + 1);
 }
 
-[[gnu::no_sanitize("address", "thread", "undefined"), gnu::noinline]] inline bool has_words(const void* start, std::size_t size, std::uint64_t seed) {
+[[gnu::no_sanitize("address", "thread", "undefined"), gnu::noinline]] inline bool has_words(const void* start,
+                                                                                            std::size_t size,
+                                                                                            std::uint64_t seed) {
   std::uint64_t differences = 0;
-  for (std::size_t i = 0; i < size / 8; ++i) differences |= static_cast<const std::uint64_t*>(start)[i] ^ seed * (i + 1);
+  for (std::size_t i = 0; i < size / 8; ++i)
+    differences |= static_cast<const std::uint64_t*>(start)[i] ^ seed * (i + 1);
   return differences == 0;
 }
 

@@ -1,5 +1,5 @@
-// Many threads mix all sizes, spaces and policies with hooks that come and go, settling and forks, and check every byte.
-// STRESS_SECONDS and STRESS_SEED choose a longer or another run.
+// Many threads mix all sizes, spaces and policies with hooks that come and go, settling and forks, and check every
+// byte. STRESS_SECONDS and STRESS_SEED choose a longer or another run.
 #include <chrono>
 #include <mutex>
 #include <random>
@@ -87,17 +87,18 @@ void toggle_hook(std::size_t index) {
 
 void check_in_child(const Block& block) {
   CHECK_EQ(in_child([&] {
-    alarm(60);
-    block.check();
-    // Not auto: a sanitizer may hang in starting a thread here.
-    hugefirst_set_thread_policy(HUGEFIRST_HOST, HUGEFIRST_HUGE_FIRST, nullptr);
-    for (const std::size_t size : {104UL, 3 * MiB}) {
-      Block own{HUGEFIRST_HOST, OURS(malloc)(size), size};
-      own.write(size);
-      own.check();
-      own.release();
-    }
-  }), 0);
+             alarm(60);
+             block.check();
+             // Not auto: a sanitizer may hang in starting a thread here.
+             hugefirst_set_thread_policy(HUGEFIRST_HOST, HUGEFIRST_HUGE_FIRST, nullptr);
+             for (const std::size_t size : {104UL, 3 * MiB}) {
+               Block own{HUGEFIRST_HOST, OURS(malloc)(size), size};
+               own.write(size);
+               own.check();
+               own.release();
+             }
+           }),
+           0);
 }
 
 void take_a_step(Random& random) {
@@ -111,8 +112,10 @@ void take_a_step(Random& random) {
   if (chance < 4) return static_cast<void>(OURS(malloc_trim)(0));
   if (chance < 12) return toggle_hook(random() % outstanding.size());
   if (chance < 20) {
-    constexpr std::array<std::uint32_t, 4> lenient = {HUGEFIRST_DEFAULT_POLICY, HUGEFIRST_DEFAULT_POLICY, HUGEFIRST_AUTO, HUGEFIRST_HUGE_FIRST_P2P};
-    return CHECK_EQ(hugefirst_set_thread_policy(HUGEFIRST_HOST, lenient[random() % lenient.size()], nullptr), HUGEFIRST_OK);
+    constexpr std::array<std::uint32_t, 4> lenient = {HUGEFIRST_DEFAULT_POLICY, HUGEFIRST_DEFAULT_POLICY,
+                                                      HUGEFIRST_AUTO, HUGEFIRST_HUGE_FIRST_P2P};
+    return CHECK_EQ(hugefirst_set_thread_policy(HUGEFIRST_HOST, lenient[random() % lenient.size()], nullptr),
+                    HUGEFIRST_OK);
   }
   if (chance < 200 && is_host && block.size > MiB) {
     return CHECK_LE(0, hugefirst_settle(block.address, block.size, static_cast<std::uint32_t>(random() % 3)));
@@ -167,9 +170,11 @@ void stress() {
   // A pin or a lock that is over its limit says so.
   const std::string said = standard_error_of([&] {
     while (rests.size() < parts) {
-      for (const auto end = Clock::now() + length / parts; Clock::now() < end;) run_a_round(++seed, std::chrono::milliseconds(500));
+      for (const auto end = Clock::now() + length / parts; Clock::now() < end;)
+        run_a_round(++seed, std::chrono::milliseconds(500));
       const Footprint now = rests.emplace_back(come_to_rest());
-      dprintf(STDOUT_FILENO, "at rest: %zu MiB, %zu mappings, %zu descriptors\n", now.resident_bytes / MiB, now.mappings, now.descriptors);
+      dprintf(STDOUT_FILENO, "at rest: %zu MiB, %zu mappings, %zu descriptors\n", now.resident_bytes / MiB,
+              now.mappings, now.descriptors);
     }
   });
   for (const std::string& line : split(said, "\n")) {
@@ -185,6 +190,12 @@ const std::string linked = IS_LINKED ? "bare & " : "";
 
 }  // namespace
 
-SCENARIO(mixed_calls_keep_every_byte, {linked + "POLICY=auto & SETTLE=pin & LIVE=1", linked + "SETTLE=lock & HOST_LIMIT=8G & THRESHOLD=64K"}) { stress(); }
+SCENARIO(mixed_calls_keep_every_byte,
+         {linked + "POLICY=auto & SETTLE=pin & LIVE=1", linked + "SETTLE=lock & HOST_LIMIT=8G & THRESHOLD=64K"}) {
+  stress();
+}
 
-SCENARIO(mixed_calls_keep_every_byte_while_traced, {linked + "TRACE=@ & TRACE_SAMPLE=0", linked + "TRACE=@ & RULES=caller=nobody policy=auto"}) { stress(); }
+SCENARIO(mixed_calls_keep_every_byte_while_traced,
+         {linked + "TRACE=@ & TRACE_SAMPLE=0", linked + "TRACE=@ & RULES=caller=nobody policy=auto"}) {
+  stress();
+}

@@ -142,7 +142,10 @@ HELPER(has_children) {
   // No fork handler runs for this one.
   const auto raw = static_cast<pid_t>(syscall(SYS_fork));
   // The mapping would take the place of anything that the child does not inherit.
-  if (raw == 0) _exit(mmap(nullptr, 4 * MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED || leaks(1003) == nullptr ? 1 : 0);
+  if (raw == 0)
+    _exit(mmap(nullptr, 4 * MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED || leaks(1003) == nullptr
+              ? 1
+              : 0);
   const pid_t sharing = vfork();  // NOLINT(bugprone-unsafe-functions)
   if (sharing == 0) _exit(0);
   std::array<char*, 2> words = {const_cast<char*>("true"), nullptr};

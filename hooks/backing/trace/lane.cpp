@@ -73,7 +73,8 @@ bool Lane::start() noexcept {
     lane->number_ = shared->count++;
     lane->next_ = std::exchange(shared->first, lane);
   }
-  if ((lane->records_.cursor == nullptr || lane->records_.cursor >= lane->records_limit_) && !lane->make_room()) return nullptr;
+  if ((lane->records_.cursor == nullptr || lane->records_.cursor >= lane->records_limit_) && !lane->make_room())
+    return nullptr;
   lane->tick();
   lane->put(Op::thread, os::call(SYS_gettid));
   lane->commit();

@@ -51,7 +51,8 @@ inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std:
   return true;
 }
 
-[[gnu::no_sanitize("address", "thread")]] inline bool Unwinder::load(std::uintptr_t address, std::uintptr_t& value) noexcept {
+[[gnu::no_sanitize("address", "thread")]] inline bool Unwinder::load(std::uintptr_t address,
+                                                                     std::uintptr_t& value) noexcept {
   address = round_down(address, sizeof value);
   if (address - readable_start_ >= readable_bytes_ && !extend_readable(address)) [[unlikely]]
     return false;
@@ -71,7 +72,8 @@ inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std:
       hash = (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(known.frame)) * 0x9e3779b97f4a7c15;
     }
 
-    if (!step_to_caller(known.rule, at, [this](std::uintptr_t from, std::uintptr_t& to) { return load(from, to); })) break;
+    if (!step_to_caller(known.rule, at, [this](std::uintptr_t from, std::uintptr_t& to) { return load(from, to); }))
+      break;
   }
   return {{frames_.data(), count}, hash | 1U};
 }

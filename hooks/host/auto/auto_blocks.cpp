@@ -53,7 +53,8 @@ bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_by
   char* const end = block + std::max(old_bytes, length - (guess.has_tail ? huge_page_bytes : 0));
   const auto fresh_bytes = static_cast<std::size_t>(end - start);
   const bool is_resized = origin == Origin::resized;
-  const bool is_trusted = guess.is_dense && (is_resized ? fresh_bytes <= old_bytes : sites::spend_trust(guess.site, fresh_bytes));
+  const bool is_trusted =
+      guess.is_dense && (is_resized ? fresh_bytes <= old_bytes : sites::spend_trust(guess.site, fresh_bytes));
   // A mapping that has grown has the advice of its old end.
   if (is_resized && old_bytes != length) os::advise(start, length - old_bytes, MADV_NOHUGEPAGE);
   if (is_trusted && fresh_bytes != 0) os::advise(start, fresh_bytes, MADV_HUGEPAGE);

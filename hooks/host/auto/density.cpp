@@ -43,14 +43,19 @@ std::size_t resident_bytes(const void* start, std::size_t length) noexcept {
 }
 
 bool is_dense(const void* start, std::size_t length, Contents contents) noexcept {
-  const auto has_pages = [&](const void* from, std::size_t bytes) { return resident_bytes(from, bytes) >= bytes / 4 * 3; };
+  const auto has_pages = [&](const void* from, std::size_t bytes) {
+    return resident_bytes(from, bytes) >= bytes / 4 * 3;
+  };
   constexpr std::size_t samples = 16;
   if (length <= samples * huge_page_bytes) {
     if (!has_pages(start, length)) return false;
   } else {
     std::size_t dense = 0;
     for (std::size_t i = 0; i < samples; ++i) {
-      dense += has_pages(to_pointer(to_number(start) + round_down(length / samples * i, huge_page_bytes)), huge_page_bytes) ? 1 : 0;
+      dense +=
+          has_pages(to_pointer(to_number(start) + round_down(length / samples * i, huge_page_bytes)), huge_page_bytes)
+              ? 1
+              : 0;
     }
     if (dense < samples / 4 * 3) return false;
   }

@@ -24,7 +24,7 @@ struct Fill {
   char* origin = nullptr;  // Where this writer began.
   char* test = nullptr;    // The first granule that is still on normal pages.
   char* end = nullptr;
-  char* marker = nullptr;  // A granule of the window that we leave to the writer, to see when it gets there.
+  char* marker = nullptr;   // A granule of the window that we leave to the writer, to see when it gets there.
   char* faulted = nullptr;  // We have faulted up to here, but for markers.
   char* last_marker = nullptr;
   char* searched = nullptr;

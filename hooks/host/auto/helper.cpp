@@ -52,7 +52,8 @@ bool is_last_thread() noexcept {
 void* run(void* /*argument*/) noexcept {
   thread_id = os::call(SYS_gettid);
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
-  nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news, last_pool_use = last_news;
+  nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news,
+              last_pool_use = last_news;
   std::uint32_t wakes_seen = 0;
   std::uint64_t pool_uses = 0;
   for (long faults = 0; !must_stop;) {
@@ -74,7 +75,9 @@ void* run(void* /*argument*/) noexcept {
     if (quiet > idle_life || (now - last_news > longest_nap_among_faults && is_last_thread())) break;
     const nanoseconds limit = std::clamp((now - last_fault) / 8, longest_nap_among_faults, longest_nap);
     const nanoseconds busy = os::monotonic_time() - now;
-    nap(wakes_seen, has_fills ? std::min(std::max(std::clamp((now - last_news) / 8, shortest_nap, limit), 4 * busy), longest_nap) : longest_nap);
+    nap(wakes_seen,
+        has_fills ? std::min(std::max(std::clamp((now - last_news) / 8, shortest_nap, limit), 4 * busy), longest_nap)
+                  : longest_nap);
   }
   is_running = false;
   return nullptr;
@@ -121,13 +124,15 @@ void stop() noexcept {
   os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
   // With a bound, since by now the ID may be that of a thread of the program's.
   const nanoseconds deadline = os::monotonic_time() + 1s;
-  while ((is_running || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < deadline) sched_yield();
+  while ((is_running || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < deadline)
+    sched_yield();
   thread_id = 0;
   must_stop = false;
 }
 
 std::optional<std::string_view> shortcoming() noexcept {
-  if (is_refused) return "auto could not start its thread, so a block got huge pages only where its call site was known";
+  if (is_refused)
+    return "auto could not start its thread, so a block got huge pages only where its call site was known";
   if (thread_id == 0 || os::advise(nullptr, 0, pages::advice_populate_write) == 0) return std::nullopt;
   return "auto faults pages in ahead of a fill only on Linux 5.14 or later";
 }

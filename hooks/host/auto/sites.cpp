@@ -55,7 +55,9 @@ void note_block(Key site, const void* block, std::size_t size) noexcept {
   verdict_for(site).last_block = block;
 }
 
-void forget_block(Key site, const void* block) noexcept { verdict_for(site).last_block.compare_exchange_strong(block, nullptr); }
+void forget_block(Key site, const void* block) noexcept {
+  verdict_for(site).last_block.compare_exchange_strong(block, nullptr);
+}
 
 void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept {
   Verdict& verdict = verdict_for(site);
@@ -68,7 +70,8 @@ void look_at_last_block(Key site, std::size_t next_size, density::Contents conte
 void note_dense(Key site, std::size_t size) noexcept {
   Verdict& verdict = verdict_for(site);
   if (verdict.site.exchange(site) != site) verdict.largest_bytes = verdict.streak = 0;
-  const std::size_t largest = verdict.largest_bytes = std::max(verdict.largest_bytes.load(), round_up(size, huge_page_bytes));
+  const std::size_t largest = verdict.largest_bytes =
+      std::max(verdict.largest_bytes.load(), round_up(size, huge_page_bytes));
   verdict.trust_bytes = std::max(largest, std::min(largest * ++verdict.streak, max_streak_bytes));
 }
 

@@ -41,7 +41,8 @@ void note_region(char* start, std::size_t length) noexcept {
   test_granule = needs_test ? start : nullptr;
   if (needs_test) total_bytes_at_test = total_bytes;
   const std::size_t skipped = needs_test ? huge_page_bytes : 0;
-  if (was_dense && length > skipped && machine::thp_enabled()) set_pages(start + skipped, length - skipped, Backing::mixed);
+  if (was_dense && length > skipped && machine::thp_enabled())
+    set_pages(start + skipped, length - skipped, Backing::mixed);
 }
 
 // The whole run, since a mapping for each purged granule could use up the process's share of them.

@@ -21,7 +21,7 @@ def instructions_for_pair(settings: Words) -> float:
 
 
 def small_pairs(folder: Path, rounds: int) -> dict[str, str]:
-    contenders = {
+    contenders: dict[str, Words] = {
         "glibc": [],
         "jemalloc": ["LD_PRELOAD=libjemalloc.so.2"],
         "hugefirst": preloaded(),
@@ -52,14 +52,14 @@ def record(traces: Path, command: Words) -> tuple[int, int]:
 
 def tracing(folder: Path, rounds: int) -> dict[str, str]:
     traces = folder / "traces"
+    contenders: dict[str, Words] = {"untraced": preloaded(),
+                                    "sampled": preloaded(TRACE=str(traces)),
+                                    "every call": preloaded(TRACE=str(traces), TRACE_SAMPLE="0"),
+                                    "glibc": [],
+                                    "heaptrack": ["heaptrack", "-o", str(folder / "heaptrack")]}
     rows = []
     for name, variables, command in [("small pairs on two threads, ns", [], [MICRO, "small2", "1500000"]),
                                      ("Python, s", DICT_JSON[:1], DICT_JSON[1:])]:
-        contenders = {"untraced": preloaded(),
-                      "sampled": preloaded(TRACE=str(traces)),
-                      "every call": preloaded(TRACE=str(traces), TRACE_SAMPLE="0"),
-                      "glibc": [],
-                      "heaptrack": ["heaptrack", "-o", str(folder / "heaptrack")]}
         runs = compare({label: variables + words for label, words in contenders.items()}, command, rounds,
                        uses_metric=not variables, warm_mib=384, outputs_agree=False)
         times = {label: each.time for label, each in runs.items()}
