@@ -58,8 +58,9 @@ def tracing(folder: Path, rounds: int) -> dict[str, str]:
                                     "glibc": [],
                                     "heaptrack": ["heaptrack", "-o", str(folder / "heaptrack")]}
     rows = []
-    for name, variables, command in [("small pairs on two threads, ns", [], [MICRO, "small2", "1500000"]),
-                                     ("Python, s", DICT_JSON[:1], DICT_JSON[1:])]:
+    cases: list[tuple[str, Words, Words]] = [("small pairs on two threads, ns", [], [MICRO, "small2", "1500000"]),
+                                             ("Python, s", DICT_JSON[:1], DICT_JSON[1:])]
+    for name, variables, command in cases:
         runs = compare({label: variables + words for label, words in contenders.items()}, command, rounds,
                        uses_metric=not variables, warm_mib=384, outputs_agree=False)
         times = {label: each.time for label, each in runs.items()}
