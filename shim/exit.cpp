@@ -2,6 +2,7 @@
 //
 // Frees keep coming while destructors run, so a hook would be called after its own objects are gone. We learn of those
 // objects when their destructors are registered from inside a hook, or while a plugin loads.
+#include <cxxabi.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 

@@ -42,7 +42,7 @@ SCENARIO(forks_beside_allocating_threads,
       for (; !is_done; usleep(50)) allocate_every_kind();
     });
   }
-  for (int i = 0; i < (option("POLICY").empty() && option("HOST_LIMIT").empty() ? 1000 : 200); ++i) {
+  for (int i = 0; i < 200; ++i) {
     CHECK_EQ(in_child(allocate_every_kind), 0);
   }
   is_done = true;

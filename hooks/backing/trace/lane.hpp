@@ -23,6 +23,7 @@ class Lane {
 
   template <class... Numbers>
   void put(Op op, Numbers... numbers) noexcept {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): own() has made room.
     *records_.cursor++ = static_cast<std::uint8_t>(op);
     (records_.number(static_cast<std::uint64_t>(numbers)), ...);
   }
