@@ -103,7 +103,7 @@ void run(const RunArguments& arguments) {
 
   std::optional<RunFolder> folder = arguments.is_quiet ? std::nullopt : RunFolder::join();
   if (!folder) become(arguments.command);
-  set_variable("HUGEFIRST_RUN_FOLDER", folder->path());
+  set_variable("HUGEFIRST_RUN_FOLDER", folder->for_statistics());
   if (config.prints_summary) unsetenv("HUGEFIRST_STATS");
   const int wait_status = run_and_wait(arguments.command);
   try {

@@ -1,6 +1,7 @@
 #include "cli/run_folder.hpp"
 
 #include <sys/stat.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -12,6 +13,12 @@
 namespace hf::cli {
 namespace {
 
+std::string host_name() {
+  utsname system{};
+  uname(&system);
+  return system.nodename;
+}
+
 // The same in every rank of a launch, and in no other launch that runs meanwhile.
 std::string shared_name(const PlaceInJob& place) {
   std::string key = fmt::format("{} {}", getuid(), place.ranks);
@@ -19,6 +26,8 @@ std::string shared_name(const PlaceInJob& place) {
   for (const char* const name :
        {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"})
     key += ' ' + variable(name);
+  // The address of a launch on one node is the same on every node.
+  if (is_torchrun && variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE")) key += ' ' + host_name();
   // These would differ between the nodes of a launcher that runs inside another.
   if (!is_torchrun) key += ' ' + variable("PMIX_NAMESPACE");
   if (!is_torchrun && !is_open_mpi) key += ' ' + variable("SLURM_STEP_ID");
@@ -32,9 +41,11 @@ bool RunFolder::enter() const {
   struct stat status {};
   if (lstat(path_.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()) return false;
   std::error_code error;
-  const std::string name = std::to_string(place_->rank);
-  std::filesystem::create_directories(path_ / "running" / name, error);
-  if (!error) std::filesystem::create_directories(path_ / "joined" / name, error);
+  // What this rank left here is from a launch that was killed, unless one script has started us again.
+  const std::filesystem::path mark = for_statistics() / fmt::format("parent-{}", getppid());
+  if (!std::filesystem::exists(mark, error)) std::filesystem::remove_all(for_statistics(), error);
+  std::filesystem::create_directories(path_ / "running" / std::to_string(place_->rank), error);
+  if (!error) std::filesystem::create_directories(mark, error);
   return !error;
 }
 

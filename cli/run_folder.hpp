@@ -20,6 +20,10 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
+  std::filesystem::path for_statistics() const {
+    return place_ ? path_ / "joined" / std::to_string(place_->rank) : path_;
+  }
+
   // Whether this process was the last, and now has the folder to itself.
   bool leave(bool has_succeeded);
 

@@ -74,9 +74,9 @@ void JobStatistics::add_file(const std::filesystem::path& path) {
 }
 
 void JobStatistics::add_finished_files(const std::filesystem::path& folder) {
-  for (const std::filesystem::path& file : statistics_files_in(folder)) {
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
     try {
-      add_file(file);
+      if (entry.path().extension() == ".json") add_file(entry.path());
     } catch (const Failure&) {
       continue;
     }

@@ -61,15 +61,25 @@ void give_the_same_input() {
     throw Failure(1, "cannot open /dev/null: {}", std::strerror(errno));
 }
 
-// They stay blocked, so that one which comes between two runs ends the next.
 struct WatchedSignals {
   WatchedSignals() {
     sigset_t watched;
     sigemptyset(&watched);
-    for (const int signal : {SIGCHLD, SIGINT, SIGTERM, SIGHUP}) sigaddset(&watched, signal);
+    sigaddset(&watched, SIGCHLD);
+    for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+      struct sigaction action {};
+      if (sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) sigaddset(&watched, signal);
+    }
     std::signal(SIGCHLD, SIG_DFL);
     sigprocmask(SIG_BLOCK, &watched, &inherited_mask);
     descriptor = signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK);
+  }
+
+  WatchedSignals(const WatchedSignals&) = delete;
+  WatchedSignals& operator=(const WatchedSignals&) = delete;
+  ~WatchedSignals() {
+    close(descriptor);
+    sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
   }
 
   bool has_interrupt() const {
@@ -86,7 +96,7 @@ struct WatchedSignals {
 TimedRun run_timed(const Command& command, const Variables& variables, Deadline deadline,
                    const std::function<void()>& tick) {
   using namespace std::chrono_literals;
-  static const WatchedSignals signals;
+  const WatchedSignals signals;
   give_the_same_input();
   Pipe output, errors;
   const Deadline start = Deadline::clock::now();

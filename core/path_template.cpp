@@ -41,9 +41,9 @@ void expand_path(std::string_view pattern, const Identity& identity, Writer& pat
   }
 }
 
-bool names_the_process(std::string_view pattern) noexcept {
+bool has_field(std::string_view pattern, char letter) noexcept {
   for (take_until(pattern, "%"); !pattern.empty(); take_until(pattern, "%")) {
-    if (pattern.starts_with('p')) return true;
+    if (pattern.starts_with(letter)) return true;
     pattern.remove_prefix(1);
   }
   return false;

@@ -19,7 +19,6 @@ void begin_own_file(std::string_view program, const Identity& identity, Writer& 
 
 void expand_path(std::string_view pattern, const Identity& identity, Writer& path) noexcept;
 
-// Whether each process gets a path of its own.
-bool names_the_process(std::string_view pattern) noexcept;
+bool has_field(std::string_view pattern, char letter) noexcept;
 
 }  // namespace hf

@@ -145,10 +145,12 @@ int write_named_file(const Statistics& statistics, std::string_view json, Writer
     return error;
   }
   // A forked child would overwrite its parent's file, and a rank that of the others.
-  if (is_forked && !names_the_process(pattern)) return 0;
+  if (is_forked && !has_field(pattern, 'p')) return 0;
   const bool is_stream =
       (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/");
-  if (identity.rank != 0 && place->ranks > 1 && pattern.find('%') == std::string_view::npos && !is_stream) {
+  // Processes on two hosts can have one pid.
+  const bool is_shared = !has_field(pattern, 'r') && (exists || !has_field(pattern, 'p'));
+  if (identity.rank != 0 && place->ranks > 1 && is_shared && !is_stream) {
     const std::string_view extension = pattern.ends_with(".json") ? ".json" : "";
     path.cut(path.view().size() - extension.size())(".rank", identity.rank, extension);
   }

@@ -3,6 +3,7 @@
 #include <cxxabi.h>
 #include <sched.h>
 #include <sys/auxv.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +13,7 @@
 #include "hooks/backing/config.hpp"
 #include "hooks/backing/loader.hpp"
 #include "hooks/backing/trace/recorder.hpp"
+#include "hooks/host/auto/density.hpp"
 #include "hooks/host/host_hook.hpp"
 #include "hooks/registry.hpp"
 #include "hooks/rules/rules_hook.hpp"
@@ -54,10 +56,13 @@ std::string_view private_copy(std::string_view text) noexcept {
   if (!apply_variable(private_copy(assignment), config, complaint)) warn(complaint.view(), " (ignored)");
 }
 
+bool is_filtered() noexcept { return os::call(SYS_prctl, PR_GET_SECCOMP, 0L, 0L, 0L, 0L) > 0; }
+
 void read_options() noexcept {
   if (getauxval(AT_SECURE) != 0) return;
   for (char** entry = find_environment(); *entry != nullptr; ++entry) {
     if (std::string_view(*entry).starts_with(option_prefix)) read_option(*entry);
+    if (std::string_view(*entry).starts_with("INVOCATION_ID=")) density::avoids_mincore = is_filtered();
   }
 }
 

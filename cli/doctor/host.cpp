@@ -153,7 +153,8 @@ void examine_limits(Findings& findings, std::size_t buffer_bytes) {
   findings.document["host"].update({{"ram_bytes", ram},
                                     {"cgroup_limit_bytes", or_null(allowed, ram)},
                                     {"cgroup_hugetlb_limit_bytes", or_null(hugetlb_limit, ram)},
-                                    {"locked_limit_bytes", or_null(locked.rlim_max, RLIM_INFINITY)},
+                                    {"locked_limit_bytes", or_null(locked.rlim_cur, RLIM_INFINITY)},
+                                    {"hard_locked_limit_bytes", or_null(locked.rlim_max, RLIM_INFINITY)},
                                     {"address_space_limit_bytes", or_null(address_space.rlim_cur, RLIM_INFINITY)}});
   findings.add("memory", Health::ok,
                fmt::format("{} of RAM; {}{}", bytes_text(ram),
@@ -161,11 +162,12 @@ void examine_limits(Findings& findings, std::size_t buffer_bytes) {
                            hugetlb_limit < ram
                                ? fmt::format("; the cgroup allows {} of hugetlb pages", bytes_text(hugetlb_limit))
                                : ""));
-  findings.add("locked memory", locked.rlim_max >= buffer_bytes ? Health::ok : Health::note,
-               locked.rlim_max == RLIM_INFINITY ? "unlimited"
-                                                : fmt::format("{} at most, which bounds HUGEFIRST_SETTLE=lock and RDMA",
-                                                              bytes_text(locked.rlim_max)),
-               "sudo prlimit --pid $$ --memlock=unlimited");
+  findings.add(
+      "locked memory", locked.rlim_cur >= buffer_bytes ? Health::ok : Health::note,
+      locked.rlim_cur == RLIM_INFINITY
+          ? "unlimited"
+          : fmt::format("{} at most, which bounds HUGEFIRST_SETTLE=lock and RDMA", bytes_text(locked.rlim_cur)),
+      locked.rlim_max >= buffer_bytes ? "ulimit -l \"$(ulimit -Hl)\"" : "sudo prlimit --pid $$ --memlock=unlimited");
   if (address_space.rlim_cur != RLIM_INFINITY) {
     findings.add("address space", Health::note,
                  fmt::format("limited to {}; large blocks take whole 2 MiB of it", bytes_text(address_space.rlim_cur)),

@@ -139,6 +139,7 @@ class Tuner {
       std::filesystem::remove_all(folder->path());
     }
     contenders_ = contenders_for(job);
+    processes_ = job.processes();
   }
 
   // Each round begins with another contender. One that is cut short does not count.
@@ -186,6 +187,7 @@ class Tuner {
         std::ranges::all_of(contenders_, [](const Contender& each) { return each.fault.empty(); });
     fmt::print("{}: medians of {} interleaved rounds\n{}", printable(base_name(arguments_.command[0])), rounds_,
                table_text(rows));
+    if (processes_ > 1) fmt::print("The memory is that of the largest of its {} processes.\n", grouped(processes_));
     if (output_varies_) std::puts("The output varies even without the preload, so only the exit status was compared.");
     if (!output_varies_ && do_all_agree) std::puts("Exit status and output agree.");
     std::fflush(stdout);
@@ -197,7 +199,7 @@ class Tuner {
   TimedRun reference_;
   std::vector<Contender> contenders_;
   std::set<std::size_t> with_other_output_;
-  std::size_t runs_ = 0, rounds_ = 0;
+  std::size_t runs_ = 0, rounds_ = 0, processes_ = 0;
   bool has_stopped_ = false, was_interrupted_ = false, output_varies_ = false, is_any_ruled_out_ = false;
 };
 

@@ -1,6 +1,7 @@
 #include "hooks/host/hugetlb_fork.hpp"
 
 #include <sys/mman.h>
+#include <sys/single_threaded.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -55,9 +56,15 @@ bool copy_all(std::size_t total_bytes) noexcept {
 void prepare() noexcept {
   if (std::ranges::count(config.page_sources, PageSource::hugetlb) == 0) return;
   std::size_t total_bytes = 0;
-  block_table::for_each([&](const void*, const Granule& granule) { total_bytes += hugetlb_bytes_at(granule); });
+  bool has_small_blocks = false;
+  block_table::for_each([&](const void*, const Granule& granule) {
+    total_bytes += hugetlb_bytes_at(granule);
+    has_small_blocks = has_small_blocks || (hugetlb_bytes_at(granule) != 0 && granule.use != Granule::Use::block);
+  });
   if (total_bytes == 0 || machine::spare_hugetlb_bytes() >= total_bytes) return;
-  if (total_bytes <= machine::first_memory_bytes() / 4 && copy_all(total_bytes)) return;
+  // Other threads go on changing libc's own objects among the small blocks, and the child needs those as they end up.
+  const bool may_go_stale = has_small_blocks && __libc_single_threaded == 0;
+  if (!may_go_stale && total_bytes <= machine::first_memory_bytes() / 4 && copy_all(total_bytes)) return;
   static constinit WarnOnce warn_once;
   warn_once("the hugetlb pool is short and ", Bytes{total_bytes},
             " cannot be copied, so a forked child may get SIGBUS; HUGEFIRST_PAGES=thp avoids that");

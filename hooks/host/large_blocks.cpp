@@ -8,7 +8,6 @@
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/pages.hpp"
 #include "hooks/host/auto/auto_blocks.hpp"
-#include "hooks/host/auto/helper.hpp"
 #include "hooks/host/heap.hpp"
 #include "hooks/host/host_budget.hpp"
 #include "hooks/host/huge_share.hpp"
@@ -22,9 +21,6 @@ constexpr std::size_t max_cleared_bytes = 32 * MiB;
 
 // A block that is pieced together can take a kernel mapping for each granule, and a process may have only 65,530.
 constexpr std::size_t max_pieced_bytes = 16 * GiB;
-
-// Too little to start a thread for.
-constexpr std::size_t max_unwatched_pool_bytes = 16 * MiB;
 
 constinit std::atomic<std::size_t> live_blocks = 0, mapped_bytes = 0;
 
@@ -90,7 +86,8 @@ void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
 
 // `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
 char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
-  const bool reuses = !plan.needs_zeros || plan.size <= max_cleared_bytes;
+  const bool may_be_sparse = pool != plan.backing;
+  const bool reuses = !plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse);
   char* start = nullptr;
   if (reuses && !has_tail && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
   old_bytes = plan.length;
@@ -102,7 +99,7 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
       return nullptr;
     }
     const std::size_t body_bytes = plan.length - (has_tail ? huge_page_bytes : 0);
-    const bool moves = reuses && pool == plan.backing && pool != Backing::hugetlb && mapped_bytes <= max_pieced_bytes;
+    const bool moves = reuses && !may_be_sparse && pool != Backing::hugetlb && mapped_bytes <= max_pieced_bytes;
     old_bytes = moves ? fill_from_pool(start, body_bytes, pool) : 0;
     if (moves && has_tail) fill_tail_from_pool(start, plan);
     // Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak.
@@ -277,7 +274,6 @@ void release(void* block, Granule& granule) noexcept {
     if (body_bytes != 0) page_pool::put({static_cast<char*>(block), body_bytes, freed.backing});
     if (tail_bytes != 0)
       page_pool::put({static_cast<char*>(block) + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
-    if (is_mixed && page_pool::held_bytes() > max_unwatched_pool_bytes) helper::keep_running();
     return;
   }
   // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.

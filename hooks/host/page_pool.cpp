@@ -21,7 +21,7 @@ constexpr std::size_t max_pool_bytes = GiB;
 constinit std::array<Run, max_pool_bytes / huge_page_bytes> storage{};
 constinit std::size_t run_count = 0;
 constinit std::atomic<std::size_t> total_bytes = 0;
-constinit std::atomic<std::uint64_t> use_count = 0;
+constinit std::atomic<std::size_t> low_water_bytes = 0;
 
 std::span<Run> runs() noexcept { return {storage.data(), run_count}; }
 
@@ -35,6 +35,12 @@ Run cut(Run& run, std::size_t length) noexcept {
   run.length -= part.length;
   total_bytes -= part.length;
   if (run.length == 0) std::move(&run + 1, storage.data() + run_count--, &run);
+  return part;
+}
+
+Run take(Run* run, std::size_t length) noexcept {
+  const Run part = run == nullptr ? Run{} : cut(*run, length);
+  low_water_bytes = std::min(low_water_bytes.load(), total_bytes.load());
   return part;
 }
 
@@ -60,9 +66,9 @@ void unmap(const Run& run) noexcept {
 void put(Run run) noexcept {
   const std::size_t capacity = capacity_bytes();
   if (run.length > capacity || !pages::make_like_new(run.backing, run.start, run.length)) return unmap(run);
-  // The kernel may take these when it is short. Mixed pages are given back by the helper thread instead.
-  if (run.backing == Backing::thp || run.backing == Backing::normal) os::advise(run.start, run.length, MADV_FREE);
-  ++use_count;
+  // The kernel may then take them when it is short, at a small cost to their next user.
+  const bool is_for_helper = is_watched && (run.backing == Backing::mixed || run.backing == Backing::tail);
+  if (!is_for_helper && run.backing != Backing::hugetlb) os::advise(run.start, run.length, MADV_FREE);
   while (true) {
     Run oldest;
     {
@@ -80,7 +86,7 @@ Run take_whole(Backing backing, std::size_t length) noexcept {
   for (Run& run : runs()) {
     if (run.backing == backing && run.length >= length && (best == nullptr || run.length <= best->length)) best = &run;
   }
-  return best == nullptr ? Run{} : cut(*best, length);
+  return take(best, length);
 }
 
 Run take_part(Backing backing, std::size_t length) noexcept {
@@ -89,7 +95,7 @@ Run take_part(Backing backing, std::size_t length) noexcept {
   for (Run& run : runs()) {
     if (run.backing == backing && (best == nullptr || run.length > best->length)) best = &run;
   }
-  return best == nullptr ? Run{} : cut(*best, length);
+  return take(best, length);
 }
 
 Run take_tail(std::size_t used_bytes) noexcept {
@@ -105,7 +111,7 @@ Run take_tail(std::size_t used_bytes) noexcept {
     ++tails;
     if (best == nullptr || gap(run) <= gap(*best)) best = &run;
   }
-  return best == nullptr || (tails < enough_tails && gap(*best) > close_bytes) ? Run{} : cut(*best, unlimited);
+  return best == nullptr || (tails < enough_tails && gap(*best) > close_bytes) ? Run{} : take(best, unlimited);
 }
 
 std::size_t shed(std::size_t bytes) noexcept {
@@ -115,7 +121,7 @@ std::size_t shed(std::size_t bytes) noexcept {
     {
       const auto held = hold(Lock::page_pool);
       if (run_count == 0) break;
-      oldest = cut(storage[0], bytes - done);
+      oldest = take(storage.data(), bytes - done);
     }
     unmap(oldest);
     done += oldest.length;
@@ -123,7 +129,10 @@ std::size_t shed(std::size_t bytes) noexcept {
   return done;
 }
 
-std::uint64_t uses() noexcept { return use_count.load(std::memory_order_relaxed); }
+void shed_unneeded() noexcept {
+  shed(low_water_bytes);
+  low_water_bytes = total_bytes.load();
+}
 
 std::size_t held_bytes() noexcept { return total_bytes.load(std::memory_order_relaxed); }
 

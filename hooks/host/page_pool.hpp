@@ -1,6 +1,7 @@
 // The pages of freed large blocks, kept for the next ones. Reusing them saves the kernel faulting and zeroing anew.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 
 #include "hooks/backing/block_table.hpp"
@@ -32,8 +33,11 @@ std::size_t shed(std::size_t bytes) noexcept;
 
 std::size_t held_bytes() noexcept;
 
-// How many runs it has been given.
-std::uint64_t uses() noexcept;
+// Unmaps as much as has lain in the pool all the time since the last call.
+void shed_unneeded() noexcept;
+
+// While a thread calls that now and then.
+inline constinit std::atomic<bool> is_watched = false;
 
 // Maps, and if that gives null, once more with the pool's address space and hugetlb pages given back.
 template <class Map>

@@ -73,6 +73,14 @@ TEST_CASE("the variables of Slurm and torchrun make ranks into a job") {
     CHECK((summaries_in(outcome.err) == 1 && entries_in(folder / "") == 0));
     CHECK_HAS(outcome.err, "ranks: 3 of 3");
   }
+  // A launch that was killed leaves its folder, and the next one has the same variables.
+  const TemporaryFolder folder;
+  const auto launch = [&](const std::string& second_rank) {
+    const std::string script = R"(cd "$1"; RANK=0 "$0" run true & RANK=1 "$0" run )" + second_rank + "; wait";
+    return run({"sh", "-c", script, built("bin/hugefirst"), folder / ""}, "bare & +WORLD_SIZE=2").err;
+  };
+  CHECK(summaries_in(launch("sh -c 'kill -9 $PPID'")) == 0);
+  CHECK_HAS(launch("true"), "(2 processes;");
   // A batch script is not a step, whatever the size of its allocation.
   CHECK(!contains(hugefirst({"run", "true"}, "+SLURM_PROCID=0 & +SLURM_NTASKS=8").err, "ranks"));
 }

@@ -20,6 +20,9 @@ struct Argument {
   std::uint32_t mask = UINT32_MAX;
 };
 
+// In place of an error.
+constexpr std::uint32_t kills = UINT32_MAX;
+
 // A system call does nothing and gives this error, or 0 for success, whenever its arguments have these values.
 inline void fake_result(std::uint32_t call, std::uint32_t error, std::same_as<Argument> auto... arguments) {
   std::vector<sock_filter> code;
@@ -30,7 +33,7 @@ inline void fake_result(std::uint32_t call, std::uint32_t error, std::same_as<Ar
   };
   allow_unless(0, UINT32_MAX, call);
   (allow_unless(16 + 8 * arguments.index, arguments.mask, arguments.value), ...);
-  code.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error));
+  code.push_back(BPF_STMT(BPF_RET | BPF_K, error == kills ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | error));
   const sock_fprog program{static_cast<unsigned short>(code.size()), code.data()};
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
   if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) skip("seccomp filters are not available");

@@ -1,4 +1,6 @@
 // The auto policy: huge pages where memory is used densely, and the memory of plain glibc everywhere.
+#include <dlfcn.h>
+#include <linux/capability.h>
 #include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -7,6 +9,7 @@
 #include <chrono>
 #include <csignal>
 #include <cstring>
+#include <latch>
 #include <random>
 #include <thread>
 
@@ -148,12 +151,74 @@ HELPER(fills_the_small_heap) {
   CHECK_EQ(thread_count(), 1);
 }
 
-SCENARIO(auto_gives_kept_pages_back_when_the_program_is_idle, {"POLICY=auto"}) {
+SCENARIO(auto_gives_back_the_kept_pages_that_the_program_does_not_need, {"POLICY=auto"}) {
   need_thp();
   free(touched(64 * MiB));
   CHECK_LE(64 * MiB, status_bytes("VmRSS"));
-  for (int i = 0; i < 200 && status_bytes("VmRSS") > 16 * MiB; ++i) usleep(100'000);
+  for (int i = 0; i < 200 && status_bytes("VmRSS") > 16 * MiB; ++i) {
+    free(touched(2 * MiB));
+    usleep(100'000);
+  }
   CHECK_LE(status_bytes("VmRSS"), 16 * MiB);
+}
+
+SCENARIO(auto_soon_notices_that_a_block_has_turned_sparse, {"POLICY=auto"}) {
+  char* block = touched(2 * MiB);
+  for (std::size_t size = 2 * MiB; size < 256 * MiB; size *= 2) {
+    block = static_cast<char*>(realloc(block, 2 * size));
+    touch_sparsely(block + size, size);
+  }
+  for (int round = 0; round < 2; ++round) {
+    std::array<char*, 30> zeros{};
+    for (char*& each : zeros) *opaque(each = static_cast<char*>(calloc(8, MiB))) = 1;
+    for (char* const each : zeros) free(each);
+  }
+  CHECK_LE(status_bytes("VmHWM"), 16 * MiB);
+  block = from_site<1>(GiB);
+  fill_at_leisure(block, 64 * MiB);
+  touch_sparsely(block, GiB);
+  CHECK_LE(status_bytes("VmHWM"), (64 + 32 + 12) * MiB);
+}
+
+SCENARIO(auto_stops_dividing_blocks_when_there_are_very_many, {"POLICY=auto"}) {
+  for (int i = 0; i < 8100; ++i) from_site<2>(MiB + 1);
+  const std::size_t before = mapping_count();
+  for (int i = 0; i < 50; ++i) std::memset(from_site<1>(3 * MiB), 1, 3 * MiB);
+  CHECK_LE(mapping_count(), before + 5);
+}
+
+SCENARIO(auto_works_in_a_service_that_may_not_call_mincore, {"bare"}) {
+  fake_result(SYS_mincore, kills);
+  const Outcome outcome = run_helper("auto_remembers_each_call_site", "POLICY=auto & +INVOCATION_ID=1");
+  if (outcome.status == 77) skip(outcome.out);
+  CHECK_EQ(outcome.err + show(outcome.status), "0");
+}
+
+SCENARIO(large_thread_local_storage_is_freed_under_libcs_lock, {"POLICY=auto", ""}) {
+  void* const library = dlopen(built("test/thread_local_plugin.so").c_str(), RTLD_NOW);
+  constexpr int count = 24;
+  std::latch all_have_called(count);
+  std::vector<std::jthread> threads;
+  alarm(20);
+  for (int i = 0; i < count; ++i) {
+    threads.emplace_back([&] {
+      CHECK_EQ(reinterpret_cast<int (*)()>(dlsym(library, "count_calls"))(), 1);
+      all_have_called.arrive_and_wait();
+    });
+  }
+}
+
+SCENARIO(the_helper_thread_makes_way_for_a_drop_of_privilege, {"POLICY=auto", "bare"}) {
+  if (getuid() != 0) skip("it needs root");
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> capabilities{};
+  CHECK_EQ(syscall(SYS_capget, &header, capabilities.data()), 0);
+  prctl(PR_SET_KEEPCAPS, 1);
+  from_site<1>(64 * MiB);
+  CHECK_EQ(setresuid(65534, 65534, 65534), 0);
+  from_site<1>(64 * MiB);
+  CHECK_EQ(syscall(SYS_capset, &header, capabilities.data()), 0);
+  CHECK_EQ(setresgid(65534, 65534, 65534), 0);
 }
 
 SCENARIO(the_helper_thread_takes_no_signal_and_keeps_nothing_alive, {"POLICY=auto"}) {

@@ -164,6 +164,7 @@ Footprint come_to_rest() {
 void stress() {
   need_thp();
   const std::chrono::milliseconds length(1000 * from_environment("STRESS_SECONDS", 2));
+  alarm(static_cast<unsigned>(length.count() / 1000 + 240));
   constexpr std::uint64_t parts = 4;
   std::uint64_t seed = from_environment("STRESS_SEED", 1) << 20U;
   std::vector<Footprint> rests;

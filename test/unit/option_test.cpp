@@ -112,8 +112,8 @@ TEST_CASE("paths name the process and the host and the rank") {
   Text<64> path;
   expand_path("out/%h-%r-%p-100%%p", {42, "node", 7}, path);
   CHECK(path.view() == "out/node-7-42-100%p");
-  CHECK(names_the_process("a%h%p"));
-  CHECK(!names_the_process("a%%p"));
+  CHECK(has_field("a%h%p", 'p'));
+  CHECK(!has_field("a%%p", 'p'));
 }
 
 TEST_CASE("the reference page has every option as the table has it") {

@@ -11,6 +11,12 @@ namespace {
 // A sparse block's few pages are worth keeping only if little can hide among them.
 constexpr std::size_t max_kept_sparse_bytes = 8 * MiB;
 
+// Each change of page size is a kernel mapping, and a process may have only 65,530. Past this, smaller blocks have
+// none.
+constexpr std::size_t max_divided_blocks = 8000, min_always_divided_bytes = 64 * MiB;
+
+constinit std::atomic<std::size_t> live_blocks = 0;
+
 // A block's last huge page reaches past its end.
 constinit std::atomic<std::size_t> live_bytes = 0, overhang_bytes = 0;
 
@@ -20,12 +26,25 @@ bool needs_tail(std::size_t size) noexcept {
   return overhang_of(size) > size / 32 && overhang_bytes + overhang_of(size) > 12 * MiB + live_bytes / 32;
 }
 
+bool stays_normal(std::size_t size) noexcept {
+  return live_blocks > max_divided_blocks && size < min_always_divided_bytes;
+}
+
+// What has grown on huge pages would always look dense.
+bool has_been_filled(const void* block, const Granule& granule) noexcept {
+  const density::Contents contents{granule.was_zeroed};
+  const std::size_t offset = granule.test_granule * huge_page_bytes;
+  if (offset == 0 || offset >= granule.size) return density::is_dense(block, granule.size, contents);
+  return density::is_dense(static_cast<const char*>(block) + offset, std::min(huge_page_bytes, granule.size - offset),
+                           contents);
+}
+
 }  // namespace
 
 Guess guess(const void* caller, std::size_t size, density::Contents contents) noexcept {
   const sites::Key site = sites::key_of(caller, contents);
   sites::look_at_last_block(site, size, contents);
-  const bool is_dense = sites::is_dense(site, size);
+  const bool is_dense = sites::is_dense(site, size) && !stays_normal(size);
   return {site, contents, is_dense, is_dense ? needs_tail(size) : overhang_of(size) > size / 32};
 }
 
@@ -36,7 +55,7 @@ Guess guess_again(const void* block, const Granule& granule, std::size_t new_siz
   }
   fills::forget(block);
   sites::forget_block(granule.site, block);
-  const bool is_dense = density::is_dense(block, granule.size, contents);
+  const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule);
   return {granule.site, contents, is_dense, is_dense ? needs_tail(new_size) : overhang_of(new_size) > new_size / 32};
 }
 
@@ -46,28 +65,37 @@ bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_by
   granule.was_zeroed = guess.contents == density::Contents::zeros;
   granule.has_tail = guess.has_tail;
   granule.overhangs = guess.is_dense && !guess.has_tail;
+  ++live_blocks;
   live_bytes += size;
   if (granule.overhangs) overhang_bytes += overhang_of(size);
 
-  char* const start = block + old_bytes;
-  char* const end = block + std::max(old_bytes, length - (guess.has_tail ? huge_page_bytes : 0));
-  const auto fresh_bytes = static_cast<std::size_t>(end - start);
   const bool is_resized = origin == Origin::resized;
+  char* start = block + old_bytes;
+  char* const end = block + std::max(old_bytes, length - (guess.has_tail ? huge_page_bytes : 0));
+  const auto fresh_bytes = [&] { return static_cast<std::size_t>(end - start); };
   const bool is_trusted =
-      guess.is_dense && (is_resized ? fresh_bytes <= old_bytes : sites::spend_trust(guess.site, fresh_bytes));
+      guess.is_dense && (is_resized ? fresh_bytes() <= old_bytes : sites::spend_trust(guess.site, fresh_bytes()));
   // A mapping that has grown has the advice of its old end.
   if (is_resized && old_bytes != length) os::advise(start, length - old_bytes, MADV_NOHUGEPAGE);
-  if (is_trusted && fresh_bytes != 0) os::advise(start, fresh_bytes, MADV_HUGEPAGE);
+  if (!is_resized || (!is_trusted && old_bytes != length)) granule.test_granule = 0;
+  if (is_resized && is_trusted && start != end && old_bytes >= 2 * huge_page_bytes * granule.test_granule) {
+    granule.test_granule = static_cast<std::uint32_t>(old_bytes / huge_page_bytes);
+    start += huge_page_bytes;
+  }
+  if (is_trusted && start != end) os::advise(start, fresh_bytes(), MADV_HUGEPAGE);
   granule.shows_density = !is_trusted || is_resized;
   if (!is_trusted && !is_resized) sites::note_block(guess.site, block, size);
-  if (fresh_bytes >= (is_trusted ? 4 : 3) * huge_page_bytes) {
+  if (fresh_bytes() >= (is_trusted ? 4 : 3) * huge_page_bytes && !stays_normal(size)) {
     fills::follow({block, start, end, is_trusted ? end : start, guess.contents, is_trusted && !is_resized});
     helper::wake();
+  } else if (guess.is_dense && live_bytes > 32 * MiB) {
+    helper::keep_running();
   }
   return guess.is_dense && end != block && (is_trusted || old_bytes != 0);
 }
 
 void uncount(std::size_t size, bool overhangs) noexcept {
+  --live_blocks;
   live_bytes -= size;
   if (overhangs) overhang_bytes -= overhang_of(size);
 }
@@ -76,7 +104,7 @@ std::optional<Backing> end(const void* block, const Granule& granule) noexcept {
   fills::forget(block);
   sites::forget_block(granule.site, block);
   if (!granule.shows_density) return Backing::mixed;
-  if (density::is_dense(block, granule.size, density::Contents{granule.was_zeroed})) {
+  if (has_been_filled(block, granule)) {
     sites::note_dense(granule.site, granule.size);
     return Backing::mixed;
   }

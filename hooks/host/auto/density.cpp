@@ -1,5 +1,6 @@
 #include "hooks/host/auto/density.hpp"
 
+#include <fcntl.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -28,9 +29,23 @@ bool holds_data(const void* start, std::size_t length) noexcept {
   return 2 * std::ranges::count(copies, Sample{}) <= static_cast<std::ptrdiff_t>(samples);
 }
 
+[[gnu::noinline]] std::size_t resident_bytes_by_pagemap(const void* start, std::size_t length) noexcept {
+  const os::File pagemap("/proc/self/pagemap", O_RDONLY);
+  std::array<std::uint64_t, 256> entries;  // Filled on success.
+  const std::size_t first = to_number(start) / page_bytes, count = length / page_bytes;
+  std::size_t pages = 0;
+  for (std::size_t done = 0; done < count; done += entries.size()) {
+    const long bytes = os::call(SYS_pread64, pagemap.descriptor(), entries.data(),
+                                8 * std::min(entries.size(), count - done), 8 * (first + done));
+    for (long i = 0; i < bytes / 8; ++i) pages += entries[static_cast<std::size_t>(i)] >> 63U;
+  }
+  return pages * page_bytes;
+}
+
 }  // namespace
 
 std::size_t resident_bytes(const void* start, std::size_t length) noexcept {
+  if (avoids_mincore) return resident_bytes_by_pagemap(start, length);
   std::array<std::uint8_t, 2048> present;  // Filled on success.
   std::size_t pages = 0;
   for (std::size_t done = 0; done < length;) {

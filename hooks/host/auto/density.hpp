@@ -1,5 +1,4 @@
-// How much of a range the program has filled. Opens no file: on the helper thread that could take a descriptor's
-// number from under the program.
+// How much of a range the program has filled.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +7,9 @@ namespace hf::density {
 
 // calloc's pages are also present once they have only been read, and then cost no memory.
 enum class Contents : bool { unknown, zeros };
+
+// systemd's usual filter for services kills a process that calls mincore. Set at start-up.
+inline constinit bool avoids_mincore = false;
 
 std::size_t resident_bytes(const void* start, std::size_t length) noexcept;
 

@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t granule = huge_page_bytes;
 
 // A wrong guess makes one window resident.
-constexpr std::size_t min_window_bytes = 24 * MiB, window_per_filled_byte = 8;
+constexpr std::size_t min_window_bytes = 24 * MiB, filled_per_window_byte = 10;
 
 struct Fill {
   char* block = nullptr;
@@ -60,7 +60,8 @@ bool open_window(Fill& fill) noexcept {
   // A granule that has a normal page gets no huge one, so the window starts ahead of the writer.
   char* start = fill.test + granule;
   while (start != fill.end && is_full(fill, start)) start += granule;
-  const std::size_t window = std::max(min_window_bytes, window_per_filled_byte * bytes_between(fill.origin, start));
+  const std::size_t window =
+      std::max(min_window_bytes, round_down(bytes_between(fill.origin, start) / filled_per_window_byte, granule));
   fill.test = start + std::min(window, bytes_between(start, fill.end));
   if (start != fill.test && is_touched(start)) start += granule;
   fill.marker = fill.faulted = fill.last_marker = start;

@@ -53,9 +53,8 @@ void* run(void* /*argument*/) noexcept {
   thread_id = os::call(SYS_gettid);
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
   nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news,
-              last_pool_use = last_news;
+              last_shed = last_news;
   std::uint32_t wakes_seen = 0;
-  std::uint64_t pool_uses = 0;
   for (long faults = 0; !must_stop;) {
     const nanoseconds now = os::monotonic_time();
     if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) last_news = now;
@@ -67,18 +66,24 @@ void* run(void* /*argument*/) noexcept {
       continue;
     }
     if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) last_fault = now;
-    if (const std::uint64_t latest = page_pool::uses(); std::exchange(pool_uses, latest) != latest) last_pool_use = now;
-    if (now - last_pool_use > pool_life) page_pool::shed(unlimited);
+    if (now - last_shed > pool_life) {
+      page_pool::shed_unneeded();
+      last_shed = now;
+    }
 
     const bool has_fills = seen != fills::Seen::no_fills;
-    const nanoseconds quiet = now - std::max({last_news, last_pool_use, has_fills ? last_fault : last_news});
-    if (quiet > idle_life || (now - last_news > longest_nap_among_faults && is_last_thread())) break;
+    const nanoseconds quiet = now - std::max(last_news, has_fills ? last_fault : last_news);
+    if ((quiet > idle_life && page_pool::held_bytes() == 0) ||
+        (now - last_news > longest_nap_among_faults && is_last_thread()))
+      break;
     const nanoseconds limit = std::clamp((now - last_fault) / 8, longest_nap_among_faults, longest_nap);
     const nanoseconds busy = os::monotonic_time() - now;
     nap(wakes_seen,
         has_fills ? std::min(std::max(std::clamp((now - last_news) / 8, shortest_nap, limit), 4 * busy), longest_nap)
                   : longest_nap);
   }
+  page_pool::is_watched = false;
+  page_pool::shed(unlimited);
   is_running = false;
   return nullptr;
 }
@@ -93,7 +98,7 @@ bool may_fault_ahead() noexcept {
 }  // namespace
 
 void reset() noexcept {
-  is_running = is_napping = must_stop = false;
+  is_running = is_napping = must_stop = page_pool::is_watched = false;
   thread_id = 0;
   own_pid = os::call(SYS_getpid);
 }
@@ -111,10 +116,11 @@ void keep_running() noexcept {
   const OwnWork own(call);
   const os::SavedErrno saved;
   fills::has_idle_core = may_fault_ahead();
+  page_pool::is_watched = true;
   const auto thread = start_helper_thread(run, nullptr);
   if (thread) pthread_detach(*thread);
   is_refused = !thread;
-  if (!thread) is_running = false;
+  if (!thread) is_running = page_pool::is_watched = false;
 }
 
 void stop() noexcept {

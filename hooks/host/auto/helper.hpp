@@ -9,7 +9,7 @@ namespace hf::helper {
 // At start-up, and in a forked child, which has no helper.
 void reset() noexcept;
 
-// Starts it if it is not running.
+// Starts it if it is not running. Never from free, which libc calls with the lock that starting a thread takes.
 void keep_running() noexcept;
 
 // The same, and has it look at once.

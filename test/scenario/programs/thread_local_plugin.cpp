@@ -3,7 +3,7 @@
 #include <vector>
 
 extern "C" int count_calls() {
-  thread_local std::array<int, 100'000> large{};
+  thread_local std::array<int, 600'000> large{};
   thread_local std::vector<int> calls;
   calls.push_back(++large.back());
   return calls.back();
