@@ -61,7 +61,7 @@ bool open_window(Fill& fill) noexcept {
   char* start = fill.test + granule;
   while (start != fill.end && is_full(fill, start)) start += granule;
   const std::size_t window =
-      std::max(min_window_bytes, round_down(bytes_between(fill.origin, start) / filled_per_window_byte, granule));
+      min_window_bytes + round_down(bytes_between(fill.origin, start) / filled_per_window_byte, granule);
   fill.test = start + std::min(window, bytes_between(start, fill.end));
   if (start != fill.test && is_touched(start)) start += granule;
   fill.marker = fill.faulted = fill.last_marker = start;
