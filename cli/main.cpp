@@ -69,6 +69,17 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Value& value
 
 constexpr std::string_view time_examples = "a time such as 30s, 5m or 1h";
 
+// Unlike a limit, it may be over 100%. A small bare number is more likely a percentage than bytes.
+std::optional<Amount> parse_extra_memory(std::string_view text) {
+  text = trim(text);
+  if (same_name(text, "none")) return Amount{};
+  const auto number = parse_number(trim(first(text, text.size() - (text.ends_with('%') ? 1 : 0))));
+  if (!number || *number > 100'000) return parse_amount(text);
+  return text.ends_with('%') || *number == 0
+             ? std::optional(Amount{*number * 10'000, *number == 0 ? Amount::Unit::bytes : Amount::Unit::millionths})
+             : std::nullopt;
+}
+
 CLI::App* add_tune(CLI::App& app, TuneArguments& arguments) {
   CLI::App* const command = app.add_subcommand("tune", "Find out whether a program gains, and with which settings");
   command->prefix_command()->footer(
@@ -76,13 +87,15 @@ CLI::App* add_tune(CLI::App& app, TuneArguments& arguments) {
       "short job that can be repeated.\n");
   add_parsed(*command, "-t,--time", arguments.budget, parse_duration, time_examples, "The most time to spend. [3m]")
       ->type_name("TIME");
-  add_parsed(
-      *command, "--max-extra-memory", arguments.extra_memory,
-      [](std::string_view text) { return same_name(text, "none") ? Amount{} : parse_amount(text); },
-      "a size such as 2G, a percentage up to 100%, or none", "Recommend nothing that raises the peak by more. [25%]")
+  add_parsed(*command, "--max-extra-memory", arguments.extra_memory, parse_extra_memory,
+             "a size such as 2G, a percentage such as 50%, or none",
+             "Recommend nothing that raises the peak by more. [25%, or 32M if that is more]")
       ->type_name("AMOUNT");
-  command->add_option("--rounds", arguments.max_rounds, "The most runs of each setting; at least 3. [10]")
-      ->check(CLI::Range(3, 10'000).description(""))
+  const auto parse_rounds = [](std::string_view text) {
+    return parse_number(text) >= 3UL && parse_number(text) <= 10'000UL ? parse_number(text) : std::nullopt;
+  };
+  add_parsed(*command, "--rounds", arguments.max_rounds, parse_rounds, "a whole number from 3 to 10000",
+             "The most runs of each setting. [10]")
       ->type_name("N");
   return command;
 }

@@ -54,8 +54,9 @@ Variables preload_variables() {
   }
   if (path.find(' ') == std::string::npos) return {{"LD_PRELOAD", path + other_preloads()}};
   // LD_PRELOAD splits at spaces, and the search path does not.
-  const std::string search_path = variable("LD_LIBRARY_PATH");
-  return {{"LD_LIBRARY_PATH", library.parent_path().string() + (search_path.empty() ? "" : ":") + search_path},
+  const std::string folder = library.parent_path(), search_path = variable("LD_LIBRARY_PATH");
+  const bool is_first = (search_path + ':').starts_with(folder + ':');
+  return {{"LD_LIBRARY_PATH", is_first ? search_path : folder + (search_path.empty() ? "" : ":") + search_path},
           {"LD_PRELOAD", std::string(library_name) + other_preloads()}};
 }
 

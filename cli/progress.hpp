@@ -22,6 +22,8 @@ class Progress {
     if (is_drawn_) std::fputs("\r\033[K", stderr);
   }
 
+  void set_label(std::string label) { label_ = std::move(label); }
+
   void advance(std::uint64_t amount) { reach(done_ + amount); }
 
   void reach(std::uint64_t done) {

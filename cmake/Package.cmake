@@ -21,7 +21,9 @@ install(FILES packaging/hugefirst.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(FILES packaging/completion.bash DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions" RENAME hugefirst)
 install(FILES README.md LICENSE NOTICE TYPE DOC)
 install(FILES third_party/NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}/third_party")
-install(DIRECTORY docs examples TYPE DOC)
+# With the sources that the manual links to.
+install(DIRECTORY docs examples include TYPE DOC)
+install(DIRECTORY hooks/plugins DESTINATION "${CMAKE_INSTALL_DOCDIR}/hooks")
 
 set(CPACK_GENERATOR DEB TGZ)
 set(CPACK_PACKAGE_CONTACT "The hugefirst developers")

@@ -9,11 +9,14 @@ _hugefirst() {
     ((i + 1 != COMP_CWORD)) || mapfile -t COMPREPLY < <(compgen -c -- "$word")
     return
   done
+  [[ $before != = ]] || before=${COMP_WORDS[COMP_CWORD - 2]}
+  [[ $word != = ]] || word=
   case $before in
     --*policy) choices='auto huge_first huge_only normal_only huge_first_p2p huge_only_p2p normal_only_p2p off' ;;
     --settle) choices='pageable lock pin' ;;
     --pages) choices='thp hugetlb hugetlb,thp' ;;
     --format | -f) choices='pprof perfetto folded' ;;
+    --hooks) choices='fail forbid spill' ;;
     --space) choices='host device pinned' ;;
     *)
       if ((COMP_CWORD == 1)); then

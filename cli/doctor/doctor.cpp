@@ -30,7 +30,9 @@ std::string checks_text(const nlohmann::ordered_json& checks) {
     text += fmt::format("{:<8} {:<14} {}\n", status, check["name"].get<std::string>(),
                         printable_line(check["finding"].get<std::string>()));
     if (check["fix"].is_string())
-      text += fmt::format("{:>23} {}\n", "fix:", printable_line(check["fix"].get<std::string>()));
+      text +=
+          fmt::format("{:>23} {}\n",
+                      status == "note" ? "if you need it:" : "fix:", printable_line(check["fix"].get<std::string>()));
   }
   if (problems == 0) return text + "\nNothing here holds hugefirst back. Next: hugefirst tune -- PROGRAM\n";
   return text + fmt::format("\n{} {} to fix first.\n", problems, problems == 1 ? "problem" : "problems");

@@ -130,6 +130,8 @@ void examine_pools(Findings& findings, std::size_t buffer_bytes) {
       others += fmt::format("; {} pages of {}, which hugefirst does not use", total, bytes_text(size));
   }
   const std::size_t spare = machine::spare_hugetlb_bytes();
+  // The pool's pages are lost to everything else.
+  buffer_bytes = std::min(buffer_bytes, round_down(machine::memory_bytes() / 2, huge_page_bytes));
   findings.add(
       "hugetlb", spare >= buffer_bytes ? Health::ok : Health::note,
       fmt::format("{} to spare in 2 MiB pages{}{}", bytes_text(spare),
@@ -156,12 +158,13 @@ void examine_limits(Findings& findings, std::size_t buffer_bytes) {
                                     {"locked_limit_bytes", or_null(locked.rlim_cur, RLIM_INFINITY)},
                                     {"hard_locked_limit_bytes", or_null(locked.rlim_max, RLIM_INFINITY)},
                                     {"address_space_limit_bytes", or_null(address_space.rlim_cur, RLIM_INFINITY)}});
-  findings.add("memory", Health::ok,
-               fmt::format("{} of RAM; {}{}", bytes_text(ram),
-                           allowed < ram ? "the cgroup allows " + bytes_text(allowed) : "no cgroup limit",
-                           hugetlb_limit < ram
-                               ? fmt::format("; the cgroup allows {} of hugetlb pages", bytes_text(hugetlb_limit))
-                               : ""));
+  findings.add(
+      "memory", buffer_bytes <= allowed ? Health::ok : Health::problem,
+      fmt::format("{}{} of RAM; {}{}", buffer_bytes <= allowed ? "" : "the buffer does not fit: ", bytes_text(ram),
+                  allowed < ram ? "the cgroup allows " + bytes_text(allowed) : "no cgroup limit",
+                  hugetlb_limit < ram
+                      ? fmt::format("; the cgroup allows {} of hugetlb pages", bytes_text(hugetlb_limit))
+                      : ""));
   findings.add(
       "locked memory", locked.rlim_cur >= buffer_bytes ? Health::ok : Health::note,
       locked.rlim_cur == RLIM_INFINITY

@@ -44,6 +44,12 @@ Inputs find_inputs(const std::vector<std::string>& paths) {
 // Anything else goes to the trace reader too, which says what is wrong with it.
 std::vector<fs::path> find_traces(const std::vector<std::string>& paths) {
   Inputs inputs = find_inputs(paths);
+  if (inputs.traces.empty() && inputs.statistics[0].extension() == ".json") {
+    throw Failure(1,
+                  "{} is not a hugefirst trace; statistics files give only the plain report, and --trace of hugefirst "
+                  "run records more",
+                  printable(inputs.statistics[0].string()));
+  }
   inputs.traces.insert(inputs.traces.end(), inputs.statistics.begin(), inputs.statistics.end());
   return inputs.traces;
 }

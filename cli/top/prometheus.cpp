@@ -44,7 +44,7 @@ std::optional<double> if_limited(const LiveSpace& space) {
 constexpr std::array metrics = {
     Metric{"live_bytes", "Bytes in live blocks.", counted<Counter::live_bytes>},
     Metric{"peak_bytes", "The most bytes that have been in live blocks.", counted<Counter::peak_bytes>},
-    Metric{"huge_ratio", "The share that is on huge pages, by the kernel's word.",
+    Metric{"huge_ratio", "The share that is on huge pages, as the kernel measures it.",
            [](const LiveSpace& space) { return space.huge_share; }},
     Metric{"allocations_total", "Successful calls.", counted<Counter::allocations>},
     Metric{"fallbacks_total", "Blocks that asked for huge pages and did not get them.", counted<Counter::fallbacks>},

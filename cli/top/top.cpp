@@ -16,6 +16,11 @@
 namespace hf::cli {
 namespace {
 
+winsize window_size() {
+  winsize window{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > 3 ? window : winsize{24, 200, 0, 0};
+}
+
 std::string live_table(const std::vector<LiveProcess>& processes) {
   if (processes.empty())
     return "No process that you may read has live statistics on. Start one with HUGEFIRST_LIVE=1, or hugefirst run "
@@ -38,12 +43,18 @@ std::string live_table(const std::vector<LiveProcess>& processes) {
                                                   : "-"});
     }
   }
-  return table_text(rows, 4);
+  // A narrow terminal does without the failures, the peak and the policy.
+  std::string text = table_text(rows, 4);
+  for (const long column : {8, 5, 3}) {
+    if (text.find('\n') <= window_size().ws_col) break;
+    for (Row& row : rows) row.erase(row.begin() + column);
+    text = table_text(rows, column == 3 ? 3 : 4);
+  }
+  return text;
 }
 
 void draw_screen(std::string_view table, std::size_t processes) {
-  winsize window{};
-  const std::size_t height = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > 3 ? window.ws_row : 24;
+  const std::size_t height = window_size().ws_row;
   // Lines that are too long are cut, not wrapped.
   std::string screen = fmt::format("\033[H\033[?7lhugefirst top: {} {}, the largest first. Ctrl-C ends it.\033[K\n",
                                    processes, processes == 1 ? "process" : "processes");

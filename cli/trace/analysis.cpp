@@ -214,10 +214,17 @@ class Analyser {
     if (details == state.details.end()) return;
     const auto resident = static_cast<double>(event.numbers[1]), huge = static_cast<double>(event.numbers[2]);
     details->second.was_measured = true;
+    // Under auto a block may turn huge as it fills.
+    trace::Attributes& attributes = details->second.allocation.attributes;
+    if (Policy{attributes.policy}.is_auto() && huge > 0 && (attributes.flags & HUGEFIRST_BLOCK_HUGE) == 0) {
+      attributes.flags |= HUGEFIRST_BLOCK_HUGE;
+      ++result_.sites[details->second.block.site].figures[Figure::huge_allocations];
+    }
     result_.measured_bytes += resident;
     result_.measured_huge_bytes += huge;
-    // Huge pages would do a sparse block no good.
-    if (2 * resident >= static_cast<double>(details->second.block.size) && 2 * huge < resident) {
+    // Huge pages would do a sparse block no good, and auto has done what it can.
+    if (!Policy{attributes.policy}.is_auto() && 2 * resident >= static_cast<double>(details->second.block.size) &&
+        2 * huge < resident) {
       count_normal_pages(details->second, resident - huge);
     }
   }

@@ -19,6 +19,8 @@
 namespace hf::cli {
 namespace {
 
+constexpr int interrupted_status = 130;
+
 std::string seconds_text(double seconds) {
   return fmt::format("{:.{}f} s", seconds, seconds < 1 ? 3 : seconds < 100 ? 2 : 0);
 }
@@ -57,6 +59,7 @@ class Tuner {
       const auto passed = std::chrono::duration_cast<std::chrono::milliseconds>(Deadline::clock::now() - start_);
       const auto by_rounds = static_cast<std::uint64_t>(arguments_.budget.count()) * runs_ /
                              (2 + arguments_.max_rounds * std::max<std::size_t>(contenders_.size(), 3));
+      progress.set_label(contenders_.empty() ? "First runs" : fmt::format("Round {:<4}", rounds_ + 1));
       progress.reach(std::max(static_cast<std::uint64_t>(passed.count()), by_rounds));
     };
     run_plainly_at_first();
@@ -71,14 +74,19 @@ class Tuner {
 
   int conclude() {
     if (rounds_ != 0) print_table();
+    if (rounds_ < min_rounds && was_interrupted_)
+      throw Failure(interrupted_status, "interrupted before {} rounds had ended", min_rounds);
     if (rounds_ < min_rounds) {
-      const double needed =
-          reference_.seconds * static_cast<double>(2 + (min_rounds + 1) * std::max<std::size_t>(contenders_.size(), 3));
+      const std::chrono::duration<double> spent = Deadline::clock::now() - start_;
+      const std::size_t runs_needed = 2 + (min_rounds + 1) * std::max<std::size_t>(contenders_.size(), 3);
+      const double needed = std::max(reference_.seconds * static_cast<double>(runs_needed), 1.5 * spent.count());
       throw Failure(1,
-                    "{} after {} of the {} rounds that it takes to tell a difference from noise; try --time {:.0f}s, "
-                    "or a smaller input",
-                    was_interrupted_ ? "interrupted" : "the time ran out", rounds_, min_rounds, std::ceil(needed));
+                    "the time ran out after {} of the {} rounds that it takes to tell a difference from noise; try "
+                    "--time {:.0f}s, or a smaller input",
+                    rounds_, min_rounds, std::ceil(needed));
     }
+    if (reference_.wait_status != 0)
+      fmt::print("The program ends with {} even without the preload.\n", ending_text(reference_.wait_status));
     const auto best = recommend(contenders_, arguments_.extra_memory);
     if (!best) {
       fmt::print("\nNo setting is better than no preload by more than the noise{}, so none is recommended.\n",
@@ -88,8 +96,13 @@ class Tuner {
     const Contender &winner = contenders_[*best], &plain = contenders_[0];
     fmt::print("\n{} takes {:.2f} of the time, with {:.2f} of the memory. To use it:\n\n", label_of(winner.options),
                median(winner.seconds) / median(plain.seconds), median(winner.peak_bytes) / median(plain.peak_bytes));
-    for (const auto& [name, value] : with_preload(winner.options))
-      fmt::print("export {}={}\n", name, shell_word(value));
+    for (const auto& [name, value] : with_preload(winner.options)) {
+      // Whatever search path the user's shell has then is kept.
+      const std::string word = name == "LD_LIBRARY_PATH" ? shell_word(first(value, value.find(':'))) +
+                                                               R"("${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}")"
+                                                         : shell_word(value);
+      fmt::print("export {}={}\n", name, word);
+    }
     return 0;
   }
 
@@ -114,7 +127,7 @@ class Tuner {
   void run_plainly_at_first() {
     reference_ = run({});
     const std::string name = printable(base_name(arguments_.command[0]));
-    if (was_interrupted_) throw Failure(1, "interrupted during the first run of {}", name);
+    if (was_interrupted_) throw Failure(interrupted_status, "interrupted during the first run of {}", name);
     if (has_stopped_)
       throw Failure(
           1,
@@ -167,26 +180,30 @@ class Tuner {
     }
   }
 
-  void print_table() {
+  std::string verdict_on(const Contender& contender) {
     constexpr std::array words = {"", "over the memory cap", "slower", "within the noise", "smaller", "faster"};
-    std::vector<Row> rows = {{"setting", "time", "spread", "ratio", "peak memory", "spread", ""}};
+    const Standing standing = standing_of(contender, contenders_[0], arguments_.extra_memory);
+    is_any_ruled_out_ = is_any_ruled_out_ || standing <= Standing::over_memory_cap;
+    const bool looks_different = std::abs(std::log(median(contender.seconds) / median(contenders_[0].seconds))) > 0.15;
+    if (standing == Standing::level && (looks_different || rounds_ < min_rounds)) return "too few rounds to tell";
+    return contender.fault + words[static_cast<std::size_t>(standing)];
+  }
+
+  void print_table() {
+    std::vector<Row> rows = {{"setting", "verdict", "time", "spread", "ratio", "peak memory", "spread"}};
     for (std::size_t i = 0; i < contenders_.size(); ++i) {
       Contender& each = contenders_[i];
       if (each.fault.empty() && !output_varies_ && with_other_output_.contains(i)) each.fault = "the output differs";
-      const Standing standing = standing_of(each, contenders_[0], arguments_.extra_memory);
-      is_any_ruled_out_ = is_any_ruled_out_ || standing <= Standing::over_memory_cap;
-      const bool is_judged = i != 0 && (rounds_ >= min_rounds || standing != Standing::level);
-      rows.push_back({label_of(each.options), seconds_text(median(each.seconds)),
+      rows.push_back({label_of(each.options), i == 0 ? "" : verdict_on(each), seconds_text(median(each.seconds)),
                       fmt::format("{:.0f}%", 100 * spread(each.seconds)),
                       fmt::format("{:.2f}", median(each.seconds) / median(contenders_[0].seconds)),
                       bytes_text(static_cast<std::uint64_t>(median(each.peak_bytes))),
-                      fmt::format("{:.0f}%", 100 * spread(each.peak_bytes)),
-                      each.fault + (is_judged ? words[static_cast<std::size_t>(standing)] : "")});
+                      fmt::format("{:.0f}%", 100 * spread(each.peak_bytes))});
     }
     const bool do_all_agree =
         std::ranges::all_of(contenders_, [](const Contender& each) { return each.fault.empty(); });
-    fmt::print("{}: medians of {} interleaved rounds\n{}", printable(base_name(arguments_.command[0])), rounds_,
-               table_text(rows));
+    fmt::print("{}: medians of {} interleaved {}\n{}", printable(base_name(arguments_.command[0])), rounds_,
+               rounds_ == 1 ? "round" : "rounds", table_text(rows, 2));
     if (processes_ > 1) fmt::print("The memory is that of the largest of its {} processes.\n", grouped(processes_));
     if (output_varies_) std::puts("The output varies even without the preload, so only the exit status was compared.");
     if (!output_varies_ && do_all_agree) std::puts("Exit status and output agree.");

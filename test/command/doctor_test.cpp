@@ -38,7 +38,7 @@ TEST_CASE("doctor tells what the kernel gives") {
       run({"sh", "-c", "ulimit -l 64 && exec \"$0\" doctor", built("bin/hugefirst")}, "bare & THRESHOLD=big");
   CHECK(limited.status == 0);
   CHECK_HAS(limited.out, "64 KiB at most");
-  CHECK_HAS(limited.out, "fix: sudo prlimit --pid $$ --memlock=unlimited\n");
+  CHECK_HAS(limited.out, "if you need it: sudo prlimit --pid $$ --memlock=unlimited\n");
   CHECK_HAS(limited.out, "fix: unset HUGEFIRST_THRESHOLD\n");
 }
 
