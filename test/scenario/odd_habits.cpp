@@ -155,7 +155,10 @@ SCENARIO(libraries_come_and_go_beside_exceptions_and_allocation, each_feature())
     void* const library =
         dlopen(built(round % 2 == 0 ? "test/thread_local_plugin.so" : "test/deep_plugin.so").c_str(), RTLD_NOW);
     if (auto* const count_calls = reinterpret_cast<int (*)()>(dlsym(library, "count_calls"))) {
-      std::thread([&] { CHECK_EQ(count_calls(), 1); CHECK_EQ(count_calls(), 2); }).join();
+      std::thread([&] {
+        CHECK_EQ(count_calls(), 1);
+        CHECK_EQ(count_calls(), 2);
+      }).join();
     } else {
       free(reinterpret_cast<void* (*)(std::size_t)>(dlsym(library, "deep_allocate"))(2 * MiB));
     }
