@@ -17,7 +17,7 @@ bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) no
   for (std::size_t offset = 0; offset < length; offset += huge_page_bytes) {
     Granule& granule = *find(bytes + offset);
     granule.backing = backing;
-    granule.use.store(use, std::memory_order_release);
+    granule.use.exchange(use, std::memory_order_acq_rel);
   }
   return true;
 }

@@ -25,7 +25,7 @@ struct Granule {
   };
 
   std::atomic<Use> use;
-  Backing backing;
+  std::atomic<Backing> backing;
   bool is_proved;                 // block: the kernel has confirmed every huge page.
   std::uint8_t flags;             // block: HUGEFIRST_BLOCK_*
   std::uint16_t policy;           // block

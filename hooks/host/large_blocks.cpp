@@ -263,7 +263,7 @@ bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& bl
 void release(void* block, Granule& granule) noexcept {
   if (config.reports()) huge_share::measure_freed_block(block, granule);
   const bool is_mixed = granule.backing == Backing::mixed;
-  const std::optional<Backing> pool = is_mixed ? auto_blocks::end(block, granule) : granule.backing;
+  const std::optional<Backing> pool = is_mixed ? auto_blocks::end(block, granule) : granule.backing.load();
   const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
   uncount(counted(granule));
   const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
