@@ -15,7 +15,7 @@ bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) no
     if (find_or_add(bytes + offset) == nullptr) return false;
   }
   for (std::size_t offset = 0; offset < length; offset += huge_page_bytes) {
-    Granule& granule = *find(bytes + offset);
+    Granule& granule = at(bytes + offset);
     granule.backing = backing;
     granule.use.exchange(use, std::memory_order_acq_rel);
   }

@@ -54,6 +54,12 @@ inline Granule* find(const void* address) noexcept {
   return leaf == nullptr ? nullptr : leaf + number / huge_page_bytes % leaf_granules;
 }
 
+// For an address that is known to have an entry.
+inline Granule& at(const void* address) noexcept {
+  return leaves[to_number(address) / leaf_span_bytes].load(
+      std::memory_order_acquire)[to_number(address) / huge_page_bytes % leaf_granules];
+}
+
 inline Granule::Use use_of(const void* address) noexcept {
   const Granule* const granule = find(address);
   return granule == nullptr ? Granule::Use::none : granule->use.load(std::memory_order_acquire);

@@ -78,7 +78,7 @@ void finish_in_parent() noexcept {
 void finish_in_child() noexcept {
   if (copies == nullptr) return;
   for (const iovec& original : originals) {
-    Granule& granule = *block_table::find(original.iov_base);
+    Granule& granule = block_table::at(original.iov_base);
     const bool has_moved = hugetlb_bytes_at(granule) == original.iov_len &&
                            os::move_pages(copies, original.iov_len, original.iov_base, original.iov_len) == 0;
     if (!has_moved) os::unmap(copies, original.iov_len);

@@ -210,7 +210,7 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   if (placed.start == nullptr) return false;
 
   char* const start = placed.start;
-  Granule& granule = *block_table::find(start);
+  Granule& granule = block_table::at(start);
   // Pairs with the store of the entry's last user, which may have been another thread.
   static_cast<void>(granule.use.load(std::memory_order_acquire));
   granule.backing = plan.backing;

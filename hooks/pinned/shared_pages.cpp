@@ -69,7 +69,7 @@ void* fault_in(void* argument) noexcept {
 void run_in_parallel(Job& job) noexcept {
   cpu_set_t allowed;
   const auto cpus =
-      static_cast<std::size_t>(sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : max_threads);
+      sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : max_threads;
   std::array<std::optional<pthread_t>, max_threads> helpers{};
   for (std::size_t i = 1; i < std::min({cpus, max_threads, job.length / min_bytes_per_thread}); ++i) {
     helpers[i] = start_helper_thread(fault_in, &job);

@@ -5,6 +5,8 @@
 
 namespace test {
 
+inline const std::string micro = built("test/micro");
+
 inline Words command(Words words) {
   words.insert(words.begin(), built("bin/hugefirst"));
   return words;

@@ -2,14 +2,13 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "test/harness/catch.hpp"
-#include "test/harness/process.hpp"
+#include "test/command/command.hpp"
 
 using namespace test;
 
 namespace {
 
-const std::string library = built("lib/libhugefirst.so"), micro = built("test/micro");
+const std::string library = built("lib/libhugefirst.so");
 
 // Per free and malloc, with the loop around them. The difference of two runs leaves start-up out.
 double instructions(const std::string& settings) {

@@ -27,7 +27,6 @@ TEST_CASE("help and version") {
 
 TEST_CASE("run prints one summary for the whole job") {
   const TemporaryFolder folder;
-  const std::string micro = built("test/micro");
   const Outcome outcome =
       hugefirst({"run", "--policy", "normal-only", "--", "sh", "-c", "\"$0\" churn 2; \"$0\" churn 3; echo out", micro},
                 "STATS=1 & +TMPDIR=" + folder / "");

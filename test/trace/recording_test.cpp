@@ -129,7 +129,7 @@ TEST_CASE("each process image has a trace of its own, which only its owner can r
     CHECK(processes[i]["ending"] == "exited");
     CHECK(std::filesystem::status(processes[i]["file"]).permissions() == std::filesystem::perms(0600));
     std::uint64_t sizes = 0;
-    for (const std::uint64_t size : {1001, 1002, 1003, 1004}) sizes += size * traced.allocations_of(size, i).size();
+    for (const std::uint64_t size : {1001U, 1002U, 1003U, 1004U}) sizes += size * traced.allocations_of(size, i).size();
     owners.insert(sizes);
   }
   CHECK(owners == std::multiset<std::uint64_t>{0, 1002, 1003, 1001 + 1004});
