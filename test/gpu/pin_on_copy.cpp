@@ -17,7 +17,7 @@ namespace {
 constexpr std::size_t buffer_size = 4 * MiB;
 
 Settings with_and_without() {
-  return {"bare", "SETTLE=pin", "RULES=buffer_size>=4M settle=pin", "SETTLE=pin & POLICY=normal_only"};
+  return {"bare", "SETTLE=pin", "RULES=size>=4M settle=pin", "SETTLE=pin & POLICY=normal_only"};
 }
 
 struct Buffers {
