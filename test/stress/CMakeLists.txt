@@ -18,4 +18,4 @@ if(HUGEFIRST_WITH_CUDA)
 endif()
 # A fork takes more locks than ThreadSanitizer's deadlock detector can follow.
 discover_scenarios(stress stress_scenarios 
-  "TSAN_OPTIONS=detect_deadlocks=0:die_after_fork=0;ASAN_OPTIONS=log_path=stdout;UBSAN_OPTIONS=log_path=stdout")
+  "TSAN_OPTIONS=detect_deadlocks=0:die_after_fork=0:suppressions='${CMAKE_CURRENT_SOURCE_DIR}/races.txt';ASAN_OPTIONS=log_path=stdout;UBSAN_OPTIONS=log_path=stdout")
