@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "core/machine.hpp"
 #include "core/warn.hpp"

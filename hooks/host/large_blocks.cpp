@@ -1,5 +1,7 @@
 #include "hooks/host/large_blocks.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <utility>
 
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/locks.hpp"

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "hooks/backing/helper_thread.hpp"
 #include "hooks/backing/pages.hpp"
