@@ -11,7 +11,7 @@ namespace {
 const std::string library = built("lib/libhugefirst.so");
 
 // Per free and malloc, with the loop around them. The difference of two runs leaves start-up out.
-double instructions(const std::string& settings) {
+[[maybe_unused]] double instructions(const std::string& settings) {
   const auto total = [&](const char* pairs) {
     const std::string log =
         run({"valgrind", "--tool=callgrind", "--callgrind-out-file=/dev/null", micro, "small1", pairs}, settings).err;
