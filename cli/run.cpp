@@ -108,7 +108,8 @@ void run(const RunArguments& arguments) {
   const int wait_status = run_and_wait(arguments.command);
   try {
     const bool is_last = folder->leave(wait_status == 0);
-    explain_ending(arguments.command, wait_status, is_last && !print_summary(folder->path(), arguments.command));
+    const bool has_statistics = is_last && print_summary(folder->path(), arguments.command);
+    explain_ending(arguments.command, wait_status, is_last && !has_statistics);
     if (is_last) fs::remove_all(folder->path());
   } catch (const fs::filesystem_error& error) {
     say("{}", printable(error.what()));

@@ -40,7 +40,10 @@ class Analyser {
 
   Analysis finish() {
     for (const Space space : spaces) {
-      for (auto& [address, details] : spaces_[space].details) close(details);
+      for (auto& [address, details] : spaces_[space].details) {
+        judge_if_unmeasured(details);
+        close(details);
+      }
     }
     for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
       save_peak(i);
@@ -164,10 +167,8 @@ class Analyser {
       caches_[details.allocation.attributes.device].put(details.allocation.attributes.context, block.size);
     }
     // A block that grows step by step is judged once, at its last size.
-    const bool was_measured = details.was_measured;
-    if (undo != nullptr) details.was_measured = true;
+    if (undo == nullptr) judge_if_unmeasured(details);
     close(details);
-    details.was_measured = was_measured;
     if (undo != nullptr) (*undo)->details = details;
   }
 
@@ -180,14 +181,17 @@ class Analyser {
     undo.reset();
   }
 
+  void judge_if_unmeasured(const Details& details) {
+    const trace::Attributes& attributes = details.allocation.attributes;
+    if (attributes.space == HUGEFIRST_HOST && !details.was_measured && (attributes.flags & HUGEFIRST_BLOCK_HUGE) == 0) {
+      count_normal_pages(details, static_cast<double>(details.block.size));
+    }
+  }
+
   // Counts what has become known about a large block, once.
   void close(Details& details) {
     const Block& block = details.block;
     const auto size = static_cast<double>(block.size);
-    const bool is_host = details.allocation.attributes.space == HUGEFIRST_HOST;
-    const bool is_huge = (details.allocation.attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0;
-    const bool is_auto = Policy{details.allocation.attributes.policy}.is_auto();
-    if (is_host && !details.was_measured && !is_huge && !is_auto) count_normal_pages(details, size);
     if (details.copied_bytes >= 3 * size)
       result_.sites[block.site].figures[Figure::recopied_bytes] += details.copied_bytes;
     if (observer_ != nullptr) observer_->block(details.allocation, result_.microseconds);
@@ -200,6 +204,7 @@ class Analyser {
     const trace::Attributes& attributes = details.allocation.attributes;
     if (block.size < 2 * huge_page_bytes || (attributes.flags & HUGEFIRST_BLOCK_FROM_HOOK) != 0) return;
     const PageRule rule = Policy{attributes.policy}.page_rule();
+    if (rule == PageRule::by_density) return;  // It has done what it can.
     const NormalCause cause = (attributes.flags & (HUGEFIRST_BLOCK_HUGE | HUGEFIRST_BLOCK_FELL_BACK)) != 0
                                   ? NormalCause::kernel
                               : rule == PageRule::huge_first ? NormalCause::threshold
@@ -222,9 +227,8 @@ class Analyser {
     }
     result_.measured_bytes += resident;
     result_.measured_huge_bytes += huge;
-    // Huge pages would do a sparse block no good, and auto has done what it can.
-    if (!Policy{attributes.policy}.is_auto() && 2 * resident >= static_cast<double>(details->second.block.size) &&
-        2 * huge < resident) {
+    // Huge pages would do a sparse block no good.
+    if (2 * resident >= static_cast<double>(details->second.block.size) && 2 * huge < resident) {
       count_normal_pages(details->second, resident - huge);
     }
   }
