@@ -76,7 +76,7 @@ const char* hf_je_secure_getenv(const char* /*name*/) {
 
 ssize_t hf_je_readlink(const char* /*path*/, char* /*buffer*/, std::size_t /*size*/) { return -1; }
 
-// Only its profiler, which is off, does mathematics. Loading libm for it would add a sixth to a short process's life.
+// Only its profiler, which is off, does mathematics. With these, the library needs no libm.
 double hf_je_exp(double /*value*/) { return 1; }
 double hf_je_log(double /*value*/) { return 0; }
 double hf_je_round(double value) { return value; }

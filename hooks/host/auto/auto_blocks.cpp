@@ -22,8 +22,10 @@ constinit std::atomic<std::size_t> live_bytes = 0, overhang_bytes = 0;
 
 std::size_t overhang_of(std::size_t size) noexcept { return round_up(size, huge_page_bytes) - size; }
 
-bool needs_tail(std::size_t size) noexcept {
-  return overhang_of(size) > size / 32 && overhang_bytes + overhang_of(size) > 12 * MiB + live_bytes / 32;
+// Only a dense block may spend the allowance for reaching further.
+bool needs_tail(std::size_t size, bool is_dense) noexcept {
+  if (overhang_of(size) <= size / 32) return false;
+  return !is_dense || overhang_bytes + overhang_of(size) > 12 * MiB + live_bytes / 32;
 }
 
 bool stays_normal(std::size_t size) noexcept {
@@ -45,7 +47,7 @@ Guess guess(const void* caller, std::size_t size, density::Contents contents) no
   const sites::Key site = sites::key_of(caller, contents);
   sites::look_at_last_block(site, size, contents);
   const bool is_dense = sites::is_dense(site, size) && !stays_normal(size);
-  return {site, contents, is_dense, is_dense ? needs_tail(size) : overhang_of(size) > size / 32};
+  return {site, contents, is_dense, needs_tail(size, is_dense)};
 }
 
 Guess guess_again(const void* block, const Granule& granule, std::size_t new_size) noexcept {
@@ -56,7 +58,7 @@ Guess guess_again(const void* block, const Granule& granule, std::size_t new_siz
   fills::forget(block);
   sites::forget_block(granule.site, block);
   const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule);
-  return {granule.site, contents, is_dense, is_dense ? needs_tail(new_size) : overhang_of(new_size) > new_size / 32};
+  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense)};
 }
 
 bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept {
