@@ -13,7 +13,8 @@ list(TRANSFORM renamed REPLACE "(.+)" "--redefine-sym=\\1=hf_je_\\1")
 set(archive "${PROJECT_BINARY_DIR}/libjemalloc_private.a")
 add_custom_command(
   OUTPUT "${archive}"
-  COMMAND "${CMAKE_OBJCOPY}" ${renamed} "${JEMALLOC_PIC_ARCHIVE}" "${archive}"
+  # Without its constructor, since a process that leaves host memory alone never needs it.
+  COMMAND "${CMAKE_OBJCOPY}" ${renamed} --remove-section=.init_array "${JEMALLOC_PIC_ARCHIVE}" "${archive}"
   # Its operator new would displace the program's own, and needs libstdc++.
   COMMAND "${CMAKE_AR}" ds "${archive}" jemalloc_cpp.pic.o
   DEPENDS "${JEMALLOC_PIC_ARCHIVE}" "${CMAKE_CURRENT_LIST_FILE}"
@@ -24,4 +25,5 @@ add_custom_target(jemalloc_archive DEPENDS "${archive}")
 add_library(jemalloc_private INTERFACE)
 add_dependencies(jemalloc_private jemalloc_archive)
 target_include_directories(jemalloc_private SYSTEM INTERFACE "${JEMALLOC_INCLUDE_DIR}")
+target_link_options(jemalloc_private INTERFACE LINKER:--wrap=je_tsd_fetch_slow)
 target_link_libraries(jemalloc_private INTERFACE "${archive}")

@@ -12,7 +12,9 @@ if(HUGEFIRST_SANITIZERS)
 endif()
 target_link_options(hugefirst_library PRIVATE
   "LINKER:--version-script=${exports}" LINKER:-Bsymbolic-functions LINKER:-z,defs
-  LINKER:-z,nodelete)
+  LINKER:-z,nodelete
+  # This gathers the small variables away from the large buffers, so start-up touches fewer pages.
+  LINKER:--sort-section=alignment)
 set_target_properties(hugefirst_library PROPERTIES OUTPUT_NAME hugefirst LINK_DEPENDS "${exports}")
 
 if(HUGEFIRST_WITH_CUDA)

@@ -32,6 +32,7 @@ struct Granule {
   std::uint16_t committed_pages;  // huge_extent
   std::uint32_t site;             // A mixed block: see hooks/host/auto/.
   std::uint32_t test_granule;     // Of a grown block: the last one that it left on normal pages; 0 for none.
+  std::uint32_t fresh_granule;    // The first one that held only zeros when the block was made, or last grew.
   bool was_zeroed, overhangs, has_tail, shows_density;
   std::atomic<std::size_t> size;  // block: the usable bytes, a whole number of pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> routes;                     // See hooks/routes.hpp.

@@ -26,7 +26,7 @@ const void* find_caller(const hugefirst_request& request) noexcept {
   if (call->found_caller == nullptr) {
     call->found_caller = request.caller;
     if (!is_runtime(request.caller)) return request.caller;
-    walk_from(request.caller, [&](const void* address) {
+    walk_from(request.caller, rule_for_return_to, [&](const void* address) {
       if (is_runtime(address)) return true;
       call->found_caller = address;
       return false;

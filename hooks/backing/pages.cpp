@@ -95,10 +95,16 @@ bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
   return true;
 }
 
-bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
-  if (os::protect(start, length, read_write) != 0 || os::has_locked_pages(start, length)) return false;
-  // Only private anonymous memory takes this advice, and the program may have mapped a file over its block.
-  if (backing != Backing::hugetlb && os::advise(start, length, MADV_WIPEONFORK) != 0) return false;
+bool make_like_new(Backing backing, void* start, std::size_t length, Reclaim reclaim) noexcept {
+  if (os::protect(start, length, read_write) != 0) return false;
+  // The program may have mapped a file over its block. Only private anonymous memory takes either advice, and the first
+  // is also refused for locked pages.
+  if (backing != Backing::hugetlb && reclaim == Reclaim::allowed) {
+    if (os::advise(start, length, MADV_FREE) != 0) return false;
+  } else if (os::has_locked_pages(start, length) ||
+             (backing != Backing::hugetlb && os::advise(start, length, MADV_WIPEONFORK) != 0)) {
+    return false;
+  }
   for (const int advice : {MADV_KEEPONFORK, MADV_DOFORK, MADV_DODUMP}) {
     if (os::advise(start, length, advice) != 0 && backing != Backing::hugetlb) return false;
   }

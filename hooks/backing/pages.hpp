@@ -25,7 +25,9 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept;
 
 // Undoes what a program may have done to a block that it then frees, since glibc would unmap it: guard pages, and
 // advice about fork, core dumps and page size. False if it is locked, or cannot be restored.
-[[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length) noexcept;
+// Where reclaim is allowed, the kernel may take the pages when it is short, at a small cost to their next user.
+enum class Reclaim : bool { not_needed, allowed };
+[[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length, Reclaim reclaim) noexcept;
 
 // Unmapping fails if it would split a mapping when the process has its limit of them. The pages still go.
 void give_back(void* start, std::size_t length) noexcept;

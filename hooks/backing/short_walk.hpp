@@ -1,4 +1,4 @@
-// A walk up a few frames of the stack, which keeps nothing between calls. Wrong unwind data ends it, and does no harm.
+// A walk up a few frames of the stack. Wrong unwind data ends it, and does no harm.
 #pragma once
 
 #include <dlfcn.h>
@@ -9,9 +9,15 @@
 
 namespace hf {
 
+inline FrameRule rule_for_return_to(std::uintptr_t address) noexcept {
+  dl_find_object module;  // Filled on success.
+  if (_dl_find_object(to_pointer(address - 1), &module) != 0) return {};
+  return find_frame_rule(module.dlfo_eh_frame, address - 1);
+}
+
 // Gives `visit` the return addresses from `first` outwards, for as long as it returns true.
-template <class Visit>
-[[gnu::noinline]] void walk_from(const void* first, Visit visit) noexcept {
+template <class FindRule, class Visit>
+[[gnu::noinline]] void walk_from(const void* first, FindRule find_rule, Visit visit) noexcept {
   constexpr int max_steps = 128;
   Registers at = registers_of_caller(__builtin_frame_address(0));
   std::uintptr_t readable_page = round_down(at.rsp - 1, page_bytes);
@@ -26,9 +32,7 @@ template <class Visit>
   for (int step = 0; step < max_steps && at.address != 0; ++step) {
     has_begun = has_begun || at.address == to_number(first);
     if (has_begun && !visit(to_pointer(at.address))) return;
-    dl_find_object module;  // Filled on success.
-    if (_dl_find_object(to_pointer(at.address - 1), &module) != 0) return;
-    if (!step_to_caller(find_frame_rule(module.dlfo_eh_frame, at.address - 1), at, load)) return;
+    if (!step_to_caller(find_rule(at.address), at, load)) return;
   }
 }
 

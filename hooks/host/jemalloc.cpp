@@ -76,6 +76,15 @@ const char* hf_je_secure_getenv(const char* /*name*/) {
 
 ssize_t hf_je_readlink(const char* /*path*/, char* /*buffer*/, std::size_t /*size*/) { return -1; }
 
+// jemalloc 5.3 gives a thread that only frees no cache, so each free takes a lock of the allocating thread's arena. It
+// does so because libc frees a few blocks after a thread's destructors, when a cache would never be cleaned up.
+void* __real_je_tsd_fetch_slow(void* state, bool is_minimal);
+void* __wrap_je_tsd_fetch_slow(void* state, bool is_minimal) {
+  constexpr std::uint32_t more_than_libc_frees = 16384;
+  static constinit thread_local std::uint32_t frees = 0;
+  return __real_je_tsd_fetch_slow(state, is_minimal && ++frees != more_than_libc_frees);
+}
+
 // Only its profiler, which is off, does mathematics. With these, the library needs no libm.
 double hf_je_exp(double /*value*/) { return 1; }
 double hf_je_log(double /*value*/) { return 0; }

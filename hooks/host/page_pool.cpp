@@ -1,7 +1,5 @@
 #include "hooks/host/page_pool.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -65,10 +63,11 @@ void unmap(const Run& run) noexcept {
 
 void put(Run run) noexcept {
   const std::size_t capacity = capacity_bytes();
-  if (run.length > capacity || !pages::make_like_new(run.backing, run.start, run.length)) return unmap(run);
-  // The kernel may then take them when it is short, at a small cost to their next user.
-  const bool is_for_helper = is_watched && (run.backing == Backing::mixed || run.backing == Backing::tail);
-  if (!is_for_helper && run.backing != Backing::hugetlb) os::advise(run.start, run.length, MADV_FREE);
+  // The helper gives back what is not needed. But a short run of huge pages is restored sooner with reclaim than without.
+  const bool is_for_helper =
+      is_watched && (run.backing == Backing::tail || (run.backing == Backing::mixed && run.length > 8 * MiB));
+  const auto reclaim = is_for_helper ? pages::Reclaim::not_needed : pages::Reclaim::allowed;
+  if (run.length > capacity || !pages::make_like_new(run.backing, run.start, run.length, reclaim)) return unmap(run);
   while (true) {
     Run oldest;
     {

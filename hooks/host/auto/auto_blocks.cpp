@@ -22,14 +22,19 @@ constinit std::atomic<std::size_t> live_bytes = 0, overhang_bytes = 0;
 
 std::size_t overhang_of(std::size_t size) noexcept { return round_up(size, huge_page_bytes) - size; }
 
-// Only a dense block may spend the allowance for reaching further.
+// Only a dense block may spend the allowance for reaching further. As that runs out, it goes to those that need least.
 bool needs_tail(std::size_t size, bool is_dense) noexcept {
   if (overhang_of(size) <= size / 32) return false;
-  return !is_dense || overhang_bytes + overhang_of(size) > 12 * MiB + live_bytes / 32;
+  return !is_dense || overhang_bytes + 4 * overhang_of(size) > 28 * MiB + live_bytes / 14;
 }
 
 bool stays_normal(std::size_t size) noexcept {
   return live_blocks > max_divided_blocks && size < min_always_divided_bytes;
+}
+
+bool fresh_part_shows_data(const void* block, const Granule& granule) noexcept {
+  const std::size_t offset = granule.fresh_granule * huge_page_bytes;
+  return density::shows_data(static_cast<const char*>(block) + offset, saturating_minus(granule.size, offset));
 }
 
 // What has grown on huge pages would always look dense.
@@ -57,8 +62,9 @@ Guess guess_again(const void* block, const Granule& granule, std::size_t new_siz
   }
   fills::forget(block);
   sites::forget_block(granule.site, block);
-  const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule);
-  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense)};
+  const bool shows_data = fresh_part_shows_data(block, granule);
+  const bool is_dense = !stays_normal(new_size) && (shows_data || has_been_filled(block, granule));
+  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense), shows_data};
 }
 
 bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept {
@@ -80,13 +86,17 @@ bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_by
   // A mapping that has grown has the advice of its old end.
   if (is_resized && old_bytes != length) os::advise(start, length - old_bytes, MADV_NOHUGEPAGE);
   if (!is_resized || (!is_trusted && old_bytes != length)) granule.test_granule = 0;
-  if (is_resized && is_trusted && start != end && old_bytes >= 2 * huge_page_bytes * granule.test_granule) {
+  if (!is_resized || old_bytes != length) granule.fresh_granule = static_cast<std::uint32_t>((start != end ? old_bytes : length) / huge_page_bytes);
+  if (is_resized && is_trusted && !guess.shows_data && start != end &&
+      old_bytes >= 2 * huge_page_bytes * granule.test_granule) {
     granule.test_granule = static_cast<std::uint32_t>(old_bytes / huge_page_bytes);
     start += huge_page_bytes;
   }
   if (is_trusted && start != end) os::advise(start, fresh_bytes(), MADV_HUGEPAGE);
   granule.shows_density = !is_trusted || is_resized;
-  if (!is_trusted && !is_resized) sites::note_block(guess.site, block, size);
+  if (!is_resized && (!is_trusted || start != end)) {
+    sites::note_block(guess.site, block, size, is_trusted ? std::optional(old_bytes) : std::nullopt);
+  }
   if (fresh_bytes() >= (is_trusted ? 4 : 3) * huge_page_bytes && !stays_normal(size)) {
     fills::follow({block, start, end, is_trusted ? end : start, guess.contents, is_trusted && !is_resized});
     helper::wake();
@@ -105,11 +115,9 @@ void uncount(std::size_t size, bool overhangs) noexcept {
 std::optional<Backing> end(const void* block, const Granule& granule) noexcept {
   fills::forget(block);
   sites::forget_block(granule.site, block);
-  if (!granule.shows_density) return Backing::mixed;
-  if (has_been_filled(block, granule)) {
-    sites::note_dense(granule.site, granule.size);
-    return Backing::mixed;
-  }
+  const bool is_dense = granule.shows_density ? has_been_filled(block, granule) : fresh_part_shows_data(block, granule);
+  if (is_dense) sites::note_dense(granule.site, granule.size);
+  if (is_dense || !granule.shows_density) return Backing::mixed;
   sites::note_sparse(granule.site);
   return granule.size <= max_kept_sparse_bytes ? std::optional(Backing::normal) : std::nullopt;
 }

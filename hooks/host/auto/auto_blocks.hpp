@@ -14,6 +14,7 @@ struct Guess {
   density::Contents contents{};
   bool is_dense = false;  // It may have pooled pages, which are all resident.
   bool has_tail = false;  // Its last granule has to stay on normal pages: a huge one would reach too far past its end.
+  bool shows_data = false;  // In the part that it last grew by, so it needs no test on normal pages.
 };
 
 Guess guess(const void* caller, std::size_t size, density::Contents contents) noexcept;

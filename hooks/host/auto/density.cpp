@@ -13,20 +13,28 @@
 namespace hf::density {
 namespace {
 
-// Through the kernel, since the program may have made part of its block unreadable.
-bool holds_data(const void* start, std::size_t length) noexcept {
-  constexpr std::size_t samples = 8;
+constexpr std::size_t data_samples = 8;
+
+// Of pages spread over a range, how many begin with something other than zeros. Through the kernel, since the program
+// may have made part of its block unreadable.
+std::size_t samples_with_data(const void* start, std::size_t length) noexcept {
   using Sample = std::array<std::uint64_t, 32>;
-  std::array<Sample, samples> copies{};
-  std::array<iovec, samples> places{};
-  for (std::size_t i = 0; i < samples; ++i) {
+  std::array<Sample, data_samples> copies{};
+  std::array<iovec, data_samples> places{};
+  std::size_t count = 0;
+  std::uintptr_t touched_granule = 0;
+  for (std::size_t i = 0; i < data_samples; ++i) {
     // Off the round offsets, which are what a sparse writer hits.
-    const std::size_t offset = round_down((i * length + length / 3) / samples * 3 / 4, page_bytes);
-    places[i] = {to_pointer(to_number(start) + offset), sizeof(Sample)};
+    const std::size_t offset = round_down((i * length + length / 3) / data_samples, page_bytes) | page_bytes;
+    const std::uintptr_t page = to_number(start) + offset, granule = round_down(page, huge_page_bytes);
+    // Reading an untouched granule would map the shared zero page, and older kernels then give its writer normal ones.
+    if (granule != touched_granule && !is_resident(to_pointer(page))) continue;
+    touched_granule = granule;
+    places[count++] = {to_pointer(page), sizeof(Sample)};
   }
   const iovec target{copies.data(), sizeof copies};
-  os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, places.data(), samples, 0L);
-  return 2 * std::ranges::count(copies, Sample{}) <= static_cast<std::ptrdiff_t>(samples);
+  if (count != 0) os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, places.data(), count, 0L);
+  return data_samples - static_cast<std::size_t>(std::ranges::count(copies, Sample{}));
 }
 
 [[gnu::noinline]] std::size_t resident_bytes_by_pagemap(const void* start, std::size_t length) noexcept {
@@ -57,6 +65,8 @@ std::size_t resident_bytes(const void* start, std::size_t length) noexcept {
   return pages * page_bytes;
 }
 
+bool is_resident(const void* page) noexcept { return resident_bytes(page, page_bytes) != 0; }
+
 bool is_dense(const void* start, std::size_t length, Contents contents) noexcept {
   const auto has_pages = [&](const void* from, std::size_t bytes) {
     return resident_bytes(from, bytes) >= bytes / 4 * 3;
@@ -74,7 +84,11 @@ bool is_dense(const void* start, std::size_t length, Contents contents) noexcept
     }
     if (dense < samples / 4 * 3) return false;
   }
-  return contents == Contents::unknown || holds_data(start, length);
+  return contents == Contents::unknown || samples_with_data(start, length / 4 * 3) >= data_samples / 2;
+}
+
+bool shows_data(const void* start, std::size_t length) noexcept {
+  return length != 0 && samples_with_data(start, length) >= data_samples / 4 * 3;
 }
 
 }  // namespace hf::density

@@ -12,8 +12,13 @@ enum class Contents : bool { unknown, zeros };
 inline constinit bool avoids_mincore = false;
 
 std::size_t resident_bytes(const void* start, std::size_t length) noexcept;
+bool is_resident(const void* page) noexcept;
 
-// Whether three quarters of the pages have been written.
+// Whether three quarters of the pages have been written. For normal pages, since a huge one is present as a whole.
 bool is_dense(const void* start, std::size_t length, Contents contents) noexcept;
+
+// The same for pages of any size that the kernel gave as zeros. It cannot see zeros that the program wrote, so false
+// proves nothing.
+bool shows_data(const void* start, std::size_t length) noexcept;
 
 }  // namespace hf::density

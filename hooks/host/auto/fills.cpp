@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <optional>
 #include <utility>
 
 #include "hooks/backing/counters.hpp"
@@ -15,27 +16,41 @@
 namespace hf::fills {
 namespace {
 
-constexpr std::size_t granule = huge_page_bytes;
+// A granule, counted in the writer's direction from where it began.
+using Step = std::ptrdiff_t;
+
+constexpr auto granule_bytes = static_cast<std::ptrdiff_t>(huge_page_bytes);
 
 // A wrong guess makes one window resident.
-constexpr std::size_t min_window_bytes = 24 * MiB, filled_per_window_byte = 10;
+constexpr Step min_window = 12, filled_per_window_step = 10;
 
 struct Fill {
   char* block = nullptr;
-  char* origin = nullptr;  // Where this writer began.
-  char* test = nullptr;    // The first granule that is still on normal pages.
-  char* end = nullptr;
-  char* marker = nullptr;   // A granule of the window that we leave to the writer, to see when it gets there.
-  char* faulted = nullptr;  // We have faulted up to here, but for markers.
-  char* last_marker = nullptr;
-  char* searched = nullptr;
+  char* origin = nullptr;
+  std::ptrdiff_t step_bytes = 0;  // Negative for a writer that works downwards.
+  Step end = 0;
+  Step test = 0;     // The first granule that is still on normal pages.
+  Step witness = 0;  // Data in this granule of the window moves the window on.
+  Step marker = 0;   // A granule of the window that we leave to the writer, to see when it gets there.
+  Step faulted = 0;  // We have faulted up to here, but for markers.
+  Step last_marker = 0;
+  Step searched = 0;
   density::Contents contents{};
-  bool will_be_filled = false, is_counted = false;
+  bool will_be_filled = false, is_counted = false, watches_end = false;
+
+  char* at(Step step) const noexcept { return origin + step * step_bytes; }
+  bool is_full(Step step) const noexcept { return density::is_dense(at(step), huge_page_bytes, contents); }
+
+  // For a granule that is probably untouched, where one page is quicker to ask about.
+  bool happens_to_be_full(Step step) const noexcept {
+    return density::is_resident(at(step) + huge_page_bytes / 2) && is_full(step);
+  }
 };
 
 // Guarded by Lock::fills, which the helper holds while it works on a block. The oldest gives way to a new one.
-constinit std::array<Fill, 128> table{};
+constinit std::array<std::optional<Fill>, 128> table{};
 constinit std::size_t next_slot = 0;
+constinit std::atomic<std::size_t> used_slots = 0;  // The rest are empty.
 constinit std::atomic<int> waiting_threads = 0;
 
 // The helper would otherwise take the lock again at once.
@@ -47,57 +62,90 @@ constinit std::atomic<int> waiting_threads = 0;
 }
 
 void add(const Fill& fill) noexcept {
-  auto* slot = std::ranges::find(table, nullptr, &Fill::block);
-  if (slot == table.end()) slot = &table[next_slot++ % table.size()];
-  *slot = fill;
+  std::size_t slot = 0;
+  while (slot < used_slots && table[slot]) ++slot;
+  if (slot == table.size()) slot = next_slot++ % table.size();
+  table[slot] = fill;
+  used_slots = std::max(used_slots.load(), slot + 1);
 }
 
-std::size_t bytes_between(const char* start, const char* end) noexcept { return static_cast<std::size_t>(end - start); }
-bool is_touched(const char* start) noexcept { return density::resident_bytes(start, granule) != 0; }
-bool is_full(const Fill& fill, const char* start) noexcept { return density::is_dense(start, granule, fill.contents); }
+// Advises from `start` to a window beyond what is known to be filled.
+void advise_window(Fill& fill, Step start, Step filled) noexcept {
+  fill.test = std::clamp(filled + min_window + filled / filled_per_window_step, start, fill.end);
+  fill.witness = std::max(filled, std::min(filled + min_window / 3, fill.test - 1));
+  if (start == fill.test) return;
+  const auto length = static_cast<std::size_t>((fill.test - start) * granule_bytes);
+  if (os::advise(std::min(fill.at(start), fill.at(fill.test - 1)), length, MADV_HUGEPAGE) != 0) return;
+  if (!std::exchange(fill.is_counted, true)) count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
+}
 
 bool open_window(Fill& fill) noexcept {
-  if (fill.test == fill.end || !is_full(fill, fill.test)) return false;
+  if (fill.test == fill.end || !fill.is_full(fill.test)) return false;
   // A granule that has a normal page gets no huge one, so the window starts ahead of the writer.
-  char* start = fill.test + granule;
-  while (start != fill.end && is_full(fill, start)) start += granule;
-  const std::size_t window =
-      min_window_bytes + round_down(bytes_between(fill.origin, start) / filled_per_window_byte, granule);
-  fill.test = start + std::min(window, bytes_between(start, fill.end));
-  if (start != fill.test && is_touched(start)) start += granule;
-  fill.marker = fill.faulted = fill.last_marker = start;
-  if (start == fill.test || os::advise(start, bytes_between(start, fill.test), MADV_HUGEPAGE) != 0) return true;
-  if (!std::exchange(fill.is_counted, true)) count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
+  Step filled = fill.test + 1;
+  while (filled != fill.end && fill.is_full(filled)) ++filled;
+  const bool is_begun = filled != fill.end && density::resident_bytes(fill.at(filled), huge_page_bytes) != 0;
+  fill.marker = fill.faulted = fill.last_marker = is_begun ? filled + 1 : filled;
+  advise_window(fill, fill.marker, filled);
+  return true;
+}
+
+// A writer of zeros is not seen here. It goes on to the test granule.
+bool move_window(Fill& fill) noexcept {
+  if (fill.test == fill.end || fill.witness >= fill.test ||
+      !density::shows_data(fill.at(fill.witness), huge_page_bytes)) {
+    return false;
+  }
+  advise_window(fill, fill.test, fill.witness + 1);
   return true;
 }
 
 // Markers stand a stride apart, and we keep up to two strides ahead: a twelfth of what is filled, if the writer stops.
 bool fault_ahead(Fill& fill) noexcept {
   if (!has_idle_core || fill.marker >= fill.test) return false;
-  const std::size_t filled = bytes_between(fill.origin, fill.marker) / granule;
-  const std::size_t stride = std::clamp<std::size_t>(filled / 24, fill.will_be_filled ? 4 : 1, 8) * granule;
-  if (fill.faulted < fill.last_marker - granule) {
-    fill.faulted += granule;
-    if (fill.faulted < fill.test) os::advise(fill.faulted, granule, pages::advice_populate_write);
+  if (fill.faulted < std::min(fill.last_marker, fill.test) - 1) {
+    os::advise(fill.at(++fill.faulted), huge_page_bytes, pages::advice_populate_write);
     return true;
   }
-  if (density::resident_bytes(fill.marker, page_bytes) == 0) return false;
+  if (!density::is_resident(fill.at(fill.marker))) return false;
+  const Step stride = std::clamp<Step>(fill.marker / 24, fill.will_be_filled ? 4 : 1, 8);
   // If the writer has overtaken us, we start again a little ahead of it.
-  char* next = std::max(fill.last_marker, fill.marker + granule);
-  while (next < fill.test && density::resident_bytes(next, page_bytes) != 0) next += granule;
+  Step next = std::max(fill.last_marker, fill.marker + 1);
+  while (next < fill.test && density::is_resident(fill.at(next))) ++next;
   fill.marker = fill.faulted = next;
   fill.last_marker = next + stride;
   return true;
 }
 
+// Stacks, and tables that share a buffer with their text, are filled from the end. The very last granule may be short.
+bool find_downward_writer(Fill& fill) noexcept {
+  const Step last = fill.end - 2;
+  if (!fill.watches_end || last <= fill.test + 1 || !fill.happens_to_be_full(last)) return false;
+  fill.watches_end = false;
+  add({.block = fill.block,
+       .origin = fill.at(last),
+       .step_bytes = -granule_bytes,
+       .end = last - fill.test,
+       .contents = fill.contents,
+       .is_counted = std::exchange(fill.is_counted, true)});
+  fill.end = last;
+  return true;
+}
+
 // Looks through up to 256 MiB at a time.
 bool find_other_writer(Fill& fill) noexcept {
-  if (fill.searched <= fill.test || fill.searched >= fill.end) fill.searched = fill.test + granule;
-  for (int step = 0; step < 128 && fill.searched < fill.end; ++step, fill.searched += granule) {
-    if (!is_full(fill, fill.searched)) continue;
-    Fill other = fill;
-    other.origin = other.test = other.marker = fill.end = fill.searched;
-    add(other);
+  if (fill.step_bytes < 0) return false;
+  if (fill.searched <= fill.test || fill.searched >= fill.end) fill.searched = fill.test + 1;
+  for (int step = 0; step < 128 && fill.searched < fill.end; ++step, ++fill.searched) {
+    if (!fill.happens_to_be_full(fill.searched)) continue;
+    const Step end = std::exchange(fill.end, fill.searched);
+    add({.block = fill.block,
+         .origin = fill.at(fill.end),
+         .step_bytes = granule_bytes,
+         .end = end - fill.end,
+         .contents = fill.contents,
+         .is_counted = std::exchange(fill.is_counted, true),
+         .watches_end = std::exchange(fill.watches_end, false)});
     return true;
   }
   return false;
@@ -106,34 +154,50 @@ bool find_other_writer(Fill& fill) noexcept {
 }  // namespace
 
 void follow(const Fresh& fresh) noexcept {
+  const auto step_of = [&](const char* address) { return (address - fresh.block) / granule_bytes; };
+  const Step start = step_of(fresh.start), test = step_of(fresh.huge_end);
   const auto held = hold_before_helper();
-  add({fresh.block, fresh.block, fresh.huge_end, fresh.end, fresh.start, fresh.start, fresh.start, nullptr,
-       fresh.contents, fresh.will_be_filled, fresh.start != fresh.block || fresh.huge_end != fresh.start});
+  add({.block = fresh.block,
+       .origin = fresh.block,
+       .step_bytes = granule_bytes,
+       .end = step_of(fresh.end),
+       .test = test,
+       .witness = start,
+       .marker = start,
+       .faulted = start,
+       .last_marker = start,
+       .contents = fresh.contents,
+       .will_be_filled = fresh.will_be_filled,
+       .is_counted = test != 0,
+       .watches_end = true});
 }
 
 void forget(const void* block) noexcept {
+  if (used_slots == 0) return;
   const auto held = hold_before_helper();
-  for (Fill& fill : table) {
-    if (fill.block == block) fill = {};
+  for (std::size_t i = 0; i < used_slots; ++i) {
+    if (table[i] && table[i]->block == block) table[i].reset();
   }
+  while (used_slots != 0 && !table[used_slots - 1]) --used_slots;
 }
 
 void forget_all() noexcept {
-  table = {};
+  std::fill_n(table.begin(), used_slots.exchange(0), std::nullopt);
   waiting_threads = 0;
 }
 
 Seen look(Look how) noexcept {
   Seen seen = Seen::no_fills;
-  for (std::size_t i = 0; i < table.size(); ++i) {
+  for (std::size_t i = 0; i < used_slots; ++i) {
     while (waiting_threads != 0) sched_yield();
     const auto held = hold(Lock::fills);
-    while (i < table.size() - 1 && table[i].block == nullptr) ++i;
-    Fill& fill = table[i];
-    if (fill.block == nullptr) break;
-    const bool has_moved = open_window(fill) || fault_ahead(fill) || (how == Look::thorough && find_other_writer(fill));
+    std::optional<Fill>& slot = table[i];
+    if (!slot) continue;
+    Fill& fill = *slot;
+    const bool has_moved = move_window(fill) || open_window(fill) || fault_ahead(fill) || find_downward_writer(fill) ||
+                           (how == Look::thorough && find_other_writer(fill));
     seen = std::max(seen, has_moved ? Seen::progress : Seen::nothing_new);
-    if (fill.test == fill.end && (!has_idle_core || fill.marker >= fill.end)) fill = {};
+    if (fill.test == fill.end && (!has_idle_core || fill.marker >= fill.end)) slot.reset();
   }
   return seen;
 }

@@ -1,7 +1,8 @@
 // Fresh parts of large blocks, followed as the program fills them.
 //
-// A part starts on normal pages. Once a granule is seen to be full, a window after it turns huge, and the granule at
-// the window's end is the next test. Inside a window, an idle core can fault pages in ahead of the writer.
+// A part starts on normal pages. Once a granule is seen to be full, a window beyond it turns huge. The window moves on
+// as data shows in it, or else when the granule at its end is full. Inside a window, an idle core can fault pages in
+// ahead of the writer.
 #pragma once
 
 #include <cstddef>

@@ -20,21 +20,37 @@ struct Verdict {
   std::atomic<std::size_t> largest_bytes, trust_bytes, streak;
   std::atomic<Key> last_site;
   std::atomic<const void*> last_block;
-  std::atomic<std::size_t> last_size;
+  std::atomic<std::size_t> last_size, last_trusted_from;
 };
 
 constinit std::array<Verdict, 1024> verdicts{};
 
 Verdict& verdict_for(Key site) noexcept { return verdicts[site % verdicts.size()]; }
 
+// Reading a rule takes a microsecond. One that outlives its module only gives another key.
+struct KnownRule {
+  std::uintptr_t address;
+  std::optional<FrameRule> rule;
+};
+constinit std::array<KnownRule, 256> known_rules{};
+constinit std::atomic_flag known_rules_are_taken;
+
+FrameRule known_rule_for(std::uintptr_t address) noexcept {
+  KnownRule& known = known_rules[(address ^ address >> 8U) % known_rules.size()];
+  if (known.address != address || !known.rule) known = {address, rule_for_return_to(address)};
+  return *known.rule;
+}
+
 }  // namespace
 
 Key key_of(const void* caller, density::Contents contents) noexcept {
   auto hash = static_cast<std::uint64_t>(contents);
-  walk_from(caller, [&hash, frames = 0](const void* address) mutable {
+  const bool has_rules = !known_rules_are_taken.test_and_set(std::memory_order_acquire);
+  walk_from(caller, has_rules ? known_rule_for : rule_for_return_to, [&hash, frames = 0](const void* address) mutable {
     hash = (hash ^ hash >> 32U ^ to_number(address)) * 0x9e3779b97f4a7c15;
     return ++frames < frames_in_key;
   });
+  if (has_rules) known_rules_are_taken.clear(std::memory_order_release);
   return static_cast<Key>(hash >> 32U);
 }
 
@@ -49,8 +65,9 @@ bool spend_trust(Key site, std::size_t bytes) noexcept {
   return left >= bytes && trust.compare_exchange_strong(left, left - bytes);
 }
 
-void note_block(Key site, const void* block, std::size_t size) noexcept {
+void note_block(Key site, const void* block, std::size_t size, std::optional<std::size_t> trusted_from) noexcept {
   verdict_for(site).last_site = site;
+  verdict_for(site).last_trusted_from = trusted_from.value_or(unlimited);
   verdict_for(site).last_size = size;
   verdict_for(site).last_block = block;
 }
@@ -62,9 +79,12 @@ void forget_block(Key site, const void* block) noexcept {
 void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept {
   Verdict& verdict = verdict_for(site);
   if (verdict.last_site != site || (verdict.site == site && verdict.trust_bytes >= next_size)) return;
-  const void* const block = verdict.last_block.exchange(nullptr);
-  const std::size_t size = verdict.last_size;
-  if (block != nullptr && density::is_dense(block, size, contents)) note_dense(site, size);
+  const auto* const block = static_cast<const char*>(verdict.last_block.exchange(nullptr));
+  const std::size_t size = verdict.last_size, from = verdict.last_trusted_from;
+  if (block == nullptr) return;
+  if (from < size ? density::shows_data(block + from, size - from) : density::is_dense(block, size, contents)) {
+    note_dense(site, size);
+  }
 }
 
 void note_dense(Key site, std::size_t size) noexcept {

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include <span>
+
 #include "core/machine.hpp"
 #include "hooks/backing/block_table.hpp"
 #include "hooks/backing/locks.hpp"
@@ -15,6 +17,7 @@ constexpr std::size_t min_region_bytes = 4 * MiB;
 
 // Guarded by Lock::extents. The test is a granule on normal pages, where density shows.
 constinit const char* test_granule = nullptr;
+constinit std::span<const char> last_region;
 constinit bool was_dense = false;
 constinit std::size_t total_bytes = 0, total_bytes_at_test = 0;
 
@@ -34,10 +37,13 @@ void set_pages(void* start, std::size_t length, Backing backing) noexcept {
 void note_region(char* start, std::size_t length) noexcept {
   if (!follows_density || length < min_region_bytes - MiB / 2) return;
   const auto held = hold(Lock::extents);
-  if (test_granule != nullptr) was_dense = density::is_dense(test_granule, huge_page_bytes, density::Contents::unknown);
+  const bool shows_data = density::shows_data(last_region.data(), last_region.size());
+  if (shows_data || test_granule != nullptr)
+    was_dense = shows_data || density::is_dense(test_granule, huge_page_bytes, density::Contents::unknown);
   length = round_down(length, huge_page_bytes);
+  last_region = {start, length};
   total_bytes += length;
-  const bool needs_test = !was_dense || total_bytes > total_bytes_at_test + total_bytes_at_test / 2;
+  const bool needs_test = !was_dense || (!shows_data && total_bytes > total_bytes_at_test + total_bytes_at_test / 2);
   test_granule = needs_test ? start : nullptr;
   if (needs_test) total_bytes_at_test = total_bytes;
   const std::size_t skipped = needs_test ? huge_page_bytes : 0;

@@ -79,7 +79,7 @@ def compare(contenders: dict[str, Words], command: Words, rounds: int, *, uses_m
     names = list(contenders)
     digests: dict[bytes, str] = {}
     for number in range(rounds):
-        shift = number * 3 % len(names)
+        shift = number % len(names)
         for name in names[shift:] + names[:shift]:
             if warm_mib is None:
                 time.sleep(COOLING_SECONDS)
