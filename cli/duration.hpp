@@ -19,18 +19,15 @@ inline std::optional<std::chrono::milliseconds> parse_duration(std::string_view 
     text = after(text, static_cast<std::size_t>(end - text.begin()));
     const std::string_view typed = first(text, text.find_first_of("0123456789."));
     text = after(text, typed.size());
-    const auto is = [&](std::initializer_list<std::string_view> names) {
-      return std::ranges::any_of(names, [&](std::string_view name) { return same_name(typed, name); });
-    };
     if (typed == ":" && !text.empty()) {
       seconds = (seconds + number) * 60;
       continue;
     }
-    const double unit = typed.empty() || is({"s", "sec", "secs", "second", "seconds"}) ? 1
-                        : is({"ms"})                                                   ? 0.001
-                        : is({"m", "min", "mins", "minute", "minutes"})                ? 60
-                        : is({"h", "hr", "hour", "hours"})                             ? 3600
-                                                                                       : 0;
+    const double unit = typed.empty() || is_any_of(typed, {"s", "sec", "secs", "second", "seconds"}) ? 1
+                        : is_any_of(typed, {"ms"})                                                   ? 0.001
+                        : is_any_of(typed, {"m", "min", "mins", "minute", "minutes"})                ? 60
+                        : is_any_of(typed, {"h", "hr", "hour", "hours"})                             ? 3600
+                                                                                                     : 0;
     if (unit == 0 || (typed.empty() && !text.empty())) return std::nullopt;
     seconds += number * unit;
   }

@@ -18,11 +18,6 @@ bool store(const std::optional<Value>& parsed, Target& target, std::string_view 
   return parsed.has_value();
 }
 
-bool is_any_of(std::string_view value, std::initializer_list<std::string_view> names) noexcept {
-  return !value.starts_with('-') &&
-         std::ranges::any_of(names, [&](std::string_view name) { return same_name(value, name); });
-}
-
 bool set_common_policy(std::string_view value, Config& config, Writer& complaint) noexcept {
   return store(parse_policy(value), config.common_policy, policy_spellings, complaint);
 }

@@ -1,5 +1,6 @@
 #include "core/text.hpp"
 
+#include <algorithm>
 #include <charconv>
 
 namespace hf {
@@ -47,6 +48,11 @@ std::optional<std::string_view> after_name(std::string_view typed, std::string_v
 bool same_name(std::string_view typed, std::string_view name) noexcept {
   const auto rest = after_name(typed, name);
   return rest && rest->empty();
+}
+
+bool is_any_of(std::string_view typed, std::initializer_list<std::string_view> names) noexcept {
+  return !typed.starts_with('-') &&
+         std::ranges::any_of(names, [&](std::string_view name) { return same_name(typed, name); });
 }
 
 std::optional<std::uint64_t> parse_number(std::string_view text) noexcept {

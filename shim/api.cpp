@@ -41,9 +41,9 @@ int describe_host(const void* address, hugefirst_block_info& info) noexcept {
   const Granule::Use use = block_table::use_of(address);
   if (routes::get_host(address, routes::Then::keep).is_foreign) {
     info.flags = HUGEFIRST_BLOCK_FROM_HOOK;
-  } else if (use == Granule::Use::block && is_aligned(address, huge_page_bytes)) {
-    info.policy = block_table::find(address)->policy;
-    info.flags = block_table::find(address)->flags;
+  } else if (const Granule* const granule = block_table::find_block(address)) {
+    info.policy = granule->policy;
+    info.flags = granule->flags;
   } else if (use == Granule::Use::block || (use == Granule::Use::none && !host::is_off) || address == nullptr) {
     return HUGEFIRST_ERROR_UNKNOWN_BLOCK;
   } else if (use == Granule::Use::huge_extent) {

@@ -12,12 +12,10 @@ Condition::Condition(std::string_view text) : text_(printable(text)) {
       name = after(*rest, rest->find_first_not_of(".:"));
     }
   }
-  const auto is_any = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::any_of(names, [&](std::string_view known) { return same_name(name, known); });
-  };
-  const bool is_leak = is_any({"leak", "leaks", "leaked", "leaked_bytes"}), allows_equal = !limit.starts_with('=');
+  const bool is_leak = is_any_of(name, {"leak", "leaks", "leaked", "leaked_bytes"}),
+             allows_equal = !limit.starts_with('=');
   const auto size = parse_size(after(limit, allows_equal ? 0 : 1));
-  if (!size || (!is_leak && !is_any({"peak", "peak_bytes"}))) {
+  if (!size || (!is_leak && !is_any_of(name, {"peak", "peak_bytes"}))) {
     throw Failure(usage_status,
                   "--fail-if {}: expected, in quotes, a condition such as 'peak>2G', 'leak>1M' or "
                   "'device.peak>20G'",

@@ -34,7 +34,9 @@ struct Granule {
   std::uint32_t test_granule;     // Of a grown block: the last one that it left on normal pages; 0 for none.
   std::uint32_t fresh_granule;    // The first one that held only zeros when the block was made, or last grew.
   bool was_zeroed, overhangs, has_tail, shows_density;
-  std::atomic<std::size_t> size;  // block: the usable bytes, a whole number of pages. The mapping is whole granules.
+  std::uint16_t offset;  // block: of the program's pointer. See hooks/host/auto/stagger.hpp.
+  std::atomic<std::size_t>
+      size;  // block: the offset and the usable bytes, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> routes;                     // See hooks/routes.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
 };
@@ -69,6 +71,13 @@ inline Granule::Use use_of(const void* address) noexcept {
 inline bool is_small_heap(const void* address) noexcept {
   const Granule::Use use = use_of(address);
   return use != Granule::Use::none && use != Granule::Use::block;
+}
+
+// The entry of the live large block that was handed out as this pointer, or null.
+inline Granule* find_block(const void* address) noexcept {
+  Granule* const granule = find(address);
+  const bool is_block = granule != nullptr && granule->use.load(std::memory_order_acquire) == Granule::Use::block;
+  return is_block && to_number(address) % huge_page_bytes == granule->offset ? granule : nullptr;
 }
 
 // Null when there is no memory for the table.

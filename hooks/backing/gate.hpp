@@ -40,6 +40,11 @@ inline void inspect_on_free(const void* block) noexcept {
     hugefirst_free_mask &= (address - 1) & ~address;
 }
 
+// The same for blocks that are aligned but for these bits.
+inline void ignore_on_free(std::uintptr_t bits) noexcept {
+  if ((bits & hugefirst_free_mask.load(std::memory_order_relaxed)) != 0) hugefirst_free_mask &= ~bits;
+}
+
 inline bool needs_no_chain(std::size_t size) noexcept { return size < unchained_bytes.load(std::memory_order_acquire); }
 
 inline bool is_direct(std::size_t size) noexcept {

@@ -179,10 +179,7 @@ void release_outside_heap(void* block) noexcept {
     count_foreign(block, remove_bytes);
     return next_allocator::free.get()(block);
   }
-  Granule* const granule = block_table::find(block);
-  if (granule != nullptr && granule->use == Granule::Use::block && is_aligned(block, huge_page_bytes)) {
-    return large_blocks::release(block, *granule);
-  }
+  if (Granule* const granule = block_table::find_block(block)) return large_blocks::release(block, *granule);
   static constinit WarnOnce warn_once;
   warn_once("free() was given a pointer that is not a live block of ours; it is left alone");
 }
@@ -193,7 +190,7 @@ std::size_t usable_size(void* block) noexcept {
     case Granule::Use::none:
       return 0;
     case Granule::Use::block:
-      return block_table::find(block)->size;
+      return block_table::at(block).size - block_table::at(block).offset;
     default:
       return hf_je_malloc_usable_size(block);
   }

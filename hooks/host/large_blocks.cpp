@@ -10,6 +10,7 @@
 #include "hooks/backing/counters.hpp"
 #include "hooks/backing/pages.hpp"
 #include "hooks/host/auto/auto_blocks.hpp"
+#include "hooks/host/auto/stagger.hpp"
 #include "hooks/host/heap.hpp"
 #include "hooks/host/host_budget.hpp"
 #include "hooks/host/huge_share.hpp"
@@ -28,7 +29,8 @@ constinit std::atomic<std::size_t> live_blocks = 0, mapped_bytes = 0;
 
 struct Plan {
   Backing backing;
-  std::size_t size;    // Whole pages.
+  std::size_t offset;  // Of the pointer that the program gets.
+  std::size_t size;    // Whole pages, with the offset.
   std::size_t length;  // Whole granules.
   std::size_t alignment;
   bool needs_zeros;
@@ -168,16 +170,16 @@ struct Placed {
 };
 
 Placed resize(void* block, const Plan& plan) noexcept {
-  Granule* const granule = block_table::find(block);
-  if (granule == nullptr || granule->use != Granule::Use::block || granule->backing != plan.backing ||
+  Granule* const granule = block_table::find_block(block);
+  if (granule == nullptr || granule->backing != plan.backing || granule->offset != plan.offset ||
       (plan.needs_proof && !granule->is_proved) || !is_aligned(block, plan.alignment)) {
     return {};
   }
-  char* const start = static_cast<char*>(block);
+  char* const start = static_cast<char*>(block) - plan.offset;
   const std::size_t length = length_of(*granule);
   if (!settled::undo_before_resize(to_number(start), length, plan.length)) return {};
   Placed placed{start, std::min(length, plan.length), granule->size};
-  if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(block, *granule, plan.size);
+  if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(start, *granule, plan.size);
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   const Counted old = counted(*granule);
   granule->use = Granule::Use::none;
@@ -218,6 +220,7 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   granule.backing = plan.backing;
   granule.is_proved = plan.needs_proof;
   granule.policy = static_cast<std::uint16_t>(policy.value);
+  granule.offset = static_cast<std::uint16_t>(plan.offset);
   granule.size = plan.size;
   const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
   if (plan.backing == Backing::mixed && auto_blocks::begin(start, granule, placed.guess, placed.old_bytes, origin)) {
@@ -228,7 +231,7 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   ++live_blocks;
   mapped_bytes += plan.length;
 
-  block.address = start;
+  block.address = start + plan.offset;
   block.flags = granule.flags | (plan.needs_zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
   add_bytes(Space::host, plan.size);
   count_placement(Space::host, block.flags);
@@ -239,19 +242,28 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   return true;
 }
 
+// Users' hooks and callers of the API get blocks that start on a granule.
+std::size_t offset_under_auto(const hugefirst_request& request, const Call& call) noexcept {
+  const Granule* const old = call.may_resize() ? block_table::find_block(call.old_block) : nullptr;
+  if (old != nullptr && old->offset % request.alignment == 0) return old->offset;
+  if (call.seen_by_users || (request.flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0) return 0;
+  return stagger::next_offset(request.size, request.alignment);
+}
+
 }  // namespace
 
 bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept {
-  const std::size_t size = round_up(std::max<std::size_t>(request.size, 1), page_bytes);
-  Plan plan{.backing = Backing::normal,
+  const Policy policy{request.policy};
+  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, call) : 0;
+  const std::size_t size = round_up(offset + std::max<std::size_t>(request.size, 1), page_bytes);
+  Plan plan{.backing = policy.is_auto() && machine::thp_enabled() ? Backing::mixed : Backing::normal,
+            .offset = offset,
             .size = size,
             .length = round_up(size, huge_page_bytes),
             .alignment = request.alignment,
             .needs_zeros = (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0,
             .needs_proof = pages == Pages::huge,
             .caller = request.caller};
-  const Policy policy{request.policy};
-  if (policy.is_auto() && machine::thp_enabled()) plan.backing = Backing::mixed;
   if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, policy, block, call);
   for (const PageSource source : config.page_sources) {
     if (source == PageSource::thp && !machine::thp_enabled()) continue;
@@ -262,7 +274,8 @@ bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& bl
   return pages == Pages::huge_or_normal && place(plan, HUGEFIRST_BLOCK_FELL_BACK, policy, block, call);
 }
 
-void release(void* block, Granule& granule) noexcept {
+void release(void* address, Granule& granule) noexcept {
+  char* const block = static_cast<char*>(address) - granule.offset;
   if (config.reports()) huge_share::measure_freed_block(block, granule);
   const bool is_mixed = granule.backing == Backing::mixed;
   const std::optional<Backing> pool = is_mixed ? auto_blocks::end(block, granule) : granule.backing.load();
@@ -271,11 +284,10 @@ void release(void* block, Granule& granule) noexcept {
   const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
   granule.use.store(Granule::Use::none, std::memory_order_release);
   if (settled::let_go(freed)) {
-    if (!pool) return discard(static_cast<char*>(block), freed.length);
+    if (!pool) return discard(block, freed.length);
     const std::size_t body_bytes = freed.length - (tail_bytes != 0 ? huge_page_bytes : 0);
-    if (body_bytes != 0) page_pool::put({static_cast<char*>(block), body_bytes, freed.backing});
-    if (tail_bytes != 0)
-      page_pool::put({static_cast<char*>(block) + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
+    if (body_bytes != 0) page_pool::put({block, body_bytes, freed.backing});
+    if (tail_bytes != 0) page_pool::put({block + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
     return;
   }
   // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.

@@ -13,7 +13,7 @@ namespace hf::large_blocks {
 // Fills the block in on success. Resizes the call's old block where it can.
 [[nodiscard]] bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept;
 
-void release(void* block, Granule& granule) noexcept;
+void release(void* address, Granule& granule) noexcept;
 
 // The last step of releasing a pinned block, once it is unregistered.
 void give_back(const settled::FreedBlock& block) noexcept;

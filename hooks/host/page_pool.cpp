@@ -63,7 +63,8 @@ void unmap(const Run& run) noexcept {
 
 void put(Run run) noexcept {
   const std::size_t capacity = capacity_bytes();
-  // The helper gives back what is not needed. But a short run of huge pages is restored sooner with reclaim than without.
+  // The helper gives back what is not needed. But a short run of huge pages is restored sooner with reclaim than
+  // without.
   const bool is_for_helper =
       is_watched && (run.backing == Backing::tail || (run.backing == Backing::mixed && run.length > 8 * MiB));
   const auto reclaim = is_for_helper ? pages::Reclaim::not_needed : pages::Reclaim::allowed;

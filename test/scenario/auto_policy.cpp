@@ -11,6 +11,7 @@
 #include <cstring>
 #include <latch>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "test/harness/api.hpp"
@@ -24,9 +25,9 @@ namespace {
 const Settings under_auto = {"POLICY=auto", "system:thp=always & POLICY=auto"};
 
 // Slowly enough for the helper thread to keep up on a busy machine.
-void fill_at_leisure(char* start, std::size_t size) {
+void fill_at_leisure(char* start, std::size_t size, char value = 1) {
   for (std::size_t done = 0; done < size; done += MiB) {
-    std::memset(start + done, 1, std::min(MiB, size - done));
+    std::memset(start + done, value, std::min(MiB, size - done));
     usleep(done < 8 * MiB ? 20'000 : 2000);
   }
 }
@@ -51,8 +52,70 @@ SCENARIO(auto_turns_huge_as_a_block_fills, under_auto + "RULES=size>1M policy=au
   need_thp();
   char* const block = from_site<1>(128 * MiB);
   fill_at_leisure(block, 128 * MiB);
-  CHECK_LE(96 * MiB, pages_around(block, 128 * MiB).huge_bytes);
+  CHECK_LE(120 * MiB, pages_around(block, 128 * MiB).huge_bytes);
   CHECK_EQ(std::count(block, block + 128 * MiB, 1), 128 * MiB);
+}
+
+SCENARIO(auto_follows_a_writer_of_zeros, {"POLICY=auto"}) {
+  need_thp();
+  char* const block = from_site<1>(128 * MiB);
+  fill_at_leisure(block, 128 * MiB, 0);
+  CHECK_LE(96 * MiB, pages_around(block, 128 * MiB).huge_bytes);
+  std::size_t huge_bytes = 0;
+  for (int i = 0; i < 40; ++i)
+    huge_bytes += pages_around(opaque(std::memset(from_site<2>(4 * MiB), 0, 4 * MiB)), 4 * MiB).huge_bytes;
+  CHECK_LE(110 * MiB, huge_bytes);
+}
+
+SCENARIO(auto_follows_a_fill_from_the_end, {"POLICY=auto"}) {
+  need_thp();
+  char* const block = from_site<1>(GiB);
+  for (std::size_t done = MiB; done <= 64 * MiB; done += MiB) {
+    std::memset(block + GiB - done, 1, MiB);
+    usleep(done < 8 * MiB ? 20'000 : 2000);
+  }
+  CHECK_LE(52 * MiB, pages_around(block, GiB).huge_bytes);
+  CHECK_EQ(std::count(block + GiB - 65 * MiB, block + GiB, 1), 64 * MiB);
+  touch_sparsely(block, GiB);
+  CHECK_LE(status_bytes("VmHWM"), (64 + 32 + 12) * MiB);
+}
+
+SCENARIO(auto_starts_blocks_on_different_cache_lines,
+         {"POLICY=auto", "POLICY=auto & STATS=/dev/null", "POLICY=auto & no_thp"}) {
+  for (const std::size_t size : {3 * MiB, 16 * MiB}) {
+    std::set<std::uintptr_t> offsets;
+    for (int i = 0; i < 16; ++i) offsets.insert(reinterpret_cast<std::uintptr_t>(from_site<1>(size)) % 4096);
+    CHECK_EQ(offsets.size(), 16);
+  }
+  CHECK_EQ(pages_around(from_site<1>(4 * MiB), 4 * MiB).span_bytes, 4 * MiB);
+  CHECK_EQ(pages_around(allocate(HUGEFIRST_HOST, 16 * MiB, HUGEFIRST_AUTO), 16 * MiB).span_bytes, 16 * MiB);
+
+  std::mt19937 random(1);
+  for (unsigned round = 0; round < 60; ++round) {
+    const std::size_t alignment = std::size_t{16} << round % 10;
+    // Around the ends of granules, where an offset matters.
+    const auto next_size = [&] {
+      return (1 + random() % 5) * 2 * MiB - 4096 + random() % 3 * 4096 - random() % 2 * 64;
+    };
+    char* block = static_cast<char*>(memalign(alignment, next_size()));
+    CHECK_EQ(reinterpret_cast<std::uintptr_t>(block) % alignment, 0);
+    const std::size_t usable = malloc_usable_size(block), size = next_size();
+    fill(block, usable, round);
+    block = static_cast<char*>(realloc(block, size));
+    CHECK(is_filled(block, std::min(usable, size), round));
+    CHECK_LE(size, describe(HUGEFIRST_HOST, block).size);
+    std::memset(block, 1, malloc_usable_size(block));
+    CHECK_EQ(hugefirst_free(HUGEFIRST_HOST, block + 64), HUGEFIRST_ERROR_UNKNOWN_BLOCK);
+    free(opaque(block));
+    CHECK_EQ(hugefirst_free(HUGEFIRST_HOST, block), HUGEFIRST_ERROR_UNKNOWN_BLOCK);
+    block = static_cast<char*>(calloc(size, 1));
+    CHECK(is_zero(block, size));
+    free(std::memset(block, 1, size));
+  }
+}
+
+SCENARIO(a_block_takes_no_more_of_the_limit_for_its_offset, {"POLICY=auto & HOST_LIMIT=168M"}) {
+  for (int i = 0; i < 20; ++i) CHECK(from_site<1>(8 * MiB) != nullptr);
 }
 
 SCENARIO(auto_leaves_sparse_blocks_small, under_auto) {
@@ -95,7 +158,7 @@ SCENARIO(auto_learns_from_a_site_that_frees_nothing, {"POLICY=auto"}) {
   std::size_t huge_bytes = 0;
   for (int i = 0; i < 40; ++i)
     huge_bytes += pages_around(std::memset(from_site<1>(4 * MiB), 1, 4 * MiB), 4 * MiB).huge_bytes;
-  CHECK_LE(110 * MiB, huge_bytes);
+  CHECK_EQ(huge_bytes, 39 * 4 * MiB);
 }
 
 SCENARIO(auto_reuses_odd_sizes_without_rounding_them_up, {"POLICY=auto"}) {
@@ -127,7 +190,7 @@ SCENARIO(auto_grows_a_dense_block_on_huge_pages, {"POLICY=auto"}) {
     block = static_cast<char*>(realloc(block, size));
     std::memset(block + old, 1, size - old);
   }
-  CHECK_LE(200 * MiB, pages_around(block, 256 * MiB).huge_bytes);
+  CHECK_LE(244 * MiB, pages_around(block, 256 * MiB).huge_bytes);
   CHECK_LE(status_bytes("VmHWM"), (256 + 16) * MiB);
   CHECK_EQ(std::count(block, block + 256 * MiB, 1), 256 * MiB);
 }
@@ -147,7 +210,7 @@ HELPER(fills_the_small_heap) {
     middle = touched(1000);
     if (i % 10'000 == 0) huge_granules += pages_around(middle, 1).huge_bytes / (2 * MiB);
   }
-  CHECK_LE(12, huge_granules);
+  CHECK_LE(16, huge_granules);
   CHECK_EQ(thread_count(), 1);
 }
 

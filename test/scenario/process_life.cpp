@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
@@ -106,6 +107,32 @@ SCENARIO(a_foreign_pointer_is_left_alone, {""}) {
   free(opaque(block));
   CHECK_HAS(standard_error_of([&] { free(opaque(block)); }), "not a live block");
   CHECK(opaque(malloc(4 * MiB)) != opaque(malloc(4 * MiB)));
+}
+
+SCENARIO(a_thread_that_only_frees_gets_a_cache, {""}) {
+  std::vector<void*> blocks(20'000);
+  for (int round = 0; round < 20; ++round) {
+    for (void*& block : blocks) block = malloc(100);
+    std::thread([&] {
+      for (void* const block : blocks) free(block);
+      // Without a cache it would have gone back to its arena, and another would come first.
+      void* const next = opaque(malloc(100));
+      CHECK(next == blocks.back());
+      free(next);
+    }).join();
+  }
+  // The caches went with their threads.
+  const std::size_t used = mallinfo2().uordblks;
+  for (int round = 0; round < 20; ++round) {
+    for (void*& block : blocks) block = malloc(100);
+    std::thread([&] { std::ranges::for_each(blocks, free); }).join();
+  }
+  CHECK_LE(mallinfo2().uordblks, used + 64 * KiB);
+}
+
+SCENARIO(our_heap_is_not_started_where_the_host_is_left_alone, {"POLICY=off", "bare"}) {
+  free(touched(100));
+  CHECK(!contains(read_file("/proc/self/smaps"), " nh "));
 }
 
 SCENARIO(dlsym_answers_as_it_would_to_the_caller, {"", "bare"}) {

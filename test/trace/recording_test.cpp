@@ -60,8 +60,19 @@ TEST_CASE("an event has the policy that a rule chose, and what came of it") {
   CHECK(blocks[0].thread == traced.json()["processes"][0]["pid"]);
 }
 
+TEST_CASE("a large block's pages are measured under the address that the program has") {
+  Traced traced(subject("fills_large_buffers"), "POLICY=auto");
+  std::multiset<std::uint64_t> measured;
+  for (const Event& event : traced.events()) {
+    if (event.op == Op::measure) measured.insert(event.addresses[0]);
+  }
+  REQUIRE(traced.allocations_of(32 * mebibyte).size() == 3);
+  for (const Event& block : traced.allocations_of(32 * mebibyte)) CHECK(measured.count(block.addresses[0]) == 1);
+}
+
 TEST_CASE("an address that passes between threads reads back in order") {
-  for (const char* const settings : {"", "TRACE_SAMPLE=4K", "TRACE_SAMPLE=512K", "POLICY=off"}) {
+  for (const char* const settings :
+       {"", "TRACE_SAMPLE=4K", "TRACE_SAMPLE=512K", "POLICY=off", "POLICY=auto & TRACE_SAMPLE=512K"}) {
     Traced traced(subject("addresses_change_hands"), settings);
     REQUIRE(traced.ran_cleanly());
     const auto left = check_order(traced.events());

@@ -84,7 +84,7 @@ void record_at(Time time, Op op, Space space, const void* block) noexcept {
 
 void record_measurement(const void* block, const Granule& granule) noexcept {
   record(Time::exact, [&](Lane& lane) {
-    const auto pages = machine::measure(block, granule.size);
+    const auto pages = machine::measure(block, granule.size - granule.offset);
     if (!pages) return;
     lane.order(block);
     lane.put(Op::measure, Space::host, pages->resident_bytes, pages->huge_bytes);
@@ -96,17 +96,18 @@ void record_measurement(const void* block, const Granule& granule) noexcept {
 [[gnu::noinline]] Time measure_if_large(const void* block, Op op) noexcept {
   constexpr std::uint64_t always_measured = 1024, stride = 61;
   static constinit std::atomic<std::uint64_t> frees = 0;
-  if (block_table::use_of(block) != Granule::Use::block) return Time::rough;
+  const Granule* const granule = block_table::find_block(block);
+  if (granule == nullptr) return Time::rough;
   const std::uint64_t number = op == Op::release ? frees++ : always_measured + 1;
-  if (number < always_measured || number % stride == 0) record_measurement(block, *block_table::find(block));
+  if (number < always_measured || number % stride == 0) record_measurement(block, *granule);
   return Time::exact;
 }
 
 bool record_release(Op op, Space space, const void* block) noexcept {
   if (block == nullptr || (space == Space::host && !sampler::unmark(block))) return false;
-  const Time time = space != Space::host                 ? Time::exact
-                    : is_aligned(block, huge_page_bytes) ? measure_if_large(block, op)
-                                                         : Time::rough;
+  const Time time = space != Space::host                              ? Time::exact
+                    : to_number(block) % huge_page_bytes < page_bytes ? measure_if_large(block, op)
+                                                                      : Time::rough;
   record_at(time, op, space, block);
   return true;
 }
@@ -123,7 +124,8 @@ void start(char** environment) noexcept {
 void finish() noexcept {
   if (!is_on || !file::is_this_process()) return;
   block_table::for_each([](const void* start, const Granule& granule) {
-    if (granule.use == Granule::Use::block) record_measurement(start, granule);
+    if (granule.use == Granule::Use::block)
+      record_measurement(static_cast<const char*>(start) + granule.offset, granule);
   });
   record(Time::exact, put_memory);
   alone([] {

@@ -23,8 +23,6 @@ std::size_t next_gap() noexcept {
 std::size_t word_of(const void* block) noexcept { return to_number(block) % huge_page_bytes / word_span_bytes; }
 std::uint64_t bit_of(const void* block) noexcept { return std::uint64_t{1} << to_number(block) / bit_span_bytes % 64; }
 
-bool is_large(const Granule& granule) noexcept { return granule.use == Granule::Use::block; }
-
 }  // namespace
 
 void start() noexcept {
@@ -51,7 +49,7 @@ bool mark(const void* block) noexcept {
   if (limit_bytes == 0) return true;
   Granule* const granule = block_table::find_or_add(block);
   if (granule == nullptr) return false;
-  if (is_large(*granule) && is_aligned(block, huge_page_bytes)) return true;
+  if (block_table::find_block(block) != nullptr) return true;
   auto* words = granule->sample_marks.load(std::memory_order_acquire);
   if (words == nullptr) words = block_table::fill_slot(granule->sample_marks, huge_page_bytes / word_span_bytes);
   if (words == nullptr) return false;
@@ -66,7 +64,7 @@ bool unmark(const void* block) noexcept {
   if (granule == nullptr) return false;
   auto* const words = granule->sample_marks.load(std::memory_order_acquire);
   if (words == nullptr || (words[word_of(block)].load(std::memory_order_relaxed) & bit_of(block)) == 0) {
-    return is_large(*granule) && is_aligned(block, huge_page_bytes);
+    return block_table::find_block(block) != nullptr;
   }
   words[word_of(block)].fetch_and(~bit_of(block), std::memory_order_relaxed);
   return true;

@@ -86,7 +86,8 @@ bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_by
   // A mapping that has grown has the advice of its old end.
   if (is_resized && old_bytes != length) os::advise(start, length - old_bytes, MADV_NOHUGEPAGE);
   if (!is_resized || (!is_trusted && old_bytes != length)) granule.test_granule = 0;
-  if (!is_resized || old_bytes != length) granule.fresh_granule = static_cast<std::uint32_t>((start != end ? old_bytes : length) / huge_page_bytes);
+  if (!is_resized || old_bytes != length)
+    granule.fresh_granule = static_cast<std::uint32_t>((start != end ? old_bytes : length) / huge_page_bytes);
   if (is_resized && is_trusted && !guess.shows_data && start != end &&
       old_bytes >= 2 * huge_page_bytes * granule.test_granule) {
     granule.test_granule = static_cast<std::uint32_t>(old_bytes / huge_page_bytes);

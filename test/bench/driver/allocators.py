@@ -1,10 +1,10 @@
 """hugefirst against other allocators, and against its targets."""
-import statistics
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from measure import ROOT, Runs, Words, compare, preloaded
+import targets
+from measure import ROOT, Results, Runs, Words, compare, preloaded
 from page import figure, table
 from workloads import Workload, all_workloads, write_inputs
 
@@ -20,48 +20,6 @@ PEERS: dict[str, Words] = {
     "tcmalloc": ["LD_PRELOAD=libtcmalloc_minimal.so.4"],
 }
 CONTENDERS = PEERS | {"huge_first": preloaded(), "auto": preloaded(POLICY="auto")}
-ARRAY_PROGRAMS = ["Octave", "R", "PyTorch"]
-
-Results = dict[str, dict[str, Runs]]  # By workload, and then by contender.
-
-
-def best_peer(runs: dict[str, Runs]) -> str:
-    return min((name for name in runs if name in PEERS), key=lambda name: runs[name].time)
-
-
-def ratio(runs: dict[str, Runs], peer: str | None = None) -> float:
-    return runs["auto"].time / runs[peer or best_peer(runs)].time
-
-
-def targets(results: Results) -> str:
-    rows: list[list[str]] = []
-
-    def add(what: str, value: float, limit: float) -> None:
-        rows.append([what, f"{limit:g}", f"{value:.2f}", "met" if round(value, 2) <= limit else "**missed**"])
-
-    churn, start = results["churn"], results["start-up"]
-    add("churn, time against jemalloc huge", ratio(churn, "jemalloc huge"), 0.55)
-    add("churn, time against glibc tuned", ratio(churn, "glibc tuned"), 1)
-    add("churn, memory against glibc tuned", churn["auto"].peak_mib / churn["glibc tuned"].peak_mib, 1)
-    add("grow, against glibc huge", ratio(results["grow"], "glibc huge"), 0.65)
-    for name in ARRAY_PROGRAMS:
-        add(f"{name}, against the best ({best_peer(results[name])})", ratio(results[name]), 1)
-    for peer, limit in (None, 0.9), ("glibc", 0.55):
-        mean = statistics.geometric_mean(ratio(results[name], peer) for name in ARRAY_PROGRAMS)
-        add(f"those three, geometric mean against {peer or 'the best'}", mean, limit)
-    for name in "small1", "small2":
-        add(f"{name}, against jemalloc", ratio(results[name], "jemalloc"), 1.1)
-    for name, runs in results.items():
-        if name not in ("churn", "grow", "small1", "small2", "start-up", *ARRAY_PROGRAMS):
-            add(f"{name}, against the best ({best_peer(runs)})", ratio(runs), 1.05)
-    shares = {name: runs["auto"].peak_mib / (1.1 * runs["glibc"].peak_mib + 32) for name, runs in results.items()}
-    worst = max(shares, key=lambda name: shares[name])
-    add(f"peak against 1.1 × glibc's + 32 MiB, at its worst ({worst})", shares[worst], 1)
-    add("start-up, added ms", (start["auto"].time - start["glibc"].time) / 1000, 0.5)
-    add("start-up, added MiB", start["auto"].peak_mib - start["glibc"].peak_mib, 2)
-    add("crowd300 against crowd30, time for a block",
-        results["crowd300"]["auto"].time / results["crowd30"]["auto"].time, 1.2)
-    return table(["`auto` on", "at most", "measured", ""], rows)
 
 
 def matrix(results: Results, cell: Callable[[Runs], str], units: dict[str, str] | None = None) -> str:
@@ -99,23 +57,27 @@ def measure_all(folder: Path, rounds: int, only: Words, against: Words, draws: b
     for name in set(only) - {each.name for each in known} | set(against) - set(CONTENDERS):
         sys.exit(f"There is no workload or allocator named {name}.")
     workloads = [each for each in known if not only or each.name in only]
-    contenders = {name: words for name, words in CONTENDERS.items() if not against or name in against}
+    contenders = [name for name in CONTENDERS if not against or name in against]
 
-    def measure(each: Workload, is_cold: bool) -> dict[str, Runs]:
-        found = compare(contenders, each.command, 1 if is_cold else rounds, uses_metric=each.unit != "s",
-                        warm_mib=None if is_cold else each.warm_mib)
-        print(f"{each.name}{', cold' if is_cold else ''}:",
+    def measure(each: Workload, names: Words, label: str, count: int, *, is_cold: bool = False,
+                min_seconds: float = 0) -> dict[str, Runs]:
+        found = compare({name: CONTENDERS[name] for name in names}, each.command, count, uses_metric=each.unit != "s",
+                        warm_mib=None if is_cold else each.warm_mib, min_seconds=min_seconds)
+        print(f"{each.name}{label}:",
               *(f"{name} {figure(runs.time)}/{runs.peak_mib:.0f}M" for name, runs in found.items()), file=sys.stderr)
         return found
 
-    results = {each.name: measure(each, False) for each in workloads}
+    results = {each.name: measure(each, contenders, "", rounds) for each in workloads}
     units = {each.name: each.unit for each in workloads}
     tables = {"times": matrix(results, lambda runs: f"{figure(runs.time)} ±{runs.spread:.0%}", units),
               "peaks": matrix(results, lambda runs: figure(runs.peak_mib)),
               "faults": matrix(results, lambda runs: f"{runs.faults:,.0f}")}
     if only or against:
         return tables
-    cold = {each.name: measure(each, True) for each in workloads if each.runs_cold}
+    cold = {each.name: measure(each, contenders, ", cold", 1, is_cold=True) for each in workloads if each.runs_cold}
+    finals = {each.name: measure(each, ["auto", *targets.rivals(each.name, results[each.name], list(PEERS))], ", final",
+                                 3 * rounds, min_seconds=6 * rounds) for each in workloads}
     if draws:
         draw(results)
-    return tables | {"cold": matrix(cold, lambda runs: figure(runs.time), units), "targets": targets(results)}
+    return tables | {"cold": matrix(cold, lambda runs: figure(runs.time), units),
+                     "targets": targets.judge(results, finals)}

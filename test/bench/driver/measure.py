@@ -1,5 +1,6 @@
 """Runs a command under several settings in turn, round after round, and checks that the outputs agree."""
 import hashlib
+import itertools
 import os
 import statistics
 import subprocess
@@ -50,6 +51,9 @@ class Runs:
         return statistics.median(self.fault_counts)
 
 
+Results = dict[str, dict[str, Runs]]  # By workload, and then by contender.
+
+
 def run_once(words: Words, runs: Runs, uses_metric: bool) -> bytes:
     """Returns the digest of the output. `words` are for env: variables, and then a command."""
     clean = {name: value for name, value in os.environ.items()
@@ -73,12 +77,16 @@ def run_once(words: Words, runs: Runs, uses_metric: bool) -> bytes:
 
 
 def compare(contenders: dict[str, Words], command: Words, rounds: int, *, uses_metric: bool = False,
-            warm_mib: int | None = 1536, outputs_agree: bool = True) -> dict[str, Runs]:
-    """Each run follows touching `warm_mib` of memory, or with None a pause in which memory goes cold."""
+            warm_mib: int | None = 1536, outputs_agree: bool = True, min_seconds: float = 0) -> dict[str, Runs]:
+    """Each run follows touching `warm_mib` of memory, or with None a pause in which memory goes cold.
+
+    More rounds follow until `min_seconds` have passed.
+    """
     results = {name: Runs() for name in contenders}
     names = list(contenders)
     digests: dict[bytes, str] = {}
-    for number in range(rounds):
+    deadline = time.monotonic() + min_seconds
+    for number in itertools.takewhile(lambda done: done < rounds or time.monotonic() < deadline, itertools.count()):
         shift = number % len(names)
         for name in names[shift:] + names[:shift]:
             if warm_mib is None:
