@@ -31,9 +31,9 @@ struct Granule {
   std::uint16_t policy;           // block
   std::uint16_t committed_pages;  // huge_extent
   std::uint32_t site;             // A mixed block: see hooks/host/auto/.
-  std::uint32_t test_granule;     // Of a grown block: the last one that it left on normal pages; 0 for none.
-  std::uint32_t fresh_granule;    // The first one that held only zeros when the block was made, or last grew.
-  bool was_zeroed, overhangs, has_tail, shows_density;
+  std::uint32_t test_granule;     // Of a grown block: the one by which its density is judged; 0 for none.
+  std::uint32_t fresh_granule;    // The first one that did not come from the page pool.
+  bool was_zeroed, overhangs, has_tail, is_trusted, shows_density, tests_by_data;
   std::uint16_t offset;  // block: of the program's pointer. See hooks/host/auto/stagger.hpp.
   std::atomic<std::size_t>
       size;  // block: the offset and the usable bytes, in whole pages. The mapping is whole granules.

@@ -20,7 +20,7 @@ namespace hf::large_blocks {
 namespace {
 
 // Above this, calloc takes fresh pages: the program may touch few of them, and clearing old ones would touch all.
-constexpr std::size_t max_cleared_bytes = 32 * MiB;
+constexpr std::size_t max_cleared_bytes = 32 * MiB + page_bytes;
 
 // A block that is pieced together can take a kernel mapping for each granule, and a process may have only 65,530.
 constexpr std::size_t max_pieced_bytes = 16 * GiB;
@@ -148,15 +148,15 @@ char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
 
 struct Counted {
   std::size_t size;
-  bool is_mixed, overhangs;
+  bool is_mixed, overhangs, is_trusted;
 };
 
 Counted counted(const Granule& granule) noexcept {
-  return {granule.size, granule.backing == Backing::mixed, granule.overhangs};
+  return {granule.size, granule.backing == Backing::mixed, granule.overhangs, granule.is_trusted};
 }
 
 void uncount(Counted block) noexcept {
-  if (block.is_mixed) auto_blocks::uncount(block.size, block.overhangs);
+  if (block.is_mixed) auto_blocks::uncount(block.size, block.overhangs, block.is_trusted);
   remove_bytes(Space::host, block.size);
   mapped_bytes -= round_up(block.size, huge_page_bytes);
   --live_blocks;
@@ -242,11 +242,11 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   return true;
 }
 
-// Users' hooks and callers of the API get blocks that start on a granule.
+// Users' hooks may count on whole granules, as may a program that names the policy or sets a limit.
 std::size_t offset_under_auto(const hugefirst_request& request, const Call& call) noexcept {
   const Granule* const old = call.may_resize() ? block_table::find_block(call.old_block) : nullptr;
   if (old != nullptr && old->offset % request.alignment == 0) return old->offset;
-  if (call.seen_by_users || (request.flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0) return 0;
+  if (call.seen_by_users || host_budget.is_limited() || (request.flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0) return 0;
   return stagger::next_offset(request.size, request.alignment);
 }
 

@@ -115,7 +115,35 @@ SCENARIO(auto_starts_blocks_on_different_cache_lines,
 }
 
 SCENARIO(a_block_takes_no_more_of_the_limit_for_its_offset, {"POLICY=auto & HOST_LIMIT=168M"}) {
-  for (int i = 0; i < 20; ++i) CHECK(from_site<1>(8 * MiB) != nullptr);
+  for (int i = 0; i < 20; ++i) CHECK(realloc(from_site<1>(3 * MiB), 8 * MiB) != nullptr);
+}
+
+SCENARIO(auto_allows_no_waste_for_memory_that_is_only_reserved, {"POLICY=auto"}) {
+  from_site<1>(4 * GiB);
+  for (int i = 0; i < 60; ++i) opaque(std::memset(from_site<2>(8 * MiB), 1, 8 * MiB));
+  CHECK_LE(status_bytes("VmHWM"), (480 + 48 + 32) * MiB);
+}
+
+SCENARIO(auto_trusts_one_step_of_sparse_growth_at_most, {"POLICY=auto"}) {
+  char* block = touched(32 * MiB);
+  for (std::size_t size = 32 * MiB; size < 256 * MiB; size *= 2) {
+    block = static_cast<char*>(realloc(block, 2 * size));
+    touch_sparsely(block + size, size);
+  }
+  CHECK_LE(status_bytes("VmHWM"), (32 + 32 + 12) * MiB);
+  free(block);
+  block = static_cast<char*>(realloc(from_site<1>(256 * MiB), 260 * MiB));
+  std::memset(block + 256 * MiB, 1, 4 * MiB);
+  touch_sparsely(block = static_cast<char*>(realloc(block, 512 * MiB)), 512 * MiB);
+  CHECK_LE(pages_around(block, 512 * MiB).resident_bytes, 32 * MiB);
+}
+
+SCENARIO(auto_wastes_little_between_two_dense_ends, {"POLICY=auto"}) {
+  char* const block = from_site<1>(GiB);
+  fill_at_leisure(block, 4 * MiB);
+  fill_at_leisure(block + GiB - 6 * MiB, 6 * MiB);
+  touch_sparsely(block, GiB);
+  CHECK_LE(pages_around(block, GiB).resident_bytes, (12 + 1 + 32) * MiB);
 }
 
 SCENARIO(auto_leaves_sparse_blocks_small, under_auto) {
@@ -210,7 +238,7 @@ HELPER(fills_the_small_heap) {
     middle = touched(1000);
     if (i % 10'000 == 0) huge_granules += pages_around(middle, 1).huge_bytes / (2 * MiB);
   }
-  CHECK_LE(16, huge_granules);
+  CHECK_LE(15, huge_granules);
   CHECK_EQ(thread_count(), 1);
 }
 

@@ -19,6 +19,8 @@ using namespace test;
 SCENARIO(growth_moves_pages_and_copies_none,
          {"", "POLICY=huge_only", "POLICY=normal_only", "no_thp", "RULES=size>1M policy=huge_first_p2p"}) {
   need_thp();
+  // The first purge of the heap takes faults of its own.
+  malloc_trim(0);
   char* block = nullptr;
   for (std::size_t old = 0, size = 2 * MiB; old < 512 * MiB; old = size, size = std::min(512 * MiB, size + size / 4)) {
     const long faults = page_faults();

@@ -14,7 +14,7 @@ struct Guess {
   density::Contents contents{};
   bool is_dense = false;  // It may have pooled pages, which are all resident.
   bool has_tail = false;  // Its last granule has to stay on normal pages: a huge one would reach too far past its end.
-  bool shows_data = false;  // In the part that it last grew by, so it needs no test on normal pages.
+  bool shows_data = false;  // Its program writes more than zeros, so it needs no test on normal pages.
 };
 
 Guess guess(const void* caller, std::size_t size, density::Contents contents) noexcept;
@@ -27,7 +27,7 @@ enum class Origin { fresh, resized };
 bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept;
 
 // Before its size changes or it goes.
-void uncount(std::size_t size, bool overhangs) noexcept;
+void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept;
 
 // Learns from a freed block. Returns the pool that its pages belong in, if any.
 std::optional<Backing> end(const void* block, const Granule& granule) noexcept;

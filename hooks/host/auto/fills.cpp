@@ -71,8 +71,10 @@ void add(const Fill& fill) noexcept {
 
 // Advises from `start` to a window beyond what is known to be filled.
 void advise_window(Fill& fill, Step start, Step filled) noexcept {
-  fill.test = std::clamp(filled + min_window + filled / filled_per_window_step, start, fill.end);
-  fill.witness = std::max(filled, std::min(filled + min_window / 3, fill.test - 1));
+  // A block that is filled from both ends has two windows, so the second starts small.
+  const Step window = fill.step_bytes < 0 ? std::min(min_window, 3 + filled / 2) : min_window;
+  fill.test = std::clamp(filled + window + filled / filled_per_window_step, start, fill.end);
+  fill.witness = std::max(filled, std::min(filled + window / 3, fill.test - 1));
   if (start == fill.test) return;
   const auto length = static_cast<std::size_t>((fill.test - start) * granule_bytes);
   if (os::advise(std::min(fill.at(start), fill.at(fill.test - 1)), length, MADV_HUGEPAGE) != 0) return;

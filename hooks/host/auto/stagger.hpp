@@ -9,22 +9,20 @@
 
 #include "core/size.hpp"
 #include "hooks/backing/gate.hpp"
-#include "hooks/host/host_budget.hpp"
 
 namespace hf::stagger {
 
 inline constexpr std::size_t line_bytes = 64;
 
-// Sizes that are powers of two gain most, but their last bytes then need another granule. That slows a short block
-// down, and would count against HOST_LIMIT.
-inline bool may_reach_further(std::size_t size) noexcept { return size >= 8 * MiB && !host_budget.is_limited(); }
+// Sizes that are powers of two gain most, but their last bytes then need another granule, which slows a short block.
+inline constexpr std::size_t min_bytes_to_reach_further = 8 * MiB;
 
 inline std::size_t next_offset(std::size_t size, std::size_t alignment) noexcept {
   // Near the golden section of a page, so that any few blocks in a row lie far apart.
   constexpr std::size_t step_bytes = 39 * line_bytes;
   static constinit std::atomic<std::size_t> blocks = 0;
   const std::size_t offset = round_down(++blocks * step_bytes % page_bytes, std::max(alignment, line_bytes));
-  if (offset == 0 || (size + offset > round_up(size, huge_page_bytes) && !may_reach_further(size))) return 0;
+  if (offset == 0 || (size + offset > round_up(size, huge_page_bytes) && size < min_bytes_to_reach_further)) return 0;
   gate::ignore_on_free(page_bytes - line_bytes);
   return offset;
 }

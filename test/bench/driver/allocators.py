@@ -76,7 +76,7 @@ def measure_all(folder: Path, rounds: int, only: Words, against: Words, draws: b
         return tables
     cold = {each.name: measure(each, contenders, ", cold", 1, is_cold=True) for each in workloads if each.runs_cold}
     finals = {each.name: measure(each, ["auto", *targets.rivals(each.name, results[each.name], list(PEERS))], ", final",
-                                 3 * rounds, min_seconds=6 * rounds) for each in workloads}
+                                 max(6, 3 * rounds), min_seconds=5 * rounds) for each in workloads}
     if draws:
         draw(results)
     return tables | {"cold": matrix(cold, lambda runs: figure(runs.time), units),

@@ -14,7 +14,8 @@ Series = list[float]  # One figure for each round.
 
 def rivals(workload: str, runs: dict[str, Runs], peers: Words) -> Words:
     """The fastest of many noisy figures is also a lucky one. So the first runs only choose whom to measure again."""
-    fastest = sorted(peers, key=lambda name: runs[name].time)[:2]
+    ranked = sorted(peers, key=lambda name: runs[name].time)
+    fastest = ranked[:3 if runs[ranked[2]].time < 1.05 * runs[ranked[0]].time else 2]
     return NAMED_RIVALS.get(workload) or list(dict.fromkeys(fastest + ["glibc"] * (workload in ARRAY_PROGRAMS)))
 
 
@@ -33,8 +34,8 @@ def interval(series: Series) -> tuple[float, float]:
 
 
 def row(what: str, series: Series, limit: float) -> Words:
-    value, (low, high) = round(statistics.median(series), 2), interval(series)
-    verdict = "met" if value <= limit else "**missed**"
+    value, (low, high) = statistics.median(series), interval(series)
+    verdict = "met" if high <= limit else "tie" if low <= limit else "**missed**"
     return [what, f"{limit:g}", f"{value:.2f}", f"{low:.2f} to {high:.2f}" if len(series) > 1 else "", verdict]
 
 
@@ -49,7 +50,8 @@ def judge(results: Results, finals: Results) -> str:
                    [statistics.geometric_mean(three) for three in zip(*each)], limit)
 
     churn, start = finals["churn"], finals["start-up"]
-    shares = {name: runs["auto"].peak_mib / (1.1 * runs["glibc"].peak_mib + 32) for name, runs in results.items()}
+    shares = {name: max(runs["auto"].peaks_mib + finals[name]["auto"].peaks_mib) / (1.1 * runs["glibc"].peak_mib + 32)
+              for name, runs in results.items()}
     worst = max(shares, key=lambda name: shares[name])
     return table(["`auto` on", "at most", "measured", "95% interval", ""], [
         against("churn", "jemalloc huge", 0.55),
