@@ -44,9 +44,16 @@ void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, 
     os::unmap(start, length);
     return MAP_FAILED;
   }
-  small_heap::note_region(static_cast<char*>(start), asked);
   // Kept pages must not raise the peak of a heap that grows.
   page_pool::shed(length);
+  return start;
+}
+
+// Only its metadata asks for this alignment, and that says nothing about the program's use of memory.
+void* __real_je_extent_alloc_mmap(void* hint, std::size_t size, std::size_t alignment, bool* zero, bool* commit);
+void* __wrap_je_extent_alloc_mmap(void* hint, std::size_t size, std::size_t alignment, bool* zero, bool* commit) {
+  void* const start = __real_je_extent_alloc_mmap(hint, size, alignment, zero, commit);
+  if (start != nullptr && alignment < hf::huge_page_bytes) hf::small_heap::note_region(static_cast<char*>(start), size);
   return start;
 }
 
@@ -60,7 +67,7 @@ int hf_je_munmap(void* start, std::size_t length) {
 
 // free() must keep errno, even when a purge fails.
 int hf_je_madvise(void* start, std::size_t length, int advice) {
-  if (advice == MADV_DONTNEED) hf::small_heap::note_purge(start);
+  if (advice == MADV_DONTNEED) hf::small_heap::note_purge(start, length);
   return hf::os::advise(start, length, advice) == 0 ? 0 : -1;
 }
 

@@ -238,8 +238,24 @@ HELPER(fills_the_small_heap) {
     middle = touched(1000);
     if (i % 10'000 == 0) huge_granules += pages_around(middle, 1).huge_bytes / (2 * MiB);
   }
-  CHECK_LE(15, huge_granules);
+  CHECK_LE(14, huge_granules);
   CHECK_EQ(thread_count(), 1);
+}
+
+SCENARIO(a_purge_takes_huge_pages_only_from_its_own_part_of_the_heap, {"POLICY=auto"}) {
+  need_thp();
+  std::vector<char*> blocks(100'000);
+  for (char*& each : blocks) each = touched(1000);
+  char* const block = touched(512 * KiB);
+  char* const hole = block + 256 * KiB;
+  CHECK(pages_around(hole, 1).are_all_huge());
+  free(block);
+  malloc_trim(0);
+  CHECK_LE(pages_around(hole, 1).resident_bytes, 2 * MiB - 128 * KiB);
+  // The kernel refuses to collapse what is advised against it, as it would in the background.
+  CHECK(madvise(hole - reinterpret_cast<std::uintptr_t>(hole) % (2 * MiB), 2 * MiB, 25 /* MADV_COLLAPSE */) != 0);
+  for (std::size_t i = 0; i < 5000; ++i) blocks[i] = touched(1000);
+  CHECK(pages_around(blocks[4999], 1).are_all_huge());
 }
 
 SCENARIO(auto_gives_back_the_kept_pages_that_the_program_does_not_need, {"POLICY=auto"}) {

@@ -15,11 +15,14 @@ namespace {
 // An arena that asks for this much has used about twice as much, so a part-filled huge page is a small share of it.
 constexpr std::size_t min_region_bytes = 4 * MiB;
 
+// Normal pages among huge ones take two kernel mappings, of which a process has a limited number.
+constexpr std::size_t max_divided_runs = 1000;
+
 // Guarded by Lock::extents. The test is a granule on normal pages, where density shows.
 constinit const char* test_granule = nullptr;
 constinit std::span<const char> last_region;
 constinit bool was_dense = false;
-constinit std::size_t total_bytes = 0, total_bytes_at_test = 0;
+constinit std::size_t total_bytes = 0, total_bytes_at_test = 0, purged_runs = 0;
 
 bool is_huge_heap(std::uintptr_t address) noexcept {
   const Granule* const granule = block_table::find(to_pointer(address));
@@ -51,14 +54,18 @@ void note_region(char* start, std::size_t length) noexcept {
     set_pages(start + skipped, length - skipped, Backing::mixed);
 }
 
-// The whole run, since a mapping for each purged granule could use up the process's share of them.
-void note_purge(void* start) noexcept {
-  std::uintptr_t low = round_down(to_number(start), huge_page_bytes), high = low;
-  if (!follows_density || !is_huge_heap(low)) return;
-  const auto held = hold(Lock::extents);
-  while (is_huge_heap(low - huge_page_bytes)) low -= huge_page_bytes;
-  while (is_huge_heap(high)) high += huge_page_bytes;
-  set_pages(to_pointer(low), high - low, Backing::normal);
+void note_purge(void* start, std::size_t length) noexcept {
+  if (!follows_density) return;
+  const std::uintptr_t end = to_number(start) + length;
+  for (std::uintptr_t low = round_down(to_number(start), huge_page_bytes); low < end; low += huge_page_bytes) {
+    if (!is_huge_heap(low)) continue;
+    const auto held = hold(Lock::extents);
+    const bool takes_whole_run = ++purged_runs > max_divided_runs;
+    std::uintptr_t high = low + huge_page_bytes;
+    while (takes_whole_run && is_huge_heap(low - huge_page_bytes)) low -= huge_page_bytes;
+    while ((takes_whole_run || high < end) && is_huge_heap(high)) high += huge_page_bytes;
+    set_pages(to_pointer(low), high - low, Backing::normal);
+  }
 }
 
 }  // namespace hf::small_heap
