@@ -36,14 +36,14 @@ std::string shared_name(const PlaceInJob& place) {
 
 }  // namespace
 
-bool RunFolder::enter() const {
+bool RunFolder::enter() {
   mkdir(path_.c_str(), 0700);
   struct stat status {};
   if (lstat(path_.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()) return false;
   std::error_code error;
   // What this rank left here is from a launch that was killed, unless one script has started us again.
   const std::filesystem::path mark = for_statistics() / fmt::format("parent-{}", getppid());
-  if (!std::filesystem::exists(mark, error)) std::filesystem::remove_all(for_statistics(), error);
+  if (!std::filesystem::exists(mark, error)) has_leftovers_ = std::filesystem::remove_all(for_statistics(), error) != 0;
   std::filesystem::create_directories(path_ / "running" / std::to_string(place_->rank), error);
   if (!error) std::filesystem::create_directories(mark, error);
   return !error;
@@ -54,7 +54,7 @@ std::optional<RunFolder> RunFolder::join() {
   if (const auto place = place_in_job(environ); place && place->ranks > 1) {
     for (const std::filesystem::path& parent :
          {std::filesystem::current_path(error), std::filesystem::temp_directory_path(error)}) {
-      const RunFolder shared(parent / shared_name(*place), place);
+      RunFolder shared(parent / shared_name(*place), place);
       if (parent.is_absolute() && shared.enter()) return shared;
     }
   }
@@ -77,8 +77,9 @@ bool RunFolder::leave(bool has_succeeded) {
   const auto joined = [&] {
     return static_cast<std::uint64_t>(std::distance(std::filesystem::directory_iterator(path_ / "joined", error), {}));
   };
-  // A very short program may end before another rank has begun.
-  while (has_succeeded && std::chrono::steady_clock::now() - joined_at_ < 2s && joined() < place_->ranks)
+  // A very short program may end before another rank has begun, and leftovers look like ranks that have.
+  while (has_succeeded && std::chrono::steady_clock::now() - joined_at_ < 2s &&
+         (has_leftovers_ || joined() < place_->ranks))
     std::this_thread::sleep_for(20ms);
   std::filesystem::remove(path_ / "running" / std::to_string(place_->rank), error);
   // The file system lets one process remove the empty folder.

@@ -31,10 +31,11 @@ class RunFolder {
   explicit RunFolder(std::filesystem::path path, std::optional<PlaceInJob> place = {})
       : path_(std::move(path)), place_(place) {}
 
-  bool enter() const;
+  bool enter();
 
   std::filesystem::path path_;
   std::optional<PlaceInJob> place_;  // Only in a shared folder.
+  bool has_leftovers_ = false;       // Of a launch that was killed.
   std::chrono::steady_clock::time_point joined_at_ = std::chrono::steady_clock::now();
 };
 

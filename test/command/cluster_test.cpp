@@ -76,7 +76,8 @@ TEST_CASE("the variables of Slurm and torchrun make ranks into a job") {
   // A launch that was killed leaves its folder, and the next one has the same variables.
   const TemporaryFolder folder;
   const auto launch = [&](const std::string& second_rank) {
-    const std::string script = R"(cd "$1"; RANK=0 "$0" run true & RANK=1 "$0" run )" + second_rank + "; wait";
+    const std::string script =
+        R"(cd "$1"; (sleep 0.2; RANK=0 "$0" run true) & RANK=1 "$0" run )" + second_rank + "; wait";
     return run({"sh", "-c", script, built("bin/hugefirst"), folder / ""}, "bare & +WORLD_SIZE=2").err;
   };
   CHECK(summaries_in(launch("sh -c 'kill -9 $PPID'")) == 0);
