@@ -33,11 +33,11 @@ struct Granule {
   std::uint32_t site;             // A mixed block: see hooks/host/auto/.
   std::uint32_t test_granule;     // Of a grown block: the one by which its density is judged; 0 for none.
   std::uint32_t fresh_granule;    // The first one that did not come from the page pool.
-  bool was_zeroed, overhangs, has_tail, is_trusted, shows_density, tests_by_data;
-  std::uint16_t offset;  // block: of the program's pointer. See hooks/host/auto/stagger.hpp.
-  std::atomic<std::size_t>
-      size;  // block: the offset and the usable bytes, in whole pages. The mapping is whole granules.
-  std::atomic<std::uint32_t*> routes;                     // See hooks/routes.hpp.
+  bool was_zeroed, overhangs, has_tail, is_trusted, shows_density;
+  bool tests_by_data;                  // The test granule is on huge pages.
+  std::uint16_t offset;                // block: of the program's pointer. See hooks/host/auto/stagger.hpp.
+  std::atomic<std::size_t> size;       // block: with the offset, in whole pages. The mapping is whole granules.
+  std::atomic<std::uint32_t*> routes;  // See hooks/routes.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
 };
 
