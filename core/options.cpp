@@ -18,6 +18,11 @@ bool store(const std::optional<Value>& parsed, Target& target, std::string_view 
   return parsed.has_value();
 }
 
+// Or -1 would mean yes.
+bool is_keyword(std::string_view value, std::initializer_list<std::string_view> names) noexcept {
+  return !value.starts_with('-') && is_any_of(value, names);
+}
+
 bool set_common_policy(std::string_view value, Config& config, Writer& complaint) noexcept {
   return store(parse_policy(value), config.common_policy, policy_spellings, complaint);
 }
@@ -33,7 +38,7 @@ bool set_threshold(std::string_view value, Config& config, Writer& complaint) no
 
 template <Amount Config::*member, std::size_t none>
 bool set_amount(std::string_view value, Config& config, Writer& complaint) noexcept {
-  const auto amount = is_any_of(value, {"none", "off"}) ? Amount{none} : parse_amount(value);
+  const auto amount = is_keyword(value, {"none", "off"}) ? Amount{none} : parse_amount(value);
   return store(amount, config.*member, "a size such as 512M or 1.5G, a percentage such as 25%, or none", complaint);
 }
 
@@ -42,7 +47,7 @@ std::optional<PageSources> parse_page_sources(std::string_view list) noexcept {
   while (!list.empty()) {
     const std::string_view name = take_until(list, ",|; \t");
     if (name.empty()) continue;
-    if (!is_any_of(name, {"thp", "hugetlb", "hugetlbfs"})) return std::nullopt;
+    if (!is_keyword(name, {"thp", "hugetlb", "hugetlbfs"})) return std::nullopt;
     const PageSource source = same_name(name, "thp") ? PageSource::thp : PageSource::hugetlb;
     if (std::ranges::find(sources, source) == sources.end()) sources.order[sources.count++] = source;
   }
@@ -61,8 +66,8 @@ bool set_list(std::string_view value, Config& config, Writer& complaint) noexcep
   return true;
 }
 
-bool is_yes(std::string_view value) noexcept { return is_any_of(value, {"1", "true", "yes", "on"}); }
-bool is_no(std::string_view value) noexcept { return is_any_of(value, {"0", "false", "no", "off"}); }
+bool is_yes(std::string_view value) noexcept { return is_keyword(value, {"1", "true", "yes", "on"}); }
+bool is_no(std::string_view value) noexcept { return is_keyword(value, {"0", "false", "no", "off"}); }
 
 bool check_path(std::string_view value, Writer& complaint) noexcept {
   for (std::size_t at = value.find('%'); at != std::string_view::npos; at = value.find('%', at + 2)) {

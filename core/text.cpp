@@ -51,8 +51,7 @@ bool same_name(std::string_view typed, std::string_view name) noexcept {
 }
 
 bool is_any_of(std::string_view typed, std::initializer_list<std::string_view> names) noexcept {
-  return !typed.starts_with('-') &&
-         std::ranges::any_of(names, [&](std::string_view name) { return same_name(typed, name); });
+  return std::ranges::any_of(names, [&](std::string_view name) { return same_name(typed, name); });
 }
 
 std::optional<std::uint64_t> parse_number(std::string_view text) noexcept {

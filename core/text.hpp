@@ -41,7 +41,7 @@ constexpr std::string_view base_name(std::string_view path) noexcept { return af
 // Whether two names are the same apart from letter case, '-', '_' and spaces.
 bool same_name(std::string_view typed, std::string_view name) noexcept;
 
-// The same, for several names. A negative number is none of them.
+// The same, for several names.
 bool is_any_of(std::string_view typed, std::initializer_list<std::string_view> names) noexcept;
 
 // What follows `prefix`, compared as same_name does.
