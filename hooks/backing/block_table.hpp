@@ -39,6 +39,12 @@ struct Granule {
   std::atomic<std::size_t> size;       // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> routes;  // See hooks/routes.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
+
+  // For an address in this granule: whether a live large block was handed out as that pointer.
+  bool has_block_at(const void* address) const noexcept {
+    return use.load(std::memory_order_acquire) == Use::block && to_number(address) % huge_page_bytes == offset;
+  }
+  std::size_t usable_bytes() const noexcept { return size - offset; }
 };
 
 namespace block_table {
@@ -73,11 +79,10 @@ inline bool is_small_heap(const void* address) noexcept {
   return use != Granule::Use::none && use != Granule::Use::block;
 }
 
-// The entry of the live large block that was handed out as this pointer, or null.
+// Null unless a live large block was handed out as this pointer.
 inline Granule* find_block(const void* address) noexcept {
   Granule* const granule = find(address);
-  const bool is_block = granule != nullptr && granule->use.load(std::memory_order_acquire) == Granule::Use::block;
-  return is_block && to_number(address) % huge_page_bytes == granule->offset ? granule : nullptr;
+  return granule != nullptr && granule->has_block_at(address) ? granule : nullptr;
 }
 
 // Null when there is no memory for the table.

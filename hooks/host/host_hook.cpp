@@ -190,7 +190,7 @@ std::size_t usable_size(void* block) noexcept {
     case Granule::Use::none:
       return 0;
     case Granule::Use::block:
-      return block_table::at(block).size - block_table::at(block).offset;
+      return block_table::at(block).usable_bytes();
     default:
       return hf_je_malloc_usable_size(block);
   }

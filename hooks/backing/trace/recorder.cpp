@@ -84,7 +84,7 @@ void record_at(Time time, Op op, Space space, const void* block) noexcept {
 
 void record_measurement(const void* block, const Granule& granule) noexcept {
   record(Time::exact, [&](Lane& lane) {
-    const auto pages = machine::measure(block, granule.size - granule.offset);
+    const auto pages = machine::measure(block, granule.usable_bytes());
     if (!pages) return;
     lane.order(block);
     lane.put(Op::measure, Space::host, pages->resident_bytes, pages->huge_bytes);

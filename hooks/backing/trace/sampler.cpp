@@ -49,7 +49,7 @@ bool mark(const void* block) noexcept {
   if (limit_bytes == 0) return true;
   Granule* const granule = block_table::find_or_add(block);
   if (granule == nullptr) return false;
-  if (block_table::find_block(block) != nullptr) return true;
+  if (granule->has_block_at(block)) return true;
   auto* words = granule->sample_marks.load(std::memory_order_acquire);
   if (words == nullptr) words = block_table::fill_slot(granule->sample_marks, huge_page_bytes / word_span_bytes);
   if (words == nullptr) return false;
@@ -64,7 +64,7 @@ bool unmark(const void* block) noexcept {
   if (granule == nullptr) return false;
   auto* const words = granule->sample_marks.load(std::memory_order_acquire);
   if (words == nullptr || (words[word_of(block)].load(std::memory_order_relaxed) & bit_of(block)) == 0) {
-    return block_table::find_block(block) != nullptr;
+    return granule->has_block_at(block);
   }
   words[word_of(block)].fetch_and(~bit_of(block), std::memory_order_relaxed);
   return true;
