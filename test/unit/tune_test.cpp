@@ -45,8 +45,8 @@ TEST_CASE("a tie goes to the earlier setting, and less memory counts when time i
 }
 
 TEST_CASE("times are read as people type them") {
-  for (const char* const text :
-       {"90", "90s", " 90 sec", "1.5m", "1.5 Minutes", "1m30s", "1m 30", "1:30", "0:01:30", "90000ms", "0.025h"}) {
+  for (const char* const text : {"90-s", "90", "90s", " 90 sec", "1.5m", "1.5 Minutes", "1m30s", "1m 30", "1:30",
+                                 "0:01:30", "90000ms", "0.025h"}) {
     CAPTURE(text);
     CHECK(cli::parse_duration(text).value().count() == 90'000);
   }
