@@ -16,7 +16,7 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_C_STANDARD 99)
-# Headers take far longer to compile and lint than the sources do, so the presets join the sources of each target.
+# Headers take far longer to compile and lint than the sources do, so the presets join the sources of the command and the tests.
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 40)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
@@ -49,10 +49,28 @@ target_compile_options(hugefirst_guest INTERFACE
 target_link_options(hugefirst_guest INTERFACE
   -static-libstdc++ -static-libgcc LINKER:--exclude-libs,ALL LINKER:--gc-sections LINKER:--as-needed LINKER:-z,now)
 
-add_subdirectory(core)
 include(cmake/Jemalloc.cmake)
-add_subdirectory(shim)
-add_subdirectory(hooks)
+
+# All of the library between os/ and shim/. It does not replace malloc, so unit tests can link it.
+add_library(hugefirst_parts OBJECT)
+target_link_libraries(hugefirst_parts PUBLIC hugefirst_os jemalloc_private zstd::libzstd_static PRIVATE hugefirst_guest)
+if(HUGEFIRST_WITH_CUDA)
+  target_link_libraries(hugefirst_parts PUBLIC cuda_header)
+endif()
+# The compiler must not take our malloc for the one that it knows.
+target_compile_options(hugefirst_parts PRIVATE
+  -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-free -ftls-model=initial-exec)
+
+foreach(folder core os runtime trace host gpu hooks shim)
+  add_subdirectory(${folder})
+endforeach()
+
+# The library's files are compiled alone, and optimised together when they are linked.
+set_target_properties(hugefirst_core hugefirst_os hugefirst_parts hugefirst_library PROPERTIES UNITY_BUILD OFF)
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  set_target_properties(hugefirst_parts hugefirst_library PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
+endif()
+
 if(HUGEFIRST_COMMAND)
   add_subdirectory(cli)
 endif()

@@ -13,7 +13,7 @@ add_library(hugefirst_trace STATIC
   trace/analysis.cpp trace/debug_file.cpp trace/job.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
   trace/trace_file.cpp)
 target_link_libraries(hugefirst_trace
-  PUBLIC hugefirst_core fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw zstd::libzstd_static)
+  PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw zstd::libzstd_static)
 
 # Only reading events has to be fast, and the rest is slow to compile.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "cli/failure.hpp"
-#include "core/machine.hpp"
 #include "core/rule.hpp"
+#include "os/machine.hpp"
 
 namespace hf::cli {
 namespace {

@@ -2,7 +2,7 @@
 find_library(JEMALLOC_PIC_ARCHIVE libjemalloc_pic.a REQUIRED)
 find_path(JEMALLOC_INCLUDE_DIR jemalloc/jemalloc.h REQUIRED)
 
-# Its public names, and the imports that hooks/host/jemalloc.cpp stands in for.
+# Its public names, and the imports that host/small/jemalloc.cpp stands in for.
 set(renamed
     malloc calloc realloc free posix_memalign aligned_alloc memalign valloc malloc_usable_size
     mallocx rallocx xallocx sallocx dallocx sdallocx nallocx mallctl mallctlnametomib mallctlbymib

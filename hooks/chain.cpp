@@ -1,7 +1,7 @@
 #include "hooks/chain.hpp"
 
-#include "core/warn.hpp"
-#include "hooks/backing/trace/recorder.hpp"
+#include "os/warn.hpp"
+#include "trace/recorder.hpp"
 
 namespace hf::chain {
 namespace {

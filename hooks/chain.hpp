@@ -4,13 +4,13 @@
 #include <hugefirst/hook.h>
 
 #include "core/policy.hpp"
-#include "hooks/backing/caller.hpp"
-#include "hooks/backing/config.hpp"
-#include "hooks/backing/counters.hpp"
-#include "hooks/backing/loader.hpp"
-#include "hooks/backing/thread_state.hpp"
+#include "hooks/caller.hpp"
 #include "hooks/registry.hpp"
 #include "hooks/routes.hpp"
+#include "os/loader.hpp"
+#include "runtime/config.hpp"
+#include "runtime/counters.hpp"
+#include "runtime/thread_state.hpp"
 
 namespace hf::chain {
 

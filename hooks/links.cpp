@@ -1,7 +1,7 @@
 #include "hooks/links.hpp"
 
-#include "core/warn.hpp"
-#include "hooks/backing/locks.hpp"
+#include "os/warn.hpp"
+#include "runtime/locks.hpp"
 
 namespace hf::links {
 namespace {

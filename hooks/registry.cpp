@@ -4,9 +4,9 @@
 #include <array>
 #include <span>
 
-#include "hooks/backing/gate.hpp"
-#include "hooks/backing/locks.hpp"
-#include "hooks/backing/trace/recorder.hpp"
+#include "runtime/gate.hpp"
+#include "runtime/locks.hpp"
+#include "trace/recorder.hpp"
 
 namespace hf::registry {
 namespace {

@@ -1,7 +1,7 @@
 #include "hooks/routes.hpp"
 
-#include "hooks/backing/address_map.hpp"
-#include "hooks/backing/locks.hpp"
+#include "runtime/address_map.hpp"
+#include "runtime/locks.hpp"
 
 namespace hf::routes {
 namespace {

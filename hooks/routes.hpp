@@ -9,9 +9,9 @@
 #include <cstdint>
 
 #include "core/space.hpp"
-#include "hooks/backing/block_table.hpp"
-#include "hooks/backing/gate.hpp"
 #include "hooks/links.hpp"
+#include "runtime/block_table.hpp"
+#include "runtime/gate.hpp"
 
 namespace hf {
 
@@ -27,7 +27,7 @@ inline constexpr std::size_t cell_span_bytes = 16;
 
 // A cell holds a link's number, two bits and the size. A size too large for it follows in the next two cells.
 inline constexpr std::uint32_t foreign_bit = links::capacity;
-inline constexpr std::uint32_t plain_bit = 2 * foreign_bit;  // See shim/lane.cpp.
+inline constexpr std::uint32_t plain_bit = 2 * foreign_bit;  // See hooks/lane.cpp.
 inline constexpr std::uint32_t size_unit = 2 * plain_bit;
 inline constexpr std::uint32_t long_size = UINT32_MAX / size_unit;
 

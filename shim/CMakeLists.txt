@@ -1,11 +1,9 @@
-# hooks/CMakeLists.txt adds the rest of the library's sources.
 add_library(hugefirst_library SHARED
-  api.cpp dlsym.cpp entry.S exit.cpp fork.cpp hook_exports.cpp host_calls.cpp lane.cpp libc_symbols.cpp live.cpp
-  madvise.cpp malloc_exports.cpp other_allocator.cpp single_thread.cpp plugins.cpp report.cpp settle_api.cpp start.cpp)
+  api.cpp fork.cpp live.cpp report.cpp settle_api.cpp start.cpp arch/entry.S libc/dlsym.cpp libc/exit.cpp
+  libc/host_calls.cpp libc/madvise.cpp libc/malloc.cpp libc/other_allocator.cpp libc/single_thread.cpp libc/symbols.cpp)
 add_library(hugefirst::hugefirst ALIAS hugefirst_library)
-target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_core hugefirst_guest jemalloc_private zstd::libzstd_static)
-# The compiler must not take our malloc for the one that it knows.
-target_compile_options(hugefirst_library PRIVATE -fno-builtin-malloc -fno-builtin-calloc -fno-builtin-free -ftls-model=initial-exec)
+target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_parts hugefirst_guest)
+target_compile_options(hugefirst_library PRIVATE $<TARGET_PROPERTY:hugefirst_parts,COMPILE_OPTIONS>)
 set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 if(HUGEFIRST_SANITIZERS)
   set(exports "${PROJECT_SOURCE_DIR}/test/stress/exports.map")
@@ -18,8 +16,8 @@ target_link_options(hugefirst_library PRIVATE
 set_target_properties(hugefirst_library PROPERTIES OUTPUT_NAME hugefirst LINK_DEPENDS "${exports}")
 
 if(HUGEFIRST_WITH_CUDA)
-  target_sources(hugefirst_library PRIVATE cuda/cuda.cpp cuda/exports.cpp cuda/resolver.cpp cuda/trips.cpp)
-  target_link_libraries(hugefirst_library PRIVATE cuda_header)
+  target_sources(hugefirst_library PRIVATE
+    cuda/cuda.cpp cuda/exports.cpp cuda/resolver.cpp cuda/trips.cpp)
 else()
   target_sources(hugefirst_library PRIVATE no_cuda.cpp)
 endif()

@@ -6,13 +6,13 @@
 #include <bit>
 #include <cstring>
 
-#include "core/machine.hpp"
-#include "hooks/backing/pin_budget.hpp"
+#include "gpu/pin_budget.hpp"
 #include "hooks/chain.hpp"
-#include "hooks/host/host_budget.hpp"
-#include "hooks/host/host_hook.hpp"
+#include "host/allocator.hpp"
+#include "host/budget.hpp"
+#include "os/machine.hpp"
 #include "shim/cuda.hpp"
-#include "shim/host_calls.hpp"
+#include "shim/libc/host_calls.hpp"
 #include "shim/start.hpp"
 
 using namespace hf;

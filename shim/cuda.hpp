@@ -4,7 +4,7 @@
 #include <hugefirst/hugefirst.h>
 
 #include "core/space.hpp"
-#include "hooks/backing/settled.hpp"
+#include "host/settled.hpp"
 
 namespace hf::cuda {
 

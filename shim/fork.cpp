@@ -2,17 +2,17 @@
 
 #include <pthread.h>
 
-#include "hooks/backing/loader.hpp"
-#include "hooks/backing/locks.hpp"
-#include "hooks/backing/settled.hpp"
-#include "hooks/backing/trace/sampler.hpp"
-#include "hooks/host/host_hook.hpp"
-#include "hooks/host/hugetlb_fork.hpp"
-#include "hooks/host/page_pool.hpp"
+#include "host/allocator.hpp"
+#include "host/hugetlb_fork.hpp"
+#include "host/page_pool.hpp"
+#include "host/settled.hpp"
+#include "os/loader.hpp"
+#include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
 #include "shim/live.hpp"
 #include "shim/report.hpp"
 #include "shim/start.hpp"
+#include "trace/sampler.hpp"
 
 namespace hf::fork {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstring>
 
 #include "core/launcher.hpp"
-#include "core/warn.hpp"
-#include "hooks/backing/config.hpp"
-#include "hooks/backing/figures.hpp"
+#include "os/warn.hpp"
+#include "runtime/config.hpp"
+#include "runtime/figures.hpp"
 
 namespace hf::live {
 namespace {

@@ -11,18 +11,18 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/machine.hpp"
-#include "core/path_template.hpp"
-#include "core/warn.hpp"
-#include "hooks/backing/config.hpp"
-#include "hooks/backing/counters.hpp"
-#include "hooks/backing/loader.hpp"
-#include "hooks/backing/pages.hpp"
-#include "hooks/host/auto/helper.hpp"
-#include "hooks/host/huge_share.hpp"
-#include "hooks/rules/rules_hook.hpp"
+#include "hooks/rules.hpp"
+#include "host/auto/helper.hpp"
+#include "host/huge_share.hpp"
+#include "host/pages.hpp"
+#include "os/loader.hpp"
+#include "os/machine.hpp"
+#include "os/path_template.hpp"
+#include "os/warn.hpp"
+#include "runtime/config.hpp"
+#include "runtime/counters.hpp"
 #include "shim/cuda.hpp"
-#include "shim/other_allocator.hpp"
+#include "shim/libc/other_allocator.hpp"
 
 namespace hf::report {
 namespace {

@@ -5,13 +5,13 @@
 #include <cstdlib>
 #include <new>
 
-#include "hooks/backing/counters.hpp"
-#include "hooks/backing/helper_thread.hpp"
-#include "hooks/backing/locks.hpp"
-#include "hooks/backing/settled.hpp"
-#include "hooks/backing/trace/recorder.hpp"
+#include "host/settled.hpp"
+#include "os/helper_thread.hpp"
+#include "runtime/counters.hpp"
+#include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
 #include "shim/start.hpp"
+#include "trace/recorder.hpp"
 
 struct hugefirst_settling {
   std::uintptr_t start;

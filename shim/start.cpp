@@ -9,22 +9,22 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/warn.hpp"
-#include "hooks/backing/config.hpp"
-#include "hooks/backing/loader.hpp"
-#include "hooks/backing/trace/recorder.hpp"
-#include "hooks/host/auto/density.hpp"
-#include "hooks/host/host_hook.hpp"
+#include "hooks/plugin_loader.hpp"
 #include "hooks/registry.hpp"
-#include "hooks/rules/rules_hook.hpp"
+#include "hooks/rules.hpp"
+#include "host/allocator.hpp"
+#include "host/auto/density.hpp"
+#include "os/loader.hpp"
+#include "os/warn.hpp"
+#include "runtime/config.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
-#include "shim/libc_symbols.hpp"
+#include "shim/libc/madvise.hpp"
+#include "shim/libc/other_allocator.hpp"
+#include "shim/libc/symbols.hpp"
 #include "shim/live.hpp"
-#include "shim/madvise.hpp"
-#include "shim/other_allocator.hpp"
-#include "shim/plugins.hpp"
 #include "shim/report.hpp"
+#include "trace/recorder.hpp"
 
 extern "C" void* __libc_stack_end;
 extern "C" void* __tls_get_addr(void* index);

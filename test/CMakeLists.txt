@@ -34,16 +34,47 @@ if(HUGEFIRST_WITH_CUDA)
   add_subdirectory(fake_cuda)
 endif()
 add_subdirectory(stress)
-if(HUGEFIRST_COMMAND)
-  add_subdirectory(unit)
-  add_subdirectory(fuzz)
+if(NOT HUGEFIRST_COMMAND)
+  return()
 endif()
-if(HUGEFIRST_COMMAND AND NOT HUGEFIRST_SANITIZERS)
-  add_subdirectory(scenario)
-  add_subdirectory(command)
-  add_subdirectory(trace)
-  add_subdirectory(bench)
-  if(HUGEFIRST_WITH_CUDA)
-    add_subdirectory(gpu)
-  endif()
+
+# The folders below mirror the source's. A NAME_test.cpp in them is Catch2's, and the other files hold scenarios.
+add_executable(unit_tests
+  core/option_test.cpp core/policy_test.cpp core/rule_test.cpp
+  cli/statistics_test.cpp cli/trace_test.cpp cli/verdict_test.cpp)
+target_link_libraries(unit_tests PRIVATE test_catch hugefirst_cli)
+target_compile_options(unit_tests PRIVATE -Og)
+target_compile_definitions(unit_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+catch_discover_tests(unit_tests TEST_PREFIX "unit.")
+add_subdirectory(fuzz)
+if(HUGEFIRST_SANITIZERS)
+  return()
+endif()
+
+add_executable(host_scenarios
+  host/auto_policy.cpp host/failing_calls.cpp host/host_policies.cpp host/large_blocks.cpp host/locking.cpp
+  host/odd_habits.cpp
+  hooks/hook_chain.cpp hooks/plugins_and_rules.cpp
+  shim/confinement.cpp shim/host_api.cpp shim/loader_scopes.cpp shim/malloc_family.cpp shim/process_life.cpp)
+target_link_libraries(host_scenarios PRIVATE test_scenario)
+discover_scenarios(host host_scenarios "")
+
+add_executable(command_tests
+  shim/library_test.cpp shim/real_programs_test.cpp
+  cli/cluster_test.cpp cli/doctor_test.cpp cli/run_test.cpp cli/top_test.cpp cli/tune_test.cpp)
+target_link_libraries(command_tests PRIVATE test_catch)
+target_compile_options(command_tests PRIVATE -Og)
+target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                           WITH_CUDA=$<BOOL:${HUGEFIRST_WITH_CUDA}>)
+catch_discover_tests(command_tests TEST_PREFIX "command." PROPERTIES SKIP_REGULAR_EXPRESSION "the.rest.is.skipped")
+
+add_library(fake_verbs SHARED cli/fake_verbs.c)
+set_target_properties(fake_verbs PROPERTIES
+  OUTPUT_NAME ibverbs SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fake-verbs")
+
+add_subdirectory(programs)
+add_subdirectory(trace)
+add_subdirectory(bench)
+if(HUGEFIRST_WITH_CUDA)
+  add_subdirectory(gpu)
 endif()

@@ -12,7 +12,7 @@
 #include "cli/doctor/findings.hpp"
 #include "cli/failure.hpp"
 #include "cli/timed_run.hpp"
-#include "core/machine.hpp"
+#include "os/machine.hpp"
 
 namespace hf::cli {
 namespace {

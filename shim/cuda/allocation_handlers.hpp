@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "gpu/cuda/virtual_memory.hpp"
 #include "hooks/chain.hpp"
-#include "hooks/device/virtual_memory.hpp"
 #include "shim/cuda/array_bytes.hpp"
 #include "shim/cuda/intercepted.hpp"
 #include "shim/cuda/trips.hpp"

@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "core/size.hpp"
-#include "hooks/backing/cuda_functions.hpp"
+#include "gpu/cuda/cuda_functions.hpp"
 
 namespace hf::cuda {
 

@@ -3,11 +3,11 @@
 
 #include <tuple>
 
-#include "hooks/backing/contexts.hpp"
-#include "hooks/backing/pinning.hpp"
-#include "hooks/backing/quiet.hpp"
-#include "hooks/device/cache.hpp"
-#include "hooks/device/p2p.hpp"
+#include "gpu/cuda/contexts.hpp"
+#include "gpu/cuda/device_cache.hpp"
+#include "gpu/cuda/p2p.hpp"
+#include "gpu/cuda/pinning.hpp"
+#include "gpu/cuda/quiet.hpp"
 #include "shim/cuda/intercepted.hpp"
 
 namespace hf::cuda {

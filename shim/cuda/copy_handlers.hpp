@@ -6,10 +6,10 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "hooks/backing/pinning.hpp"
-#include "hooks/backing/quiet.hpp"
-#include "hooks/backing/trace/recorder.hpp"
+#include "gpu/cuda/pinning.hpp"
+#include "gpu/cuda/quiet.hpp"
 #include "shim/cuda/intercepted.hpp"
+#include "trace/recorder.hpp"
 
 namespace hf::cuda {
 

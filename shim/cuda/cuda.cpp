@@ -1,17 +1,17 @@
 #include "shim/cuda.hpp"
 
 #include "core/device_sizes.hpp"
-#include "hooks/backing/driver_blocks.hpp"
-#include "hooks/backing/pinning.hpp"
-#include "hooks/backing/quiet.hpp"
-#include "hooks/backing/trace/recorder.hpp"
-#include "hooks/device/device_hook.hpp"
-#include "hooks/device/devices.hpp"
-#include "hooks/pinned/pinned_hook.hpp"
+#include "gpu/block_cache.hpp"
+#include "gpu/cuda/device.hpp"
+#include "gpu/cuda/devices.hpp"
+#include "gpu/cuda/pinned.hpp"
+#include "gpu/cuda/pinning.hpp"
+#include "gpu/cuda/quiet.hpp"
 #include "hooks/registry.hpp"
 #include "hooks/routes.hpp"
 #include "shim/cuda/query_handlers.hpp"
 #include "shim/cuda/trips.hpp"
+#include "trace/recorder.hpp"
 
 namespace hf::cuda {
 namespace {

@@ -1,7 +1,7 @@
 // What the handler of an intercepted function is given.
 #pragma once
 
-#include "hooks/backing/driver.hpp"
+#include "gpu/cuda/driver.hpp"
 
 namespace hf::cuda {
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <span>
 
-#include "hooks/backing/settled.hpp"
-#include "hooks/device/cache.hpp"
-#include "hooks/pinned/pinned_hook.hpp"
+#include "gpu/cuda/device_cache.hpp"
+#include "gpu/cuda/pinned.hpp"
+#include "host/settled.hpp"
 #include "shim/cuda/intercepted.hpp"
 
 namespace hf::cuda {

@@ -4,10 +4,10 @@
 #include <array>
 #include <string_view>
 
-#include "hooks/backing/counters.hpp"
-#include "hooks/backing/loader.hpp"
-#include "hooks/backing/pinning.hpp"
-#include "hooks/backing/quiet.hpp"
+#include "gpu/cuda/pinning.hpp"
+#include "gpu/cuda/quiet.hpp"
+#include "os/loader.hpp"
+#include "runtime/counters.hpp"
 #include "shim/cuda.hpp"
 
 namespace hf::cuda {

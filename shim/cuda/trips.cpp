@@ -1,8 +1,8 @@
 #include "shim/cuda/trips.hpp"
 
-#include "hooks/backing/trace/recorder.hpp"
-#include "hooks/backing/waits.hpp"
+#include "gpu/cuda/waits.hpp"
 #include "hooks/chain.hpp"
+#include "trace/recorder.hpp"
 
 namespace hf::cuda {
 namespace {

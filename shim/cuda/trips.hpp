@@ -4,7 +4,7 @@
 #include <hugefirst/hook.h>
 
 #include "core/space.hpp"
-#include "hooks/backing/driver_call.hpp"
+#include "gpu/cuda/driver_call.hpp"
 
 namespace hf::cuda {
 

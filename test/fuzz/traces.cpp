@@ -4,7 +4,7 @@
 
 #include "cli/failure.hpp"
 #include "cli/trace/job.hpp"
-#include "test/unit/mutations.hpp"
+#include "test/harness/mutations.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const int file = memfd_create("trace", 0);

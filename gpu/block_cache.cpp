@@ -1,0 +1,139 @@
+#include "gpu/block_cache.hpp"
+
+#include "core/device_sizes.hpp"
+#include "runtime/locks.hpp"
+
+namespace hf {
+namespace {
+
+// A longer search would cost more than it saves: after a near miss, a block that fits the whole class is made.
+constexpr int max_candidates = 16;
+
+}  // namespace
+
+DriverBlocks::BinKey DriverBlocks::key_of(const Block& block) noexcept {
+  return {block.context.id, device_sizes::class_of(block.size) + block.variant};
+}
+
+DriverBlocks::Shelf& DriverBlocks::shelf_for(int device) noexcept {
+  return caches_[shelves_ == Shelves::one ? 0 : static_cast<std::size_t>(device)];
+}
+
+void DriverBlocks::leave_cache(Record& record) noexcept {
+  if (record.state != State::cached) return;
+  Shelf& shelf = shelf_for(record.block.context.device);
+  record.bin->remove(record);
+  shelf.by_age.remove(record);
+  shelf.bytes -= record.block.charge;
+  --shelf.blocks;
+  record.state = State::live;
+}
+
+bool DriverBlocks::add(const Block& block, Gone gone) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  if (Record* const old = records_.find(block.address)) {
+    gone(old->block, old->state != State::cached);
+    leave_cache(*old);
+  }
+  Record record{block};
+  if (block.is_reusable) {
+    record.bin = bins_.find(key_of(block));
+    if (record.bin == nullptr) record.bin = bins_.put(key_of(block), {});
+    record.block.is_reusable = record.bin != nullptr;
+  }
+  return records_.put(block.address, record) != nullptr;
+}
+
+std::optional<Block> DriverBlocks::find_live(CUdeviceptr address) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  const Record* const record = records_.find(address);
+  return record != nullptr && record->state == State::live ? std::optional(record->block) : std::nullopt;
+}
+
+std::optional<Block> DriverBlocks::find_overlap(CUdeviceptr address, std::size_t size) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  const auto* const entry = size == 0 ? nullptr : records_.at_or_before(address + size - 1);
+  if (entry == nullptr || entry->first + entry->second.block.size <= address) return std::nullopt;
+  return entry->second.block;
+}
+
+DriverBlocks::Freeing DriverBlocks::begin_free(CUdeviceptr address) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  Record* const record = records_.find(address);
+  if (record == nullptr) return {};
+  if (record->state != State::live) return {Freeing::State::was_freed, {}};
+  record->state = State::being_freed;
+  return {Freeing::State::was_live, record->block};
+}
+
+void DriverBlocks::erase(CUdeviceptr address) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  records_.erase(address);
+}
+
+bool DriverBlocks::cache(CUdeviceptr address, std::size_t capacity_bytes) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  Record* const record = records_.find(address);
+  if (record == nullptr) return false;
+  Shelf& shelf = shelf_for(record->block.context.device);
+  record->state = State::cached;
+  record->bin->push(*record);
+  shelf.by_age.push(*record);
+  shelf.bytes += record->block.charge;
+  ++shelf.blocks;
+  return shelf.is_over(capacity_bytes);
+}
+
+DriverBlocks::Reuse DriverBlocks::reuse(const Block& wanted, std::size_t alignment) noexcept {
+  const BinKey key = key_of(wanted);
+  const auto held = hold(Lock::cuda_tables);
+  const Bin* const bin = bins_.find(key);
+  Record* record = bin != nullptr ? bin->newest : nullptr;
+  const bool has_candidates = record != nullptr;
+  for (int tried = 0; record != nullptr && tried < max_candidates; ++tried, record = record->in_bin.older) {
+    if (record->block.size < wanted.size || (record->block.address & (alignment - 1)) != 0) continue;
+    leave_cache(*record);
+    record->block.policy = wanted.policy;
+    record->block.forks = wanted.forks;
+    return {record->block};
+  }
+  return {std::nullopt, has_candidates};
+}
+
+std::optional<Block> DriverBlocks::evict(int shelf, std::size_t capacity_bytes) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  if (!shelf_for(shelf).is_over(capacity_bytes)) return std::nullopt;
+  Record& record = *shelf_for(shelf).by_age.oldest;
+  const Block block = record.block;
+  leave_cache(record);
+  records_.erase(block.address);
+  return block;
+}
+
+std::size_t DriverBlocks::cached_bytes(int shelf) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  return shelf_for(shelf).bytes;
+}
+
+bool DriverBlocks::note_use(CUdeviceptr address, Use use) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  auto* const entry = records_.at_or_before(address);
+  if (entry == nullptr || entry->second.bin == nullptr || address - entry->first >= entry->second.block.size)
+    return true;
+  if (entry->second.state != State::live) return false;
+  if (use == Use::share) entry->second.block.is_reusable = false;
+  return true;
+}
+
+void DriverBlocks::forget_context(const Context& context, Gone gone) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  for (auto& [address, record] : records_) {
+    if (record.block.context.id != context.id) continue;
+    gone(record.block, record.state != State::cached);
+    leave_cache(record);
+  }
+  records_.erase_if([&](const auto& entry) { return entry.second.block.context.id == context.id; });
+  bins_.erase_if([&](const auto& entry) { return entry.first.first == context.id; });
+}
+
+}  // namespace hf

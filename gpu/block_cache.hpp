@@ -1,0 +1,120 @@
+// The device and pinned blocks that we know of, live and cached. Bookkeeping only: nothing here calls the driver.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "core/policy.hpp"
+#include "gpu/cuda/contexts.hpp"
+#include "runtime/address_map.hpp"
+#include "runtime/linked_list.hpp"
+
+namespace hf {
+
+enum class Maker : std::uint8_t { the_driver, us, the_program };
+
+struct Block {
+  CUdeviceptr address = 0;  // An array's handle stands in for one.
+  std::size_t size = 0;     // As the driver knows it.
+  std::size_t charge = 0;   // Against its budget.
+  Context context{};        // Has only a device where the block outlives contexts.
+  Policy policy{};
+  std::uint32_t flags = 0;    // HUGEFIRST_BLOCK_*
+  std::uint32_t variant = 0;  // Below 512. Only a request with the same one may reuse the block.
+  std::uint32_t forks = 0;    // Pinned: how often the process had forked when the program got the block.
+  Maker maker = Maker::the_driver;
+  bool is_reusable = false;  // A plain block that nobody outside can tell from its successor.
+};
+
+class DriverBlocks {
+ public:
+  static constexpr std::size_t max_cached_blocks = 4096;
+
+  // A shelf is a cache with a bound of its own: there is one for each device, or only number 0.
+  enum class Shelves { per_device, one };
+  explicit constexpr DriverBlocks(Shelves shelves) noexcept : shelves_(shelves) {}
+
+  // Told of a block that the driver no longer has, and of whether the program still held it.
+  using Gone = void (*)(const Block&, bool was_live) noexcept;
+
+  // False without memory. A block that stood at the same address has been freed behind our back, and is gone.
+  [[nodiscard]] bool add(const Block& block, Gone gone) noexcept;
+
+  std::optional<Block> find_live(CUdeviceptr address) noexcept;
+  std::optional<Block> find_overlap(CUdeviceptr address, std::size_t size) noexcept;
+
+  struct Freeing {
+    enum class State { unknown, was_live, was_freed } state = State::unknown;
+    Block block;
+  };
+
+  // The first step of a free. A block that was live has to be passed on to cache or erase.
+  Freeing begin_free(CUdeviceptr address) noexcept;
+  void erase(CUdeviceptr address) noexcept;
+
+  // Returns whether the shelf is now over this size, or has too many blocks.
+  bool cache(CUdeviceptr address, std::size_t capacity_bytes) noexcept;
+
+  struct Reuse {
+    std::optional<Block> block;
+    bool was_near_miss = false;  // Its class had blocks, all too small.
+  };
+
+  // Makes a cached block live again, under the policy of `wanted`.
+  Reuse reuse(const Block& wanted, std::size_t alignment) noexcept;
+
+  // Takes the least recently used block out, if the shelf is over this size or has too many blocks.
+  std::optional<Block> evict(int shelf, std::size_t capacity_bytes) noexcept;
+  std::size_t cached_bytes(int shelf) noexcept;
+
+  enum class Use { look, share };
+
+  // For a call about any address inside a block. False if the program has freed it. Sharing ends its reuse.
+  bool note_use(CUdeviceptr address, Use use) noexcept;
+
+  void forget_context(const Context& context, Gone gone) noexcept;
+
+ private:
+  enum class State { live, being_freed, cached };
+  struct Bin;
+
+  struct Record {
+    Block block;
+    State state = State::live;
+    Bin* bin = nullptr;  // For a reusable block.
+    Neighbours<Record> in_bin{};
+    Neighbours<Record> in_age{};
+  };
+
+  struct Bin : LinkedList<Record, &Record::in_bin> {};
+
+  struct Shelf {
+    LinkedList<Record, &Record::in_age> by_age;
+    std::size_t bytes = 0;
+    std::size_t blocks = 0;
+
+    bool is_over(std::size_t capacity_bytes) const noexcept {
+      return bytes > capacity_bytes || blocks > max_cached_blocks;
+    }
+  };
+
+  // The context's ID, then the class plus the variant.
+  using BinKey = std::pair<std::uint64_t, std::size_t>;
+
+  static BinKey key_of(const Block& block) noexcept;
+  Shelf& shelf_for(int device) noexcept;
+  void leave_cache(Record& record) noexcept;
+
+  Shelves shelves_;
+  AddressMap<Record> records_;
+  AddressMap<Bin, BinKey> bins_;
+  std::array<Shelf, max_devices> caches_{};
+};
+
+inline constinit DriverBlocks device_blocks(DriverBlocks::Shelves::per_device);
+inline constinit DriverBlocks pinned_blocks(DriverBlocks::Shelves::one);
+
+}  // namespace hf

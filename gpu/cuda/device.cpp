@@ -1,0 +1,118 @@
+#include "gpu/cuda/device.hpp"
+
+#include "core/device_sizes.hpp"
+#include "gpu/cuda/driver_call.hpp"
+#include "gpu/cuda/obtain.hpp"
+#include "gpu/cuda/p2p.hpp"
+#include "gpu/cuda/plain_blocks.hpp"
+#include "gpu/cuda/quiet.hpp"
+#include "gpu/cuda/virtual_memory.hpp"
+#include "hooks/built_in_hook.hpp"
+
+namespace hf::device {
+namespace {
+
+bool is_stream_ordered(const hugefirst_request& request) noexcept {
+  return request.call == HUGEFIRST_CALL_ASYNC || request.call == HUGEFIRST_CALL_POOL;
+}
+
+// In a capture the call only adds a node to a graph, which gets its memory when it is launched.
+bool is_graph_node(const hugefirst_request& request) noexcept {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return is_stream_ordered(request) && quiet::is_needed() &&
+         driver.cuStreamIsCapturing(static_cast<CUstream>(request.stream), &status) == CUDA_SUCCESS &&
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+Counter counter_for(std::uint32_t call) noexcept {
+  switch (call) {
+    case HUGEFIRST_CALL_MANAGED:
+      return Counter::managed_allocations;
+    case HUGEFIRST_CALL_ASYNC:
+      return Counter::async_allocations;
+    case HUGEFIRST_CALL_POOL:
+      return Counter::pool_allocations;
+    case HUGEFIRST_CALL_VIRTUAL:
+      return Counter::virtual_allocations;
+    default:
+      return Counter::array_allocations;
+  }
+}
+
+CUresult make_call(const hugefirst_request& request, const AllocationCall& call, hugefirst_block& out) noexcept {
+  if (call.properties == nullptr || !Policy{request.policy}.is_p2p()) return call.forward(out.address);
+  CUmemGenericAllocationHandle handle = 0;
+  bool is_capable = false;
+  const CUresult result = p2p::create_for_rdma(handle, call.size, *call.properties, is_capable);
+  out.address = to_pointer(handle);
+  out.flags = is_capable ? HUGEFIRST_BLOCK_P2P : 0;
+  return result;
+}
+
+// The kinds of call that we count and limit, and otherwise leave as they are.
+CUresult allocate_as_asked(const hugefirst_request& request, const AllocationCall& call,
+                           hugefirst_block& out) noexcept {
+  Device* const device = Device::get(call.context.device);
+  if (device == nullptr || call.size == 0 || call.size > max_block_bytes || is_graph_node(request)) {
+    return call.forward(out.address);
+  }
+  const bool is_pooled = is_stream_ordered(request);
+  Block block{.size = call.size,
+              .charge = is_pooled ? round_up(call.size, device_sizes::step) : device_sizes::footprint(call.size),
+              .context = is_pooled ? Context{.device = call.context.device} : call.context,
+              .policy = Policy{request.policy}};
+  Obtainer obtainer(*device, call.context.device);
+  const CUresult result = obtainer.insisting(block.charge, [&] { return make_call(request, call, out); });
+  if (result != CUDA_SUCCESS) {
+    obtainer.report_refusal(call.size);
+    return result;
+  }
+  block.address = to_number(out.address);
+  block.flags = out.flags;
+  request.call == HUGEFIRST_CALL_VIRTUAL ? virtual_memory::created(block) : account_live(block);
+  count_placement(Space::device, block.flags);
+  // Small stream-ordered calls are too quick and too many for this.
+  if ((!is_pooled || block.charge > device->total_bytes() / 100) &&
+      device_blocks.cached_bytes(call.context.device) != 0) {
+    cache::check_room(*device, call.context.device);
+  }
+  return CUDA_SUCCESS;
+}
+
+int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
+             const hugefirst_next* /*next*/) noexcept {
+  const AllocationCall& call = allocation_call();
+  if (request->call == HUGEFIRST_CALL_PLAIN) return status_of(allocate_plain(*request, call.context, *block));
+  const CUresult result = allocate_as_asked(*request, call, *block);
+  if (result == CUDA_SUCCESS) count(Space::device, counter_for(request->call));
+  return status_of(result);
+}
+
+CUresult release(void* address, const ReleaseCall& call) noexcept {
+  if (call.kind == ReleaseCall::Kind::virtual_memory) return virtual_memory::release(to_number(address));
+  const auto [state, block] = device_blocks.begin_free(to_number(address));
+  if (state == DriverBlocks::Freeing::State::unknown) return call.forward(address);
+  if (state == DriverBlocks::Freeing::State::was_freed) return call.forward(to_pointer(unknown_address));
+  if (call.kind == ReleaseCall::Kind::plain && cache::keep(block)) {
+    remove_bytes(Space::device, block.size);
+    return CUDA_SUCCESS;
+  }
+  // Erased first: the driver may give the address to another thread before this call returns.
+  device_blocks.erase(block.address);
+  const CUresult result = call.forward(address);
+  if (result == CUDA_SUCCESS || !device_blocks.add(block, account_gone)) account_gone(block, true);
+  return result;
+}
+
+}  // namespace
+
+constinit const hugefirst_hook hook = built_in_hook(
+    Space::device, allocate,
+    [](void*, hugefirst_block* block, const hugefirst_next*) { status_of(release(block->address, release_call())); });
+
+void forget_context(const Context& context) noexcept {
+  device_blocks.forget_context(context, account_gone);
+  p2p::forget_context(context);
+}
+
+}  // namespace hf::device

@@ -1,0 +1,51 @@
+// Each GPU's limit, reserve and room for a cache.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "gpu/cuda/contexts.hpp"
+#include "runtime/budget.hpp"
+
+namespace hf::device {
+
+class Device {
+ public:
+  // Null for an ordinal that the driver does not know.
+  static Device* get(int ordinal) noexcept;
+
+  std::size_t total_bytes() const noexcept { return total_bytes_; }
+  std::size_t reserve_bytes() const noexcept { return reserve_bytes_; }
+  const Budget& budget() const noexcept { return budget_; }
+
+  // DEVICE_CACHE, or 0 while less than a tenth of the device is free.
+  std::size_t cache_capacity_bytes() const noexcept {
+    return is_tight_.load(std::memory_order_relaxed) ? 0 : cache_bytes_;
+  }
+  bool has_cache() const noexcept { return cache_bytes_ != 0; }
+
+  // Asks the driver how much is free, through any context on this device.
+  std::optional<std::size_t> look_at_free_bytes() noexcept;
+  void note_free_bytes(std::size_t bytes) noexcept {
+    is_tight_.store(bytes < total_bytes_ / 10, std::memory_order_relaxed);
+  }
+
+  enum class Refusal { none, limit, reserve };
+
+  [[nodiscard]] Refusal charge(std::size_t bytes) noexcept;
+  void refund(std::size_t bytes) noexcept { budget_.refund(bytes); }
+
+  // Counts a refusal that giving back the cache did not cure, and says so the first time.
+  void report(Refusal refusal, std::size_t asked_bytes) noexcept;
+
+ private:
+  std::atomic<bool> is_known_ = false;
+  std::atomic<bool> is_tight_ = false;
+  int ordinal_ = 0;
+  std::size_t total_bytes_ = 0;
+  std::size_t reserve_bytes_ = 0;
+  std::size_t cache_bytes_ = 0;
+  Budget budget_{Space::device};
+};
+
+}  // namespace hf::device

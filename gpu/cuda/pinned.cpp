@@ -1,0 +1,217 @@
+#include "gpu/cuda/pinned.hpp"
+
+#include "core/device_sizes.hpp"
+#include "gpu/cuda/driver_call.hpp"
+#include "gpu/cuda/pinned_cache.hpp"
+#include "gpu/cuda/pinning.hpp"
+#include "gpu/cuda/quiet.hpp"
+#include "gpu/pin_budget.hpp"
+#include "gpu/shared_pages.hpp"
+#include "hooks/built_in_hook.hpp"
+#include "os/warn.hpp"
+#include "runtime/counters.hpp"
+
+namespace hf::pinned {
+namespace {
+
+constexpr unsigned int known_flags =
+    CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_WRITECOMBINED;
+
+// Charges the block and makes the call, once more if giving back the cache could help.
+template <class Make>
+CUresult within_budget(const Block& block, bool& is_over_limit, Make make) noexcept {
+  is_over_limit = !pin_budget::charge(block.charge, pin_budget::budget.limit_bytes());
+  if (is_over_limit) return CUDA_ERROR_OUT_OF_MEMORY;
+  CUresult result = make();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY && cache::shrink(0)) result = make();
+  if (result != CUDA_SUCCESS) pin_budget::budget.refund(block.charge);
+  return result;
+}
+
+CUresult report_refusal(std::size_t size) noexcept {
+  static constinit WarnOnce warn_once;
+  count(Space::pinned, Counter::limit_refusals);
+  warn_once("HUGEFIRST_PIN_LIMIT refused ", Bytes{size}, ": ", Bytes{pin_budget::budget.used_bytes()}, " of ",
+            Bytes{pin_budget::budget.limit_bytes()}, " are in use");
+  return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult make_ours(Block& block, Pages pages) noexcept {
+  const SharedPages shared = map_shared_pages(block.charge, pages);
+  if (shared.start == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  // With unified addressing the driver's own blocks are portable and mapped, whatever their flags.
+  const CUresult result =
+      driver.cuMemHostRegister_v2(shared.start, block.size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+  if (result != CUDA_SUCCESS) {
+    os::unmap(shared.start, block.charge);
+    return result;
+  }
+  block.address = to_number(shared.start);
+  block.maker = Maker::us;
+  block.flags |= shared.are_all_huge ? HUGEFIRST_BLOCK_HUGE : HUGEFIRST_BLOCK_FELL_BACK;
+  return CUDA_SUCCESS;
+}
+
+CUresult make_drivers(Block& block, std::size_t alignment) noexcept {
+  void* address = nullptr;
+  const CUresult result = driver.cuMemHostAlloc(&address, block.size, driver_flags_of(block));
+  block.address = to_number(address);
+  if (result != CUDA_SUCCESS || is_aligned(address, alignment)) return result;
+  driver.cuMemFreeHost(address);
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+bool can_stand_in(const Block& block) noexcept {
+  return (driver_flags_of(block) & CU_MEMHOSTALLOC_WRITECOMBINED) == 0 &&
+         device_attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, block.context.device) != 0;
+}
+
+CUresult obtain(Block& block, Pages pages, std::size_t alignment) noexcept {
+  bool is_over_limit = false;
+  if (pages != Pages::normal && can_stand_in(block)) {
+    block.charge = round_up(block.size, huge_page_bytes);
+    const CUresult result = within_budget(block, is_over_limit, [&] { return make_ours(block, pages); });
+    if (is_over_limit && pages == Pages::huge) return report_refusal(block.size);
+    if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) return result;
+    if (pages == Pages::huge) return CUDA_ERROR_OUT_OF_MEMORY;
+  }
+  if (pages != Pages::normal) block.flags |= HUGEFIRST_BLOCK_FELL_BACK;
+  block.charge = round_up(block.size, page_bytes);
+  const CUresult result = within_budget(block, is_over_limit, [&] { return make_drivers(block, alignment); });
+  return is_over_limit ? report_refusal(block.size) : result;
+}
+
+void account_live(const Block& block) noexcept {
+  add_bytes(Space::pinned, block.size);
+  if (pinned_blocks.add(block, account_gone)) return;
+  // Without a record it is never freed as ours, so it has to stay mapped.
+  account_gone({.size = block.size, .charge = block.charge}, true);
+}
+
+void measure(const Block& block) noexcept {
+  const auto residency = config.reports() ? machine::measure(to_pointer(block.address), block.size) : std::nullopt;
+  if (!residency) return;
+  count(Space::pinned, Counter::measured_bytes, residency->resident_bytes);
+  count(Space::pinned, Counter::measured_huge_bytes, residency->huge_bytes);
+}
+
+CUresult hand_out(const Block& block, hugefirst_block& out) noexcept {
+  out = {to_pointer(block.address), block.size, HUGEFIRST_PINNED, block.flags};
+  count_placement(Space::pinned, block.flags);
+  return CUDA_SUCCESS;
+}
+
+CUresult allocate_plain(const hugefirst_request& request, const AllocationCall& call, hugefirst_block& out) noexcept {
+  if (!call.context || (call.flags & ~known_flags) != 0 || request.size == 0 || request.size > max_block_bytes) {
+    // For the driver's own error.
+    return driver.cuMemHostAlloc(&out.address, request.size, call.flags);
+  }
+  const Policy policy{request.policy};
+  // The driver aligns a small block to no more than a page, and ours start on a huge one.
+  const Pages pages =
+      request.alignment > page_bytes ? Pages::huge : pages_for(policy, request.size, config.threshold_bytes);
+  const unsigned int flags = call.flags | (policy.is_p2p() ? CU_MEMHOSTALLOC_PORTABLE : 0U);
+  const bool owns_pages = policy.is_p2p() && request.size >= page_bytes;
+  Block block{.size = owns_pages ? round_up(request.size, page_bytes) : request.size,
+              .context = call.context,
+              .policy = policy,
+              .flags = policy.is_p2p() ? std::uint32_t{HUGEFIRST_BLOCK_P2P} : 0,
+              .variant = flags | static_cast<std::uint32_t>(pages) << 3U | (policy.is_p2p() ? 32U : 0U),
+              .forks = forks,
+              .is_reusable = !policy.is_off() && cache::is_on()};
+
+  if (block.is_reusable && !quiet::is_needed()) {
+    const DriverBlocks::Reuse reuse = pinned_blocks.reuse(block, request.alignment);
+    if (reuse.block) {
+      count_cache_hit(Space::pinned);
+      add_bytes(Space::pinned, reuse.block->size);
+      return hand_out(*reuse.block, out);
+    }
+    const std::size_t roomy_size = round_up(device_sizes::class_of(block.size), owns_pages ? page_bytes : 1);
+    const Budget& budget = pin_budget::budget;
+    const bool has_room =
+        round_up(roomy_size, huge_page_bytes) <= saturating_minus(budget.limit_bytes(), budget.used_bytes());
+    if (reuse.was_near_miss && has_room) block.size = roomy_size;
+  }
+
+  if (const CUresult result = obtain(block, pages, request.alignment); result != CUDA_SUCCESS) return result;
+  if (pages != Pages::normal) measure(block);
+  account_live(block);
+  return hand_out(block, out);
+}
+
+CUresult register_for_program(const AllocationCall& call, Policy policy, hugefirst_block& out) noexcept {
+  const std::uintptr_t start = to_number(call.host_address);
+  if (!call.context || start == 0 || call.size == 0 || call.size > max_block_bytes) return call.forward(out.address);
+  if (const auto other = pinned_blocks.find_overlap(start, call.size)) {
+    // The driver would call one of ours already registered, and its own invalid.
+    return other->maker == Maker::us ? CUDA_ERROR_INVALID_VALUE : call.forward(out.address);
+  }
+  pinning::unpin(start, call.size, pinning::Which::watched);
+  const Block block{.address = start,
+                    .size = call.size,
+                    .charge = round_up(start + call.size, page_bytes) - round_down(start, page_bytes),
+                    .context = call.context,
+                    .policy = policy,
+                    .maker = Maker::the_program};
+  bool is_over_limit = false;
+  const CUresult result = within_budget(block, is_over_limit, [&] { return call.forward(out.address); });
+  if (result != CUDA_SUCCESS) return is_over_limit ? report_refusal(call.size) : result;
+  account_live(block);
+  count(Space::pinned, Counter::registrations);
+  return CUDA_SUCCESS;
+}
+
+int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
+             const hugefirst_next* /*next*/) noexcept {
+  const AllocationCall& call = allocation_call();
+  return status_of(request->call == HUGEFIRST_CALL_PLAIN ? allocate_plain(*request, call, *block)
+                                                         : register_for_program(call, Policy{request->policy}, *block));
+}
+
+CUresult release(void* address, const ReleaseCall& call) noexcept {
+  using State = DriverBlocks::Freeing::State;
+  const auto [state, block] = pinned_blocks.begin_free(to_number(address));
+  if (state == State::was_freed || (state == State::unknown && settled::is_hidden(to_number(address)))) {
+    return call.forward(to_pointer(unknown_address));
+  }
+  if (state == State::unknown) {
+    const CUresult result = call.forward(address);
+    if (result == CUDA_SUCCESS) pinning::note_unregistered(to_number(address));
+    return result;
+  }
+
+  const bool is_free = call.kind == ReleaseCall::Kind::plain;
+  if (is_free && cache::keep(block)) {
+    remove_bytes(Space::pinned, block.size);
+    return CUDA_SUCCESS;
+  }
+  pinned_blocks.erase(block.address);
+  const CUresult result = block.maker != Maker::us ? call.forward(address)
+                          : is_free                ? really_free(block)
+                                                   : CUDA_ERROR_INVALID_VALUE;
+  if (result == CUDA_SUCCESS) {
+    account_gone(block, true);
+  } else {
+    remove_bytes(Space::pinned, block.size);
+    account_live(block);
+  }
+  return result;
+}
+
+}  // namespace
+
+constinit const hugefirst_hook hook = built_in_hook(
+    Space::pinned, allocate,
+    [](void*, hugefirst_block* block, const hugefirst_next*) { status_of(release(block->address, release_call())); });
+
+void start() noexcept {
+  if (config.pin_limit.is_set()) pin_budget::budget.set_limit(config.pin_limit.of(machine::memory_bytes()));
+  pin_budget::shrink_cache = cache::shrink;
+}
+
+void note_fork() noexcept { ++forks; }
+
+void forget_context(const Context& context) noexcept { pinned_blocks.forget_context(context, account_gone); }
+
+}  // namespace hf::pinned

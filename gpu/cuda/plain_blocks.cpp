@@ -1,0 +1,103 @@
+#include "gpu/cuda/plain_blocks.hpp"
+
+#include "core/device_sizes.hpp"
+#include "gpu/cuda/obtain.hpp"
+#include "gpu/cuda/p2p.hpp"
+#include "gpu/cuda/quiet.hpp"
+#include "runtime/config.hpp"
+
+namespace hf::device {
+namespace {
+
+enum class Effort { once, insisting };
+
+CUresult ask_driver(Obtainer& obtainer, std::size_t size, Effort effort, Block& block) noexcept {
+  block.size = size;
+  block.charge = device_sizes::footprint(size);
+  const auto make = [&] { return driver.cuMemAlloc_v2(&block.address, size); };
+  return effort == Effort::once ? obtainer.once(block.charge, make) : obtainer.insisting(block.charge, make);
+}
+
+// `roomy_size` would let the block serve its whole class later. It is worth asking for, and not worth any trouble.
+CUresult obtain(Obtainer& obtainer, std::size_t roomy_size, std::size_t fallback_size, Block& block) noexcept {
+  const std::size_t size = block.size;
+  CUresult result =
+      roomy_size > size ? ask_driver(obtainer, roomy_size, Effort::once, block) : CUDA_ERROR_OUT_OF_MEMORY;
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = ask_driver(obtainer, size, Effort::insisting, block);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || fallback_size == size) return result;
+  block.flags = HUGEFIRST_BLOCK_FELL_BACK;
+  block.is_reusable = false;
+  return ask_driver(obtainer, fallback_size, Effort::once, block);
+}
+
+void give_back(const Block& block) noexcept {
+  driver.cuMemFree_v2(block.address);
+  account_gone(block, false);
+}
+
+// We hand out only the driver's own base pointers, so the one way to more alignment is a page of the block's own.
+CUresult realign(Obtainer& obtainer, std::size_t alignment, Block& block) noexcept {
+  if (block.address % alignment == 0) return CUDA_SUCCESS;
+  give_back(block);
+  const CUresult result = ask_driver(obtainer, round_up(block.size, device_sizes::page), Effort::insisting, block);
+  if (result != CUDA_SUCCESS || block.address % alignment == 0) return result;
+  give_back(block);
+  return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult hand_out(const Block& block, hugefirst_block& out) noexcept {
+  out.address = to_pointer(block.address);
+  out.size = block.size;
+  out.flags = block.flags;
+  count_placement(Space::device, block.flags);
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+CUresult allocate_plain(const hugefirst_request& request, const Context& context, hugefirst_block& out) noexcept {
+  Device* const device = Device::get(context.device);
+  Block block{.context = context, .policy = Policy{request.policy}};
+  if (device == nullptr || request.size == 0 || request.size > max_block_bytes) {
+    // For the driver's own error.
+    const CUresult result = driver.cuMemAlloc_v2(&block.address, request.size);
+    out.address = to_pointer(block.address);
+    return result;
+  }
+
+  const Pages pages = pages_for(block.policy, request.size, config.threshold_bytes);
+  const std::size_t alignment = std::max(request.alignment, block.policy.is_p2p() ? device_sizes::p2p_page : 1);
+  block.size = device_sizes::for_policy(request.size, pages, block.policy);
+  block.flags = pages == Pages::normal ? 0 : HUGEFIRST_BLOCK_HUGE;
+  block.variant = (block.policy.is_p2p() ? 1U : 0U) | (pages == Pages::normal ? 0U : 2U);
+  block.is_reusable = !block.policy.is_off() && cache::is_on(*device);
+
+  std::size_t roomy_size = 0;
+  if (block.is_reusable && !quiet::is_needed()) {
+    const DriverBlocks::Reuse reuse = device_blocks.reuse(block, alignment);
+    if (reuse.block) {
+      count_cache_hit(Space::device);
+      add_bytes(Space::device, reuse.block->size);
+      return hand_out(*reuse.block, out);
+    }
+    // Sizes in this class vary. Until they are seen to, a block is no larger than its policy makes it.
+    if (reuse.was_near_miss) roomy_size = device_sizes::class_of(block.size);
+    if (block.policy.is_p2p()) roomy_size = round_down(roomy_size, device_sizes::p2p_page);
+  }
+
+  Obtainer obtainer(*device, context.device);
+  const std::size_t fallback_size =
+      pages == Pages::huge_or_normal ? device_sizes::for_policy(request.size, Pages::normal, block.policy) : block.size;
+  CUresult result = obtain(obtainer, roomy_size, fallback_size, block);
+  if (result == CUDA_SUCCESS) result = realign(obtainer, alignment, block);
+  if (result != CUDA_SUCCESS) {
+    obtainer.report_refusal(request.size);
+    return result;
+  }
+  if (block.policy.is_p2p() && p2p::prepare(block.address, context)) block.flags |= HUGEFIRST_BLOCK_P2P;
+  account_live(block);
+  cache::check_room(*device, context.device);
+  return hand_out(block, out);
+}
+
+}  // namespace hf::device

@@ -1,0 +1,104 @@
+#include "gpu/cuda/quiet.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "runtime/address_map.hpp"
+#include "runtime/locks.hpp"
+
+namespace hf::quiet {
+namespace {
+
+struct alignas(64) Counts {
+  std::atomic<int> permits, captures, endings;
+};
+
+// The first is for any_device.
+constinit std::array<Counts, max_devices + 1> table{};
+constinit std::atomic<int> all_endings = 0;
+
+// The streams on which captures began. Only these can end one.
+constinit AddressMap<Context> origins;
+
+Counts& counts_of(int device) noexcept { return table[static_cast<std::size_t>(device) + 1]; }
+
+void change(int device, Reason reason, int step) noexcept {
+  reasons += step;
+  (reason == Reason::capture ? counts_of(device).captures : counts_of(device).endings) += step;
+  if (reason == Reason::ending) all_endings += step;
+}
+
+bool is_allowed(int device, Need need) noexcept {
+  if (!is_needed()) return true;
+  if (need == Need::routine) return false;
+  if (device == any_device) return need == Need::for_memory && all_endings == 0;
+  const bool is_capturing = counts_of(device).captures + counts_of(any_device).captures != 0;
+  return counts_of(device).endings == 0 && (need == Need::for_memory || !is_capturing);
+}
+
+bool has_permits(int device) noexcept {
+  if (device != any_device) return counts_of(device).permits + counts_of(any_device).permits != 0;
+  return std::ranges::any_of(table, [](const Counts& counts) { return counts.permits != 0; });
+}
+
+std::uintptr_t key_of(CUstream stream) noexcept {
+  return stream == CU_STREAM_PER_THREAD ? to_number(&this_thread) : to_number(stream);
+}
+
+}  // namespace
+
+Permit::Permit(int device, Need need) noexcept : device_(device) {
+  while (true) {
+    ++counts_of(device).permits;
+    is_granted_ = is_allowed(device, need == Need::whenever_possible ? Need::for_memory : need);
+    if (!is_granted_) --counts_of(device).permits;
+    if (is_granted_ || need != Need::whenever_possible) break;
+    usleep(100);
+  }
+  // A capture in global mode, under way or about to begin on another device, forbids our calls on a thread that is not
+  // relaxed.
+  if (is_granted_ && (need != Need::routine || contexts::spans_devices.load(std::memory_order_relaxed))) {
+    is_relaxed_ = driver.cuThreadExchangeStreamCaptureMode(&mode_) == CUDA_SUCCESS;
+  }
+}
+
+Permit::~Permit() {
+  if (is_relaxed_) driver.cuThreadExchangeStreamCaptureMode(&mode_);
+  if (is_granted_) --counts_of(device_).permits;
+}
+
+Period::Period(int device, Reason reason) noexcept : device_(device), reason_(reason) {
+  change(device, reason, 1);
+  for (int round = 0; has_permits(device); ++round) round < 100 ? sched_yield() : usleep(100);
+}
+
+Period::~Period() { change(device_, reason_, -1); }
+
+void capture_began(CUstream stream, const Context& context) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  if (origins.find(key_of(stream)) != nullptr) return;
+  change(context.device, Reason::capture, 1);  // If the stream cannot be recorded, it stays quiet.
+  origins.put(key_of(stream), context);
+}
+
+void capture_ended(CUstream stream) noexcept {
+  if (!is_needed()) return;
+  const auto held = hold(Lock::cuda_tables);
+  const Context* const context = origins.find(key_of(stream));
+  if (context == nullptr) return;
+  change(context->device, Reason::capture, -1);
+  origins.erase(key_of(stream));
+}
+
+void forget_context(const Context& context) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  origins.erase_if([&](const auto& entry) {
+    if (entry.second.id == context.id) change(context.device, Reason::capture, -1);
+    return entry.second.id == context.id;
+  });
+}
+
+}  // namespace hf::quiet

@@ -1,0 +1,42 @@
+#include "hooks/caller.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "os/loader.hpp"
+#include "os/short_walk.hpp"
+#include "runtime/thread_state.hpp"
+
+namespace hf {
+namespace {
+
+bool is_runtime(const void* address) noexcept {
+  // Prefixes, because Python wheels carry copies such as libcudart-9335f6a2.so.12.
+  constexpr std::array<std::string_view, 8> runtimes = {"libc.so",  "ld-linux",  "libstdc++",  "libc++",
+                                                        "libgcc_s", "libcudart", "libcuda.so", "libhugefirst.so"};
+  const std::string_view name = base_name(loader::module_path(address));
+  return std::ranges::any_of(runtimes, [&](std::string_view runtime) { return name.starts_with(runtime); });
+}
+
+}  // namespace
+
+const void* find_caller(const hugefirst_request& request) noexcept {
+  Call* const call = this_thread.call;
+  if (call == nullptr) return request.caller;
+  if (call->found_caller == nullptr) {
+    call->found_caller = request.caller;
+    if (!is_runtime(request.caller)) return request.caller;
+    walk_from(request.caller, rule_for_return_to, [&](const void* address) {
+      if (is_runtime(address)) return true;
+      call->found_caller = address;
+      return false;
+    });
+  }
+  return call->found_caller;
+}
+
+bool caller_matches(const Match& match, const hugefirst_request& request) noexcept {
+  return match.admits_module(loader::module_path(find_caller(request)));
+}
+
+}  // namespace hf

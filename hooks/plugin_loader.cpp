@@ -1,0 +1,135 @@
+#include "hooks/plugin_loader.hpp"
+
+#include <cxxabi.h>
+#include <dlfcn.h>
+#include <hugefirst/hook.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "core/plugin_list.hpp"
+#include "hooks/registry.hpp"
+#include "os/loader.hpp"
+#include "os/warn.hpp"
+#include "runtime/config.hpp"
+#include "runtime/thread_state.hpp"
+#include "shim/start.hpp"
+
+namespace hf::plugins {
+namespace {
+
+using Reason = Text<KiB>;
+
+// While a plugin loads: its thread, and why its last hook was refused.
+constinit std::atomic<const ThreadState*> loading_thread = nullptr;
+constinit Reason* refusal = nullptr;
+
+struct Arguments {
+  int count = 0;
+  std::array<char*, max_plugin_words + 1> words{};
+};
+
+// In storage that lasts, so that a plugin may keep its argv.
+Arguments& split(std::string_view entry) noexcept {
+  static constinit std::array<Arguments, max_plugins> lists{};
+  static constinit std::array<char, 2 * max_option_bytes> storage{};
+  static constinit std::size_t lists_used = 0, storage_used = 0;
+  Arguments& arguments = lists[lists_used++];
+  while (!trim(entry).empty()) {
+    const std::string_view word = take_word(entry).value_or("");
+    char* const copy = storage.data() + std::exchange(storage_used, storage_used + word.size() + 1);
+    std::ranges::copy(word, copy);
+    arguments.words[static_cast<std::size_t>(arguments.count++)] = copy;
+  }
+  return arguments;
+}
+
+void* open_plugin(std::string_view name, Reason& reason) noexcept {
+  Text<PATH_MAX> path;
+  const bool is_shipped = name.find_first_of("/.") == std::string_view::npos;
+  if (is_shipped) {
+    const std::string_view library = loader::module_path(reinterpret_cast<const void*>(&load_all));
+    path(first(library, library.rfind('/') + 1), "hugefirst/", name, ".so");
+  } else {
+    // People mean the file in this folder by "mine.so", and the loader would look only along its search path.
+    const bool is_here = name.find('/') == std::string_view::npos && access(name.data(), F_OK) == 0;
+    path(is_here ? "./" : "", name);
+  }
+  void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  if (handle != nullptr) return handle;
+  if (is_shipped && access(path.c_str(), F_OK) != 0) {
+    reason("no shipped plugin has this name (", Printable{path.view()}, " does not exist)");
+  } else {
+    reason(Printable{dlerror()});
+  }
+  if (name.find_first_of(",:=") != std::string_view::npos)
+    reason("; separate plugins with ; and arguments with spaces");
+  return nullptr;
+}
+
+void start_plugin(Arguments& arguments, Reason& reason) noexcept {
+  const std::size_t hooks_before = registry::active_count();
+  void* const handle = open_plugin(arguments.words[0], reason);
+  if (handle == nullptr) return;
+  const auto* const entry = static_cast<const hugefirst_plugin_entry*>(loader::symbol(handle, "hugefirst_plugin"));
+  if (entry != nullptr && (entry->version == 0 || entry->version > HUGEFIRST_INTERFACE_VERSION)) {
+    reason("it has interface version ", entry->version, ", and this library has ", HUGEFIRST_INTERFACE_VERSION);
+  } else if (entry != nullptr && entry->start != nullptr) {
+    const char* const failure = entry->start(arguments.count, arguments.words.data());
+    if (failure != nullptr) reason("it failed to start: ", Printable{failure});
+  } else if (registry::active_count() == hooks_before && refusal->view().empty()) {
+    reason("it registered no hook and has no HUGEFIRST_PLUGIN entry");
+  }
+  if (!refusal->view().empty()) reason(reason.view().empty() ? "its hook was refused: " : ": ", refusal->view());
+  if (!reason.view().empty()) registry::truncate(hooks_before);
+}
+
+}  // namespace
+
+void load_all() noexcept {
+  std::string_view list = config.plugins;
+  for (std::string_view entry; !(entry = take_entry(list)).empty();) {
+    Arguments& arguments = split(entry);
+    Reason reason, last_refusal;
+    Call call;
+    const OwnWork own(call);
+    refusal = &last_refusal;
+    loading_thread = &this_thread;
+    start_plugin(arguments, reason);
+    loading_thread = nullptr;
+    refusal = nullptr;
+    dlerror();
+    if (!reason.view().empty()) warn("plugin ", Printable{arguments.words[0]}, " is left out: ", reason.view());
+  }
+}
+
+bool is_loading() noexcept { return loading_thread.load(std::memory_order_relaxed) == &this_thread; }
+
+void close_hooks(void* /*unused*/) noexcept {
+  registry::is_closed = true;
+  run_deferred_destructors();
+}
+
+}  // namespace hf::plugins
+
+int hugefirst_hook_register(const hugefirst_hook* hook) {
+  using namespace hf;
+  if (hook == nullptr || !ensure_started()) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  Text<512> complaint;
+  const registry::Added added = registry::add(*hook, Origin::user, complaint);
+  if (added.status != HUGEFIRST_OK) {
+    if (!plugins::is_loading()) warn("a hook was refused: ", complaint.view());
+    if (plugins::is_loading() && plugins::refusal->view().empty()) (*plugins::refusal)(complaint.view());
+  } else if (added.is_new && !plugins::is_loading()) {
+    loader::keep_loaded(reinterpret_cast<const void*>(hook->allocate));
+    // Runs before the destructors of the objects that exist now, which is to say the hook's.
+    abi::__cxa_atexit(plugins::close_hooks, nullptr, nullptr);
+  }
+  return added.status;
+}
+
+int hugefirst_hook_remove(const hugefirst_hook* hook) {
+  return hook == nullptr || !hf::ensure_started() ? HUGEFIRST_ERROR_INVALID_ARGUMENT : hf::registry::remove(*hook);
+}

@@ -1,0 +1,49 @@
+// The built-in hook of the host space.
+#pragma once
+
+#include <hugefirst/hook.h>
+#include <malloc.h>
+
+#include <cstddef>
+
+#include "host/small/heap.hpp"
+#include "runtime/block_table.hpp"
+
+namespace hf::host {
+
+extern const hugefirst_hook hook;
+
+// Fixed at start-up.
+inline constinit bool is_off = false;
+
+// Under this policy, the process's, the hook's answer to a smaller malloc is jemalloc's own, with nothing else to do.
+inline constinit Policy plain_policy;
+inline constinit std::size_t plain_bytes = 0;
+
+// Reads the configuration and starts jemalloc. The gate stays shut until open_gate.
+void start() noexcept;
+void open_gate() noexcept;
+void restart_in_child() noexcept;
+
+// What can serve this thread's unchained requests with nothing else to do, once there is such a function.
+using Malloc = void* (*)(std::size_t);
+Malloc plain_malloc_for_thread() noexcept;
+
+// Frees a block that the hook gave and that is not in jemalloc's arenas.
+void release_outside_heap(void* block) noexcept;
+
+inline void release(void* block) noexcept {
+  const Granule::Use use = block_table::use_of(block);
+  if (use == Granule::Use::block || use == Granule::Use::none) [[unlikely]] {
+    return release_outside_heap(block);
+  }
+  heap::release(block, use);
+}
+
+std::size_t usable_size(void* block) noexcept;
+
+// malloc_trim and mallinfo2.
+int trim(std::size_t pad) noexcept;
+struct mallinfo2 info() noexcept;
+
+}  // namespace hf::host

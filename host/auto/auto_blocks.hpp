@@ -1,0 +1,35 @@
+// What the auto policy decides for a large block, from its first byte to its last.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "host/auto/sites.hpp"
+#include "runtime/block_table.hpp"
+
+namespace hf::auto_blocks {
+
+struct Guess {
+  sites::Key site = 0;
+  density::Contents contents{};
+  bool is_dense = false;  // It may have pooled pages, which are all resident.
+  bool has_tail = false;  // Its last granule has to stay on normal pages: a huge one would reach too far past its end.
+  bool shows_data = false;  // Its program writes more than zeros, so it needs no test on normal pages.
+};
+
+Guess guess(const void* caller, std::size_t size, density::Contents contents) noexcept;
+
+// For a block that realloc is about to resize, from what it holds. The helper lets go of it if its length changes.
+Guess guess_again(const void* block, const Granule& granule, std::size_t new_size) noexcept;
+
+// Once a block stands in the table, with normal pages from `old_bytes` on. Returns whether it has huge ones already.
+enum class Origin { fresh, resized };
+bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept;
+
+// Before its size changes or it goes.
+void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept;
+
+// Learns from a freed block. Returns the pool that its pages belong in, if any.
+std::optional<Backing> end(const void* block, const Granule& granule) noexcept;
+
+}  // namespace hf::auto_blocks

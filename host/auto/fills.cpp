@@ -1,0 +1,207 @@
+#include "host/auto/fills.hpp"
+
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "host/pages.hpp"
+#include "runtime/counters.hpp"
+#include "runtime/locks.hpp"
+
+namespace hf::fills {
+namespace {
+
+// A granule, counted in the writer's direction from where it began.
+using Step = std::ptrdiff_t;
+
+constexpr auto granule_bytes = static_cast<std::ptrdiff_t>(huge_page_bytes);
+
+// A wrong guess makes one window resident.
+constexpr Step min_window = 12, filled_per_window_step = 10;
+
+struct Fill {
+  char* block = nullptr;
+  char* origin = nullptr;
+  std::ptrdiff_t step_bytes = 0;  // Negative for a writer that works downwards.
+  Step end = 0;
+  Step test = 0;     // The first granule that is still on normal pages.
+  Step witness = 0;  // Data in this granule of the window moves the window on.
+  Step marker = 0;   // A granule of the window that we leave to the writer, to see when it gets there.
+  Step faulted = 0;  // We have faulted up to here, but for markers.
+  Step last_marker = 0;
+  Step searched = 0;
+  density::Contents contents{};
+  bool will_be_filled = false, is_counted = false, watches_end = false;
+
+  char* at(Step step) const noexcept { return origin + step * step_bytes; }
+  bool is_full(Step step) const noexcept { return density::is_dense(at(step), huge_page_bytes, contents); }
+
+  // For a granule that is probably untouched, where one page is quicker to ask about.
+  bool happens_to_be_full(Step step) const noexcept {
+    return density::is_resident(at(step) + huge_page_bytes / 2) && is_full(step);
+  }
+};
+
+// Guarded by Lock::fills, which the helper holds while it works on a block. The oldest gives way to a new one.
+constinit std::array<std::optional<Fill>, 128> table{};
+constinit std::size_t next_slot = 0;
+constinit std::atomic<std::size_t> used_slots = 0;  // The rest are empty.
+constinit std::atomic<int> waiting_threads = 0;
+
+// The helper would otherwise take the lock again at once.
+[[nodiscard]] std::lock_guard<os::Mutex> hold_before_helper() noexcept {
+  ++waiting_threads;
+  mutexes[static_cast<std::size_t>(Lock::fills)].lock();
+  --waiting_threads;
+  return {mutexes[static_cast<std::size_t>(Lock::fills)], std::adopt_lock};
+}
+
+void add(const Fill& fill) noexcept {
+  std::size_t slot = 0;
+  while (slot < used_slots && table[slot]) ++slot;
+  if (slot == table.size()) slot = next_slot++ % table.size();
+  table[slot] = fill;
+  used_slots = std::max(used_slots.load(), slot + 1);
+}
+
+// Advises from `start` to a window beyond what is known to be filled.
+void advise_window(Fill& fill, Step start, Step filled) noexcept {
+  // A block that is filled from both ends has two windows, so the second starts small.
+  const Step window = fill.step_bytes < 0 ? std::min(min_window, 3 + filled / 2) : min_window;
+  fill.test = std::clamp(filled + window + filled / filled_per_window_step, start, fill.end);
+  fill.witness = std::max(filled, std::min(filled + window / 3, fill.test - 1));
+  if (start == fill.test) return;
+  const auto length = static_cast<std::size_t>((fill.test - start) * granule_bytes);
+  if (os::advise(std::min(fill.at(start), fill.at(fill.test - 1)), length, MADV_HUGEPAGE) != 0) return;
+  if (!std::exchange(fill.is_counted, true)) count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
+}
+
+bool open_window(Fill& fill) noexcept {
+  if (fill.test == fill.end || !fill.is_full(fill.test)) return false;
+  // A granule that has a normal page gets no huge one, so the window starts ahead of the writer.
+  Step filled = fill.test + 1;
+  while (filled != fill.end && fill.is_full(filled)) ++filled;
+  const bool is_begun = filled != fill.end && density::resident_bytes(fill.at(filled), huge_page_bytes) != 0;
+  fill.marker = fill.faulted = fill.last_marker = is_begun ? filled + 1 : filled;
+  advise_window(fill, fill.marker, filled);
+  return true;
+}
+
+// A writer of zeros is not seen here. It goes on to the test granule.
+bool move_window(Fill& fill) noexcept {
+  if (fill.test == fill.end || fill.witness >= fill.test ||
+      !density::shows_data(fill.at(fill.witness), huge_page_bytes)) {
+    return false;
+  }
+  advise_window(fill, fill.test, fill.witness + 1);
+  return true;
+}
+
+// Markers stand a stride apart, and we keep up to two strides ahead: a twelfth of what is filled, if the writer stops.
+bool fault_ahead(Fill& fill) noexcept {
+  if (!has_idle_core || fill.marker >= fill.test) return false;
+  if (fill.faulted < std::min(fill.last_marker, fill.test) - 1) {
+    os::advise(fill.at(++fill.faulted), huge_page_bytes, pages::advice_populate_write);
+    return true;
+  }
+  if (!density::is_resident(fill.at(fill.marker))) return false;
+  const Step stride = std::clamp<Step>(fill.marker / 24, fill.will_be_filled ? 4 : 1, 8);
+  // If the writer has overtaken us, we start again a little ahead of it.
+  Step next = std::max(fill.last_marker, fill.marker + 1);
+  while (next < fill.test && density::is_resident(fill.at(next))) ++next;
+  fill.marker = fill.faulted = next;
+  fill.last_marker = next + stride;
+  return true;
+}
+
+// Stacks, and tables that share a buffer with their text, are filled from the end. The very last granule may be short.
+bool find_downward_writer(Fill& fill) noexcept {
+  const Step last = fill.end - 2;
+  if (!fill.watches_end || last <= fill.test + 1 || !fill.happens_to_be_full(last)) return false;
+  fill.watches_end = false;
+  add({.block = fill.block,
+       .origin = fill.at(last),
+       .step_bytes = -granule_bytes,
+       .end = last - fill.test,
+       .contents = fill.contents,
+       .is_counted = std::exchange(fill.is_counted, true)});
+  fill.end = last;
+  return true;
+}
+
+// Looks through up to 256 MiB at a time.
+bool find_other_writer(Fill& fill) noexcept {
+  if (fill.step_bytes < 0) return false;
+  if (fill.searched <= fill.test || fill.searched >= fill.end) fill.searched = fill.test + 1;
+  for (int step = 0; step < 128 && fill.searched < fill.end; ++step, ++fill.searched) {
+    if (!fill.happens_to_be_full(fill.searched)) continue;
+    const Step end = std::exchange(fill.end, fill.searched);
+    add({.block = fill.block,
+         .origin = fill.at(fill.end),
+         .step_bytes = granule_bytes,
+         .end = end - fill.end,
+         .contents = fill.contents,
+         .is_counted = std::exchange(fill.is_counted, true),
+         .watches_end = std::exchange(fill.watches_end, false)});
+    return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void follow(const Fresh& fresh) noexcept {
+  const auto step_of = [&](const char* address) { return (address - fresh.block) / granule_bytes; };
+  const Step start = step_of(fresh.start), test = step_of(fresh.huge_end);
+  const auto held = hold_before_helper();
+  add({.block = fresh.block,
+       .origin = fresh.block,
+       .step_bytes = granule_bytes,
+       .end = step_of(fresh.end),
+       .test = test,
+       .witness = start,
+       .marker = start,
+       .faulted = start,
+       .last_marker = start,
+       .contents = fresh.contents,
+       .will_be_filled = fresh.will_be_filled,
+       .is_counted = test != 0,
+       .watches_end = true});
+}
+
+void forget(const void* block) noexcept {
+  if (used_slots == 0) return;
+  const auto held = hold_before_helper();
+  for (std::size_t i = 0; i < used_slots; ++i) {
+    if (table[i] && table[i]->block == block) table[i].reset();
+  }
+  while (used_slots != 0 && !table[used_slots - 1]) --used_slots;
+}
+
+void forget_all() noexcept {
+  std::fill_n(table.begin(), used_slots.exchange(0), std::nullopt);
+  waiting_threads = 0;
+}
+
+Seen look(Look how) noexcept {
+  Seen seen = Seen::no_fills;
+  for (std::size_t i = 0; i < used_slots; ++i) {
+    while (waiting_threads != 0) sched_yield();
+    const auto held = hold(Lock::fills);
+    std::optional<Fill>& slot = table[i];
+    if (!slot) continue;
+    Fill& fill = *slot;
+    const bool has_moved = move_window(fill) || open_window(fill) || fault_ahead(fill) || find_downward_writer(fill) ||
+                           (how == Look::thorough && find_other_writer(fill));
+    seen = std::max(seen, has_moved ? Seen::progress : Seen::nothing_new);
+    if (fill.test == fill.end && (!has_idle_core || fill.marker >= fill.end)) slot.reset();
+  }
+  return seen;
+}
+
+}  // namespace hf::fills

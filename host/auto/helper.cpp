@@ -1,0 +1,147 @@
+#include "host/auto/helper.hpp"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "host/auto/fills.hpp"
+#include "host/page_pool.hpp"
+#include "host/pages.hpp"
+#include "os/helper_thread.hpp"
+#include "runtime/thread_state.hpp"
+
+namespace hf::helper {
+namespace {
+
+using namespace std::chrono_literals;
+using std::chrono::nanoseconds;
+
+constexpr nanoseconds shortest_nap = 30us, longest_nap_among_faults = 2ms, longest_nap = 100ms;
+constexpr nanoseconds thorough_gap = 2ms, pool_life = 2s, idle_life = 10s;
+
+constinit std::atomic<bool> is_running = false, is_napping = false, must_stop = false, is_refused = false;
+constinit std::atomic<long> thread_id = 0;
+constinit std::atomic<std::uint32_t> wakes = 0;
+constinit long own_pid = 0;
+
+void nap(std::uint32_t wakes_seen, nanoseconds length) noexcept {
+  const timespec limit{0, length.count()};
+  is_napping = true;
+  os::call(SYS_futex, &wakes, FUTEX_WAIT_PRIVATE, wakes_seen, &limit);
+  is_napping = false;
+}
+
+long faults_of_process() noexcept {
+  rusage usage{};
+  os::call(SYS_getrusage, RUSAGE_SELF, &usage);
+  return usage.ru_minflt;
+}
+
+// After pthread_exit the main thread is still listed, but has no executable any more.
+bool is_last_thread() noexcept {
+  struct stat status {};
+  return os::call(SYS_stat, "/proc/self/exe", &status) == -ENOENT &&
+         os::call(SYS_stat, "/proc/self/task", &status) == 0 && status.st_nlink <= 2 + 2;
+}
+
+void* run(void* /*argument*/) noexcept {
+  thread_id = os::call(SYS_gettid);
+  os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
+  nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news,
+              last_shed = last_news;
+  std::uint32_t wakes_seen = 0;
+  for (long faults = 0; !must_stop;) {
+    const nanoseconds now = os::monotonic_time();
+    if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) last_news = now;
+    const bool is_thorough = last_fault > last_thorough && now - last_thorough > thorough_gap;
+    if (is_thorough) last_thorough = now;
+    const fills::Seen seen = fills::look(is_thorough ? fills::Look::thorough : fills::Look::quick);
+    if (seen == fills::Seen::progress) {
+      last_news = last_fault = now;
+      continue;
+    }
+    if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) last_fault = now;
+    if (now - last_shed > pool_life) {
+      page_pool::shed_unneeded();
+      last_shed = now;
+    }
+
+    const bool has_fills = seen != fills::Seen::no_fills;
+    const nanoseconds quiet = now - std::max(last_news, has_fills ? last_fault : last_news);
+    if ((quiet > idle_life && page_pool::held_bytes() == 0) ||
+        (now - last_news > longest_nap_among_faults && is_last_thread()))
+      break;
+    const nanoseconds limit = std::clamp((now - last_fault) / 8, longest_nap_among_faults, longest_nap);
+    const nanoseconds busy = os::monotonic_time() - now;
+    nap(wakes_seen,
+        has_fills ? std::min(std::max(std::clamp((now - last_news) / 8, shortest_nap, limit), 4 * busy), longest_nap)
+                  : longest_nap);
+  }
+  page_pool::is_watched = false;
+  page_pool::shed(unlimited);
+  is_running = false;
+  return nullptr;
+}
+
+// With several NUMA nodes, pages have to be faulted in by the thread that will use them.
+bool may_fault_ahead() noexcept {
+  cpu_set_t allowed{};
+  return os::call(SYS_sched_getaffinity, 0, sizeof allowed, &allowed) > 0 && CPU_COUNT(&allowed) > 1 &&
+         os::call(SYS_access, "/sys/devices/system/node/node1", F_OK) != 0;
+}
+
+}  // namespace
+
+void reset() noexcept {
+  is_running = is_napping = must_stop = page_pool::is_watched = false;
+  thread_id = 0;
+  own_pid = os::call(SYS_getpid);
+}
+
+void wake() noexcept {
+  ++wakes;
+  if (is_napping.exchange(false)) os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
+  keep_running();
+}
+
+void keep_running() noexcept {
+  // The child of vfork would take the thread with it.
+  if (is_running || is_refused || os::call(SYS_getpid) != own_pid || is_running.exchange(true)) return;
+  Call call;
+  const OwnWork own(call);
+  const os::SavedErrno saved;
+  fills::has_idle_core = may_fault_ahead();
+  page_pool::is_watched = true;
+  const auto thread = start_helper_thread(run, nullptr);
+  if (thread) pthread_detach(*thread);
+  is_refused = !thread;
+  if (!thread) is_running = page_pool::is_watched = false;
+}
+
+void stop() noexcept {
+  if ((!is_running && thread_id == 0) || os::call(SYS_getpid) != own_pid) return;
+  must_stop = true;
+  ++wakes;
+  os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
+  // With a bound, since by now the ID may be that of a thread of the program's.
+  const nanoseconds deadline = os::monotonic_time() + 1s;
+  while ((is_running || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < deadline)
+    sched_yield();
+  thread_id = 0;
+  must_stop = false;
+}
+
+std::optional<std::string_view> shortcoming() noexcept {
+  if (is_refused)
+    return "auto could not start its thread, so a block got huge pages only where its call site was known";
+  if (thread_id == 0 || os::advise(nullptr, 0, pages::advice_populate_write) == 0) return std::nullopt;
+  return "auto faults pages in ahead of a fill only on Linux 5.14 or later";
+}
+
+}  // namespace hf::helper

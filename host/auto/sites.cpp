@@ -1,0 +1,103 @@
+#include "host/auto/sites.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+
+#include "os/short_walk.hpp"
+
+namespace hf::sites {
+namespace {
+
+// Runtimes allocate everything through a few wrappers.
+constexpr int frames_in_key = 4;
+
+// One wrong verdict makes at most this much resident, or one block.
+constexpr std::size_t max_streak_bytes = 32 * MiB;
+
+struct Verdict {
+  std::atomic<Key> site;
+  std::atomic<std::size_t> largest_bytes, trust_bytes, streak;
+  std::atomic<Key> last_site;
+  std::atomic<const void*> last_block;
+  std::atomic<std::size_t> last_size, last_trusted_from;
+};
+
+constinit std::array<Verdict, 1024> verdicts{};
+
+Verdict& verdict_for(Key site) noexcept { return verdicts[site % verdicts.size()]; }
+
+// Reading a rule takes a microsecond. One that outlives its module only gives another key.
+struct KnownRule {
+  std::uintptr_t address;
+  std::optional<FrameRule> rule;
+};
+constinit std::array<KnownRule, 256> known_rules{};
+constinit std::atomic_flag known_rules_are_taken;
+
+FrameRule known_rule_for(std::uintptr_t address) noexcept {
+  KnownRule& known = known_rules[(address ^ address >> 8U) % known_rules.size()];
+  if (known.address != address || !known.rule) known = {address, rule_for_return_to(address)};
+  return *known.rule;
+}
+
+}  // namespace
+
+Key key_of(const void* caller, density::Contents contents) noexcept {
+  auto hash = static_cast<std::uint64_t>(contents);
+  const bool has_rules = !known_rules_are_taken.test_and_set(std::memory_order_acquire);
+  walk_from(caller, has_rules ? known_rule_for : rule_for_return_to, [&hash, frames = 0](const void* address) mutable {
+    hash = (hash ^ hash >> 32U ^ to_number(address)) * 0x9e3779b97f4a7c15;
+    return ++frames < frames_in_key;
+  });
+  if (has_rules) known_rules_are_taken.clear(std::memory_order_release);
+  return static_cast<Key>(hash >> 32U);
+}
+
+bool is_dense(Key site, std::size_t size) noexcept {
+  const Verdict& verdict = verdict_for(site);
+  return verdict.site == site && size / 4 <= verdict.largest_bytes;
+}
+
+bool spend_trust(Key site, std::size_t bytes) noexcept {
+  std::atomic<std::size_t>& trust = verdict_for(site).trust_bytes;
+  std::size_t left = trust;
+  return left >= bytes && trust.compare_exchange_strong(left, left - bytes);
+}
+
+void note_block(Key site, const void* block, std::size_t size, std::optional<std::size_t> trusted_from) noexcept {
+  verdict_for(site).last_site = site;
+  verdict_for(site).last_trusted_from = trusted_from.value_or(unlimited);
+  verdict_for(site).last_size = size;
+  verdict_for(site).last_block = block;
+}
+
+void forget_block(Key site, const void* block) noexcept {
+  verdict_for(site).last_block.compare_exchange_strong(block, nullptr);
+}
+
+void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept {
+  Verdict& verdict = verdict_for(site);
+  if (verdict.last_site != site || (verdict.site == site && verdict.trust_bytes >= next_size)) return;
+  const auto* const block = static_cast<const char*>(verdict.last_block.exchange(nullptr));
+  const std::size_t size = verdict.last_size, from = verdict.last_trusted_from;
+  if (block == nullptr) return;
+  if (from < size ? density::shows_data(block + from, size - from) : density::is_dense(block, size, contents)) {
+    note_dense(site, size);
+  }
+}
+
+void note_dense(Key site, std::size_t size) noexcept {
+  Verdict& verdict = verdict_for(site);
+  if (verdict.site.exchange(site) != site) verdict.largest_bytes = verdict.streak = 0;
+  const std::size_t largest = verdict.largest_bytes =
+      std::max(verdict.largest_bytes.load(), round_up(size, huge_page_bytes));
+  verdict.trust_bytes = std::max(largest, std::min(largest * ++verdict.streak, max_streak_bytes));
+}
+
+void note_sparse(Key site) noexcept {
+  Verdict& verdict = verdict_for(site);
+  if (verdict.site == site) verdict.largest_bytes = verdict.trust_bytes = verdict.streak = 0;
+}
+
+}  // namespace hf::sites

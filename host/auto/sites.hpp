@@ -1,0 +1,32 @@
+// The call sites whose last measured block was dense. Races between threads cost a verdict at worst.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "host/auto/density.hpp"
+
+namespace hf::sites {
+
+using Key = std::uint32_t;
+
+// Of the request that is on its way down the chain.
+Key key_of(const void* caller, density::Contents contents) noexcept;
+
+bool is_dense(Key site, std::size_t size) noexcept;
+
+// A site gets fresh huge pages on trust only for as many blocks as it has had dense ones in a row. If their data does
+// not show, it is then measured again on normal pages.
+bool spend_trust(Key site, std::size_t bytes) noexcept;
+
+// A site that frees nothing is judged by its last block, when it asks for one that its trust does not cover.
+// `trusted_from` is the offset at which the block's pages on trust begin, if it has any.
+void note_block(Key site, const void* block, std::size_t size, std::optional<std::size_t> trusted_from) noexcept;
+void forget_block(Key site, const void* block) noexcept;
+void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept;
+
+void note_dense(Key site, std::size_t size) noexcept;
+void note_sparse(Key site) noexcept;
+
+}  // namespace hf::sites

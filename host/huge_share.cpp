@@ -1,0 +1,53 @@
+#include "host/huge_share.hpp"
+
+#include "os/machine.hpp"
+#include "runtime/counters.hpp"
+
+namespace hf::huge_share {
+namespace {
+
+constinit std::atomic<bool> unavailable = false;
+
+machine::Residency measure(const void* start, std::size_t length) noexcept {
+  const auto residency = machine::measure(start, length);
+  if (!residency) unavailable = true;
+  if (!residency) return {};
+  count(Space::host, Counter::measured_bytes, residency->resident_bytes);
+  count(Space::host, Counter::measured_huge_bytes, residency->huge_bytes);
+  return *residency;
+}
+
+void measure_block(const void* block, const Granule& granule) noexcept {
+  const machine::Residency residency = measure(block, granule.size);
+  // huge_first faults nothing in, so a kernel that had run out of huge pages shows only now.
+  const bool fell_back = granule.backing == Backing::thp && !granule.is_proved && residency.resident_bytes != 0 &&
+                         residency.huge_bytes == 0;
+  // In a forked child, the block may be one that the parent counted.
+  if (fell_back && counters[Space::host][Counter::huge_allocations] != 0) {
+    --counters[Space::host][Counter::huge_allocations];
+    count(Space::host, Counter::fallbacks);
+  }
+}
+
+}  // namespace
+
+void measure_freed_block(const void* block, const Granule& granule) noexcept {
+  // A measurement takes microseconds, so a program that frees blocks by the thousand is sampled.
+  constexpr std::uint64_t always_measured = 4096, stride = 61;
+  static constinit std::atomic<std::uint64_t> frees = 0;
+  const std::uint64_t number = frees++;
+  if (number < always_measured || number % stride == 0) measure_block(block, granule);
+}
+
+void measure_live_memory() noexcept {
+  block_table::for_each([](const void* start, const Granule& granule) {
+    if (granule.use == Granule::Use::block) measure_block(start, granule);
+    if (granule.use == Granule::Use::huge_extent &&
+        (granule.committed_pages != 0 || granule.backing == Backing::hugetlb))
+      measure(start, huge_page_bytes);
+  });
+}
+
+bool is_unavailable() noexcept { return unavailable; }
+
+}  // namespace hf::huge_share

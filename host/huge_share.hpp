@@ -1,0 +1,16 @@
+// The "measured" figures of the statistics: what the kernel says about large blocks and huge arenas.
+#pragma once
+
+#include "runtime/block_table.hpp"
+
+namespace hf::huge_share {
+
+void measure_freed_block(const void* block, const Granule& granule) noexcept;
+
+// Once, at exit. Takes no lock.
+void measure_live_memory() noexcept;
+
+// Whether the kernel would not say.
+bool is_unavailable() noexcept;
+
+}  // namespace hf::huge_share

@@ -1,0 +1,97 @@
+#include "host/hugetlb_fork.hpp"
+
+#include <sys/mman.h>
+#include <sys/single_threaded.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "os/machine.hpp"
+#include "os/warn.hpp"
+#include "runtime/block_table.hpp"
+#include "runtime/config.hpp"
+
+namespace hf::hugetlb_fork {
+namespace {
+
+// One mapping: the copies, and then where each belongs.
+constinit char* copies = nullptr;
+constinit std::size_t mapped_bytes = 0;
+constinit std::span<iovec> originals;
+
+std::size_t hugetlb_bytes_at(const Granule& granule) noexcept {
+  const Granule::Use use = granule.use;
+  if (use == Granule::Use::none || granule.backing != Backing::hugetlb) return 0;
+  return use == Granule::Use::block ? round_up(granule.size, huge_page_bytes) : huge_page_bytes;
+}
+
+bool copy_all(std::size_t total_bytes) noexcept {
+  mapped_bytes = total_bytes + round_up(total_bytes / huge_page_bytes * sizeof(iovec), huge_page_bytes);
+  copies = static_cast<char*>(os::map_aligned(mapped_bytes, huge_page_bytes, PROT_READ | PROT_WRITE));
+  if (copies == nullptr) return false;
+  os::advise(copies, total_bytes, MADV_HUGEPAGE);
+  originals = {reinterpret_cast<iovec*>(copies + total_bytes), 0};
+  std::size_t used_bytes = 0;
+  bool is_whole = true;
+  block_table::for_each([&](void* start, const Granule& granule) {
+    const iovec from{start, hugetlb_bytes_at(granule)};
+    if (from.iov_len == 0 || from.iov_len > total_bytes - used_bytes) return;
+    // Through the kernel, since another thread may free the block meanwhile.
+    for (std::size_t done = 0; done < from.iov_len; done += huge_page_bytes) {
+      const iovec source{static_cast<char*>(start) + done, huge_page_bytes},
+          target{copies + used_bytes + done, huge_page_bytes};
+      const long copied = os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, &source, 1L, 0L);
+      if (copied < 0 && copied != -EFAULT) is_whole = false;
+      if (copied != huge_page_bytes) return;
+    }
+    originals = {originals.data(), originals.size() + 1};
+    originals.back() = from;
+    used_bytes += from.iov_len;
+  });
+  return is_whole;
+}
+
+}  // namespace
+
+void prepare() noexcept {
+  if (std::ranges::count(config.page_sources, PageSource::hugetlb) == 0) return;
+  std::size_t total_bytes = 0;
+  bool has_small_blocks = false;
+  block_table::for_each([&](const void*, const Granule& granule) {
+    total_bytes += hugetlb_bytes_at(granule);
+    has_small_blocks = has_small_blocks || (hugetlb_bytes_at(granule) != 0 && granule.use != Granule::Use::block);
+  });
+  if (total_bytes == 0 || machine::spare_hugetlb_bytes() >= total_bytes) return;
+  // Other threads go on changing libc's own objects among the small blocks, and the child needs those as they end up.
+  const bool may_go_stale = has_small_blocks && __libc_single_threaded == 0;
+  if (!may_go_stale && total_bytes <= machine::first_memory_bytes() / 4 && copy_all(total_bytes)) return;
+  static constinit WarnOnce warn_once;
+  warn_once("the hugetlb pool is short and ", Bytes{total_bytes},
+            " cannot be copied, so a forked child may get SIGBUS; HUGEFIRST_PAGES=thp avoids that");
+}
+
+void finish_in_parent() noexcept {
+  if (copies != nullptr) os::unmap(std::exchange(copies, nullptr), mapped_bytes);
+  originals = {};
+}
+
+void finish_in_child() noexcept {
+  if (copies == nullptr) return;
+  for (const iovec& original : originals) {
+    Granule& granule = block_table::at(original.iov_base);
+    const bool has_moved = hugetlb_bytes_at(granule) == original.iov_len &&
+                           os::move_pages(copies, original.iov_len, original.iov_base, original.iov_len) == 0;
+    if (!has_moved) os::unmap(copies, original.iov_len);
+    // An extent stays as it is in the table: its pages are never given back.
+    if (has_moved && granule.use == Granule::Use::block) {
+      granule.backing = Backing::thp;
+      granule.is_proved = false;
+    }
+    copies += original.iov_len;
+    mapped_bytes -= original.iov_len;
+  }
+  finish_in_parent();
+}
+
+}  // namespace hf::hugetlb_fork

@@ -1,0 +1,307 @@
+#include "host/large/blocks.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "host/auto/auto_blocks.hpp"
+#include "host/auto/stagger.hpp"
+#include "host/budget.hpp"
+#include "host/huge_share.hpp"
+#include "host/page_pool.hpp"
+#include "host/pages.hpp"
+#include "host/small/heap.hpp"
+#include "os/machine.hpp"
+#include "runtime/config.hpp"
+#include "runtime/counters.hpp"
+
+namespace hf::large_blocks {
+namespace {
+
+// Above this, calloc takes fresh pages: the program may touch few of them, and clearing old ones would touch all.
+constexpr std::size_t max_cleared_bytes = 32 * MiB + page_bytes;
+
+// A block that is pieced together can take a kernel mapping for each granule, and a process may have only 65,530.
+constexpr std::size_t max_pieced_bytes = 16 * GiB;
+
+constinit std::atomic<std::size_t> live_blocks = 0, mapped_bytes = 0;
+
+struct Plan {
+  Backing backing;
+  std::size_t offset;  // Of the pointer that the program gets.
+  std::size_t size;    // Whole pages, with the offset.
+  std::size_t length;  // Whole granules.
+  std::size_t alignment;
+  bool needs_zeros;
+  bool needs_proof;
+  const void* caller;
+};
+
+std::size_t length_of(const Granule& granule) noexcept { return round_up(granule.size, huge_page_bytes); }
+
+void discard(char* start, std::size_t length) noexcept {
+  pages::give_back(start, length);
+  host_budget.refund(length);
+}
+
+// Pages that the small heap has freed would add to a new peak of the process, so each 64 MiB of one they go.
+void purge_heap_at_new_peak() noexcept {
+  static constinit std::atomic<std::size_t> next_peak_bytes = 64 * MiB;
+  const std::size_t mapped = mapped_bytes.load(std::memory_order_relaxed);
+  if (mapped < next_peak_bytes.load(std::memory_order_relaxed)) return;
+  next_peak_bytes = mapped + 64 * MiB;
+  heap::purge();
+}
+
+char* map_with_entry(const Plan& plan) noexcept {
+  char* const start = static_cast<char*>(pages::map(plan.backing, plan.length, plan.alignment));
+  if (start == nullptr || block_table::find_or_add(start) != nullptr) return start;
+  os::unmap(start, plan.length);
+  return nullptr;
+}
+
+void move_from_pool(const page_pool::Run& run, char* target) noexcept {
+  pages::move(run.start, run.length, target, run.length);
+  host_budget.refund(run.length);
+}
+
+// Returns how many bytes at the start now hold old pages.
+std::size_t fill_from_pool(char* start, std::size_t length, Backing backing) noexcept {
+  std::size_t filled = 0;
+  while (filled < length) {
+    const page_pool::Run run = page_pool::take_part(backing, length - filled);
+    if (run.length == 0) break;
+    move_from_pool(run, start + filled);
+    filled += run.length;
+  }
+  return filled;
+}
+
+void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
+  const std::size_t used_bytes = plan.size % huge_page_bytes;
+  const page_pool::Run run = page_pool::take_tail(used_bytes);
+  if (run.length == 0) return;
+  char* const tail = start + plan.size - used_bytes;
+  move_from_pool(run, tail);
+  if (run.used_bytes > used_bytes) os::advise(tail + used_bytes, huge_page_bytes - used_bytes, MADV_DONTNEED);
+  if (plan.needs_zeros) std::memset(tail, 0, used_bytes);
+}
+
+// `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
+char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
+  const bool may_be_sparse = pool != plan.backing;
+  const bool reuses = !plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse);
+  char* start = nullptr;
+  if (reuses && !has_tail && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
+  old_bytes = plan.length;
+  if (start == nullptr) {
+    if (!charge_host(plan.length)) return nullptr;
+    start = page_pool::map_or_make_room([&] { return map_with_entry(plan); });
+    if (start == nullptr) {
+      host_budget.refund(plan.length);
+      return nullptr;
+    }
+    const std::size_t body_bytes = plan.length - (has_tail ? huge_page_bytes : 0);
+    const bool moves = reuses && !may_be_sparse && pool != Backing::hugetlb && mapped_bytes <= max_pieced_bytes;
+    old_bytes = moves ? fill_from_pool(start, body_bytes, pool) : 0;
+    if (moves && has_tail) fill_tail_from_pool(start, plan);
+    // Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak.
+    page_pool::shed(body_bytes - old_bytes);
+  }
+  if (block_table::find_or_add(start) == nullptr ||
+      (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length))) {
+    discard(start, plan.length);
+    return nullptr;
+  }
+  if (plan.needs_zeros) std::memset(start, 0, std::min(old_bytes, plan.size));
+  return start;
+}
+
+char* grow_in_place(char* start, std::size_t length, const Plan& plan) noexcept {
+  const std::size_t extra = plan.length - length;
+  if (os::resize_in_place(start + length - page_bytes, page_bytes, page_bytes + extra) != 0) return nullptr;
+  if (!plan.needs_proof || pages::prove_huge(plan.backing, start + length, extra)) return start;
+  os::unmap(start + length, extra);
+  return nullptr;
+}
+
+char* grow_by_moving(char* start, std::size_t length, const Plan& plan) noexcept {
+  char* const target = map_with_entry(plan);
+  if (target == nullptr) return nullptr;
+  if (plan.needs_proof && !pages::prove_huge(plan.backing, target + length, plan.length - length)) {
+    os::unmap(target, plan.length);
+    return nullptr;
+  }
+  pages::move(start, length, target, plan.needs_proof ? length : plan.length);
+  return target;
+}
+
+char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
+  if (plan.backing == Backing::hugetlb || !charge_host(plan.length - length)) return nullptr;
+  page_pool::shed(plan.length - length);
+  char* grown = grow_in_place(start, length, plan);
+  if (grown == nullptr) grown = grow_by_moving(start, length, plan);
+  if (grown == nullptr) host_budget.refund(plan.length - length);
+  return grown;
+}
+
+struct Counted {
+  std::size_t size;
+  bool is_mixed, overhangs, is_trusted;
+};
+
+Counted counted(const Granule& granule) noexcept {
+  return {granule.size, granule.backing == Backing::mixed, granule.overhangs, granule.is_trusted};
+}
+
+void uncount(Counted block) noexcept {
+  if (block.is_mixed) auto_blocks::uncount(block.size, block.overhangs, block.is_trusted);
+  remove_bytes(Space::host, block.size);
+  mapped_bytes -= round_up(block.size, huge_page_bytes);
+  --live_blocks;
+}
+
+struct Placed {
+  char* start = nullptr;
+  std::size_t old_bytes = 0;  // At the start, in pages that were there before: the block's own, or the pool's.
+  std::size_t old_size = 0;   // Before realloc.
+  auto_blocks::Guess guess{};
+};
+
+Placed resize(void* block, const Plan& plan) noexcept {
+  Granule* const granule = block_table::find_block(block);
+  if (granule == nullptr || granule->backing != plan.backing || granule->offset != plan.offset ||
+      (plan.needs_proof && !granule->is_proved) || !is_aligned(block, plan.alignment)) {
+    return {};
+  }
+  char* const start = static_cast<char*>(block) - plan.offset;
+  const std::size_t length = length_of(*granule);
+  if (!settled::undo_before_resize(to_number(start), length, plan.length)) return {};
+  Placed placed{start, std::min(length, plan.length), granule->size};
+  if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(start, *granule, plan.size);
+  // Cleared first: once the pages have moved, another thread may be given this address and its entry.
+  const Counted old = counted(*granule);
+  granule->use = Granule::Use::none;
+  if (plan.length > length) placed.start = grow(start, length, plan);
+  if (placed.start == nullptr) {
+    granule->use = Granule::Use::block;
+    return {};
+  }
+  if (plan.length < length) {
+    const page_pool::Run tail{start + plan.length, length - plan.length, plan.backing};
+    // A program that shrinks a block by much wants the memory back.
+    const bool is_kept = plan.backing != Backing::mixed && tail.length <= 64 * MiB;
+    is_kept ? page_pool::put(tail) : discard(tail.start, tail.length);
+  }
+  uncount(old);
+  return placed;
+}
+
+Placed make(const Plan& plan) noexcept {
+  Placed placed;
+  const bool is_mixed = plan.backing == Backing::mixed;
+  if (is_mixed) placed.guess = auto_blocks::guess(plan.caller, plan.size, density::Contents{plan.needs_zeros});
+  placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing,
+                        placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
+  return placed;
+}
+
+bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Call& call) noexcept {
+  Placed placed = call.may_resize() ? resize(call.old_block, plan) : Placed{};
+  if (placed.start != nullptr) call.has_resized = true;
+  if (placed.start == nullptr) placed = make(plan);
+  if (placed.start == nullptr) return false;
+
+  char* const start = placed.start;
+  Granule& granule = block_table::at(start);
+  // Pairs with the store of the entry's last user, which may have been another thread.
+  static_cast<void>(granule.use.load(std::memory_order_acquire));
+  granule.backing = plan.backing;
+  granule.is_proved = plan.needs_proof;
+  granule.policy = static_cast<std::uint16_t>(policy.value);
+  granule.offset = static_cast<std::uint16_t>(plan.offset);
+  granule.size = plan.size;
+  const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
+  if (plan.backing == Backing::mixed && auto_blocks::begin(start, granule, placed.guess, placed.old_bytes, origin)) {
+    flags |= HUGEFIRST_BLOCK_HUGE;
+  }
+  granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
+  granule.use.store(Granule::Use::block, std::memory_order_release);
+  ++live_blocks;
+  mapped_bytes += plan.length;
+
+  block.address = start + plan.offset;
+  block.flags = granule.flags | (plan.needs_zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
+  add_bytes(Space::host, plan.size);
+  count_placement(Space::host, block.flags);
+  if (placed.old_size == 0 && placed.old_bytes != 0) count_cache_hit(Space::host);
+  const Settle action = call.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
+  if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, placed.old_size, action);
+  purge_heap_at_new_peak();
+  return true;
+}
+
+// Users' hooks may count on whole granules, as may a program that names the policy or sets a limit.
+std::size_t offset_under_auto(const hugefirst_request& request, const Call& call) noexcept {
+  const Granule* const old = call.may_resize() ? block_table::find_block(call.old_block) : nullptr;
+  if (old != nullptr && old->offset % request.alignment == 0) return old->offset;
+  if (call.seen_by_users || host_budget.is_limited() || (request.flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0) return 0;
+  return stagger::next_offset(request.size, request.alignment);
+}
+
+}  // namespace
+
+bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept {
+  const Policy policy{request.policy};
+  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, call) : 0;
+  const std::size_t size = round_up(offset + std::max<std::size_t>(request.size, 1), page_bytes);
+  Plan plan{.backing = policy.is_auto() && machine::thp_enabled() ? Backing::mixed : Backing::normal,
+            .offset = offset,
+            .size = size,
+            .length = round_up(size, huge_page_bytes),
+            .alignment = request.alignment,
+            .needs_zeros = (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0,
+            .needs_proof = pages == Pages::huge,
+            .caller = request.caller};
+  if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, policy, block, call);
+  for (const PageSource source : config.page_sources) {
+    if (source == PageSource::thp && !machine::thp_enabled()) continue;
+    plan.backing = pages::backing_of(source);
+    if (place(plan, HUGEFIRST_BLOCK_HUGE, policy, block, call)) return true;
+  }
+  plan.backing = Backing::normal;
+  return pages == Pages::huge_or_normal && place(plan, HUGEFIRST_BLOCK_FELL_BACK, policy, block, call);
+}
+
+void release(void* address, Granule& granule) noexcept {
+  char* const block = static_cast<char*>(address) - granule.offset;
+  if (config.reports()) huge_share::measure_freed_block(block, granule);
+  const bool is_mixed = granule.backing == Backing::mixed;
+  const std::optional<Backing> pool = is_mixed ? auto_blocks::end(block, granule) : granule.backing.load();
+  const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
+  uncount(counted(granule));
+  const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
+  granule.use.store(Granule::Use::none, std::memory_order_release);
+  if (settled::let_go(freed)) {
+    if (!pool) return discard(block, freed.length);
+    const std::size_t body_bytes = freed.length - (tail_bytes != 0 ? huge_page_bytes : 0);
+    if (body_bytes != 0) page_pool::put({block, body_bytes, freed.backing});
+    if (tail_bytes != 0) page_pool::put({block + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
+    return;
+  }
+  // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
+  host_budget.refund(freed.length);
+}
+
+void give_back(const settled::FreedBlock& block) noexcept {
+  if (host_budget.charge(block.length)) {
+    page_pool::put({static_cast<char*>(to_pointer(block.start)), block.length, block.backing});
+  } else {
+    os::unmap(to_pointer(block.start), block.length);
+  }
+}
+
+Usage usage() noexcept { return {live_blocks, mapped_bytes}; }
+
+}  // namespace hf::large_blocks

@@ -1,0 +1,139 @@
+#include "host/page_pool.hpp"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <span>
+
+#include "host/budget.hpp"
+#include "host/pages.hpp"
+#include "os/machine.hpp"
+#include "runtime/locks.hpp"
+
+namespace hf::page_pool {
+namespace {
+
+constexpr std::size_t max_pool_bytes = GiB;
+
+// Oldest first. No run is shorter than a granule, so the bound on bytes is one on runs too.
+constinit std::array<Run, max_pool_bytes / huge_page_bytes> storage{};
+constinit std::size_t run_count = 0;
+constinit std::atomic<std::size_t> total_bytes = 0;
+constinit std::atomic<std::size_t> low_water_bytes = 0;
+
+std::span<Run> runs() noexcept { return {storage.data(), run_count}; }
+
+std::size_t capacity_bytes() noexcept {
+  return round_down(std::min(max_pool_bytes, machine::first_memory_bytes() / 16), huge_page_bytes);
+}
+
+Run cut(Run& run, std::size_t length) noexcept {
+  const Run part{run.start, std::min(length, run.length), run.backing, run.used_bytes};
+  run.start += part.length;
+  run.length -= part.length;
+  total_bytes -= part.length;
+  if (run.length == 0) std::move(&run + 1, storage.data() + run_count--, &run);
+  return part;
+}
+
+Run take(Run* run, std::size_t length) noexcept {
+  const Run part = run == nullptr ? Run{} : cut(*run, length);
+  low_water_bytes = std::min(low_water_bytes.load(), total_bytes.load());
+  return part;
+}
+
+void add(Run run) noexcept {
+  for (std::size_t i = run_count; i-- > 0;) {
+    const Run other = storage[i];
+    const bool touches = other.start + other.length == run.start || run.start + run.length == other.start;
+    if (!touches || other.backing != run.backing || run.backing == Backing::tail) continue;
+    cut(storage[i], unlimited);
+    run = {std::min(run.start, other.start), run.length + other.length, run.backing};
+  }
+  storage[run_count++] = run;
+  total_bytes += run.length;
+}
+
+void unmap(const Run& run) noexcept {
+  pages::give_back(run.start, run.length);
+  host_budget.refund(run.length);
+}
+
+}  // namespace
+
+void put(Run run) noexcept {
+  const std::size_t capacity = capacity_bytes();
+  // The helper gives back what is not needed. But a short run of huge pages is restored sooner with reclaim than
+  // without.
+  const bool is_for_helper =
+      is_watched && (run.backing == Backing::tail || (run.backing == Backing::mixed && run.length > 8 * MiB));
+  const auto reclaim = is_for_helper ? pages::Reclaim::not_needed : pages::Reclaim::allowed;
+  if (run.length > capacity || !pages::make_like_new(run.backing, run.start, run.length, reclaim)) return unmap(run);
+  while (true) {
+    Run oldest;
+    {
+      const auto held = hold(Lock::page_pool);
+      if (total_bytes + run.length <= capacity) return add(run);
+      oldest = cut(storage[0], total_bytes + run.length - capacity);
+    }
+    unmap(oldest);
+  }
+}
+
+Run take_whole(Backing backing, std::size_t length) noexcept {
+  const auto held = hold(Lock::page_pool);
+  Run* best = nullptr;
+  for (Run& run : runs()) {
+    if (run.backing == backing && run.length >= length && (best == nullptr || run.length <= best->length)) best = &run;
+  }
+  return take(best, length);
+}
+
+Run take_part(Backing backing, std::size_t length) noexcept {
+  const auto held = hold(Lock::page_pool);
+  Run* best = nullptr;
+  for (Run& run : runs()) {
+    if (run.backing == backing && (best == nullptr || run.length > best->length)) best = &run;
+  }
+  return take(best, length);
+}
+
+Run take_tail(std::size_t used_bytes) noexcept {
+  constexpr std::size_t enough_tails = 8, close_bytes = 64 * KiB;
+  const auto held = hold(Lock::page_pool);
+  const auto gap = [&](const Run& run) {
+    return std::max(run.used_bytes, used_bytes) - std::min(run.used_bytes, used_bytes);
+  };
+  Run* best = nullptr;
+  std::size_t tails = 0;
+  for (Run& run : runs()) {
+    if (run.backing != Backing::tail) continue;
+    ++tails;
+    if (best == nullptr || gap(run) <= gap(*best)) best = &run;
+  }
+  return best == nullptr || (tails < enough_tails && gap(*best) > close_bytes) ? Run{} : take(best, unlimited);
+}
+
+std::size_t shed(std::size_t bytes) noexcept {
+  std::size_t done = 0;
+  while (done < bytes) {
+    Run oldest;
+    {
+      const auto held = hold(Lock::page_pool);
+      if (run_count == 0) break;
+      oldest = take(storage.data(), bytes - done);
+    }
+    unmap(oldest);
+    done += oldest.length;
+  }
+  return done;
+}
+
+void shed_unneeded() noexcept {
+  shed(low_water_bytes);
+  low_water_bytes = total_bytes.load();
+}
+
+std::size_t held_bytes() noexcept { return total_bytes.load(std::memory_order_relaxed); }
+
+}  // namespace hf::page_pool

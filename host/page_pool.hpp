@@ -1,0 +1,49 @@
+// The pages of freed large blocks, kept for the next ones. Reusing them saves the kernel faulting and zeroing anew.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+
+#include "runtime/block_table.hpp"
+
+namespace hf::page_pool {
+
+// Whole granules. They stay charged to the host budget until they are unmapped.
+struct Run {
+  char* start = nullptr;
+  std::size_t length = 0;
+  Backing backing = Backing::normal;
+  std::size_t used_bytes = 0;  // Of a tail.
+};
+
+// Keeps a run, and unmaps the oldest ones to stay within the pool's bound.
+void put(Run run) noexcept;
+
+// Exactly this length, from the smallest run that has it; or an empty run.
+Run take_whole(Backing backing, std::size_t length) noexcept;
+
+// Up to this length, from the largest run.
+Run take_part(Backing backing, std::size_t length) noexcept;
+
+// The tail whose use is nearest to this. While there are few, only a close one, so that a choice builds up.
+Run take_tail(std::size_t used_bytes) noexcept;
+
+// Unmaps up to this many bytes, the oldest first. Returns how many.
+std::size_t shed(std::size_t bytes) noexcept;
+
+std::size_t held_bytes() noexcept;
+
+// Unmaps as much as has lain in the pool all the time since the last call.
+void shed_unneeded() noexcept;
+
+// While a thread calls that now and then.
+inline constinit std::atomic<bool> is_watched = false;
+
+// Maps, and if that gives null, once more with the pool's address space and hugetlb pages given back.
+template <class Map>
+auto map_or_make_room(Map map) noexcept {
+  const auto start = map();
+  return start == nullptr && shed(unlimited) != 0 ? map() : start;
+}
+
+}  // namespace hf::page_pool

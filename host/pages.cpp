@@ -1,0 +1,137 @@
+#include "host/pages.hpp"
+
+#include <linux/mman.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "os/os.hpp"
+
+namespace hf::pages {
+namespace {
+
+constexpr int read_write = PROT_READ | PROT_WRITE;
+
+// One write faults a whole huge page in. Where there is none it costs only 4 KiB, so a request that is too large
+// fails instead of waking the out-of-memory killer.
+void touch_each_granule(char* start, std::size_t length, std::size_t offset) noexcept {
+  for (; offset < length; offset += huge_page_bytes) *static_cast<volatile char*>(start + offset) = 0;
+}
+
+long page_faults() noexcept {
+  rusage usage{};
+  getrusage(RUSAGE_THREAD, &usage);
+  return usage.ru_minflt;
+}
+
+bool try_to_prove(char* start, std::size_t length) noexcept {
+  touch_each_granule(start, length, 0);
+  // Collapsing succeeds only if every page ends up huge, costs nothing where they are, and needs no /proc.
+  if (os::advise(start, length, advice_collapse) == 0) return true;
+  if (os::advise(start, 0, advice_collapse) == 0) return false;
+
+  // An older kernel: a granule is huge if its far end came in with its first byte.
+  const long before = page_faults();
+  touch_each_granule(start, length, huge_page_bytes - 1);
+  return page_faults() == before;
+}
+
+// A fork on another thread shares the pages with the child, and our next write splits them. Fresh ones are whole.
+bool prove_step(char* start, std::size_t length) noexcept {
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    if (try_to_prove(start, length)) return true;
+    if (os::advise(start, length, MADV_DONTNEED) != 0) break;
+  }
+  return false;
+}
+
+// mremap takes one kernel mapping at a time, and a failing MREMAP_FIXED can leave a hole in the target. So ask first:
+// trying to grow in place gives EFAULT exactly when the range spans several.
+bool is_one_mapping(char* start, std::size_t length) noexcept {
+  const int error = os::resize_in_place(start, length, length + page_bytes);
+  if (error == 0) os::unmap(start + length, page_bytes);
+  return error != EFAULT;
+}
+
+std::size_t first_mapping_bytes(char* start, std::size_t length) noexcept {
+  if (is_one_mapping(start, length)) return length;
+  std::size_t fits = 0, spans = length;
+  while (spans - fits > huge_page_bytes) {
+    const std::size_t middle = round_down((fits + spans) / 2, huge_page_bytes);
+    (is_one_mapping(start, middle) ? fits : spans) = middle;
+  }
+  return fits;
+}
+
+}  // namespace
+
+void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept {
+  alignment = std::max(alignment, huge_page_bytes);
+  if (backing == Backing::hugetlb) {
+    void* const start = os::map_aligned(length, alignment, read_write, MAP_HUGETLB | MAP_HUGE_2MB);
+    // A cgroup's hugetlb limit lets mmap succeed and kills at the first touch. Populating reports it instead.
+    const int error = start == nullptr ? 0 : os::advise(start, length, advice_populate_write);
+    if (error == 0 || error == EINVAL) return start;
+    os::unmap(start, length);
+    return nullptr;
+  }
+  // Inaccessible until advised: after mlockall, a writable mapping would be filled with normal pages at once.
+  void* const start = os::map_aligned(length, alignment, PROT_NONE);
+  if (start == nullptr) return nullptr;
+  const int error = os::advise(start, length, backing == Backing::thp ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  if ((error == 0 || backing != Backing::thp) && os::protect(start, length, read_write) == 0) return start;
+  os::unmap(start, length);
+  return nullptr;
+}
+
+bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
+  if (backing != Backing::thp) return backing == Backing::hugetlb;
+  constexpr std::size_t step_bytes = 64 * MiB;
+  for (std::size_t done = 0; done < length; done += step_bytes) {
+    if (!prove_step(static_cast<char*>(start) + done, std::min(step_bytes, length - done))) return false;
+  }
+  return true;
+}
+
+bool make_like_new(Backing backing, void* start, std::size_t length, Reclaim reclaim) noexcept {
+  if (os::protect(start, length, read_write) != 0) return false;
+  // The program may have mapped a file over its block. Only private anonymous memory takes either advice, and the first
+  // is also refused for locked pages.
+  if (backing != Backing::hugetlb && reclaim == Reclaim::allowed) {
+    if (os::advise(start, length, MADV_FREE) != 0) return false;
+  } else if (os::has_locked_pages(start, length) ||
+             (backing != Backing::hugetlb && os::advise(start, length, MADV_WIPEONFORK) != 0)) {
+    return false;
+  }
+  for (const int advice : {MADV_KEEPONFORK, MADV_DOFORK, MADV_DODUMP}) {
+    if (os::advise(start, length, advice) != 0 && backing != Backing::hugetlb) return false;
+  }
+  os::advise(start, length, advice_remove_guards);
+  if (backing != Backing::hugetlb)
+    os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+  return true;
+}
+
+void give_back(void* start, std::size_t length) noexcept {
+  if (os::unmap(start, length) != 0) os::advise(start, length, MADV_DONTNEED);
+}
+
+void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept {
+  for (std::size_t done = 0; done < length;) {
+    char* const from = static_cast<char*>(source) + done;
+    char* const to = static_cast<char*>(target) + done;
+    std::size_t piece = first_mapping_bytes(from, length - done);
+    const std::size_t new_piece = done + piece == length ? target_length - done : piece;
+    if (piece == 0 || os::move_pages(from, piece, to, new_piece) != 0) {
+      piece = std::max(piece, huge_page_bytes);
+      os::protect(from, piece, PROT_READ);
+      std::memcpy(to, from, piece);
+      give_back(from, piece);
+    }
+    done += piece;
+  }
+}
+
+}  // namespace hf::pages

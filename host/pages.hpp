@@ -1,0 +1,39 @@
+// Getting host pages of each kind from the kernel, and proving that they are huge.
+#pragma once
+
+#include <cstddef>
+
+#include "core/options.hpp"
+#include "runtime/block_table.hpp"
+
+namespace hf::pages {
+
+// Linux 5.14, 6.1 and 6.13; older C libraries lack the names.
+inline constexpr int advice_populate_write = 23;
+inline constexpr int advice_collapse = 25;
+inline constexpr int advice_remove_guards = 103;
+
+constexpr Backing backing_of(PageSource source) noexcept {
+  return source == PageSource::thp ? Backing::thp : Backing::hugetlb;
+}
+
+// Fresh zeroed memory, in whole aligned granules. Null if that kind of page cannot be had.
+void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept;
+
+// Faults a range in and has the kernel confirm that all of it is huge. May overwrite its contents with zeros.
+[[nodiscard]] bool prove_huge(Backing backing, void* start, std::size_t length) noexcept;
+
+// Undoes what a program may have done to a block that it then frees, since glibc would unmap it: guard pages, and
+// advice about fork, core dumps and page size. False if it is locked, or cannot be restored.
+// Where reclaim is allowed, the kernel may take the pages when it is short, at a small cost to their next user.
+enum class Reclaim : bool { not_needed, allowed };
+[[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length, Reclaim reclaim) noexcept;
+
+// Unmapping fails if it would split a mapping when the process has its limit of them. The pages still go.
+void give_back(void* start, std::size_t length) noexcept;
+
+// Moves the pages of a private range onto a mapped target, and copies what cannot move. The source is gone afterwards.
+// The last piece is stretched to the end of the target, which keeps a growing block in one mapping.
+void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept;
+
+}  // namespace hf::pages

@@ -1,0 +1,70 @@
+#include "os/loader.hpp"
+
+#include <link.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <optional>
+
+#include "os/os.hpp"
+
+namespace hf::loader {
+namespace {
+
+std::optional<dl_find_object> module_of(const void* address) noexcept {
+  dl_find_object found;  // Filled on success.
+  if (_dl_find_object(const_cast<void*>(address), &found) != 0) return std::nullopt;
+  return found;
+}
+
+std::string_view executable_path() noexcept {
+  static constinit std::array<char, 4 * KiB> path{};
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    const os::SavedErrno saved;
+    if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) path[0] = '\0';
+  });
+  return path[0] != '\0' ? path.data() : program_invocation_name;
+}
+
+}  // namespace
+
+void* real_dlsym() noexcept {
+  static constinit std::atomic<void*> address = nullptr;
+  if (address.load(std::memory_order_relaxed) == nullptr) address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+  return address.load(std::memory_order_relaxed);
+}
+
+void* symbol(void* handle, const char* name) noexcept {
+  // Not a tail call: glibc takes the scope of RTLD_NEXT from the return address.
+  void* volatile const found = reinterpret_cast<decltype(&dlsym)>(real_dlsym())(handle, name);
+  return found;
+}
+
+void ModuleRange::set(const void* address_inside) noexcept {
+  if (const auto found = module_of(address_inside)) {
+    start_ = to_number(found->dlfo_map_start);
+    length_ = to_number(found->dlfo_map_end) - to_number(found->dlfo_map_start);
+  }
+}
+
+std::string_view module_path(const void* address) noexcept {
+  const auto found = module_of(address);
+  if (!found) return {};
+  const std::string_view path = found->dlfo_link_map->l_name;
+  return path.empty() ? executable_path() : path;
+}
+
+const void* handle_of(const void* address) noexcept {
+  const auto found = module_of(address);
+  return found ? found->dlfo_link_map : nullptr;
+}
+
+void keep_loaded(const void* address) noexcept {
+  const auto found = module_of(address);
+  if (!found || found->dlfo_link_map->l_name[0] == '\0') return;
+  dlopen(found->dlfo_link_map->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
+}  // namespace hf::loader

@@ -1,0 +1,39 @@
+// A walk up a few frames of the stack. Wrong unwind data ends it, and does no harm.
+#pragma once
+
+#include <dlfcn.h>
+
+#include "core/size.hpp"
+#include "os/arch/frame_rule.hpp"
+#include "os/os.hpp"
+
+namespace hf {
+
+inline FrameRule rule_for_return_to(std::uintptr_t address) noexcept {
+  dl_find_object module;  // Filled on success.
+  if (_dl_find_object(to_pointer(address - 1), &module) != 0) return {};
+  return find_frame_rule(module.dlfo_eh_frame, address - 1);
+}
+
+// Gives `visit` the return addresses from `first` outwards, for as long as it returns true.
+template <class FindRule, class Visit>
+[[gnu::noinline]] void walk_from(const void* first, FindRule find_rule, Visit visit) noexcept {
+  constexpr int max_steps = 128;
+  Registers at = registers_of_caller(__builtin_frame_address(0));
+  std::uintptr_t readable_page = round_down(at.rsp - 1, page_bytes);
+  const auto load = [&](std::uintptr_t address, std::uintptr_t & value)
+      __attribute__((no_sanitize("address", "thread"))) {
+    if (round_down(address, page_bytes) != readable_page && !os::is_readable(address)) return false;
+    readable_page = round_down(address, page_bytes);
+    value = *static_cast<const std::uintptr_t*>(to_pointer(round_down(address, sizeof value)));
+    return true;
+  };
+  bool has_begun = false;
+  for (int step = 0; step < max_steps && at.address != 0; ++step) {
+    has_begun = has_begun || at.address == to_number(first);
+    if (has_begun && !visit(to_pointer(at.address))) return;
+    if (!step_to_caller(find_rule(at.address), at, load)) return;
+  }
+}
+
+}  // namespace hf

@@ -1,0 +1,114 @@
+// What stands in each 2 MiB granule of the address space. Looking one up takes two loads and no lock.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/size.hpp"
+#include "os/os.hpp"
+
+namespace hf {
+
+// Mixed is that of the auto policy: mapped as normal pages, and advised huge wherever it is dense.
+// A tail is the last granule of such a block, on normal pages, while it is in the page pool.
+enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, tail };
+
+struct Granule {
+  enum class Use : std::uint8_t {
+    none,
+    heap,           // jemalloc's automatic arenas, and its metadata.
+    normal_extent,  // Arenas with our extent hooks.
+    huge_extent,
+    block,  // The start of a large block.
+  };
+
+  std::atomic<Use> use;
+  std::atomic<Backing> backing;
+  bool is_proved;                 // block: the kernel has confirmed every huge page.
+  std::uint8_t flags;             // block: HUGEFIRST_BLOCK_*
+  std::uint16_t policy;           // block
+  std::uint16_t committed_pages;  // huge_extent
+  std::uint32_t site;             // A mixed block: see hooks/host/auto/.
+  std::uint32_t test_granule;     // Of a grown block: the one by which its density is judged; 0 for none.
+  std::uint32_t fresh_granule;    // The first one that did not come from the page pool.
+  bool was_zeroed, overhangs, has_tail, is_trusted, shows_density;
+  bool tests_by_data;                  // The test granule is on huge pages.
+  std::uint16_t offset;                // block: of the program's pointer. See host/auto/stagger.hpp.
+  std::atomic<std::size_t> size;       // block: with the offset, in whole pages. The mapping is whole granules.
+  std::atomic<std::uint32_t*> routes;  // See hooks/routes.hpp.
+  std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
+
+  // For an address in this granule: whether a live large block was handed out as that pointer.
+  bool has_block_at(const void* address) const noexcept {
+    return use.load(std::memory_order_acquire) == Use::block && to_number(address) % huge_page_bytes == offset;
+  }
+  std::size_t usable_bytes() const noexcept { return size - offset; }
+};
+
+namespace block_table {
+
+inline constexpr std::size_t address_limit = std::size_t{1} << 47U;
+inline constexpr std::size_t leaf_granules = 8192;
+inline constexpr std::size_t leaf_span_bytes = leaf_granules * huge_page_bytes;
+
+inline constinit std::array<std::atomic<Granule*>, address_limit / leaf_span_bytes> leaves{};
+
+// Null where nothing has ever been recorded nearby.
+inline Granule* find(const void* address) noexcept {
+  const std::uintptr_t number = to_number(address);
+  if (number >= address_limit) return nullptr;
+  Granule* const leaf = leaves[number / leaf_span_bytes].load(std::memory_order_acquire);
+  return leaf == nullptr ? nullptr : leaf + number / huge_page_bytes % leaf_granules;
+}
+
+// For an address that is known to have an entry.
+inline Granule& at(const void* address) noexcept {
+  return leaves[to_number(address) / leaf_span_bytes].load(
+      std::memory_order_acquire)[to_number(address) / huge_page_bytes % leaf_granules];
+}
+
+inline Granule::Use use_of(const void* address) noexcept {
+  const Granule* const granule = find(address);
+  return granule == nullptr ? Granule::Use::none : granule->use.load(std::memory_order_acquire);
+}
+
+inline bool is_small_heap(const void* address) noexcept {
+  const Granule::Use use = use_of(address);
+  return use != Granule::Use::none && use != Granule::Use::block;
+}
+
+// Null unless a live large block was handed out as this pointer.
+inline Granule* find_block(const void* address) noexcept {
+  Granule* const granule = find(address);
+  return granule != nullptr && granule->has_block_at(address) ? granule : nullptr;
+}
+
+// Null when there is no memory for the table.
+Granule* find_or_add(const void* address) noexcept;
+
+[[nodiscard]] bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) noexcept;
+
+// Maps zeroed memory into an empty slot, unless another thread is first. Returns what the slot then holds.
+template <class Cell>
+Cell* fill_slot(std::atomic<Cell*>& slot, std::size_t cells) noexcept {
+  auto* const fresh = static_cast<Cell*>(os::map_table(cells * sizeof(Cell)));
+  Cell* present = nullptr;
+  if (fresh == nullptr || slot.compare_exchange_strong(present, fresh)) return fresh;
+  os::unmap(fresh, cells * sizeof(Cell));
+  return present;
+}
+
+template <class Visit>
+void for_each(Visit visit) noexcept {
+  for (std::size_t top = 0; top < leaves.size(); ++top) {
+    Granule* const leaf = leaves[top].load(std::memory_order_acquire);
+    for (std::size_t i = 0; leaf != nullptr && i < leaf_granules; ++i) {
+      visit(to_pointer(top * leaf_span_bytes + i * huge_page_bytes), leaf[i]);
+    }
+  }
+}
+
+}  // namespace block_table
+}  // namespace hf

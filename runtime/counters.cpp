@@ -1,0 +1,59 @@
+#include "runtime/counters.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace hf {
+namespace {
+
+// One thread's batch of frees can arrive before another's batch of allocations.
+std::uint64_t at_least_zero(std::uint64_t wrapped) noexcept {
+  return static_cast<std::uint64_t>(std::max<std::int64_t>(static_cast<std::int64_t>(wrapped), 0));
+}
+
+}  // namespace
+
+void count_bytes(Space space, std::int64_t change) noexcept {
+  const auto step = static_cast<std::uint64_t>(change);
+  const std::uint64_t live = counters[space][Counter::live_bytes].fetch_add(step, std::memory_order_relaxed) + step;
+  std::atomic<std::uint64_t>& peak = counters[space][Counter::peak_bytes];
+  std::uint64_t seen = peak.load(std::memory_order_relaxed);
+  while (at_least_zero(live) > seen && !peak.compare_exchange_weak(seen, live, std::memory_order_relaxed)) {
+  }
+}
+
+void count_placement(Space space, std::uint32_t block_flags) noexcept {
+  if ((block_flags & (HUGEFIRST_BLOCK_HUGE | HUGEFIRST_BLOCK_FELL_BACK)) != 0) count(space, Counter::huge_requests);
+  if ((block_flags & HUGEFIRST_BLOCK_HUGE) != 0) count(space, Counter::huge_allocations);
+  if ((block_flags & HUGEFIRST_BLOCK_FELL_BACK) != 0) count(space, Counter::fallbacks);
+  if ((block_flags & HUGEFIRST_BLOCK_P2P) != 0) count(space, Counter::p2p_allocations);
+}
+
+void flush_tally() noexcept {
+  const Tally tally = std::exchange(this_thread.tally, {.added_bytes = heap_bytes()});
+  count_bytes(Space::host, static_cast<std::int64_t>(this_thread.tally.added_bytes - tally.added_bytes));
+  count(Space::host, Counter::allocations, tally.allocations);
+  if (tally.huge_allocations != 0) {
+    count(Space::host, Counter::huge_requests, tally.huge_allocations);
+    count(Space::host, Counter::huge_allocations, tally.huge_allocations);
+  }
+  watch_thread_exit();
+}
+
+PerSpace<PerCounter<std::uint64_t>> read_counters() noexcept {
+  if (this_thread.exit_is_watched) flush_tally();
+  PerSpace<PerCounter<std::uint64_t>> counts{};
+  for (const Space space : spaces) {
+    for (const CounterKey& key : counter_keys) counts[space][key.counter] = counters[space][key.counter];
+    counts[space][Counter::live_bytes] = at_least_zero(counts[space][Counter::live_bytes]);
+  }
+  return counts;
+}
+
+void restart_counters() noexcept {
+  const std::uint64_t inherited = read_counters()[Space::host][Counter::live_bytes];
+  for (auto& space : counters.values) std::ranges::fill(space.values, 0);
+  add_bytes(Space::host, inherited);
+}
+
+}  // namespace hf

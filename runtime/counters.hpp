@@ -1,0 +1,73 @@
+// The live counters behind the statistics.
+#pragma once
+
+#include <hugefirst/hook.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "core/size.hpp"
+#include "core/statistics.hpp"
+#include "runtime/figures.hpp"
+#include "runtime/thread_state.hpp"
+
+namespace hf {
+
+// Host blocks up to this size live in jemalloc's arenas. Larger ones are mappings of their own.
+inline constexpr std::size_t max_small_bytes = MiB;
+
+// Whether small host blocks are counted, which takes time. Fixed at start-up.
+inline constinit bool counts_small_blocks = false;
+
+inline constexpr auto& counters = live_figures.counts;
+
+inline void count(Space space, Counter counter, std::uint64_t amount = 1) noexcept {
+  counters[space][counter].fetch_add(amount, std::memory_order_relaxed);
+}
+
+// Moves live_bytes, and peak_bytes with it.
+void count_bytes(Space space, std::int64_t change) noexcept;
+inline void add_bytes(Space space, std::size_t bytes) noexcept { count_bytes(space, static_cast<std::int64_t>(bytes)); }
+inline void remove_bytes(Space space, std::size_t bytes) noexcept {
+  count_bytes(space, -static_cast<std::int64_t>(bytes));
+}
+
+inline void count_cache_hit(Space space) noexcept {
+  count(space, Counter::cache_hits);
+  this_thread.call->was_cache_hit = true;
+}
+
+// Asked against achieved, from a block's HUGEFIRST_BLOCK_* flags.
+void count_placement(Space space, std::uint32_t block_flags) noexcept;
+
+void flush_tally() noexcept;
+
+// Where jemalloc counts the bytes that each thread allocates and frees. Set if small blocks are counted in its arenas.
+inline constinit std::uintptr_t allocated_offset = 0, freed_offset = 0;
+
+inline std::uint64_t heap_bytes() noexcept {
+  return beside_this_thread<std::uint64_t>(allocated_offset) - beside_this_thread<std::uint64_t>(freed_offset);
+}
+
+// After a call to jemalloc.
+inline void tally_bytes() noexcept {
+  constexpr std::uint64_t batch_bytes = 64 * KiB;
+  if (heap_bytes() - this_thread.tally.added_bytes + batch_bytes > 2 * batch_bytes || !this_thread.exit_is_watched)
+      [[unlikely]] {
+    flush_tally();
+  }
+}
+
+inline void tally_allocation() noexcept {
+  constexpr std::uint32_t batch = 256;
+  if (++this_thread.tally.allocations >= batch || !this_thread.exit_is_watched) [[unlikely]] {
+    flush_tally();
+  }
+}
+
+PerSpace<PerCounter<std::uint64_t>> read_counters() noexcept;
+
+// A forked child counts its own calls, starting from the blocks that it inherited.
+void restart_counters() noexcept;
+
+}  // namespace hf

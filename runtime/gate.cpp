@@ -1,0 +1,59 @@
+#include "runtime/gate.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/size.hpp"
+#include "runtime/locks.hpp"
+#include "trace/sampler.hpp"
+
+// Each on a cache line that is almost never written.
+alignas(64) constinit std::atomic<std::size_t> hugefirst_malloc_gate = 0;
+constinit std::atomic<std::size_t> hugefirst_sampled_gate = 0;
+alignas(64) constinit std::atomic<std::uintptr_t> hugefirst_free_mask = 0;
+
+namespace hf::gate {
+
+namespace {
+
+constinit std::array<std::size_t, static_cast<std::size_t>(Reason::count)> limits = {unlimited, unlimited};
+constinit std::size_t scopes = 0;
+constinit bool is_open = false;
+constinit Path path = Path::indirect;
+
+void publish() noexcept {
+  const std::size_t bytes = !is_open || scopes != 0 ? 0 : *std::ranges::min_element(limits);
+  unchained_bytes = bytes;
+  hugefirst_malloc_gate = path == Path::direct ? bytes : 0;
+  hugefirst_sampled_gate = path == Path::sampled ? std::min(bytes, trace::sampler::limit_bytes) : 0;
+}
+
+}  // namespace
+
+void set_limit(Reason reason, std::size_t bytes) noexcept {
+  const auto held = hold(Lock::gate);
+  limits[static_cast<std::size_t>(reason)] = bytes;
+  publish();
+}
+
+void open(Path malloc_path, Path free_path) noexcept {
+  const auto held = hold(Lock::gate);
+  if (free_path == Path::direct) hugefirst_free_mask = huge_page_bytes - 1;
+  path = malloc_path;
+  is_open = true;
+  publish();
+}
+
+void enter_scope() noexcept {
+  const auto held = hold(Lock::gate);
+  ++scopes;
+  publish();
+}
+
+void leave_scope() noexcept {
+  const auto held = hold(Lock::gate);
+  --scopes;
+  publish();
+}
+
+}  // namespace hf::gate

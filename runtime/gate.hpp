@@ -1,0 +1,58 @@
+// The comparisons behind which all rare work hides: start-up, policies, hooks, counting and `off`.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+// shim/arch/entry.S reads these. All start at zero, which sends every call the long way.
+extern "C" {
+[[gnu::visibility("hidden")]] extern std::atomic<std::size_t>
+    hugefirst_malloc_gate;  // A smaller request goes straight to jemalloc.
+[[gnu::visibility("hidden")]] extern std::atomic<std::size_t> hugefirst_sampled_gate;  // The same, between samples.
+[[gnu::visibility("hidden")]] extern std::atomic<std::uintptr_t>
+    hugefirst_free_mask;  // So does a pointer that has one of these bits.
+}
+
+namespace hf::gate {
+
+// A smaller request needs no chain, though it may need counting or a particular arena.
+alignas(64) inline constinit std::atomic<std::size_t> unchained_bytes = 0;
+
+enum class Reason { policy, hooks, count };
+
+// Requests of this size and more have to go down the chain.
+void set_limit(Reason reason, std::size_t bytes) noexcept;
+
+// Once, at the end of start-up. A path that is not direct stays so.
+enum class Path { direct, sampled, indirect };
+void open(Path malloc_path, Path free_path) noexcept;
+
+// A thread's own policy needs the chain at every size, for as long as any thread has one.
+void enter_scope() noexcept;
+void leave_scope() noexcept;
+
+// To be called before handing out a block that needs more than jemalloc's free. The better such blocks are aligned,
+// the fewer other pointers free() has to inspect with them.
+inline void inspect_on_free(const void* block) noexcept {
+  const auto address = reinterpret_cast<std::uintptr_t>(block);
+  if ((address & hugefirst_free_mask.load(std::memory_order_relaxed)) != 0) [[unlikely]]
+    hugefirst_free_mask &= (address - 1) & ~address;
+}
+
+// The same for blocks that are aligned but for these bits.
+inline void ignore_on_free(std::uintptr_t bits) noexcept {
+  if ((bits & hugefirst_free_mask.load(std::memory_order_relaxed)) != 0) hugefirst_free_mask &= ~bits;
+}
+
+inline bool needs_no_chain(std::size_t size) noexcept { return size < unchained_bytes.load(std::memory_order_acquire); }
+
+inline bool is_direct(std::size_t size) noexcept {
+  return size < hugefirst_malloc_gate.load(std::memory_order_acquire);
+}
+
+inline bool is_direct(const void* block) noexcept {
+  return (reinterpret_cast<std::uintptr_t>(block) & hugefirst_free_mask.load(std::memory_order_acquire)) != 0;
+}
+
+}  // namespace hf::gate

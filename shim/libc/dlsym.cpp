@@ -1,0 +1,13 @@
+// dlsym, for the driver's names, which have to lead to us whichever library is asked.
+#include "os/loader.hpp"
+#include "shim/cuda.hpp"
+#include "shim/start.hpp"
+
+// Tells entry.S which function to jump to. RTLD_NEXT is another interposer looking past itself.
+extern "C" void* hugefirst_choose_dlsym(void* handle, const char* name) noexcept {
+  using namespace hf;
+  // Or an early lookup could still find libc's allocator.
+  if (handle != RTLD_NEXT && handle != RTLD_DEFAULT) ensure_started();
+  void* const for_driver = handle == RTLD_NEXT || name == nullptr ? nullptr : cuda::dlsym_for(name);
+  return for_driver != nullptr ? for_driver : loader::real_dlsym();
+}

@@ -1,0 +1,34 @@
+// Host calls that the gate did not send straight to jemalloc.
+#pragma once
+
+#include <hugefirst/hook.h>
+
+#include <cstddef>
+
+#include "hooks/chain.hpp"
+#include "host/small/heap.hpp"
+
+namespace hf::host_calls {
+
+// Sets errno on failure.
+void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept;
+void* reallocate(void* block, std::size_t size, const void* caller) noexcept;
+
+[[gnu::noinline]] void* allocate_plain(std::size_t size, const void* caller) noexcept;
+[[gnu::noinline]] void release_routed(void* block) noexcept;
+
+// For the C interface, which reports a status.
+int allocate(const hugefirst_request& request, void*& address) noexcept;
+
+// The end of a trip: records the block's way back, and clears it for calloc.
+int hand_out(chain::Result result, const hugefirst_request& request, const hugefirst_block& block) noexcept;
+
+std::size_t usable_size(void* block) noexcept;
+
+}  // namespace hf::host_calls
+
+// The targets of entry.S, in lane.cpp.
+extern "C" {
+void* hugefirst_malloc_slow(std::size_t size) noexcept;
+void hugefirst_free_slow(void* block) noexcept;
+}

@@ -1,0 +1,104 @@
+#include "shim/libc/symbols.hpp"
+
+#include <gnu/libc-version.h>
+#include <link.h>
+#include <malloc.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <span>
+
+#include "os/loader.hpp"
+#include "os/warn.hpp"
+
+namespace hf {
+namespace {
+
+struct Member {
+  std::string_view name;
+  const void* ours;
+};
+
+const Elf64_Phdr* segment_holding(const dl_find_object& module, const void* address) noexcept {
+  const auto* const header = static_cast<const Elf64_Ehdr*>(module.dlfo_map_start);
+  const std::uintptr_t offset = to_number(address) - module.dlfo_link_map->l_addr;
+  for (const Elf64_Phdr& segment :
+       std::span(static_cast<const Elf64_Phdr*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum)) {
+    if (segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz) return &segment;
+  }
+  return nullptr;
+}
+
+// Visits the index of each symbol that DT_GNU_HASH files under this name's hash.
+template <class Visit>
+void for_each_candidate(const std::uint32_t* table, std::string_view name, Visit visit) noexcept {
+  std::uint32_t hash = 5381;
+  for (const char letter : name) hash = hash * 33 + static_cast<unsigned char>(letter);
+  const std::uint32_t bucket_count = table[0], first_index = table[1];
+  const std::uint32_t* const buckets = table + 4 + 2 * table[2];
+  for (std::uint32_t index = buckets[hash % bucket_count]; index >= first_index; ++index) {
+    const std::uint32_t link = buckets[bucket_count + index - first_index];
+    if ((link | 1U) == (hash | 1U)) visit(index);
+    if ((link & 1U) != 0) break;
+  }
+}
+
+int redirect(const dl_find_object& libc, std::span<const Member> family) noexcept {
+  const link_map& map = *libc.dlfo_link_map;
+  auto* const symbols = loader::dynamic_table<Elf64_Sym>(map, DT_SYMTAB);
+  const auto* const names = loader::dynamic_table<const char>(map, DT_STRTAB);
+  const auto* const hashes = loader::dynamic_table<const std::uint32_t>(map, DT_GNU_HASH);
+  const Elf64_Phdr* const segment = segment_holding(libc, symbols);
+  if (names == nullptr || hashes == nullptr || segment == nullptr) return ENOEXEC;
+
+  void* const start = to_pointer(round_down(map.l_addr + segment->p_vaddr, page_bytes));
+  const std::size_t length = segment->p_vaddr % page_bytes + segment->p_memsz;
+  const int protection =
+      PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0) | ((segment->p_flags & PF_W) != 0 ? PROT_WRITE : 0);
+  if (const int error = os::protect(start, length, protection | PROT_WRITE)) return error;
+  for (const Member& member : family) {
+    for_each_candidate(hashes, member.name, [&](std::uint32_t index) {
+      if (names + symbols[index].st_name == member.name) symbols[index].st_value = to_number(member.ours) - map.l_addr;
+    });
+  }
+  os::protect(start, length, protection);
+  return 0;
+}
+
+// Not if we were loaded later, when libc's heap has blocks already, or if another allocator or copy of us is in front.
+bool serves_the_process(const link_map* libc) noexcept {
+  const auto* module = static_cast<const link_map*>(loader::handle_of(reinterpret_cast<const void*>(&redirect)));
+  while (module != nullptr && module != libc) module = module->l_next;
+  // No wrapper or stub stands in for this old name of free.
+  return module != nullptr && loader::symbol(RTLD_DEFAULT, "cfree") == reinterpret_cast<void*>(&::free);
+}
+
+}  // namespace
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+void redirect_libc_allocator() noexcept {
+  // clang-format off
+#define HF_AS(name, function) Member{name, reinterpret_cast<const void*>(&::function)}
+#define HF_ONE(name) HF_AS(#name, name)
+#define HF_BOTH(name) HF_ONE(name), HF_AS("__libc_" #name, name)
+  const std::array family = {
+      HF_BOTH(malloc), HF_BOTH(calloc), HF_BOTH(realloc), HF_BOTH(free), HF_BOTH(memalign), HF_BOTH(valloc),
+      HF_BOTH(pvalloc), HF_ONE(reallocarray), HF_ONE(aligned_alloc), HF_ONE(posix_memalign),
+      HF_ONE(malloc_usable_size), HF_ONE(malloc_trim), HF_ONE(mallinfo), HF_ONE(mallinfo2),
+      HF_AS("cfree", free), HF_AS("free_sized", free), HF_AS("free_aligned_sized", free)};
+  // clang-format on
+  dl_find_object libc;  // Filled on success.
+  // The text is libc's own, where the address of a function may be that of the program's stub for it.
+  if (_dl_find_object(const_cast<char*>(gnu_get_libc_version()), &libc) != 0 || !serves_the_process(libc.dlfo_link_map))
+    return;
+  if (const int error = redirect(libc, family)) {
+    warn("cannot redirect libc's allocator (", strerrordesc_np(error),
+         "); a program that uses RTLD_DEEPBIND or ctypes needs HUGEFIRST_HOST_POLICY=off");
+  }
+}
+#pragma GCC diagnostic pop
+
+}  // namespace hf

@@ -1,0 +1,173 @@
+// The trace's codec and reader, and the sampling arithmetic.
+
+#include <cstring>
+#include <random>
+#include <sstream>
+
+#include "cli/failure.hpp"
+#include "cli/report/exports.hpp"
+#include "cli/report/page.hpp"
+#include "cli/report/text.hpp"
+#include "cli/trace/names.hpp"
+#include "core/sampling.hpp"
+#include "test/harness/catch.hpp"
+#include "test/harness/mutations.hpp"
+#include "test/harness/process.hpp"
+
+using namespace hf;
+
+namespace {
+
+std::string sample_trace(const std::string& name) {
+  return test::read_file(SOURCE_DIR "/test/data/" + name + ".trace");
+}
+
+// The JSON report, after every other output has been made too; or the refusal.
+cli::Json read_trace(const std::string& contents) {
+  const test::TemporaryFolder folder;
+  test::write_file(folder / "t.trace", contents);
+  try {
+    cli::CallTree tree;
+    cli::Symbols symbols(tree);
+    std::ostringstream out;
+    cli::Job job = cli::open_job({folder / "t.trace"});
+    cli::write_perfetto(job, tree, symbols, every_space, out);
+    cli::write_pprof(job, symbols, out);
+    cli::write_folded(job, symbols, cli::Figure::peak_bytes, out);
+    cli::Json document = cli::make_document(job, symbols, {});
+    out << cli::report_text(document) << cli::report_page(document, job, symbols);
+    return document;
+  } catch (const cli::Failure& failure) {
+    return failure.what();
+  }
+}
+
+}  // namespace
+
+TEST_CASE("numbers, text and addresses read back as written") {
+  std::mt19937_64 random(1);
+  std::vector<std::uint64_t> values = {0, UINT64_MAX, std::uint64_t{1} << 63U};
+  while (values.size() < 5000)
+    values.push_back(random() % 2 == 0 ? random() >> random() % 64 : values.back() + random() % 9 * 16 - 64);
+  std::vector<std::uint8_t> bytes(values.size() * 32);
+  trace::Output out{bytes.data()};
+  trace::AddressModel writer, reader;
+  for (const std::uint64_t value : values) {
+    out.number(value);
+    writer.write(value, out);
+  }
+  out.text("end");
+  trace::Input in({bytes.data(), out.cursor});
+  CHECK(std::ranges::all_of(values,
+                            [&](std::uint64_t value) { return in.number() == value && reader.read(in) == value; }));
+  CHECK((in.text() == "end" && in.is_at_end() && !in.has_failed()));
+  CHECK((in.number() == 0 && in.has_failed()));
+}
+
+TEST_CASE("sampling is without bias at every size") {
+  constexpr std::uint64_t mean = 512 * KiB;
+  std::uint64_t state = 1;
+  for (int i = 0; i < 1000; ++i) {
+    const std::uint64_t random = sampling::next_random(state);
+    REQUIRE(std::abs(static_cast<double>(sampling::gap_bytes(mean, random)) +
+                     mean * std::log(static_cast<double>(random) / 0x1p64)) < 8);
+  }
+  for (const std::uint64_t size : {20 * KiB, mean, 2 * mean}) {
+    double estimate = 0;
+    for (int i = 0; i < 200'000; ++i) {
+      if (size > sampling::gap_bytes(mean, sampling::next_random(state))) estimate += sampling::weight(size, mean);
+    }
+    CHECK(std::abs(estimate / 200'000 - 1) < 0.03);
+  }
+}
+
+TEST_CASE("names are shortened") {
+  for (const auto& [symbol, name] : std::map<std::string, std::string>{
+           {"_ZNSt6vectorIiSaIiEE17_M_realloc_insertIJRKiEEEvN9__gnu_cxx17__normal_iteratorIPiS1_EEDpOT_",
+            "std::vector::_M_realloc_insert"},
+           {"_Znwm", "operator new"},
+           {"_ZnamSt11align_val_t", "operator new[]"},
+           {"_ZNK1AltERKS_", "A::operator<"},
+           {"_ZlsIiEv1AT_", "operator<<"},
+           {"_ZplIdEv1AT_", "operator+"},
+           {"_ZNK1AcvbEv", "A::operator bool"},
+           {"_ZN12_GLOBAL__N_14workB5cxx11Ev.cold", "work"},
+           {"_ZZ4mainENKUliE_clEi", "main::{lambda#1}::operator()"},
+           {"_Z12operator_sumv", "operator_sum"},
+           {"_Z4makeIiEPKcv", "make"},
+           {"parse.part.0", "parse"},
+           {"fopen@@GLIBC_2.2.5", "fopen"},
+           {"get<std::pair<int, int> >", "get"},
+           {"_Zbroken", "_Zbroken"}}) {
+    CHECK(cli::short_name(symbol.c_str()) == name);
+  }
+}
+
+TEST_CASE("traces of format 1 open whole") {
+  for (const auto& [name, ending] : {std::pair("trace-1", "exited"), {"trace-1-killed", "unfinished"}}) {
+    const cli::Json report = read_trace(sample_trace(name));
+    CHECK((report["processes"][0]["ending"] == ending && report["processes"][0]["rank"] == 3));
+    CHECK((report["device"]["allocations"] == 21 && report["device"]["peak_bytes"] == 300 * MiB));
+    CHECK((report["device"]["leaked_bytes"] == 200 * MiB && report["device"]["cache_hits"] == 19));
+    CHECK((report["pinned"]["peak_bytes"] == 40 * MiB && report["host"]["settled_pinned_bytes"] == 24 * MiB));
+    CHECK((report["host"]["measured_bytes"] == 24 * MiB && report["out_of_memory"][0]["size"] == 900 * MiB));
+  }
+}
+
+TEST_CASE("rarer records of format 1 open whole") {
+  const cli::Json frees = read_trace(sample_trace("trace-1-frees")),
+                  threads = read_trace(sample_trace("trace-1-threads"));
+  CHECK((frees["device"]["peak_bytes"] == 68 * MiB && frees["device"]["leaked_bytes"] == 7 * MiB));
+  CHECK((threads["processes"][0]["ending"] == "exited" && threads["host"]["huge_allocations"] == 320));
+  CHECK(threads["host"]["leaked_bytes"] < 2 * MiB);
+}
+
+TEST_CASE("a file that cannot be read gets its cause") {
+  const std::string good = sample_trace("trace-1");
+  CHECK_HAS(read_trace("").dump(), "it is empty");
+  CHECK_HAS(read_trace("\177ELF").dump(), "it is not a hugefirst trace");
+  CHECK_HAS(read_trace(good.substr(0, 20)).dump(), "it is cut inside its header");
+  CHECK_HAS(read_trace(good.substr(0, 60)).dump(), "it is cut before its first event");
+  CHECK_HAS(read_trace(std::string(good).replace(16, 1, "\2")).dump(), "it has format 2, from a later hugefirst");
+  CHECK(read_trace(good + "more")["processes"][0]["ending"] == "damaged");
+  const cli::Json cut = read_trace(good.substr(0, good.size() - 8));
+  CHECK((cut["processes"][0]["ending"] == "cut" && cut["device"]["peak_bytes"] == 300 * MiB));
+}
+
+TEST_CASE("damage to a finished trace is noticed, or changes nothing") {
+  const std::string good = sample_trace("trace-1");
+  cli::Json expected = read_trace(good);
+  std::mt19937 random(2);
+  for (int round = 0; round < 200; ++round) {
+    std::string bad = good;
+    char& byte = bad[random() % bad.size()];
+    byte = static_cast<char>(byte ^ 1 << random() % 8);
+    cli::Json report = read_trace(bad);
+    if (report.is_string() || report["processes"][0]["ending"] != "exited") continue;
+    expected["processes"][0]["file"] = report["processes"][0]["file"];
+    REQUIRE(report == expected);
+  }
+}
+
+TEST_CASE("no damage to a trace's events crashes the reader") {
+  const std::string good = sample_trace("trace-1-killed");
+  std::vector<std::size_t> places;
+  for (std::size_t at = 0; at < good.size(); ++at) {
+    if (good[at] != 0) places.push_back(at);
+  }
+  const char* const asked = std::getenv("FUZZ_ROUNDS");
+  std::mt19937 random(3);
+  int whole = 0, damaged = 0;
+  for (int round = asked != nullptr ? std::stoi(asked) : 300; round > 0; --round) {
+    std::string bad = good;
+    for (auto edits = 1 + random() % 3; edits != 0; --edits) {
+      const std::size_t at = places[random() % places.size()],
+                        run = random() % 8 == 0 ? std::min<std::size_t>(9, bad.size() - at) : 1;
+      bad.replace(at, run, run, static_cast<char>(random() % 2 == 0 ? random() : random() % 16));
+    }
+    test::repair_checksums(bad);
+    const cli::Json report = read_trace(bad);
+    if (!report.is_string()) ++(report["processes"][0]["ending"] == "damaged" ? damaged : whole);
+  }
+  CHECK((whole > 20 && damaged > 20));
+}

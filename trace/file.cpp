@@ -1,0 +1,234 @@
+#include "trace/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <atomic>
+#include <climits>
+#include <cstring>
+#include <mutex>
+
+#include "os/warn.hpp"
+#include "trace/compressor.hpp"
+#include "trace/identity.hpp"
+#include "trace/reserve.hpp"
+
+namespace hf::trace::file {
+namespace {
+
+using Bytes = std::span<const std::uint8_t>;
+
+struct State {
+  os::Mutex mutex;
+  std::atomic<bool> is_open;
+  FileHeader* header;  // Mapped.
+  ino_t inode;
+  long pid;
+  std::chrono::nanoseconds start;
+  std::size_t buffer_bytes;
+  Compressor compressor;
+  std::array<char, PATH_MAX> path, other_path;
+  std::array<std::uint8_t, identity::max_bytes> description;
+};
+
+constinit State* state = nullptr;
+
+template <class Value>
+std::string_view bytes_of(const Value& value) noexcept {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+constexpr std::size_t whole_bytes(std::size_t payload_bytes) noexcept {
+  return sizeof(SegmentHeader) + round_up(payload_bytes, 8);
+}
+
+// Zeros make up the length. They are written, not skipped: a store into a hole raises SIGBUS when the disk is full.
+int write_segment(int descriptor, SegmentKind kind, std::size_t length, Bytes payload) noexcept {
+  static constinit std::array<char, 16 * KiB> zeros{};
+  const SegmentHeader header{kind, static_cast<std::uint32_t>(length), checksum(kind, length, payload)};
+  int error = os::write_all(descriptor, bytes_of(header));
+  if (error == 0) error = os::write_all(descriptor, {reinterpret_cast<const char*>(payload.data()), payload.size()});
+  for (std::size_t left = round_up(length, 8) - payload.size(); error == 0 && left != 0;) {
+    const std::size_t part = std::min(left, zeros.size());
+    error = os::write_all(descriptor, {zeros.data(), part});
+    left -= part;
+  }
+  return error;
+}
+
+// The result of mmap, or minus the error.
+long map_range(int descriptor, std::size_t offset, std::size_t length) noexcept {
+  const std::size_t skipped = offset % page_bytes;
+  const long start = os::call(SYS_mmap, nullptr, skipped + length, long{PROT_READ | PROT_WRITE}, long{MAP_SHARED},
+                              long{descriptor}, offset - skipped);
+  if (start < 0) return start;
+  os::call(SYS_madvise, start, skipped + length, MADV_DONTFORK);
+  return start + static_cast<long>(skipped);
+}
+
+void stop_while_locked(int error) noexcept {
+  if (!state->is_open.exchange(false)) return;
+  state->header->error = static_cast<std::uint64_t>(error);
+  state->header->ending = Ending::stopped;
+  warn("tracing stopped, and ", Printable{state->path.data()}, " is cut here: ", strerrordesc_np(error));
+}
+
+int check_identity(const os::File& file) noexcept {
+  struct stat status {};
+  if (file.error() != 0) return file.error();
+  return os::call(SYS_fstat, file.descriptor(), &status) == 0 && status.st_ino == state->inode ? 0 : ESTALE;
+}
+
+// `then` is given the open file and the payload's offset, and returns an error or 0.
+template <class Then>
+bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) noexcept {
+  const std::lock_guard held(state->mutex);
+  if (!is_open()) return false;
+  const os::File file(state->path.data(), O_RDWR | O_NOFOLLOW);
+  const std::uint64_t offset = state->header->length;
+  int error = check_identity(file);
+  if (error == 0) error = static_cast<int>(-std::min(os::call(SYS_lseek, file.descriptor(), offset, SEEK_SET), 0L));
+  if (error == 0) error = write_segment(file.descriptor(), kind, length, payload);
+  if (error == 0) error = then(file.descriptor(), offset + sizeof(SegmentHeader));
+  if (error == 0) state->header->length = offset + whole_bytes(length);
+  if (error != 0) stop_while_locked(error);
+  return error == 0;
+}
+
+int begin(const os::File& file) noexcept {
+  FileHeader header{{}, format, Ending::open, 0, 0};
+  std::ranges::copy(magic, header.mark.begin());
+  Output out{state->description.data()};
+  identity::describe(out);
+  const Bytes description(state->description.data(), out.cursor);
+  header.length = sizeof header + whole_bytes(description.size());
+  struct stat status {};
+  os::call(SYS_fstat, file.descriptor(), &status);
+  state->inode = status.st_ino;
+  int error = os::write_all(file.descriptor(), bytes_of(header));
+  if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, description.size(), description);
+  const long mapped = error == 0 ? map_range(file.descriptor(), 0, sizeof header) : -error;
+  if (mapped < 0) {
+    os::call(SYS_unlink, state->path.data());
+    return static_cast<int>(-mapped);
+  }
+  state->header = static_cast<FileHeader*>(to_pointer(static_cast<std::uintptr_t>(mapped)));
+  return 0;
+}
+
+// Copies the file with each buffer turned into a chunk. Returns the copy's length, or 0.
+std::size_t copy_compressed(Bytes old, int target) noexcept {
+  std::size_t length = sizeof(FileHeader);
+  os::call(SYS_lseek, target, length, SEEK_SET);
+  for (std::size_t at = length; at < old.size();) {
+    const auto& segment = *reinterpret_cast<const SegmentHeader*>(old.data() + at);
+    Bytes payload(old.data() + at + sizeof segment, segment.length);
+    at += whole_bytes(segment.length);
+    const bool is_buffer = segment.kind == SegmentKind::buffer;
+    if (is_buffer) {
+      const auto* const buffer = reinterpret_cast<const Streams*>(payload.data());
+      // In this order: if a thread empties its buffer meanwhile, the chunk that it has appended replaces this one.
+      const std::uint32_t sequence = __atomic_load_n(&buffer->sequence, __ATOMIC_ACQUIRE);
+      const Streams streams{buffer->lane, sequence, __atomic_load_n(&buffer->lengths, __ATOMIC_ACQUIRE)};
+      if (streams.lengths == 0) continue;
+      payload = state->compressor.compress(streams, buffer, (payload.size() - sizeof streams) / 2);
+    }
+    const SegmentKind kind = is_buffer ? SegmentKind::chunk : segment.kind;
+    if (payload.empty() || write_segment(target, kind, payload.size(), payload) != 0) return 0;
+    length += whole_bytes(payload.size());
+  }
+  return length;
+}
+
+// If this fails, the file stays as it is: larger, and as readable.
+void replace_by_compressed_copy() noexcept {
+  Writer other(state->other_path);
+  other(state->path.data(), ".part");
+  const os::File source(state->path.data(), O_RDWR | O_NOFOLLOW);
+  if (check_identity(source) != 0 || other.overflowed()) return;
+  FileHeader header = *state->header;
+  const long old = map_range(source.descriptor(), 0, header.length);
+  const os::File target(other.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0600);
+  if (target.error() != 0) return;
+  const auto* const start = static_cast<const std::uint8_t*>(to_pointer(static_cast<std::uintptr_t>(old)));
+  header.length = old < 0 ? 0 : copy_compressed({start, header.length}, target.descriptor());
+  const bool is_whole = header.length != 0 && os::call(SYS_lseek, target.descriptor(), 0L, SEEK_SET) == 0 &&
+                        os::write_all(target.descriptor(), bytes_of(header)) == 0;
+  if (!is_whole || os::call(SYS_rename, other.c_str(), state->path.data()) != 0) os::call(SYS_unlink, other.c_str());
+}
+
+}  // namespace
+
+void* map_for_this_process(std::size_t length) noexcept {
+  void* const memory = os::map_table(length);
+  const int error = memory == nullptr ? ENOMEM : os::advise(memory, length, MADV_WIPEONFORK);
+  if (error != 0) warn("cannot trace: ", strerrordesc_np(error), " (mmap or MADV_WIPEONFORK)");
+  return error == 0 ? memory : nullptr;
+}
+
+bool start(char** environment) noexcept {
+  identity::remember(environment);
+  state = static_cast<State*>(map_for_this_process(sizeof(State)));
+  return state != nullptr;
+}
+
+bool create() noexcept {
+  Writer stem(state->other_path);
+  identity::make_path_stem(stem);
+  state->pid = os::call(SYS_getpid);
+  state->start = os::monotonic_time();
+  int error = EEXIST;
+  for (unsigned image = 1; error == EEXIST; ++image) {
+    Writer path(state->path);
+    const os::File file(path(stem.view(), image, extension).c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
+    error = path.overflowed() ? ENAMETOOLONG : file.error() != 0 ? file.error() : begin(file);
+  }
+  if (error != 0) warn("cannot trace to ", Printable{state->path.data()}, ": ", strerrordesc_np(error));
+  return state->is_open = error == 0;
+}
+
+bool is_open() noexcept { return state->is_open.load(std::memory_order_acquire); }
+
+std::uint64_t microseconds() noexcept {
+  return static_cast<std::uint64_t>((os::monotonic_time() - state->start).count()) / 1000;
+}
+
+bool append(SegmentKind kind, Bytes payload) noexcept {
+  return append_and(kind, payload.size(), payload, [](int, std::size_t) { return 0; });
+}
+
+void stop(int error) noexcept {
+  const std::lock_guard held(state->mutex);
+  stop_while_locked(error);
+}
+
+Streams* add_buffer(std::size_t stream_bytes) noexcept {
+  const std::size_t length = sizeof(Streams) + 2 * stream_bytes;
+  long mapped = 0;
+  const auto map = [&](int descriptor, std::size_t offset) {
+    state->buffer_bytes += length;
+    mapped = map_range(descriptor, offset, length);
+    if (mapped == -ENOMEM && reserve::give_up()) mapped = map_range(descriptor, offset, length);
+    return static_cast<int>(-std::min(mapped, 0L));
+  };
+  if (!append_and(SegmentKind::buffer, length, {}, map)) return nullptr;
+  return static_cast<Streams*>(to_pointer(static_cast<std::uintptr_t>(mapped)));
+}
+
+void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept {
+  const std::size_t skipped = to_number(buffer) % page_bytes;
+  os::call(SYS_munmap, to_number(buffer) - skipped, skipped + sizeof(Streams) + 2 * stream_bytes);
+}
+
+void close() noexcept {
+  const std::lock_guard held(state->mutex);
+  if (!state->is_open.exchange(false)) return;
+  state->header->ending = Ending::exited;
+  // Copying a long trace would delay the exit, to save little.
+  if (state->buffer_bytes > state->header->length / 32) replace_by_compressed_copy();
+}
+
+bool is_this_process() noexcept { return is_open() && state->pid == os::call(SYS_getpid); }
+
+}  // namespace hf::trace::file

@@ -1,0 +1,41 @@
+// The trace file of this process image. No descriptor stays open: the program could close it, or trip over it.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "core/trace_format.hpp"
+#include "os/os.hpp"
+
+namespace hf::trace::file {
+
+// Zeroed memory that a child finds zeroed again, however it was forked. So no lock in it is inherited.
+void* map_for_this_process(std::size_t length) noexcept;
+
+// Once, at start-up. The environment is that of the process, which libc may not have published yet.
+[[nodiscard]] bool start(char** environment) noexcept;
+
+// Makes the file. A forked child does so at its first event.
+[[nodiscard]] bool create() noexcept;
+
+// Whether this process has a file, and is still writing to it.
+bool is_open() noexcept;
+
+// The same, and false in the child of vfork, which shares this memory.
+bool is_this_process() noexcept;
+
+// Since the file was made.
+std::uint64_t microseconds() noexcept;
+
+// A failure ends the trace, and says so.
+bool append(SegmentKind kind, std::span<const std::uint8_t> payload) noexcept;
+void stop(int error) noexcept;
+
+// Appends a buffer and maps it: what is stored there reaches the file, even if the process is killed at once.
+Streams* add_buffer(std::size_t stream_bytes) noexcept;
+void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept;
+
+// At exit. Threads that are still running go on writing to their buffers, and do no harm.
+void close() noexcept;
+
+}  // namespace hf::trace::file

@@ -1,0 +1,179 @@
+#include "trace/lane.hpp"
+
+#include <sys/mman.h>
+#include <sys/single_threaded.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "trace/file.hpp"
+#include "trace/reserve.hpp"
+
+namespace hf::trace {
+namespace {
+
+// A shell's short-lived children should leave short files, so a buffer grows as it is used.
+constexpr std::size_t first_stream_bytes = 8 * KiB;
+constexpr std::size_t max_event_bytes = 256 + max_frames * 10;
+
+struct Shared {
+  std::atomic<std::uint32_t> image;  // 0 in a forked child that has had no event.
+  os::Mutex mutex;
+  Lane* first;
+  std::uint32_t count;
+  // The clock and lane of the last event at any of the addresses that share a cell.
+  alignas(64) std::array<std::atomic<std::uint64_t>, 64 * KiB> stamps;
+};
+
+constinit Shared* shared = nullptr;
+constinit std::uint32_t last_image = 0;
+
+struct Own {
+  Lane* lane = nullptr;  // Wiped in a forked child.
+  std::uint32_t image = UINT32_MAX;
+};
+[[gnu::tls_model("initial-exec")]] constinit thread_local Own own_lane;
+
+}  // namespace
+
+bool Lane::start() noexcept {
+  shared = static_cast<Shared*>(file::map_for_this_process(sizeof(Shared)));
+  if (shared == nullptr || !file::create()) return false;
+  shared->image = ++last_image;
+  reserve::set_aside();
+  return true;
+}
+
+[[gnu::noinline]] Lane* Lane::acquire() noexcept {
+  const std::lock_guard held(shared->mutex);
+  if (shared->image == 0) {
+    static_cast<void>(file::create());
+    shared->image = ++last_image;
+  }
+  own_lane = {nullptr, shared->image};
+  if (!file::is_open()) return nullptr;
+  Lane* lane = shared->first;
+  while (lane != nullptr && pthread_mutex_trylock(&lane->owner_) != EOWNERDEAD) lane = lane->next_;
+  if (lane != nullptr) {
+    pthread_mutex_consistent(&lane->owner_);
+    lane->unwinder_.forget_stack();
+  } else {
+    lane = shared->count < max_lanes ? static_cast<Lane*>(reserve::map_table(sizeof(Lane))) : nullptr;
+    if (lane == nullptr) {
+      file::stop(shared->count < max_lanes ? ENOMEM : EOVERFLOW);
+      return nullptr;
+    }
+    // The child of a raw fork still has this mutex on its thread's robust list, and writes to it.
+    os::advise(lane, sizeof(Lane), MADV_WIPEONFORK);
+    pthread_mutexattr_t robust;
+    pthread_mutexattr_init(&robust);
+    pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(&lane->owner_, &robust);
+    pthread_mutex_lock(&lane->owner_);
+    lane->number_ = shared->count++;
+    lane->next_ = std::exchange(shared->first, lane);
+  }
+  if ((lane->records_.cursor == nullptr || lane->records_.cursor >= lane->records_limit_) && !lane->make_room())
+    return nullptr;
+  lane->tick();
+  lane->put(Op::thread, os::call(SYS_gettid));
+  lane->commit();
+  return own_lane.lane = lane;
+}
+
+Lane* Lane::own() noexcept {
+  Lane* const lane = own_lane.image == shared->image.load(std::memory_order_relaxed) ? own_lane.lane : acquire();
+  if (lane == nullptr || !file::is_open()) [[unlikely]]
+    return nullptr;
+  const bool has_room =
+      lane->records_.cursor < lane->records_limit_ && lane->addresses_.cursor < lane->addresses_limit_;
+  return has_room || lane->make_room() ? lane : nullptr;
+}
+
+[[gnu::noinline]] bool Lane::make_room() noexcept {
+  if (buffer_ != nullptr) {
+    const auto chunk = compressor_.compress(*buffer_, buffer_, stream_bytes_);
+    if (chunk.empty()) file::stop(ENOMEM);
+    if (!file::append(SegmentKind::chunk, chunk)) return false;
+    // A reader that finds both the chunk and the full buffer knows them by their one sequence number.
+    __atomic_store_n(&buffer_->lengths, 0, __ATOMIC_RELEASE);
+  }
+  if (stream_bytes_ < max_stream_bytes) {
+    if (buffer_ != nullptr) file::unmap_buffer(buffer_, stream_bytes_);
+    stream_bytes_ = std::max(4 * stream_bytes_, first_stream_bytes);
+    buffer_ = file::add_buffer(stream_bytes_);
+    if (buffer_ == nullptr) return false;
+    buffer_->lane = number_;
+  }
+  __atomic_store_n(&buffer_->sequence, sequence_++, __ATOMIC_RELEASE);
+  records_.cursor = start_ = reinterpret_cast<std::uint8_t*>(buffer_ + 1);
+  addresses_.cursor = start_ + stream_bytes_;
+  records_limit_ = records_.cursor + stream_bytes_ - max_event_bytes;
+  addresses_limit_ = addresses_.cursor + stream_bytes_ - 4 * AddressModel::max_bytes;
+  return true;
+}
+
+void Lane::put_attributes(const Attributes& attributes) noexcept {
+  if (attributes == attributes_) [[likely]]
+    return;
+  attributes_ = attributes;
+  put(Op::attributes, attributes.space, attributes.call, attributes.device + 1, attributes.context, attributes.policy,
+      attributes.flags);
+}
+
+[[gnu::noinline]] void Lane::define_stack(std::size_t slot, std::span<const Frame> frames) noexcept {
+  const auto outermost = frames.rbegin();
+  std::size_t same = 0;
+  while (same < std::min(frames.size(), last_frame_count_) &&
+         outermost[static_cast<std::ptrdiff_t>(same)] == last_frames_[same]) {
+    ++same;
+  }
+  put(Op::stack, slot, same, frames.size() - same);
+  for (last_frame_count_ = same; last_frame_count_ < frames.size(); ++last_frame_count_) {
+    const Frame frame = last_frames_[last_frame_count_] = outermost[static_cast<std::ptrdiff_t>(last_frame_count_)];
+    records_.number(frame.module);
+    records_.number(frame.offset);
+  }
+}
+
+// Each stack has two slots to choose from. One that has been pushed out is defined again.
+std::size_t Lane::put_stack() noexcept {
+  const Unwinder::Stack stack = unwinder_.walk();
+  std::size_t slot = stack.hash / (UINT64_MAX / stack_slots + 1);
+  if (stack_hashes_[slot] == stack.hash) [[likely]]
+    return slot;
+  if (stack_hashes_[slot ^ 1U] == stack.hash) return slot ^ 1U;
+  if (stack_hashes_[slot] != 0 && (stack_hashes_[slot ^ 1U] == 0 || to_number(records_.cursor) % 2 == 0)) slot ^= 1U;
+  stack_hashes_[slot] = stack.hash;
+  define_stack(slot, stack.frames);
+  return slot;
+}
+
+std::uint64_t Lane::tick() noexcept {
+  const std::uint64_t now = file::microseconds(), before = clock_ / steps_per_microsecond;
+  cycles_at_tick_ = __builtin_ia32_rdtsc();
+  if (now >= max_clock / steps_per_microsecond - UINT32_MAX) file::stop(EOVERFLOW);
+  if (now > before) {
+    put(Op::tick, now - before);
+    clock_ = now * steps_per_microsecond;
+  }
+  return now;
+}
+
+// A reader merges the lanes by clock, then by number. A new thread's first tick is later than all that came before it.
+void Lane::order(const void* address) noexcept {
+  if (__libc_single_threaded != 0) return;
+  const std::uintptr_t line = to_number(address) / 64;
+  std::atomic<std::uint64_t>& cell = shared->stamps[(line + (line >> 16U) * 40503) % shared->stamps.size()];
+  std::uint64_t seen = cell.load(std::memory_order_relaxed);
+  if (seen > clock_ * max_lanes + number_) [[unlikely]] {
+    const std::uint64_t later = seen / max_lanes + 1;
+    put(Op::step, later - clock_);
+    clock_ = later;
+  }
+  const std::uint64_t stamp = clock_ * max_lanes + number_;
+  while (seen < stamp && !cell.compare_exchange_weak(seen, stamp, std::memory_order_relaxed)) {
+  }
+}
+
+}  // namespace hf::trace

@@ -1,0 +1,79 @@
+// A lane is one thread's way into the trace. It passes to another thread once its owner has ended.
+#pragma once
+
+#include <pthread.h>
+
+#include <array>
+#include <cstdint>
+
+#include "core/trace_codec.hpp"
+#include "core/trace_format.hpp"
+#include "trace/compressor.hpp"
+#include "trace/unwinder.hpp"
+
+namespace hf::trace {
+
+// Starts as zeros, in a mapping of its own.
+class Lane {
+ public:
+  [[nodiscard]] static bool start() noexcept;
+
+  // The calling thread's, with room for one event. Null once the trace has ended.
+  static Lane* own() noexcept;
+
+  template <class... Numbers>
+  void put(Op op, Numbers... numbers) noexcept {
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): own() has made room.
+    *records_.cursor++ = static_cast<std::uint8_t>(op);
+    (records_.number(static_cast<std::uint64_t>(numbers)), ...);
+  }
+
+  void put_address(const void* address) noexcept { model_.write(to_number(address), addresses_); }
+  void put_attributes(const Attributes& attributes) noexcept;
+
+  // Walks the stack, defines it if it is new, and returns its slot.
+  std::size_t put_stack() noexcept;
+
+  // Brings the clock up to date, and returns the time in microseconds.
+  std::uint64_t tick() noexcept;
+
+  // Reading the time takes a system call, so a thread in a hurry does it about every 50 microseconds.
+  bool is_late() const noexcept { return __builtin_ia32_rdtsc() - cycles_at_tick_ > std::uint64_t{1} << 17U; }
+
+  // Puts the clock after that of the last event at this address, if that was another thread's.
+  void order(const void* address) noexcept;
+
+  // What has been put is now part of the trace.
+  void commit() noexcept {
+    const auto lengths = Streams::pack(static_cast<std::size_t>(records_.cursor - start_),
+                                       static_cast<std::size_t>(addresses_.cursor - start_) - stream_bytes_);
+    __atomic_store_n(&buffer_->lengths, lengths, __ATOMIC_RELEASE);
+  }
+
+ private:
+  static Lane* acquire() noexcept;
+  bool make_room() noexcept;
+  void define_stack(std::size_t slot, std::span<const Frame> frames) noexcept;
+
+  Output records_, addresses_;
+  const std::uint8_t *records_limit_, *addresses_limit_;
+  Streams* buffer_;
+  std::uint8_t* start_;
+  std::size_t stream_bytes_;
+  std::uint64_t clock_, cycles_at_tick_;
+  std::uint32_t number_, sequence_;
+  Attributes attributes_;
+  AddressModel model_;
+
+  // Robust, so the kernel says when the owner has ended. Thread-exit handlers run before a thread's last free.
+  pthread_mutex_t owner_;
+  Lane* next_;
+  Compressor compressor_;
+
+  std::size_t last_frame_count_;
+  std::array<Frame, max_frames> last_frames_;  // Outermost first.
+  Unwinder unwinder_;
+  std::array<std::uint64_t, stack_slots> stack_hashes_;
+};
+
+}  // namespace hf::trace

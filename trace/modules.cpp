@@ -1,0 +1,129 @@
+#include "trace/modules.hpp"
+
+#include <link.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+
+#include <climits>
+#include <cstring>
+#include <mutex>
+
+#include "core/text.hpp"
+#include "core/trace_codec.hpp"
+#include "os/loader.hpp"
+#include "trace/file.hpp"
+#include "trace/identity.hpp"
+
+namespace hf::trace::modules {
+namespace {
+
+constexpr std::size_t max_loaded = 16 * KiB, max_build_id_bytes = 64;
+
+struct Module {
+  const link_map* map;
+  std::uintptr_t bias;
+  void* address_inside;
+  std::uint32_t number;
+};
+
+struct Table {
+  os::Mutex mutex;
+  std::uint32_t last_number;
+  std::size_t count;
+  std::array<char, 2 * PATH_MAX> path;
+  std::array<std::uint8_t, 3 * PATH_MAX> payload;
+  std::array<Module, max_loaded> loaded;
+};
+
+constinit Table* table = nullptr;
+
+std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept {
+  if (found.dlfo_link_map->l_name[0] == '\0') {
+    return {static_cast<const ElfW(Phdr)*>(to_pointer(getauxval(AT_PHDR))), getauxval(AT_PHNUM)};
+  }
+  const auto* const header = static_cast<const ElfW(Ehdr)*>(found.dlfo_map_start);
+  const bool is_mapped = os::is_readable(to_number(header)) && std::memcmp(header, ELFMAG, SELFMAG) == 0 &&
+                         header->e_phoff + header->e_phnum * sizeof(ElfW(Phdr)) <= page_bytes;
+  if (!is_mapped) return {};
+  return {static_cast<const ElfW(Phdr)*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum};
+}
+
+std::string_view build_id_of(const dl_find_object& found) noexcept {
+  for (const ElfW(Phdr) & segment : segments_of(found)) {
+    const std::uintptr_t start = found.dlfo_link_map->l_addr + segment.p_vaddr, end = start + segment.p_memsz;
+    if (segment.p_type != PT_NOTE || !os::is_readable(start) || !os::is_readable(end - 1)) continue;
+    const std::size_t step = segment.p_align == 8 ? 8 : 4;
+    for (std::uintptr_t at = start; at + sizeof(ElfW(Nhdr)) <= end;) {
+      const auto& note = *static_cast<const ElfW(Nhdr)*>(to_pointer(at));
+      const std::uintptr_t contents = round_up(at + sizeof note + note.n_namesz, step);
+      at = round_up(contents + note.n_descsz, step);
+      if (at <= end && note.n_type == NT_GNU_BUILD_ID && note.n_namesz == 4 && note.n_descsz <= max_build_id_bytes &&
+          std::memcmp(&note + 1, "GNU", 4) == 0) {
+        return {static_cast<const char*>(to_pointer(contents)), note.n_descsz};
+      }
+    }
+  }
+  return {};
+}
+
+void write_load(const Module& module, const dl_find_object& found) noexcept {
+  const std::string_view name = loader::module_path(module.address_inside);
+  Writer path(table->path);
+  if (!name.starts_with('/') && name.find('/') != std::string_view::npos) path(identity::starting_folder(), '/');
+  path(name);
+  // For a module without a build ID, these tell whether it has been rebuilt.
+  struct stat status {};
+  os::call(SYS_stat, path.c_str(), &status);
+
+  Output out{table->payload.data()};
+  out.number(module.number);
+  out.number(file::microseconds());
+  out.number(module.bias);
+  out.number(static_cast<std::uint64_t>(status.st_size));
+  out.number(static_cast<std::uint64_t>(status.st_mtim.tv_sec) * 1'000'000'000 +
+             static_cast<std::uint64_t>(status.st_mtim.tv_nsec));
+  out.text(build_id_of(found));
+  out.text(path.view());
+  file::append(SegmentKind::module, {table->payload.data(), out.cursor});
+}
+
+bool is_same(const Module& module, const dl_find_object& found) noexcept { return module.map == found.dlfo_link_map; }
+
+}  // namespace
+
+bool start() noexcept {
+  if (table == nullptr) table = static_cast<Table*>(file::map_for_this_process(sizeof(Table)));
+  return table != nullptr;
+}
+
+Place locate(std::uintptr_t address) noexcept {
+  dl_find_object found;  // Filled on success.
+  if (_dl_find_object(to_pointer(address), &found) != 0) return {};
+  const std::lock_guard held(table->mutex);
+  const std::span loaded(table->loaded.data(), table->count);
+  auto known = std::ranges::find_if(loaded, [&](const Module& module) { return is_same(module, found); });
+  if (known == loaded.end()) {
+    if (table->count == max_loaded) return {};
+    *known = {found.dlfo_link_map, found.dlfo_link_map->l_addr, to_pointer(address), ++table->last_number};
+    ++table->count;
+    write_load(*known, found);
+  }
+  return {known->number, known->bias, found.dlfo_eh_frame};
+}
+
+void look_for_unloads() noexcept {
+  const std::lock_guard held(table->mutex);
+  for (std::size_t i = table->count; i-- > 0;) {
+    Module& module = table->loaded[i];
+    dl_find_object found;  // Filled on success.
+    if (_dl_find_object(module.address_inside, &found) == 0 && is_same(module, found)) continue;
+    Output out{table->payload.data()};
+    out.number(module.number);
+    out.number(file::microseconds());
+    file::append(SegmentKind::unload, {table->payload.data(), out.cursor});
+    module = table->loaded[--table->count];
+    ++unloads;
+  }
+}
+
+}  // namespace hf::trace::modules

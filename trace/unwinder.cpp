@@ -1,0 +1,81 @@
+#include "trace/unwinder.hpp"
+
+#include <bit>
+
+#include "os/os.hpp"
+#include "trace/modules.hpp"
+
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;
+
+namespace hf::trace {
+namespace {
+
+bool is_own_code(std::uintptr_t address) noexcept {
+  return address - to_number(&__ehdr_start) < to_number(&__etext) - to_number(&__ehdr_start);
+}
+
+}  // namespace
+
+[[gnu::noinline]] void Unwinder::learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept {
+  // A call may be a function's last instruction.
+  const modules::Place place = modules::locate(return_address - 1);
+  // A module may come to stand where generated code was, so that is looked up each time.
+  known = {place.module == 0 ? 0 : return_address,
+           {place.module, place.module == 0 ? 0 : static_cast<std::uint32_t>(return_address - place.bias)},
+           find_frame_rule(place.unwind_index, return_address - 1),
+           unloads};
+}
+
+// Each address has two places to choose from, and the newer of a pair is in front.
+inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std::uint32_t unloads) noexcept {
+  auto& [newer, older] = known_[(return_address ^ return_address >> 11U) % known_.size()];
+  if (newer.return_address == return_address && newer.unloads == unloads) [[likely]]
+    return newer;
+  if (older.return_address == return_address && older.unloads == unloads) return older;
+  older = newer;
+  learn(newer, return_address, unloads);
+  return newer;
+}
+
+// Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.
+[[gnu::noinline]] bool Unwinder::extend_readable(std::uintptr_t address) noexcept {
+  constexpr std::size_t max_gap_bytes = MiB;
+  const std::uintptr_t page = round_down(address, page_bytes);
+  if (!os::is_readable(page)) return false;
+  std::uintptr_t start = readable_start_, end = start + readable_bytes_;
+  while (page - end < max_gap_bytes && os::is_readable(end)) end += page_bytes;
+  while (start - page - 1 < max_gap_bytes && os::is_readable(start - page_bytes)) start -= page_bytes;
+  const bool is_joined = page - start < end - start;
+  readable_start_ = is_joined ? start : page;
+  readable_bytes_ = is_joined ? end - start : page_bytes;
+  return true;
+}
+
+[[gnu::no_sanitize("address", "thread")]] inline bool Unwinder::load(std::uintptr_t address,
+                                                                     std::uintptr_t& value) noexcept {
+  address = round_down(address, sizeof value);
+  if (address - readable_start_ >= readable_bytes_ && !extend_readable(address)) [[unlikely]]
+    return false;
+  value = *static_cast<const std::uintptr_t*>(to_pointer(address));
+  return true;
+}
+
+[[gnu::noinline]] Unwinder::Stack Unwinder::walk() noexcept {
+  Registers at = registers_of_caller(__builtin_frame_address(0));
+  const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
+  std::size_t count = 0;
+  std::uint64_t hash = 0;
+  for (std::size_t steps = 2 * max_frames; at.address != 0 && count < max_frames && steps != 0; --steps) {
+    const Known& known = find(at.address, unloads);
+    if (!is_own_code(at.address)) {
+      frames_[count++] = known.frame;
+      hash = (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(known.frame)) * 0x9e3779b97f4a7c15;
+    }
+
+    if (!step_to_caller(known.rule, at, [this](std::uintptr_t from, std::uintptr_t& to) { return load(from, to); }))
+      break;
+  }
+  return {{frames_.data(), count}, hash | 1U};
+}
+
+}  // namespace hf::trace

@@ -1,0 +1,44 @@
+// Walks the calling thread's stack. It takes no lock, opens nothing, and reads only what the kernel says is readable.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+
+#include "core/trace_format.hpp"
+#include "os/arch/frame_rule.hpp"
+
+namespace hf::trace {
+
+// Starts as zeros, in a mapping of which a quiet thread touches little.
+class Unwinder {
+ public:
+  struct Stack {
+    std::span<const Frame> frames;  // Innermost first, without the library's own. Valid until the next walk.
+    std::uint64_t hash;             // Never 0.
+  };
+
+  Stack walk() noexcept;
+
+  void forget_stack() noexcept { readable_bytes_ = 0; }
+
+ private:
+  struct alignas(32) Known {
+    std::uintptr_t return_address;
+    Frame frame;
+    FrameRule rule;
+    std::uint32_t unloads;  // How many there had been when it was learnt.
+  };
+
+  static void learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept;
+  const Known& find(std::uintptr_t return_address, std::uint32_t unloads) noexcept;
+  bool load(std::uintptr_t address, std::uintptr_t& value) noexcept;
+  bool extend_readable(std::uintptr_t address) noexcept;
+
+  std::uintptr_t readable_start_;
+  std::size_t readable_bytes_;
+  std::array<Frame, max_frames> frames_;
+  std::array<std::array<Known, 2>, 2048> known_;
+};
+
+}  // namespace hf::trace
