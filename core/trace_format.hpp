@@ -18,13 +18,13 @@ inline constexpr std::string_view extension = ".trace";
 
 inline constexpr std::size_t max_frames = 256;
 inline constexpr std::size_t stack_slots = 16 * KiB;
-inline constexpr std::size_t max_lanes = 16 * KiB;
+inline constexpr std::size_t max_thread_buffers = 16 * KiB;
 inline constexpr std::size_t max_stream_bytes = 128 * KiB;
 inline constexpr std::size_t max_segment_bytes = 4 * max_stream_bytes;
 
-// A lane's clock counts microseconds in steps, which order the events of threads that meet at one address.
+// A thread buffer's clock counts microseconds in steps, which order the events of threads that meet at one address.
 inline constexpr std::uint64_t steps_per_microsecond = 32;
-inline constexpr std::uint64_t max_clock = UINT64_MAX / max_lanes;
+inline constexpr std::uint64_t max_clock = UINT64_MAX / max_thread_buffers;
 
 enum class Ending : std::uint32_t { open, exited, stopped };
 
@@ -47,7 +47,7 @@ struct SegmentHeader {
 
 // Starts a chunk, whose two streams follow as zstd frames, and a buffer, which has a half for each.
 struct Streams {
-  std::uint32_t lane;
+  std::uint32_t thread_buffer;
   std::uint32_t sequence;
   std::uint64_t lengths;  // One store publishes both.
 
@@ -112,7 +112,7 @@ inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes =
 inline constexpr std::uint32_t cache_hit = 0x100;
 inline constexpr std::uint32_t sampled = 0x200;
 
-// They hold for a lane's allocations and failures until it sets others.
+// They hold for a thread buffer's allocations and failures until it sets others.
 struct Attributes {
   std::uint32_t space = 0;
   std::uint32_t call = 0;

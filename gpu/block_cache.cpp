@@ -11,15 +11,15 @@ constexpr int max_candidates = 16;
 
 }  // namespace
 
-DriverBlocks::BinKey DriverBlocks::key_of(const Block& block) noexcept {
+BlockCache::BinKey BlockCache::key_of(const Block& block) noexcept {
   return {block.context.id, device_sizes::class_of(block.size) + block.variant};
 }
 
-DriverBlocks::Shelf& DriverBlocks::shelf_for(int device) noexcept {
+BlockCache::Shelf& BlockCache::shelf_for(int device) noexcept {
   return caches_[shelves_ == Shelves::one ? 0 : static_cast<std::size_t>(device)];
 }
 
-void DriverBlocks::leave_cache(Record& record) noexcept {
+void BlockCache::leave_cache(Record& record) noexcept {
   if (record.state != State::cached) return;
   Shelf& shelf = shelf_for(record.block.context.device);
   record.bin->remove(record);
@@ -29,7 +29,7 @@ void DriverBlocks::leave_cache(Record& record) noexcept {
   record.state = State::live;
 }
 
-bool DriverBlocks::add(const Block& block, Gone gone) noexcept {
+bool BlockCache::add(const Block& block, Gone gone) noexcept {
   const auto held = hold(Lock::cuda_tables);
   if (Record* const old = records_.find(block.address)) {
     gone(old->block, old->state != State::cached);
@@ -44,20 +44,20 @@ bool DriverBlocks::add(const Block& block, Gone gone) noexcept {
   return records_.put(block.address, record) != nullptr;
 }
 
-std::optional<Block> DriverBlocks::find_live(CUdeviceptr address) noexcept {
+std::optional<Block> BlockCache::find_live(CUdeviceptr address) noexcept {
   const auto held = hold(Lock::cuda_tables);
   const Record* const record = records_.find(address);
   return record != nullptr && record->state == State::live ? std::optional(record->block) : std::nullopt;
 }
 
-std::optional<Block> DriverBlocks::find_overlap(CUdeviceptr address, std::size_t size) noexcept {
+std::optional<Block> BlockCache::find_overlap(CUdeviceptr address, std::size_t size) noexcept {
   const auto held = hold(Lock::cuda_tables);
   const auto* const entry = size == 0 ? nullptr : records_.at_or_before(address + size - 1);
   if (entry == nullptr || entry->first + entry->second.block.size <= address) return std::nullopt;
   return entry->second.block;
 }
 
-DriverBlocks::Freeing DriverBlocks::begin_free(CUdeviceptr address) noexcept {
+BlockCache::Freeing BlockCache::begin_free(CUdeviceptr address) noexcept {
   const auto held = hold(Lock::cuda_tables);
   Record* const record = records_.find(address);
   if (record == nullptr) return {};
@@ -66,12 +66,12 @@ DriverBlocks::Freeing DriverBlocks::begin_free(CUdeviceptr address) noexcept {
   return {Freeing::State::was_live, record->block};
 }
 
-void DriverBlocks::erase(CUdeviceptr address) noexcept {
+void BlockCache::erase(CUdeviceptr address) noexcept {
   const auto held = hold(Lock::cuda_tables);
   records_.erase(address);
 }
 
-bool DriverBlocks::cache(CUdeviceptr address, std::size_t capacity_bytes) noexcept {
+bool BlockCache::cache(CUdeviceptr address, std::size_t capacity_bytes) noexcept {
   const auto held = hold(Lock::cuda_tables);
   Record* const record = records_.find(address);
   if (record == nullptr) return false;
@@ -84,7 +84,7 @@ bool DriverBlocks::cache(CUdeviceptr address, std::size_t capacity_bytes) noexce
   return shelf.is_over(capacity_bytes);
 }
 
-DriverBlocks::Reuse DriverBlocks::reuse(const Block& wanted, std::size_t alignment) noexcept {
+BlockCache::Reuse BlockCache::reuse(const Block& wanted, std::size_t alignment) noexcept {
   const BinKey key = key_of(wanted);
   const auto held = hold(Lock::cuda_tables);
   const Bin* const bin = bins_.find(key);
@@ -100,7 +100,7 @@ DriverBlocks::Reuse DriverBlocks::reuse(const Block& wanted, std::size_t alignme
   return {std::nullopt, has_candidates};
 }
 
-std::optional<Block> DriverBlocks::evict(int shelf, std::size_t capacity_bytes) noexcept {
+std::optional<Block> BlockCache::evict(int shelf, std::size_t capacity_bytes) noexcept {
   const auto held = hold(Lock::cuda_tables);
   if (!shelf_for(shelf).is_over(capacity_bytes)) return std::nullopt;
   Record& record = *shelf_for(shelf).by_age.oldest;
@@ -110,12 +110,12 @@ std::optional<Block> DriverBlocks::evict(int shelf, std::size_t capacity_bytes) 
   return block;
 }
 
-std::size_t DriverBlocks::cached_bytes(int shelf) noexcept {
+std::size_t BlockCache::cached_bytes(int shelf) noexcept {
   const auto held = hold(Lock::cuda_tables);
   return shelf_for(shelf).bytes;
 }
 
-bool DriverBlocks::note_use(CUdeviceptr address, Use use) noexcept {
+bool BlockCache::note_use(CUdeviceptr address, Use use) noexcept {
   const auto held = hold(Lock::cuda_tables);
   auto* const entry = records_.at_or_before(address);
   if (entry == nullptr || entry->second.bin == nullptr || address - entry->first >= entry->second.block.size)
@@ -125,7 +125,7 @@ bool DriverBlocks::note_use(CUdeviceptr address, Use use) noexcept {
   return true;
 }
 
-void DriverBlocks::forget_context(const Context& context, Gone gone) noexcept {
+void BlockCache::forget_context(const Context& context, Gone gone) noexcept {
   const auto held = hold(Lock::cuda_tables);
   for (auto& [address, record] : records_) {
     if (record.block.context.id != context.id) continue;

@@ -26,16 +26,16 @@ struct Block {
   std::uint32_t variant = 0;  // Below 512. Only a request with the same one may reuse the block.
   std::uint32_t forks = 0;    // Pinned: how often the process had forked when the program got the block.
   Maker maker = Maker::the_driver;
-  bool is_reusable = false;  // A plain block that nobody outside can tell from its successor.
+  bool is_reusable = false;  // A basic block that nobody outside can tell from its successor.
 };
 
-class DriverBlocks {
+class BlockCache {
  public:
   static constexpr std::size_t max_cached_blocks = 4096;
 
   // A shelf is a cache with a bound of its own: there is one for each device, or only number 0.
   enum class Shelves { per_device, one };
-  explicit constexpr DriverBlocks(Shelves shelves) noexcept : shelves_(shelves) {}
+  explicit constexpr BlockCache(Shelves shelves) noexcept : shelves_(shelves) {}
 
   // Told of a block that the driver no longer has, and of whether the program still held it.
   using Gone = void (*)(const Block&, bool was_live) noexcept;
@@ -114,7 +114,7 @@ class DriverBlocks {
   std::array<Shelf, max_devices> caches_{};
 };
 
-inline constinit DriverBlocks device_blocks(DriverBlocks::Shelves::per_device);
-inline constinit DriverBlocks pinned_blocks(DriverBlocks::Shelves::one);
+inline constinit BlockCache device_blocks(BlockCache::Shelves::per_device);
+inline constinit BlockCache pinned_blocks(BlockCache::Shelves::one);
 
 }  // namespace hf

@@ -1,5 +1,6 @@
 target_sources(hugefirst_parts PRIVATE
-  caller.cpp chain.cpp hook_exports.cpp lane.cpp links.cpp plugin_loader.cpp registry.cpp routes.cpp rules.cpp)
+  caller.cpp chain.cpp fast_path.cpp hook_exports.cpp links.cpp plugin_loader.cpp registry.cpp release_chains.cpp
+  rules.cpp)
 
 if(NOT HUGEFIRST_SANITIZERS)
   add_subdirectory(plugins)

@@ -21,18 +21,18 @@ bool is_runtime(const void* address) noexcept {
 }  // namespace
 
 const void* find_caller(const hugefirst_request& request) noexcept {
-  Call* const call = this_thread.call;
-  if (call == nullptr) return request.caller;
-  if (call->found_caller == nullptr) {
-    call->found_caller = request.caller;
+  Dispatch* const dispatch = this_thread.dispatch;
+  if (dispatch == nullptr) return request.caller;
+  if (dispatch->found_caller == nullptr) {
+    dispatch->found_caller = request.caller;
     if (!is_runtime(request.caller)) return request.caller;
     walk_from(request.caller, rule_for_return_to, [&](const void* address) {
       if (is_runtime(address)) return true;
-      call->found_caller = address;
+      dispatch->found_caller = address;
       return false;
     });
   }
-  return call->found_caller;
+  return dispatch->found_caller;
 }
 
 bool caller_matches(const Match& match, const hugefirst_request& request) noexcept {

@@ -7,7 +7,7 @@
 
 namespace hf {
 
-// A return address in that module. Only during the request's trip down the chain.
+// A return address in that module. Only during the request's dispatch down the chain.
 const void* find_caller(const hugefirst_request& request) noexcept;
 
 bool caller_matches(const Match& match, const hugefirst_request& request) noexcept;

@@ -17,24 +17,26 @@ bool wants(const Hook& hook, const hugefirst_request& request) noexcept {
   return HUGEFIRST_ERROR_INVALID_ARGUMENT;
 }
 
-int serve(const Link* link, hugefirst_request& request, hugefirst_block& block, Call& call) noexcept {
-  if (call.seen_by_users && (!Policy{request.policy}.is_valid() || !is_power_of_two(request.alignment))) [[unlikely]] {
+int serve(const Link* link, hugefirst_request& request, hugefirst_block& block, Dispatch& dispatch) noexcept {
+  if (dispatch.seen_by_users && (!Policy{request.policy}.is_valid() || !is_power_of_two(request.alignment)))
+      [[unlikely]] {
     return refuse(request, "set a policy or an alignment that does not exist");
   }
   const int status = link->hook->api.allocate(nullptr, &request, &block, nullptr);
   if (status == HUGEFIRST_OK) {
-    call.route = link;
-    call.builtin_block = block.address;
+    dispatch.release_chain = link;
+    dispatch.builtin_block = block.address;
   }
   return status;
 }
 
 // Checks a block that a hook served or changed, and gives it back if it cannot stand for the request.
-int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, Route& route, Call& call) noexcept {
+int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, ReleaseChain& release_chain,
+                        Dispatch& dispatch) noexcept {
   const auto space = static_cast<Space>(asked.space);
   if (block.address == nullptr) {
     // A stream-ordered or pinned request for no bytes succeeds so. Otherwise the hook means that it has no memory.
-    route = {};
+    release_chain = {};
     return asked.size == 0 && space != Space::host ? HUGEFIRST_OK : HUGEFIRST_ERROR_OUT_OF_MEMORY;
   }
   std::string_view fault;
@@ -44,9 +46,9 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
     fault = "returned a block that is not aligned as asked";
   } else if (asked.call != HUGEFIRST_CALL_PLAIN) {
     fault = "served a kind of call that only the driver can serve";
-  } else if (route.link == links::last(space)) {
+  } else if (release_chain.link == links::last(space)) {
     fault = "changed a block's address and has no release function";
-    block.address = call.builtin_block;
+    block.address = dispatch.builtin_block;
   } else {
     block.flags |= HUGEFIRST_BLOCK_FROM_HOOK;
     if (space != Space::host || asked.size > max_small_bytes || counts_small_blocks) {
@@ -54,92 +56,93 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
     }
     return HUGEFIRST_OK;
   }
-  Call undo{.release = call.release};
-  release(route, space, block.address, undo);
-  route = {};
+  Dispatch undo{.release = dispatch.release};
+  release(release_chain, space, block.address, undo);
+  release_chain = {};
   return refuse(asked, fault);
 }
 
 }  // namespace
 
 int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept {
-  Call& call = *this_thread.call;
-  call.route = links::nowhere;
-  if (call.has_resized) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  Dispatch& dispatch = *this_thread.dispatch;
+  dispatch.release_chain = links::nowhere;
+  if (dispatch.has_resized) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
   block.size = request.size;
   while (link->next != nullptr && !wants(*link->hook, request)) link = link->next;
-  if (link->next == nullptr) return serve(link, request, block, call);
+  if (link->next == nullptr) return serve(link, request, block, dispatch);
 
   const Hook& hook = *link->hook;
-  if (hook.origin == Origin::user) call.seen_by_users = true;
-  if (hook.api.release != nullptr) call.has_releasing_hook = true;
+  if (hook.origin == Origin::user) dispatch.seen_by_users = true;
+  if (hook.api.release != nullptr) dispatch.has_releasing_hook = true;
   const int status = hook.api.allocate(hook.api.context, &request, &block, link->next);
-  return status == HUGEFIRST_OK ? join_route(link, block, call) : status;
+  return status == HUGEFIRST_OK ? join_release_chain(link, block, dispatch) : status;
 }
 
-int join_route(const Link* link, hugefirst_block& block, Call& call) noexcept {
+int join_release_chain(const Link* link, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const hugefirst_hook& hook = link->hook->api;
-  const Link* const tail = call.route;
+  const Link* const tail = dispatch.release_chain;
   if (hook.release == nullptr) return HUGEFIRST_OK;
   // The way back lacks the hooks that let the request by, so it may be a list of its own.
-  call.route = tail == link->next ? link : links::prepend(link->hook, tail);
-  if (call.route != nullptr) return HUGEFIRST_OK;
+  dispatch.release_chain = tail == link->next ? link : links::prepend(link->hook, tail);
+  if (dispatch.release_chain != nullptr) return HUGEFIRST_OK;
   hook.release(hook.context, &block, tail);
-  call.route = links::nowhere;
+  dispatch.release_chain = links::nowhere;
   return HUGEFIRST_ERROR_TOO_MANY_HOOKS;
 }
 
-Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept {
+Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const Space space{asked.space};
-  Route route;
-  if (call.has_resized) {
+  ReleaseChain release_chain;
+  if (dispatch.has_resized) {
     // The old block is gone, so it is too late for a hook to refuse.
     status = HUGEFIRST_OK;
-    block.address = call.builtin_block;
-  } else if (status == HUGEFIRST_OK && call.seen_by_users) {
-    route = {call.route, block.size, block.address != call.builtin_block || block.address == nullptr};
-    if (route.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment)) {
-      status = check_changed_block(asked, block, route, call);
+    block.address = dispatch.builtin_block;
+  } else if (status == HUGEFIRST_OK && dispatch.seen_by_users) {
+    release_chain = {dispatch.release_chain, block.size,
+                     block.address != dispatch.builtin_block || block.address == nullptr};
+    if (release_chain.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment)) {
+      status = check_changed_block(asked, block, release_chain, dispatch);
     }
-    if (!route.is_foreign && call.route == links::last(space)) route.link = nullptr;
+    if (!release_chain.is_foreign && dispatch.release_chain == links::last(space)) release_chain.link = nullptr;
   }
 
-  if (this_thread.call != nullptr) return {status, route};
+  if (this_thread.dispatch != nullptr) return {status, release_chain};
   if (status != HUGEFIRST_OK) {
     count(space, Counter::failures);
   } else if (space != Space::host || asked.size > max_small_bytes) {
     count(space, Counter::allocations);
   } else if (counts_small_blocks) {
-    tally_allocation();
+    count_small_allocation();
   }
-  return {status, route};
+  return {status, release_chain};
 }
 
-Result allocate(const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept {
+Result allocate(const hugefirst_request& asked, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const Space space{asked.space};
-  const Link* const front = this_thread.call == nullptr && !hooks_are_gone() && !is_in_locked_code(asked.caller)
+  const Link* const front = this_thread.dispatch == nullptr && !hooks_are_gone() && !is_in_locked_code(asked.caller)
                                 ? registry::chains[space].load(std::memory_order_acquire)
                                 : links::last(space);
   hugefirst_request request = asked;
   block = {nullptr, asked.size, asked.space, 0};
   int status = HUGEFIRST_OK;
   {
-    const OwnWork own(call);
+    const ReentrancyGuard guard(dispatch);
     status = pass(front, request, block);
   }
-  call.policy = request.policy;
-  return conclude(status, asked, block, call);
+  dispatch.policy = request.policy;
+  return conclude(status, asked, block, dispatch);
 }
 
-void record(int status, const hugefirst_request& asked, const hugefirst_block& block, const Call& call,
+void record(int status, const hugefirst_request& asked, const hugefirst_block& block, const Dispatch& dispatch,
             std::uint64_t context) noexcept {
-  if (!trace::is_on || this_thread.call != nullptr) return;
-  trace::Attributes attributes{asked.space, asked.call, asked.device, call.policy, 0, context};
+  if (!trace::is_on || this_thread.dispatch != nullptr) return;
+  trace::Attributes attributes{asked.space, asked.call, asked.device, dispatch.policy, 0, context};
   if (status != HUGEFIRST_OK) return trace::note_failure(attributes, asked.size, status);
-  if (!call.is_traced) return;
+  if (!dispatch.is_traced) return;
   attributes.flags =
-      (block.flags & ~std::uint32_t{HUGEFIRST_BLOCK_ZEROED}) | (call.was_cache_hit ? trace::cache_hit : 0);
-  trace::note_allocation(attributes, asked.size, call.serial != 0 ? to_pointer(call.serial) : block.address);
+      (block.flags & ~std::uint32_t{HUGEFIRST_BLOCK_ZEROED}) | (dispatch.was_cache_hit ? trace::cache_hit : 0);
+  trace::note_allocation(attributes, asked.size, dispatch.serial != 0 ? to_pointer(dispatch.serial) : block.address);
 }
 
 }  // namespace hf::chain

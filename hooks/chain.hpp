@@ -1,4 +1,4 @@
-// A request's trip down the chain, and a block's trip back.
+// A request's dispatch down the chain, and a block's way back.
 #pragma once
 
 #include <hugefirst/hook.h>
@@ -6,7 +6,7 @@
 #include "core/policy.hpp"
 #include "hooks/caller.hpp"
 #include "hooks/registry.hpp"
-#include "hooks/routes.hpp"
+#include "hooks/release_chains.hpp"
 #include "os/loader.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
@@ -41,34 +41,34 @@ inline bool hooks_are_gone() noexcept {
 // Runs the first hook from `link` on that wants the request.
 [[gnu::noinline]] int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept;
 
-// Sends a block back along its route, which the caller has taken out of the table.
-inline void release(const Route& route, Space space, void* address, Call& call) noexcept {
-  const Link* link = route.link == nullptr ? links::last(space) : route.link;
+// Sends a block back along its release chain, which the caller has taken out of the table.
+inline void release(const ReleaseChain& release_chain, Space space, void* address, Dispatch& dispatch) noexcept {
+  const Link* link = release_chain.link == nullptr ? links::last(space) : release_chain.link;
   if (hooks_are_gone()) [[unlikely]] {
-    link = route.is_foreign ? links::nowhere : links::last(space);
+    link = release_chain.is_foreign ? links::nowhere : links::last(space);
   }
-  hugefirst_block block{address, route.size, bit(space), 0};
-  call.route = nullptr;
-  const OwnWork own(call);
+  hugefirst_block block{address, release_chain.size, bit(space), 0};
+  dispatch.release_chain = nullptr;
+  const ReentrancyGuard guard(dispatch);
   link->hook->api.release(link->hook->api.context, &block, link->next);
 }
 
 // Once a hook has returned a block: puts the hook on the block's way back.
-int join_route(const Link* link, hugefirst_block& block, Call& call) noexcept;
+int join_release_chain(const Link* link, hugefirst_block& block, Dispatch& dispatch) noexcept;
 
 struct Result {
   int status;
-  Route route;  // For the caller to put in the table, if it has a link.
+  ReleaseChain release_chain;  // For the caller to put in the table, if it has a link.
 };
 
 // Once the first hook has returned: checks what users' hooks have made of the block, and counts the call.
-Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept;
+Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Dispatch& dispatch) noexcept;
 
-// The whole trip, for a call of the program's or of a hook's own.
-Result allocate(const hugefirst_request& asked, hugefirst_block& block, Call& call) noexcept;
+// The whole dispatch, for a call of the program's or of a hook's own.
+Result allocate(const hugefirst_request& asked, hugefirst_block& block, Dispatch& dispatch) noexcept;
 
-// Puts a finished trip of the program's in the trace. `context` is the ID of the one that takes the block with it.
-void record(int status, const hugefirst_request& asked, const hugefirst_block& block, const Call& call,
+// Puts a finished dispatch of the program's in the trace. `context` is the ID of the one that takes the block with it.
+void record(int status, const hugefirst_request& asked, const hugefirst_block& block, const Dispatch& dispatch,
             std::uint64_t context = 0) noexcept;
 
 }  // namespace hf::chain

@@ -1,4 +1,4 @@
-// What a hook calls during a trip. A small host block that reaches the end of the chain goes straight to jemalloc.
+// What a hook calls during a dispatch. A small host block that reaches the end of the chain goes straight to jemalloc.
 #include <hugefirst/hook.h>
 
 #include <utility>
@@ -10,39 +10,39 @@ using namespace hf;
 
 namespace {
 
-[[gnu::noinline]] int serve_plain(hugefirst_request& request, hugefirst_block& block) noexcept {
+[[gnu::noinline]] int serve_direct(hugefirst_request& request, hugefirst_block& block) noexcept {
   block.size = request.size;
   void* const address = hf_je_malloc(request.size);
   if (address == nullptr) return chain::pass(links::last(Space::host), request, block);
-  this_thread.call->route = links::last(Space::host);
-  this_thread.call->builtin_block = this_thread.call->plain_block = block.address = address;
+  this_thread.dispatch->release_chain = links::last(Space::host);
+  this_thread.dispatch->builtin_block = this_thread.dispatch->direct_block = block.address = address;
   return HUGEFIRST_OK;
 }
 
 // Inside allocate(), `next` is the rest of the chain, and not the way that this block came.
-[[gnu::noinline]] void undo_allocation(const hugefirst_block& block, Call& call) noexcept {
-  if (call.has_resized) return;
-  const Link* const way_back = std::exchange(call.route, links::nowhere);
-  call.builtin_block = call.plain_block = nullptr;
-  Call undo{.release = call.release};
+[[gnu::noinline]] void undo_allocation(const hugefirst_block& block, Dispatch& dispatch) noexcept {
+  if (dispatch.has_resized) return;
+  const Link* const way_back = std::exchange(dispatch.release_chain, links::nowhere);
+  dispatch.builtin_block = dispatch.direct_block = nullptr;
+  Dispatch undo{.release = dispatch.release};
   chain::release({way_back, block.size, false}, Space{block.space}, block.address, undo);
 }
 
 }  // namespace
 
 int hugefirst_next_allocate(const hugefirst_next* next, hugefirst_request* request, hugefirst_block* block) {
-  if (__builtin_expect(next != links::last(Space::host), 0) || request->size >= host::plain_bytes ||
-      request->alignment != heap::min_alignment || request->policy != host::plain_policy.value ||
-      this_thread.call->old_block != nullptr) [[unlikely]] {
+  if (__builtin_expect(next != links::last(Space::host), 0) || request->size >= host::direct_bytes ||
+      request->alignment != heap::min_alignment || request->policy != host::direct_policy.value ||
+      this_thread.dispatch->old_block != nullptr) [[unlikely]] {
     return chain::pass(next, *request, *block);
   }
-  return serve_plain(*request, *block);
+  return serve_direct(*request, *block);
 }
 
 void hugefirst_next_release(const hugefirst_next* next, hugefirst_block* block) {
-  if (this_thread.call->route != nullptr) [[unlikely]]
-    return undo_allocation(*block, *this_thread.call);
-  if (next == links::last(Space::host) && block->address == this_thread.call->plain_block) [[likely]]
+  if (this_thread.dispatch->release_chain != nullptr) [[unlikely]]
+    return undo_allocation(*block, *this_thread.dispatch);
+  if (next == links::last(Space::host) && block->address == this_thread.dispatch->direct_block) [[likely]]
     return hf_je_free(block->address);
   next->hook->api.release(next->hook->api.context, block, next->next);
 }

@@ -41,7 +41,7 @@ namespace links {
 
 inline constexpr std::size_t capacity = std::size_t{1} << 14U;
 
-// Number 0 is unused, and stands for "no route".
+// Number 0 is unused, and stands for "no release chain".
 inline constinit std::array<Link, capacity> table{};
 
 // The end of the way back for a block that a user's hook served. Its hook does nothing.

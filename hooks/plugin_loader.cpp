@@ -93,8 +93,8 @@ void load_all() noexcept {
   for (std::string_view entry; !(entry = take_entry(list)).empty();) {
     Arguments& arguments = split(entry);
     Reason reason, last_refusal;
-    Call call;
-    const OwnWork own(call);
+    Dispatch dispatch;
+    const ReentrancyGuard guard(dispatch);
     refusal = &last_refusal;
     loading_thread = &this_thread;
     start_plugin(arguments, reason);

@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
 #include "runtime/locks.hpp"
 #include "trace/recorder.hpp"
 
@@ -71,7 +71,7 @@ bool publish(std::span<const Hook* const> hooks) noexcept {
   const bool catches_all = !trace::is_on && first_hook.origin == Origin::user && first_hook.match.min_bytes == 0 &&
                            first_hook.match.max_bytes == unlimited && first_hook.match.caller.empty();
   catch_all.store(catches_all ? fronts[Space::host] : nullptr, std::memory_order_release);
-  gate::set_limit(gate::Reason::hooks, min_host_bytes);
+  fast_path::set_limit(fast_path::Reason::hooks, min_host_bytes);
   std::ranges::copy(hooks, active.begin());
   active_size = hooks.size();
   return true;

@@ -21,7 +21,7 @@ int apply(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
     if (!matches(table[i].match, *request)) continue;
     if (table[i].policy && (request->flags & HUGEFIRST_REQUEST_OWN_POLICY) == 0)
       request->policy = table[i].policy->value;
-    this_thread.call->settle = table[i].settle;
+    this_thread.dispatch->settle = table[i].settle;
     if (config.reports()) match_counts[i].fetch_add(1, std::memory_order_relaxed);
     break;
   }

@@ -15,7 +15,7 @@
 #include "os/machine.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
 #include "trace/recorder.hpp"
 #include "trace/sampler.hpp"
 
@@ -35,17 +35,17 @@ void count_foreign(void* block, void (*change)(Space, std::size_t)) noexcept {
   if (counts_small_blocks && block != nullptr) change(Space::host, next_allocator::usable_size.get()(block));
 }
 
-bool allocate_off(const hugefirst_request& request, hugefirst_block& block, Call& call) noexcept {
+bool allocate_off(const hugefirst_request& request, hugefirst_block& block, Dispatch& dispatch) noexcept {
   if (request.alignment > heap::min_alignment) {
     block.address = next_allocator::memalign.get()(request.alignment, request.size);
   } else if (wants_zeros(request)) {
     block.address = next_allocator::calloc.get()(1, request.size);
     block.flags = HUGEFIRST_BLOCK_ZEROED;
-  } else if (call.may_resize()) {
-    count_foreign(call.old_block, remove_bytes);
-    block.address = next_allocator::realloc.get()(call.old_block, request.size);
-    call.has_resized = block.address != nullptr;
-    if (!call.has_resized) count_foreign(call.old_block, add_bytes);
+  } else if (dispatch.may_resize()) {
+    count_foreign(dispatch.old_block, remove_bytes);
+    block.address = next_allocator::realloc.get()(dispatch.old_block, request.size);
+    dispatch.has_resized = block.address != nullptr;
+    if (!dispatch.has_resized) count_foreign(dispatch.old_block, add_bytes);
   } else {
     block.address = next_allocator::malloc.get()(request.size);
   }
@@ -53,7 +53,8 @@ bool allocate_off(const hugefirst_request& request, hugefirst_block& block, Call
   return block.address != nullptr;
 }
 
-bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept {
+bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_block& block,
+                    Dispatch& dispatch) noexcept {
   std::size_t size = request.size, alignment = request.alignment;
   std::uint32_t flags = 0;
   if (size >= page_bytes && Policy{request.policy}.is_p2p()) {
@@ -61,7 +62,7 @@ bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_blo
     alignment = std::max(alignment, page_bytes);
     flags = HUGEFIRST_BLOCK_P2P;
   }
-  if (size >= min_self_aligned_bytes && call.has_releasing_hook) {
+  if (size >= min_self_aligned_bytes && dispatch.has_releasing_hook) {
     alignment =
         std::max(alignment, pages == Pages::normal ? std::min(std::bit_floor(size), max_small_alignment) : page_bytes);
   }
@@ -69,8 +70,8 @@ bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_blo
   heap::Kind kind = pages == Pages::normal ? heap::Kind::normal : heap::Kind::huge;
   const heap::Fill fill = wants_zeros(request) ? heap::Fill::zeros : heap::Fill::none;
   const auto resize_or_allocate = [&] {
-    void* const resized = call.may_resize() ? heap::resize(call.old_block, kind, size, alignment) : nullptr;
-    if (resized != nullptr) call.has_resized = true;
+    void* const resized = dispatch.may_resize() ? heap::resize(dispatch.old_block, kind, size, alignment) : nullptr;
+    if (resized != nullptr) dispatch.has_resized = true;
     return resized != nullptr ? resized : heap::allocate(kind, size, alignment, fill);
   };
   void* address = resize_or_allocate();
@@ -87,20 +88,20 @@ bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_blo
   return true;
 }
 
-bool place(const hugefirst_request& request, hugefirst_block& block, Call& call) noexcept {
+bool place(const hugefirst_request& request, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const Pages pages = pages_for(Policy{request.policy}, request.size, config.threshold_bytes);
   if (request.size <= max_small_bytes && request.alignment <= max_small_alignment) {
-    return allocate_small(request, Policy{request.policy}.is_auto() ? Pages::normal : pages, block, call);
+    return allocate_small(request, Policy{request.policy}.is_auto() ? Pages::normal : pages, block, dispatch);
   }
   return request.size <= max_block_bytes && request.alignment <= max_block_bytes &&
-         large_blocks::allocate(request, pages, block, call);
+         large_blocks::allocate(request, pages, block, dispatch);
 }
 
 [[gnu::cold]] bool place_after_giving_back(const hugefirst_request& request, hugefirst_block& block,
-                                           Call& call) noexcept {
-  page_pool::shed(unlimited);
+                                           Dispatch& dispatch) noexcept {
+  page_pool::purge(unlimited);
   if (std::exchange(this_thread.hit_limit, false)) heap::purge();
-  if (place(request, block, call)) return true;
+  if (place(request, block, dispatch)) return true;
   if (std::exchange(this_thread.hit_limit, false)) {
     static constinit WarnOnce warn_once;
     count(Space::host, Counter::limit_refusals);
@@ -112,9 +113,9 @@ bool place(const hugefirst_request& request, hugefirst_block& block, Call& call)
 
 int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
              const hugefirst_next* /*next*/) noexcept {
-  Call& call = *this_thread.call;
-  const bool done = is_off ? allocate_off(*request, *block, call)
-                           : place(*request, *block, call) || place_after_giving_back(*request, *block, call);
+  Dispatch& dispatch = *this_thread.dispatch;
+  const bool done = is_off ? allocate_off(*request, *block, dispatch)
+                           : place(*request, *block, dispatch) || place_after_giving_back(*request, *block, dispatch);
   return done ? HUGEFIRST_OK : HUGEFIRST_ERROR_OUT_OF_MEMORY;
 }
 
@@ -135,7 +136,7 @@ void start() noexcept {
   const Policy policy = config.policy(Space::host);
   is_off = policy.is_off();
   counts_small_blocks = config.reports();
-  gate::set_limit(gate::Reason::policy, first_special_size(policy));
+  fast_path::set_limit(fast_path::Reason::policy, first_special_size(policy));
   if (is_off) {
     if (config.host_limit.is_set()) warn("HUGEFIRST_HOST_LIMIT has no effect while the host policy is off");
     if (config.settle != Settle::pageable) warn("HUGEFIRST_SETTLE has no effect while the host policy is off");
@@ -151,17 +152,17 @@ void start() noexcept {
   if (counts_small_blocks) heap::start_counting();
 }
 
-void open_gate() noexcept {
-  const auto path = [](bool is_direct) { return is_direct ? gate::Path::direct : gate::Path::indirect; };
+void open_fast_path() noexcept {
+  const auto path = [](bool is_short) { return is_short ? fast_path::Path::direct : fast_path::Path::indirect; };
   const bool frees_directly = !is_off && !counts_small_blocks;
-  heap::is_plain = frees_directly && !heap::binds_threads;
-  if (heap::is_plain) {
-    plain_policy = config.policy(Space::host);
-    plain_bytes = std::min(first_special_size(plain_policy), min_self_aligned_bytes);
+  heap::is_direct = frees_directly && !heap::binds_threads;
+  if (heap::is_direct) {
+    direct_policy = config.policy(Space::host);
+    direct_bytes = std::min(first_special_size(direct_policy), min_self_aligned_bytes);
   }
   const bool sees_every_call = trace::is_on && trace::sampler::limit_bytes == 0;
-  gate::open(heap::is_plain && trace::is_on ? gate::Path::sampled : path(heap::is_plain),
-             path(frees_directly && !sees_every_call));
+  fast_path::open(heap::is_direct && trace::is_on ? fast_path::Path::sampled : path(heap::is_direct),
+                  path(frees_directly && !sees_every_call));
 }
 
 void restart_in_child() noexcept {
@@ -169,7 +170,7 @@ void restart_in_child() noexcept {
   helper::reset();
 }
 
-Malloc plain_malloc_for_thread() noexcept {
+Malloc direct_malloc_for_thread() noexcept {
   if (counts_small_blocks || host_budget.is_limited() || trace::is_on) return nullptr;
   return is_off ? next_allocator::malloc.get() : this_thread.is_bound ? hf_je_malloc : nullptr;
 }
@@ -179,18 +180,18 @@ void release_outside_heap(void* block) noexcept {
     count_foreign(block, remove_bytes);
     return next_allocator::free.get()(block);
   }
-  if (Granule* const granule = block_table::find_block(block)) return large_blocks::release(block, *granule);
+  if (Granule* const granule = page_map::find_block(block)) return large_blocks::release(block, *granule);
   static constinit WarnOnce warn_once;
   warn_once("free() was given a pointer that is not a live block of ours; it is left alone");
 }
 
 std::size_t usable_size(void* block) noexcept {
   if (is_off) return next_allocator::usable_size.get()(block);
-  switch (block_table::use_of(block)) {
+  switch (page_map::use_of(block)) {
     case Granule::Use::none:
       return 0;
     case Granule::Use::block:
-      return block_table::at(block).usable_bytes();
+      return page_map::at(block).usable_bytes();
     default:
       return hf_je_malloc_usable_size(block);
   }
@@ -200,7 +201,7 @@ int trim(std::size_t pad) noexcept {
   if (is_off) return next_allocator::trim.get()(pad);
   const std::size_t before = heap::usage().held_bytes;
   heap::purge();
-  return page_pool::shed(unlimited) != 0 || heap::usage().held_bytes < before ? 1 : 0;
+  return page_pool::purge(unlimited) != 0 || heap::usage().held_bytes < before ? 1 : 0;
 }
 
 struct mallinfo2 info() noexcept {

@@ -7,7 +7,7 @@
 #include <cstddef>
 
 #include "host/small/heap.hpp"
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::host {
 
@@ -17,23 +17,23 @@ extern const hugefirst_hook hook;
 inline constinit bool is_off = false;
 
 // Under this policy, the process's, the hook's answer to a smaller malloc is jemalloc's own, with nothing else to do.
-inline constinit Policy plain_policy;
-inline constinit std::size_t plain_bytes = 0;
+inline constinit Policy direct_policy;
+inline constinit std::size_t direct_bytes = 0;
 
-// Reads the configuration and starts jemalloc. The gate stays shut until open_gate.
+// Reads the configuration and starts jemalloc. The fast path stays closed until open_fast_path.
 void start() noexcept;
-void open_gate() noexcept;
+void open_fast_path() noexcept;
 void restart_in_child() noexcept;
 
 // What can serve this thread's unchained requests with nothing else to do, once there is such a function.
 using Malloc = void* (*)(std::size_t);
-Malloc plain_malloc_for_thread() noexcept;
+Malloc direct_malloc_for_thread() noexcept;
 
 // Frees a block that the hook gave and that is not in jemalloc's arenas.
 void release_outside_heap(void* block) noexcept;
 
 inline void release(void* block) noexcept {
-  const Granule::Use use = block_table::use_of(block);
+  const Granule::Use use = page_map::use_of(block);
   if (use == Granule::Use::block || use == Granule::Use::none) [[unlikely]] {
     return release_outside_heap(block);
   }

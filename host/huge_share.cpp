@@ -40,7 +40,7 @@ void measure_freed_block(const void* block, const Granule& granule) noexcept {
 }
 
 void measure_live_memory() noexcept {
-  block_table::for_each([](const void* start, const Granule& granule) {
+  page_map::for_each([](const void* start, const Granule& granule) {
     if (granule.use == Granule::Use::block) measure_block(start, granule);
     if (granule.use == Granule::Use::huge_extent &&
         (granule.committed_pages != 0 || granule.backing == Backing::hugetlb))

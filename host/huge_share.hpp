@@ -1,7 +1,7 @@
 // The "measured" figures of the statistics: what the kernel says about large blocks and huge arenas.
 #pragma once
 
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::huge_share {
 

@@ -9,8 +9,8 @@
 
 #include "os/machine.hpp"
 #include "os/warn.hpp"
-#include "runtime/block_table.hpp"
 #include "runtime/config.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::hugetlb_fork {
 namespace {
@@ -34,7 +34,7 @@ bool copy_all(std::size_t total_bytes) noexcept {
   originals = {reinterpret_cast<iovec*>(copies + total_bytes), 0};
   std::size_t used_bytes = 0;
   bool is_whole = true;
-  block_table::for_each([&](void* start, const Granule& granule) {
+  page_map::for_each([&](void* start, const Granule& granule) {
     const iovec from{start, hugetlb_bytes_at(granule)};
     if (from.iov_len == 0 || from.iov_len > total_bytes - used_bytes) return;
     // Through the kernel, since another thread may free the block meanwhile.
@@ -58,7 +58,7 @@ void prepare() noexcept {
   if (std::ranges::count(config.page_sources, PageSource::hugetlb) == 0) return;
   std::size_t total_bytes = 0;
   bool has_small_blocks = false;
-  block_table::for_each([&](const void*, const Granule& granule) {
+  page_map::for_each([&](const void*, const Granule& granule) {
     total_bytes += hugetlb_bytes_at(granule);
     has_small_blocks = has_small_blocks || (hugetlb_bytes_at(granule) != 0 && granule.use != Granule::Use::block);
   });
@@ -79,7 +79,7 @@ void finish_in_parent() noexcept {
 void finish_in_child() noexcept {
   if (copies == nullptr) return;
   for (const iovec& original : originals) {
-    Granule& granule = block_table::at(original.iov_base);
+    Granule& granule = page_map::at(original.iov_base);
     const bool has_moved = hugetlb_bytes_at(granule) == original.iov_len &&
                            os::move_pages(copies, original.iov_len, original.iov_base, original.iov_len) == 0;
     if (!has_moved) os::unmap(copies, original.iov_len);

@@ -114,7 +114,7 @@ Run take_tail(std::size_t used_bytes) noexcept {
   return best == nullptr || (tails < enough_tails && gap(*best) > close_bytes) ? Run{} : take(best, unlimited);
 }
 
-std::size_t shed(std::size_t bytes) noexcept {
+std::size_t purge(std::size_t bytes) noexcept {
   std::size_t done = 0;
   while (done < bytes) {
     Run oldest;
@@ -129,8 +129,8 @@ std::size_t shed(std::size_t bytes) noexcept {
   return done;
 }
 
-void shed_unneeded() noexcept {
-  shed(low_water_bytes);
+void purge_unneeded() noexcept {
+  purge(low_water_bytes);
   low_water_bytes = total_bytes.load();
 }
 

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstddef>
 
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::page_pool {
 
@@ -29,12 +29,12 @@ Run take_part(Backing backing, std::size_t length) noexcept;
 Run take_tail(std::size_t used_bytes) noexcept;
 
 // Unmaps up to this many bytes, the oldest first. Returns how many.
-std::size_t shed(std::size_t bytes) noexcept;
+std::size_t purge(std::size_t bytes) noexcept;
 
 std::size_t held_bytes() noexcept;
 
 // Unmaps as much as has lain in the pool all the time since the last call.
-void shed_unneeded() noexcept;
+void purge_unneeded() noexcept;
 
 // While a thread calls that now and then.
 inline constinit std::atomic<bool> is_watched = false;
@@ -43,7 +43,7 @@ inline constinit std::atomic<bool> is_watched = false;
 template <class Map>
 auto map_or_make_room(Map map) noexcept {
   const auto start = map();
-  return start == nullptr && shed(unlimited) != 0 ? map() : start;
+  return start == nullptr && purge(unlimited) != 0 ? map() : start;
 }
 
 }  // namespace hf::page_pool

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "core/options.hpp"
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::pages {
 

@@ -9,7 +9,7 @@
 
 #include "core/settle.hpp"
 #include "runtime/address_map.hpp"
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::settled {
 

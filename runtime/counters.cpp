@@ -29,19 +29,19 @@ void count_placement(Space space, std::uint32_t block_flags) noexcept {
   if ((block_flags & HUGEFIRST_BLOCK_P2P) != 0) count(space, Counter::p2p_allocations);
 }
 
-void flush_tally() noexcept {
-  const Tally tally = std::exchange(this_thread.tally, {.added_bytes = heap_bytes()});
-  count_bytes(Space::host, static_cast<std::int64_t>(this_thread.tally.added_bytes - tally.added_bytes));
-  count(Space::host, Counter::allocations, tally.allocations);
-  if (tally.huge_allocations != 0) {
-    count(Space::host, Counter::huge_requests, tally.huge_allocations);
-    count(Space::host, Counter::huge_allocations, tally.huge_allocations);
+void flush_thread_counters() noexcept {
+  const ThreadCounters batch = std::exchange(this_thread.counters, {.added_bytes = heap_bytes()});
+  count_bytes(Space::host, static_cast<std::int64_t>(this_thread.counters.added_bytes - batch.added_bytes));
+  count(Space::host, Counter::allocations, batch.allocations);
+  if (batch.huge_allocations != 0) {
+    count(Space::host, Counter::huge_requests, batch.huge_allocations);
+    count(Space::host, Counter::huge_allocations, batch.huge_allocations);
   }
   watch_thread_exit();
 }
 
 PerSpace<PerCounter<std::uint64_t>> read_counters() noexcept {
-  if (this_thread.exit_is_watched) flush_tally();
+  if (this_thread.exit_is_watched) flush_thread_counters();
   PerSpace<PerCounter<std::uint64_t>> counts{};
   for (const Space space : spaces) {
     for (const CounterKey& key : counter_keys) counts[space][key.counter] = counters[space][key.counter];

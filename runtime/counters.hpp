@@ -34,13 +34,13 @@ inline void remove_bytes(Space space, std::size_t bytes) noexcept {
 
 inline void count_cache_hit(Space space) noexcept {
   count(space, Counter::cache_hits);
-  this_thread.call->was_cache_hit = true;
+  this_thread.dispatch->was_cache_hit = true;
 }
 
 // Asked against achieved, from a block's HUGEFIRST_BLOCK_* flags.
 void count_placement(Space space, std::uint32_t block_flags) noexcept;
 
-void flush_tally() noexcept;
+void flush_thread_counters() noexcept;
 
 // Where jemalloc counts the bytes that each thread allocates and frees. Set if small blocks are counted in its arenas.
 inline constinit std::uintptr_t allocated_offset = 0, freed_offset = 0;
@@ -50,18 +50,18 @@ inline std::uint64_t heap_bytes() noexcept {
 }
 
 // After a call to jemalloc.
-inline void tally_bytes() noexcept {
+inline void count_heap_bytes() noexcept {
   constexpr std::uint64_t batch_bytes = 64 * KiB;
-  if (heap_bytes() - this_thread.tally.added_bytes + batch_bytes > 2 * batch_bytes || !this_thread.exit_is_watched)
+  if (heap_bytes() - this_thread.counters.added_bytes + batch_bytes > 2 * batch_bytes || !this_thread.exit_is_watched)
       [[unlikely]] {
-    flush_tally();
+    flush_thread_counters();
   }
 }
 
-inline void tally_allocation() noexcept {
+inline void count_small_allocation() noexcept {
   constexpr std::uint32_t batch = 256;
-  if (++this_thread.tally.allocations >= batch || !this_thread.exit_is_watched) [[unlikely]] {
-    flush_tally();
+  if (++this_thread.counters.allocations >= batch || !this_thread.exit_is_watched) [[unlikely]] {
+    flush_thread_counters();
   }
 }
 

@@ -15,9 +15,9 @@ enum class Lock : std::size_t {
   pinning,
   hooks,
   links,
-  gate,
+  fast_path_limit,
   cuda_tables,
-  routes,
+  release_chains,
   settled,
   fills,
   // jemalloc's own locks come here: it calls into the holders of the rest.

@@ -25,7 +25,7 @@ constinit bool has_exit_key = false;
 // glibc calls key destructors in up to four rounds. Waiting for the second lets the program's go first.
 void on_thread_exit(void* round) noexcept {
   if (to_number(round) > 1) run_deferred_destructors();
-  flush_tally();
+  flush_thread_counters();
   if (to_number(round) < 3) pthread_setspecific(exit_key, to_pointer(to_number(round) + 1));
 }
 
@@ -39,7 +39,7 @@ void watch_thread_exit() noexcept {
 
 void run_deferred_destructors() noexcept {
   while (DeferredDestructor* const entry = this_thread.deferred) {
-    this_thread.has_left_hooks = this_thread.avoids_lane = true;
+    this_thread.has_left_hooks = this_thread.avoids_fast_path = true;
     this_thread.deferred = entry->next;
     entry->destroy(entry->object);
     std::free(entry);

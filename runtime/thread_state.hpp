@@ -15,16 +15,16 @@ namespace hf {
 struct AllocationCall;
 struct ReleaseCall;
 
-// One trip down the chain: what the built-in hooks need beyond the public request, which a hook may have copied.
-struct Call {
-  const AllocationCall* allocation = nullptr;  // The intercepted CUDA call, for the hook that makes it.
-  const ReleaseCall* release = nullptr;        // During an allocation: how to undo it.
-  void* old_block = nullptr;                   // realloc: the host hook may resize this instead of making a block.
-  const void* found_caller = nullptr;          // Kept once the stack has been walked.
-  const hugefirst_next* route = nullptr;       // The way back for the block so far; null during a release.
-  void* builtin_block = nullptr;               // What the built-in hook gave.
-  void* plain_block = nullptr;                 // The same, if it needs nothing but jemalloc's free.
-  std::optional<Settle> settle{};              // A rule's.
+// One dispatch down the chain: what the built-in hooks need beyond the public request, which a hook may have copied.
+struct Dispatch {
+  const AllocationCall* allocation = nullptr;     // The intercepted CUDA call, for the hook that makes it.
+  const ReleaseCall* release = nullptr;           // During an allocation: how to undo it.
+  void* old_block = nullptr;                      // realloc: the host hook may resize this instead of making a block.
+  const void* found_caller = nullptr;             // Kept once the stack has been walked.
+  const hugefirst_next* release_chain = nullptr;  // The way back for the block so far; null during a release.
+  void* builtin_block = nullptr;                  // What the built-in hook gave.
+  void* direct_block = nullptr;                   // The same, if it needs nothing but jemalloc's free.
+  std::optional<Settle> settle{};                 // A rule's.
   bool seen_by_users = false;
 
   bool has_releasing_hook = false;  // It may wrap or keep the new block, so that has to be another one.
@@ -40,7 +40,7 @@ struct Call {
 };
 
 // Small host blocks are counted here and added to the shared counters in batches.
-struct Tally {
+struct ThreadCounters {
   std::uint64_t added_bytes = 0;  // How much of the thread's heap_bytes() the shared counter has.
   std::uint32_t allocations = 0;
   std::uint32_t huge_allocations = 0;
@@ -49,16 +49,16 @@ struct Tally {
 struct DeferredDestructor;
 
 struct ThreadState {
-  Call* call = nullptr;                          // Set inside the chain, where allocations are the hooks' own.
-  void* (*plain_malloc)(std::size_t) = nullptr;  // See host::plain_malloc_for_thread.
-  bool is_bound = false;                         // To its arena, where the policy or a limit needs particular ones.
-  bool exit_is_watched = false;                  // watch_thread_exit() has been called.
-  bool avoids_lane = false;                      // It has a host policy of its own, or has left the hooks.
-  bool has_left_hooks = false;                   // The hooks' thread_local objects are destroyed.
-  bool hit_limit = false;                        // HOST_LIMIT refused memory during this call.
+  Dispatch* dispatch = nullptr;                   // Set inside the chain, where allocations are the hooks' own.
+  void* (*direct_malloc)(std::size_t) = nullptr;  // See host::direct_malloc_for_thread.
+  bool is_bound = false;                          // To its arena, where the policy or a limit needs particular ones.
+  bool exit_is_watched = false;                   // watch_thread_exit() has been called.
+  bool avoids_fast_path = false;                  // It has a host policy of its own, or has left the hooks.
+  bool has_left_hooks = false;                    // The hooks' thread_local objects are destroyed.
+  bool hit_limit = false;                         // HOST_LIMIT refused memory during this call.
   int driver_error = 0;      // The driver's last refusal during this call, which hooks cannot pass up.
   std::uint32_t number = 0;  // Spreads threads over arenas; 0 until needed.
-  Tally tally;
+  ThreadCounters counters;
   PerSpace<std::optional<Policy>> scope_policy{};
   DeferredDestructor* deferred = nullptr;
 };
@@ -88,18 +88,18 @@ class KeptErrno {
 };
 
 // Makes the allocations of a stretch of code the library's own, as they are inside the chain.
-class OwnWork {
+class ReentrancyGuard {
  public:
-  explicit OwnWork(Call& call) noexcept { this_thread.call = &call; }
-  OwnWork(const OwnWork&) = delete;
-  OwnWork& operator=(const OwnWork&) = delete;
-  ~OwnWork() { this_thread.call = outer_; }
+  explicit ReentrancyGuard(Dispatch& dispatch) noexcept { this_thread.dispatch = &dispatch; }
+  ReentrancyGuard(const ReentrancyGuard&) = delete;
+  ReentrancyGuard& operator=(const ReentrancyGuard&) = delete;
+  ~ReentrancyGuard() { this_thread.dispatch = outer_; }
 
  private:
-  Call* outer_ = this_thread.call;
+  Dispatch* outer_ = this_thread.dispatch;
 };
 
-// Has the tally added, and deferred destructors run, when this thread ends.
+// Has its counters added, and deferred destructors run, when this thread ends.
 void watch_thread_exit() noexcept;
 
 // A hook's thread_local object has to outlast the frees that the program's own destructors make. False without memory.

@@ -17,7 +17,7 @@ set_target_properties(hugefirst_library PROPERTIES OUTPUT_NAME hugefirst LINK_DE
 
 if(HUGEFIRST_WITH_CUDA)
   target_sources(hugefirst_library PRIVATE
-    cuda/cuda.cpp cuda/exports.cpp cuda/resolver.cpp cuda/trips.cpp)
+    cuda/cuda.cpp cuda/exports.cpp cuda/memory.cpp cuda/resolver.cpp)
 else()
   target_sources(hugefirst_library PRIVATE no_cuda.cpp)
 endif()

@@ -38,10 +38,10 @@ int deliver(int status, const Struct& value, Struct* out, std::size_t out_size) 
 }
 
 int describe_host(const void* address, hugefirst_block_info& info) noexcept {
-  const Granule::Use use = block_table::use_of(address);
-  if (routes::get_host(address, routes::Then::keep).is_foreign) {
+  const Granule::Use use = page_map::use_of(address);
+  if (release_chains::get_host(address, release_chains::Then::keep).is_foreign) {
     info.flags = HUGEFIRST_BLOCK_FROM_HOOK;
-  } else if (const Granule* const granule = block_table::find_block(address)) {
+  } else if (const Granule* const granule = page_map::find_block(address)) {
     info.policy = granule->policy;
     info.flags = granule->flags;
   } else if (use == Granule::Use::block || (use == Granule::Use::none && !host::is_off) || address == nullptr) {
@@ -100,8 +100,9 @@ int hugefirst_set_thread_policy(uint32_t space, uint32_t policy, uint32_t* previ
   std::optional<Policy>& scoped = this_thread.scope_policy[Space{space}];
   const bool is_set = policy != HUGEFIRST_DEFAULT_POLICY;
   if (previous != nullptr) *previous = scoped.value_or(Policy{HUGEFIRST_DEFAULT_POLICY}).value;
-  if (space == HUGEFIRST_HOST && is_set != scoped.has_value()) is_set ? gate::enter_scope() : gate::leave_scope();
-  if (space == HUGEFIRST_HOST) this_thread.avoids_lane = is_set || this_thread.has_left_hooks;
+  if (space == HUGEFIRST_HOST && is_set != scoped.has_value())
+    is_set ? fast_path::enter_scope() : fast_path::leave_scope();
+  if (space == HUGEFIRST_HOST) this_thread.avoids_fast_path = is_set || this_thread.has_left_hooks;
   scoped = is_set ? std::optional(Policy{policy}) : std::nullopt;
   return HUGEFIRST_OK;
 }

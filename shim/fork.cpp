@@ -22,7 +22,7 @@ constexpr Lock first_lock = Lock::hooks;
 
 void before_fork() noexcept {
   // Shared with a child, a kept huge page would be split by the next write to it.
-  page_pool::shed(unlimited);
+  page_pool::purge(unlimited);
   lock_all<first_lock, first_lock_under_jemalloc>();
   cuda::note_fork();
 }

@@ -44,7 +44,7 @@ Settle carry_out(const hugefirst_settling& job) noexcept {
   const os::SavedErrno saved;
   if (cuda::is_pinned_block(job.start, job.size)) return Settle::pin;
   // free() looks only at large blocks, so a small one would stay settled after it.
-  if (block_table::is_small_heap(to_pointer(job.start))) return Settle::pageable;
+  if (page_map::is_small_heap(to_pointer(job.start))) return Settle::pageable;
   if (is_already(job)) return job.action;
   cuda::unpin(job.start, job.size);
   // It is still pinned if a capture is under way, which unregistering would invalidate.
@@ -89,8 +89,8 @@ int hugefirst_settle_async(void* address, size_t size, uint32_t action, hugefirs
   if (settling == nullptr) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
   *settling = nullptr;
   if (!is_valid(address, size, action)) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  Call call;
-  const OwnWork own(call);
+  Dispatch dispatch;
+  const ReentrancyGuard guard(dispatch);
   void* const memory = std::malloc(sizeof(hugefirst_settling));
   if (memory == nullptr) return HUGEFIRST_ERROR_OUT_OF_MEMORY;
   auto* const job = *settling = new (memory) hugefirst_settling(job_for(address, size, action));

@@ -122,7 +122,7 @@ bool start_now() noexcept {
   fork::install_outer_handlers();
   trace::start(find_environment());
   build_chain();
-  host::open_gate();
+  host::open_fast_path();
   has_started = true;
   return true;
 }

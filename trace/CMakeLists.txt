@@ -1,2 +1,2 @@
 target_sources(hugefirst_parts PRIVATE
-  compressor.cpp file.cpp identity.cpp lane.cpp modules.cpp recorder.cpp sampler.cpp unwinder.cpp)
+  compressor.cpp file.cpp identity.cpp modules.cpp recorder.cpp sampler.cpp thread_buffer.cpp unwinder.cpp)

@@ -130,7 +130,7 @@ std::size_t copy_compressed(Bytes old, int target) noexcept {
       const auto* const buffer = reinterpret_cast<const Streams*>(payload.data());
       // In this order: if a thread empties its buffer meanwhile, the chunk that it has appended replaces this one.
       const std::uint32_t sequence = __atomic_load_n(&buffer->sequence, __ATOMIC_ACQUIRE);
-      const Streams streams{buffer->lane, sequence, __atomic_load_n(&buffer->lengths, __ATOMIC_ACQUIRE)};
+      const Streams streams{buffer->thread_buffer, sequence, __atomic_load_n(&buffer->lengths, __ATOMIC_ACQUIRE)};
       if (streams.lengths == 0) continue;
       payload = state->compressor.compress(streams, buffer, (payload.size() - sizeof streams) / 2);
     }

@@ -3,13 +3,13 @@
 #include <atomic>
 
 #include "os/machine.hpp"
-#include "runtime/block_table.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
+#include "runtime/page_map.hpp"
 #include "trace/file.hpp"
-#include "trace/lane.hpp"
 #include "trace/modules.hpp"
 #include "trace/sampler.hpp"
+#include "trace/thread_buffer.hpp"
 
 namespace hf::trace {
 namespace {
@@ -38,22 +38,23 @@ template <class Work>
   is_recording = false;
 }
 
-void put_memory(Lane& lane) noexcept {
-  if (const auto memory = machine::measure_process()) lane.put(Op::memory, memory->resident_bytes, memory->huge_bytes);
+void put_memory(ThreadBuffer& buffer) noexcept {
+  if (const auto memory = machine::measure_process())
+    buffer.put(Op::memory, memory->resident_bytes, memory->huge_bytes);
 }
 
 // A look has the kernel walk the page tables. That gets 2% of the time while the process's size changes, and else less.
-[[gnu::noinline]] void tick(Lane& lane) noexcept {
+[[gnu::noinline]] void tick(ThreadBuffer& buffer) noexcept {
   constexpr std::uint64_t glance_gap = 10'000;
-  const std::uint64_t now = lane.tick();
+  const std::uint64_t now = buffer.tick();
   std::uint64_t due = watch->next_glance.load(std::memory_order_relaxed);
   if (now < std::max(due, glance_gap) || !watch->next_glance.compare_exchange_strong(due, UINT64_MAX)) return;
   const std::size_t resident = machine::resident_bytes(), before = watch->resident_bytes;
   const bool has_changed = std::max(resident, before) - std::min(resident, before) > before / 16;
   if (now - watch->last_look >= watch->look_cost * (has_changed ? 50 : 1000)) {
-    put_memory(lane);
+    put_memory(buffer);
     modules::look_for_unloads();
-    watch->look_cost = lane.tick() - now;
+    watch->look_cost = buffer.tick() - now;
     watch->last_look = now;
     watch->resident_bytes = resident;
   }
@@ -65,30 +66,30 @@ enum class Time { rough, exact };
 template <class Put>
 [[gnu::always_inline]] inline void record(Time time, Put put) noexcept {
   alone([&] {
-    Lane* const lane = Lane::own();
-    if (lane == nullptr) return;
-    if (time == Time::exact || lane->is_late()) [[unlikely]]
-      tick(*lane);
-    put(*lane);
-    lane->commit();
+    ThreadBuffer* const buffer = ThreadBuffer::own();
+    if (buffer == nullptr) return;
+    if (time == Time::exact || buffer->is_late()) [[unlikely]]
+      tick(*buffer);
+    put(*buffer);
+    buffer->commit();
   });
 }
 
 void record_at(Time time, Op op, Space space, const void* block) noexcept {
-  record(time, [&](Lane& lane) {
-    lane.order(block);
-    lane.put(op, space);
-    lane.put_address(block);
+  record(time, [&](ThreadBuffer& buffer) {
+    buffer.order(block);
+    buffer.put(op, space);
+    buffer.put_address(block);
   });
 }
 
 void record_measurement(const void* block, const Granule& granule) noexcept {
-  record(Time::exact, [&](Lane& lane) {
+  record(Time::exact, [&](ThreadBuffer& buffer) {
     const auto pages = machine::measure(block, granule.usable_bytes());
     if (!pages) return;
-    lane.order(block);
-    lane.put(Op::measure, Space::host, pages->resident_bytes, pages->huge_bytes);
-    lane.put_address(block);
+    buffer.order(block);
+    buffer.put(Op::measure, Space::host, pages->resident_bytes, pages->huge_bytes);
+    buffer.put_address(block);
   });
 }
 
@@ -96,7 +97,7 @@ void record_measurement(const void* block, const Granule& granule) noexcept {
 [[gnu::noinline]] Time measure_if_large(const void* block, Op op) noexcept {
   constexpr std::uint64_t always_measured = 1024, stride = 61;
   static constinit std::atomic<std::uint64_t> frees = 0;
-  const Granule* const granule = block_table::find_block(block);
+  const Granule* const granule = page_map::find_block(block);
   if (granule == nullptr) return Time::rough;
   const std::uint64_t number = op == Op::release ? frees++ : always_measured + 1;
   if (number < always_measured || number % stride == 0) record_measurement(block, *granule);
@@ -117,13 +118,13 @@ bool record_release(Op op, Space space, const void* block) noexcept {
 void start(char** environment) noexcept {
   if (config.trace_folder.empty() || !file::start(environment) || !modules::start()) return;
   watch = static_cast<Watch*>(file::map_for_this_process(sizeof(Watch)));
-  is_on = watch != nullptr && Lane::start();
+  is_on = watch != nullptr && ThreadBuffer::start();
   if (is_on) sampler::start();
 }
 
 void finish() noexcept {
   if (!is_on || !file::is_this_process()) return;
-  block_table::for_each([](const void* start, const Granule& granule) {
+  page_map::for_each([](const void* start, const Granule& granule) {
     if (granule.use == Granule::Use::block)
       record_measurement(static_cast<const char*>(start) + granule.offset, granule);
   });
@@ -138,20 +139,20 @@ void note_allocation(Attributes attributes, std::size_t size, const void* block)
   const bool is_host = attributes.space == HUGEFIRST_HOST;
   if (!is_on || block == nullptr || (is_host && !sampler::mark(block))) return;
   if (is_host && size < sampler::limit_bytes) attributes.flags |= sampled;
-  record(is_host && size <= max_small_bytes ? Time::rough : Time::exact, [&](Lane& lane) {
-    const std::size_t stack = lane.put_stack();
-    lane.put_attributes(attributes);
-    lane.order(block);
-    lane.put(Op::allocate, stack, size);
-    lane.put_address(block);
+  record(is_host && size <= max_small_bytes ? Time::rough : Time::exact, [&](ThreadBuffer& buffer) {
+    const std::size_t stack = buffer.put_stack();
+    buffer.put_attributes(attributes);
+    buffer.order(block);
+    buffer.put(Op::allocate, stack, size);
+    buffer.put_address(block);
   });
 }
 
 void note_failure(const Attributes& attributes, std::size_t size, int status) noexcept {
-  record(Time::exact, [&](Lane& lane) {
-    const std::size_t stack = lane.put_stack();
-    lane.put_attributes(attributes);
-    lane.put(Op::fail, stack, size, status);
+  record(Time::exact, [&](ThreadBuffer& buffer) {
+    const std::size_t stack = buffer.put_stack();
+    buffer.put_attributes(attributes);
+    buffer.put(Op::fail, stack, size, status);
   });
 }
 
@@ -168,24 +169,24 @@ void TentativeRelease::keep() noexcept {
 }
 
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept {
-  record(Time::exact, [&](Lane& lane) {
-    const std::size_t stack = lane.put_stack();
-    lane.put(Op::settle, stack, size, asked, achieved);
-    lane.put_address(to_pointer(start));
+  record(Time::exact, [&](ThreadBuffer& buffer) {
+    const std::size_t stack = buffer.put_stack();
+    buffer.put(Op::settle, stack, size, asked, achieved);
+    buffer.put_address(to_pointer(start));
   });
 }
 
 void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) noexcept {
   if (size < min_copy_bytes) return;
-  record(Time::exact, [&](Lane& lane) {
-    lane.put(Op::copy, size);
-    lane.put_address(to_pointer(target));
-    lane.put_address(to_pointer(source));
+  record(Time::exact, [&](ThreadBuffer& buffer) {
+    buffer.put(Op::copy, size);
+    buffer.put_address(to_pointer(target));
+    buffer.put_address(to_pointer(source));
   });
 }
 
 void note_context_gone(std::uint64_t context) noexcept {
-  record(Time::exact, [&](Lane& lane) { lane.put(Op::context_gone, context); });
+  record(Time::exact, [&](ThreadBuffer& buffer) { buffer.put(Op::context_gone, context); });
 }
 
 void note_loader_at_work() noexcept { alone(modules::look_for_unloads); }

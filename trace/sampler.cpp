@@ -1,10 +1,10 @@
 #include "trace/sampler.hpp"
 
 #include "core/sampling.hpp"
-#include "runtime/block_table.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
+#include "runtime/page_map.hpp"
 
 constinit thread_local std::size_t hugefirst_bytes_to_sample = 0;
 
@@ -47,20 +47,20 @@ bool choose_at_end_of_gap(std::size_t size) noexcept {
 
 bool mark(const void* block) noexcept {
   if (limit_bytes == 0) return true;
-  Granule* const granule = block_table::find_or_add(block);
+  Granule* const granule = page_map::find_or_add(block);
   if (granule == nullptr) return false;
   if (granule->has_block_at(block)) return true;
   auto* words = granule->sample_marks.load(std::memory_order_acquire);
-  if (words == nullptr) words = block_table::fill_slot(granule->sample_marks, huge_page_bytes / word_span_bytes);
+  if (words == nullptr) words = page_map::fill_slot(granule->sample_marks, huge_page_bytes / word_span_bytes);
   if (words == nullptr) return false;
   words[word_of(block)].fetch_or(bit_of(block), std::memory_order_relaxed);
-  gate::inspect_on_free(block);
+  fast_path::inspect_on_free(block);
   return true;
 }
 
 bool unmark(const void* block) noexcept {
   if (limit_bytes == 0) return true;
-  const Granule* const granule = block_table::find(block);
+  const Granule* const granule = page_map::find(block);
   if (granule == nullptr) return false;
   auto* const words = granule->sample_marks.load(std::memory_order_acquire);
   if (words == nullptr || (words[word_of(block)].load(std::memory_order_relaxed) & bit_of(block)) == 0) {

@@ -1,4 +1,5 @@
-// The events of a trace, with its lanes merged into one order. Holds one chunk of each lane at a time.
+// The events of a trace, with its thread buffers merged into one order. Holds one chunk of each thread buffer at a
+// time.
 #pragma once
 
 #include <functional>
@@ -35,7 +36,7 @@ class Replay {
   std::uint64_t threads() const { return threads_; }
 
  private:
-  struct Lane {
+  struct ThreadBuffer {
     std::uint32_t number = 0;
     std::span<const TraceFile::Part> parts{};
     std::uint32_t next_sequence = 0;
@@ -47,26 +48,26 @@ class Replay {
     std::vector<StackId> last_stack{};  // From the outermost frame in.
     tsl::robin_map<std::uint64_t, StackId> slots{};
 
-    std::uint64_t turn() const { return clock * trace::max_lanes + number; }
+    std::uint64_t turn() const { return clock * trace::max_thread_buffers + number; }
   };
 
   enum class Step { event, none, damage };
 
-  bool load_part(Lane& lane);
+  bool load_part(ThreadBuffer& thread);
   void take_turn();
-  Step read_record(Lane& lane);
-  Step advance(Lane& lane, std::uint64_t clock);
-  Step define_stack(Lane& lane);
+  Step read_record(ThreadBuffer& thread);
+  Step advance(ThreadBuffer& thread, std::uint64_t clock);
+  Step define_stack(ThreadBuffer& thread);
   const Event* stop();
 
   TraceFile& file_;
   CallTree& tree_;
   std::function<void(std::uint64_t)> advanced_;
   tsl::robin_map<std::uint64_t, std::uint32_t> binaries_;
-  std::vector<Lane> lanes_;
-  using Turn = std::pair<std::uint64_t, Lane*>;
+  std::vector<ThreadBuffer> thread_buffers_;
+  using Turn = std::pair<std::uint64_t, ThreadBuffer*>;
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> waiting_;
-  Lane* current_ = nullptr;
+  ThreadBuffer* current_ = nullptr;
   std::uint64_t threads_ = 0;
 };
 

@@ -118,7 +118,7 @@ void TraceFile::index(std::uint64_t length, std::uint64_t file_bytes) {
     }
     offset = end;
   }
-  for (auto& [number, parts] : lanes_) {
+  for (auto& [number, parts] : thread_buffers_) {
     std::ranges::sort(parts, {}, [](const Part& part) { return std::tuple(part.sequence, part.kind, ~part.offset); });
     const auto is_repeat = [](const Part& a, const Part& b) { return a.sequence == b.sequence; };
     parts.erase(std::unique(parts.begin(), parts.end(), is_repeat), parts.end());
@@ -143,10 +143,11 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
   } else if (is_buffer || segment.kind == SegmentKind::chunk) {
     trace::Streams streams{};
     if (segment.length < sizeof streams || !read_at(offset, &streams, sizeof streams) ||
-        streams.lane >= trace::max_lanes) {
+        streams.thread_buffer >= trace::max_thread_buffers) {
       return false;
     }
-    if (streams.lengths != 0) lanes_[streams.lane].push_back({offset, segment.length, streams.sequence, segment.kind});
+    if (streams.lengths != 0)
+      thread_buffers_[streams.thread_buffer].push_back({offset, segment.length, streams.sequence, segment.kind});
   }
   return !in.has_failed();
 }

@@ -57,7 +57,7 @@ class TraceFile {
   const std::filesystem::path& path() const { return path_; }
   const ProcessIdentity& process() const { return process_; }
   const std::map<std::uint64_t, Module>& modules() const { return modules_; }
-  const std::map<std::uint32_t, std::vector<Part>>& lanes() const { return lanes_; }
+  const std::map<std::uint32_t, std::vector<Part>>& thread_buffers() const { return thread_buffers_; }
 
   Ending ending() const { return ending_; }
   const std::string& problem() const { return problem_; }  // Why it is cut or damaged.
@@ -80,7 +80,7 @@ class TraceFile {
   bool has_process_ = false;
   ProcessIdentity process_;
   std::map<std::uint64_t, Module> modules_;
-  std::map<std::uint32_t, std::vector<Part>> lanes_;
+  std::map<std::uint32_t, std::vector<Part>> thread_buffers_;
   Ending ending_ = Ending::unfinished;
   std::string problem_;
 };

@@ -1,11 +1,11 @@
 #include "gpu/cuda/device.hpp"
 
 #include "core/device_sizes.hpp"
+#include "gpu/cuda/basic_blocks.hpp"
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/driver_call.hpp"
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
-#include "gpu/cuda/plain_blocks.hpp"
-#include "gpu/cuda/quiet.hpp"
 #include "gpu/cuda/virtual_memory.hpp"
 #include "hooks/built_in_hook.hpp"
 
@@ -19,7 +19,7 @@ bool is_stream_ordered(const hugefirst_request& request) noexcept {
 // In a capture the call only adds a node to a graph, which gets its memory when it is launched.
 bool is_graph_node(const hugefirst_request& request) noexcept {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return is_stream_ordered(request) && quiet::is_needed() &&
+  return is_stream_ordered(request) && device_sync::is_forbidden() &&
          driver.cuStreamIsCapturing(static_cast<CUstream>(request.stream), &status) == CUDA_SUCCESS &&
          status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
@@ -82,7 +82,7 @@ CUresult allocate_as_asked(const hugefirst_request& request, const AllocationCal
 int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
              const hugefirst_next* /*next*/) noexcept {
   const AllocationCall& call = allocation_call();
-  if (request->call == HUGEFIRST_CALL_PLAIN) return status_of(allocate_plain(*request, call.context, *block));
+  if (request->call == HUGEFIRST_CALL_PLAIN) return status_of(allocate_basic(*request, call.context, *block));
   const CUresult result = allocate_as_asked(*request, call, *block);
   if (result == CUDA_SUCCESS) count(Space::device, counter_for(request->call));
   return status_of(result);
@@ -91,9 +91,9 @@ int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* blo
 CUresult release(void* address, const ReleaseCall& call) noexcept {
   if (call.kind == ReleaseCall::Kind::virtual_memory) return virtual_memory::release(to_number(address));
   const auto [state, block] = device_blocks.begin_free(to_number(address));
-  if (state == DriverBlocks::Freeing::State::unknown) return call.forward(address);
-  if (state == DriverBlocks::Freeing::State::was_freed) return call.forward(to_pointer(unknown_address));
-  if (call.kind == ReleaseCall::Kind::plain && cache::keep(block)) {
+  if (state == BlockCache::Freeing::State::unknown) return call.forward(address);
+  if (state == BlockCache::Freeing::State::was_freed) return call.forward(to_pointer(unknown_address));
+  if (call.kind == ReleaseCall::Kind::basic && cache::keep(block)) {
     remove_bytes(Space::device, block.size);
     return CUDA_SUCCESS;
   }

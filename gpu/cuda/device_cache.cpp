@@ -11,7 +11,7 @@ constexpr std::uint32_t frees_between_checks = 4096;
 }  // namespace
 
 bool is_on(const Device& device) noexcept {
-  return device.has_cache() && !quiet::is_for_good.load(std::memory_order_relaxed);
+  return device.has_cache() && !device_sync::is_caching_stopped.load(std::memory_order_relaxed);
 }
 
 bool keep(const Block& block) noexcept {
@@ -20,7 +20,7 @@ bool keep(const Block& block) noexcept {
   if (!block.is_reusable || block.charge > capacity || !is_on(device)) return false;
   if (const CUresult result = waits::with_peers(block.context); result != CUDA_SUCCESS) {
     // A failed context fails every later call too, which a hit would hide.
-    if (result != waits::must_be_quiet) shrink(block.context.device, 0);
+    if (result != waits::sync_forbidden) shrink(block.context.device, 0);
     return false;
   }
   if (device_blocks.cache(block.address, capacity)) shrink(block.context.device, capacity);
@@ -29,10 +29,10 @@ bool keep(const Block& block) noexcept {
   return true;
 }
 
-bool shrink(int ordinal, std::size_t capacity_bytes, quiet::Need need) noexcept {
-  const quiet::Permit permit(ordinal, need);
+bool shrink(int ordinal, std::size_t capacity_bytes, device_sync::Need need) noexcept {
+  const device_sync::SyncGuard guard(ordinal, need);
   bool has_freed = false;
-  while (const auto block = permit ? device_blocks.evict(ordinal, capacity_bytes) : std::nullopt) {
+  while (const auto block = guard ? device_blocks.evict(ordinal, capacity_bytes) : std::nullopt) {
     driver.cuMemFree_v2(block->address);
     Device::get(ordinal)->refund(block->charge);
     has_freed = true;
@@ -41,7 +41,7 @@ bool shrink(int ordinal, std::size_t capacity_bytes, quiet::Need need) noexcept 
 }
 
 void check_room(Device& device, int ordinal) noexcept {
-  if (!is_on(device) || quiet::is_needed()) return;
+  if (!is_on(device) || device_sync::is_forbidden()) return;
   device.look_at_free_bytes();
   if (device.cache_capacity_bytes() == 0) shrink(ordinal, 0);
 }

@@ -27,22 +27,22 @@ class Forward {
 };
 
 struct ReleaseCall {
-  enum class Kind { plain, async, virtual_memory, array, unregister };
+  enum class Kind { basic, async, virtual_memory, array, unregister };
 
-  Kind kind = Kind::plain;
+  Kind kind = Kind::basic;
   Forward<void*> forward;
 };
 
 struct AllocationCall {
   Context context{};
-  std::size_t size = 0;                             // As the program asked. Only plain calls follow a hook's change.
+  std::size_t size = 0;                             // As the program asked. Only basic calls follow a hook's change.
   unsigned int flags = 0;                           // Of cuMemHostAlloc.
   void* host_address = nullptr;                     // Of cuMemHostRegister.
   const CUmemAllocationProp* properties = nullptr;  // Of cuMemCreate.
-  Forward<void*&> forward{};                        // The call as the program made it, unless it is a plain one.
+  Forward<void*&> forward{};                        // The call as the program made it, unless it is a basic one.
 };
 
-inline const AllocationCall& allocation_call() noexcept { return *this_thread.call->allocation; }
-inline const ReleaseCall& release_call() noexcept { return *this_thread.call->release; }
+inline const AllocationCall& allocation_call() noexcept { return *this_thread.dispatch->allocation; }
+inline const ReleaseCall& release_call() noexcept { return *this_thread.dispatch->release; }
 
 }  // namespace hf

@@ -1,6 +1,6 @@
 #include "gpu/cuda/p2p.hpp"
 
-#include "gpu/cuda/quiet.hpp"
+#include "gpu/cuda/device_sync.hpp"
 #include "os/warn.hpp"
 #include "runtime/address_map.hpp"
 #include "runtime/counters.hpp"
@@ -57,8 +57,8 @@ void connect_contexts() noexcept {
     if (owners.empty()) return;
     for (const auto& [id, context] : owners) targets.add(context);
   }
-  const quiet::Permit permit;
-  if (!permit) return;  // The next P2P block or context catches up.
+  const device_sync::SyncGuard guard;
+  if (!guard) return;  // The next P2P block or context catches up.
   const auto held = hold(Lock::peer_access);
   contexts::List all;
   contexts::list_all(all);

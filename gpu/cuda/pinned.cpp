@@ -1,10 +1,10 @@
 #include "gpu/cuda/pinned.hpp"
 
 #include "core/device_sizes.hpp"
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/driver_call.hpp"
 #include "gpu/cuda/pinned_cache.hpp"
 #include "gpu/cuda/pinning.hpp"
-#include "gpu/cuda/quiet.hpp"
 #include "gpu/pin_budget.hpp"
 #include "gpu/shared_pages.hpp"
 #include "hooks/built_in_hook.hpp"
@@ -101,7 +101,7 @@ CUresult hand_out(const Block& block, hugefirst_block& out) noexcept {
   return CUDA_SUCCESS;
 }
 
-CUresult allocate_plain(const hugefirst_request& request, const AllocationCall& call, hugefirst_block& out) noexcept {
+CUresult allocate_basic(const hugefirst_request& request, const AllocationCall& call, hugefirst_block& out) noexcept {
   if (!call.context || (call.flags & ~known_flags) != 0 || request.size == 0 || request.size > max_block_bytes) {
     // For the driver's own error.
     return driver.cuMemHostAlloc(&out.address, request.size, call.flags);
@@ -120,8 +120,8 @@ CUresult allocate_plain(const hugefirst_request& request, const AllocationCall& 
               .forks = forks,
               .is_reusable = !policy.is_off() && cache::is_on()};
 
-  if (block.is_reusable && !quiet::is_needed()) {
-    const DriverBlocks::Reuse reuse = pinned_blocks.reuse(block, request.alignment);
+  if (block.is_reusable && !device_sync::is_forbidden()) {
+    const BlockCache::Reuse reuse = pinned_blocks.reuse(block, request.alignment);
     if (reuse.block) {
       count_cache_hit(Space::pinned);
       add_bytes(Space::pinned, reuse.block->size);
@@ -165,12 +165,12 @@ CUresult register_for_program(const AllocationCall& call, Policy policy, hugefir
 int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
              const hugefirst_next* /*next*/) noexcept {
   const AllocationCall& call = allocation_call();
-  return status_of(request->call == HUGEFIRST_CALL_PLAIN ? allocate_plain(*request, call, *block)
+  return status_of(request->call == HUGEFIRST_CALL_PLAIN ? allocate_basic(*request, call, *block)
                                                          : register_for_program(call, Policy{request->policy}, *block));
 }
 
 CUresult release(void* address, const ReleaseCall& call) noexcept {
-  using State = DriverBlocks::Freeing::State;
+  using State = BlockCache::Freeing::State;
   const auto [state, block] = pinned_blocks.begin_free(to_number(address));
   if (state == State::was_freed || (state == State::unknown && settled::is_hidden(to_number(address)))) {
     return call.forward(to_pointer(unknown_address));
@@ -181,7 +181,7 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
     return result;
   }
 
-  const bool is_free = call.kind == ReleaseCall::Kind::plain;
+  const bool is_free = call.kind == ReleaseCall::Kind::basic;
   if (is_free && cache::keep(block)) {
     remove_bytes(Space::pinned, block.size);
     return CUDA_SUCCESS;

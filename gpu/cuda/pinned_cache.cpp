@@ -29,7 +29,7 @@ std::size_t capacity() noexcept { return std::min(GiB, machine::first_memory_byt
 }  // namespace
 
 bool is_on() noexcept {
-  return driver.cuCtxGetId.address != nullptr && !quiet::is_for_good.load(std::memory_order_relaxed);
+  return driver.cuCtxGetId.address != nullptr && !device_sync::is_caching_stopped.load(std::memory_order_relaxed);
 }
 
 bool keep(const Block& block) noexcept {
@@ -40,9 +40,9 @@ bool keep(const Block& block) noexcept {
 }
 
 bool shrink(std::size_t capacity_bytes) noexcept {
-  const quiet::Permit permit(quiet::any_device, quiet::Need::for_memory);
+  const device_sync::SyncGuard guard(device_sync::any_device, device_sync::Need::for_memory);
   bool has_freed = false;
-  while (const auto block = permit ? pinned_blocks.evict(0, capacity_bytes) : std::nullopt) {
+  while (const auto block = guard ? pinned_blocks.evict(0, capacity_bytes) : std::nullopt) {
     really_free(*block);
     account_gone(*block, false);
     has_freed = true;

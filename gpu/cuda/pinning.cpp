@@ -7,7 +7,7 @@
 #include <tuple>
 #include <utility>
 
-#include "gpu/cuda/quiet.hpp"
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/pin_budget.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
@@ -128,7 +128,7 @@ void uncount(Counter counter, std::size_t size) noexcept {
   }
 }
 
-// The caller has a permit.
+// The caller has a guard.
 void pin_copied_block(std::uintptr_t start, std::size_t size) noexcept {
   release_freed_blocks();
   const auto result = pin(start, size, contexts::current(), [&] {
@@ -153,8 +153,8 @@ void pin_copied_block(std::uintptr_t start, std::size_t size) noexcept {
 }  // namespace
 
 PinResult pin_for_program(std::uintptr_t start, std::size_t size, const Context& context) noexcept {
-  const quiet::Permit permit;
-  if (!permit || !context) return PinResult::refused;
+  const device_sync::SyncGuard guard;
+  if (!guard || !context) return PinResult::refused;
   settled::is_used = true;
   const auto claim = [&] {
     return settled::first_overlap(start, size) == nullptr &&
@@ -173,10 +173,11 @@ void unpin(std::uintptr_t start, std::size_t size, Which which) noexcept {
     if (settled::first_overlap(start, size) == nullptr) return;
   }
   // Nothing that is watched is pinned during a capture, so that needs only a context's ending to be over.
-  const quiet::Permit permit(quiet::any_device,
-                             which == Which::watched ? quiet::Need::whenever_possible : quiet::Need::routine);
+  const device_sync::SyncGuard guard(device_sync::any_device, which == Which::watched
+                                                                  ? device_sync::Need::whenever_possible
+                                                                  : device_sync::Need::routine);
   const auto changing = hold(Lock::pinning);
-  if (permit) unpin_each(is_chosen);
+  if (guard) unpin_each(is_chosen);
   const auto held = hold(Lock::settled);
   for (auto& [address, range] : ranges) {
     if (is_chosen(address, range) && range.pin == Pin::none) range.is_watched = false;
@@ -202,21 +203,21 @@ void before_copy(std::uintptr_t address, std::size_t size) noexcept {
     if (entry == nullptr || !entry->second.is_watched) return;
     Range& range = entry->second;
     range.last_use = ++last_use;
-    if (range.pin != Pin::none || is_stopped || quiet::is_for_good) return;
+    if (range.pin != Pin::none || is_stopped || device_sync::is_caching_stopped) return;
     // Each attempt takes four times the copying of the last, so blocks that take turns at the limit stop doing so.
     range.copied_bytes += size;
-    if (range.copied_bytes >> (2U * range.attempts) < range.size / 2 || quiet::is_needed()) return;
+    if (range.copied_bytes >> (2U * range.attempts) < range.size / 2 || device_sync::is_forbidden()) return;
     start = entry->first;
     block_size = range.size;
     range.copied_bytes = 0;
     range.attempts = static_cast<std::uint8_t>(std::min(range.attempts + 1, 4));
   }
-  if (const quiet::Permit permit; permit) pin_copied_block(start, block_size);
+  if (const device_sync::SyncGuard guard; guard) pin_copied_block(start, block_size);
 }
 
 void unpin_all_copied() noexcept {
   if (!settled::is_used.load(std::memory_order_relaxed)) return;
-  const quiet::Permit permit(quiet::any_device, quiet::Need::whenever_possible);
+  const device_sync::SyncGuard guard(device_sync::any_device, device_sync::Need::whenever_possible);
   const auto changing = hold(Lock::pinning);
   unpin_each([](std::uintptr_t, const Range& range) { return range.is_watched; });
 }
@@ -235,8 +236,8 @@ std::size_t bytes_pinned_on_copy() noexcept {
 }
 
 bool unpin_least_recently_copied() noexcept {
-  const quiet::Permit permit(quiet::any_device, quiet::Need::for_memory);
-  if (!permit) return false;
+  const device_sync::SyncGuard guard(device_sync::any_device, device_sync::Need::for_memory);
+  if (!guard) return false;
   const auto changing = hold(Lock::pinning);
   return unpin_one([](std::uintptr_t, const Range& range) {
     return range.is_watched ? std::optional(range.last_use) : std::nullopt;
@@ -245,8 +246,8 @@ bool unpin_least_recently_copied() noexcept {
 
 void release_freed_blocks_now() noexcept {
   // Inside the chain, the call may be a host hook's, on its way to a free in a stream callback.
-  const quiet::Permit permit;
-  if (!permit || this_thread.call != nullptr) return;
+  const device_sync::SyncGuard guard;
+  if (!guard || this_thread.dispatch != nullptr) return;
   const auto changing = hold(Lock::pinning);
   settled::has_freed_ranges = false;
   unpin_each([](std::uintptr_t, const Range& range) { return range.freed.length != 0; });

@@ -24,7 +24,7 @@ Sighting sight(std::uintptr_t address) noexcept;
 // Before a copy to or from a device that we keep to the rules of pageable memory. Pins a block once half is copied.
 void before_copy(std::uintptr_t address, std::size_t size) noexcept;
 
-// Inside a quiet::Period, before a capture begins.
+// Inside a device_sync::NoSyncScope, before a capture begins.
 void unpin_all_copied() noexcept;
 
 // The program copies in a way that we cannot follow.

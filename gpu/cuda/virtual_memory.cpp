@@ -60,7 +60,7 @@ Memory* take_from_handle(CUmemGenericAllocationHandle value) noexcept {
 void created(const Block& block) noexcept {
   add_bytes(Space::device, block.size);
   const auto held = hold(Lock::cuda_tables);
-  const std::uint64_t serial = this_thread.call->serial = ++last_serial;
+  const std::uint64_t serial = this_thread.dispatch->serial = ++last_serial;
   Memory* const memory = memories.put(serial, {block, serial, 1});
   if (memory == nullptr) return account_gone(block, true);
   give_to_handle(block.address, *memory);

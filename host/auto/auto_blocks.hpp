@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "host/auto/sites.hpp"
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::auto_blocks {
 

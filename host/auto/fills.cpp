@@ -30,7 +30,7 @@ struct Fill {
   std::ptrdiff_t step_bytes = 0;  // Negative for a writer that works downwards.
   Step end = 0;
   Step test = 0;     // The first granule that is still on normal pages.
-  Step witness = 0;  // Data in this granule of the window moves the window on.
+  Step probe = 0;    // Data in this granule of the window moves the window on.
   Step marker = 0;   // A granule of the window that we leave to the writer, to see when it gets there.
   Step faulted = 0;  // We have faulted up to here, but for markers.
   Step last_marker = 0;
@@ -74,7 +74,7 @@ void advise_window(Fill& fill, Step start, Step filled) noexcept {
   // A block that is filled from both ends has two windows, so the second starts small.
   const Step window = fill.step_bytes < 0 ? std::min(min_window, 3 + filled / 2) : min_window;
   fill.test = std::clamp(filled + window + filled / filled_per_window_step, start, fill.end);
-  fill.witness = std::max(filled, std::min(filled + window / 3, fill.test - 1));
+  fill.probe = std::max(filled, std::min(filled + window / 3, fill.test - 1));
   if (start == fill.test) return;
   const auto length = static_cast<std::size_t>((fill.test - start) * granule_bytes);
   if (os::advise(std::min(fill.at(start), fill.at(fill.test - 1)), length, MADV_HUGEPAGE) != 0) return;
@@ -94,11 +94,10 @@ bool open_window(Fill& fill) noexcept {
 
 // A writer of zeros is not seen here. It goes on to the test granule.
 bool move_window(Fill& fill) noexcept {
-  if (fill.test == fill.end || fill.witness >= fill.test ||
-      !density::shows_data(fill.at(fill.witness), huge_page_bytes)) {
+  if (fill.test == fill.end || fill.probe >= fill.test || !density::shows_data(fill.at(fill.probe), huge_page_bytes)) {
     return false;
   }
-  advise_window(fill, fill.test, fill.witness + 1);
+  advise_window(fill, fill.test, fill.probe + 1);
   return true;
 }
 
@@ -164,7 +163,7 @@ void follow(const Fresh& fresh) noexcept {
        .step_bytes = granule_bytes,
        .end = step_of(fresh.end),
        .test = test,
-       .witness = start,
+       .probe = start,
        .marker = start,
        .faulted = start,
        .last_marker = start,

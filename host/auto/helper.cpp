@@ -54,7 +54,7 @@ void* run(void* /*argument*/) noexcept {
   thread_id = os::call(SYS_gettid);
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
   nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news,
-              last_shed = last_news;
+              last_purge = last_news;
   std::uint32_t wakes_seen = 0;
   for (long faults = 0; !must_stop;) {
     const nanoseconds now = os::monotonic_time();
@@ -67,9 +67,9 @@ void* run(void* /*argument*/) noexcept {
       continue;
     }
     if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) last_fault = now;
-    if (now - last_shed > pool_life) {
-      page_pool::shed_unneeded();
-      last_shed = now;
+    if (now - last_purge > pool_life) {
+      page_pool::purge_unneeded();
+      last_purge = now;
     }
 
     const bool has_fills = seen != fills::Seen::no_fills;
@@ -84,7 +84,7 @@ void* run(void* /*argument*/) noexcept {
                   : longest_nap);
   }
   page_pool::is_watched = false;
-  page_pool::shed(unlimited);
+  page_pool::purge(unlimited);
   is_running = false;
   return nullptr;
 }
@@ -113,8 +113,8 @@ void wake() noexcept {
 void keep_running() noexcept {
   // The child of vfork would take the thread with it.
   if (is_running || is_refused || os::call(SYS_getpid) != own_pid || is_running.exchange(true)) return;
-  Call call;
-  const OwnWork own(call);
+  Dispatch dispatch;
+  const ReentrancyGuard guard(dispatch);
   const os::SavedErrno saved;
   fills::has_idle_core = may_fault_ahead();
   page_pool::is_watched = true;

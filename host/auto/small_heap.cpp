@@ -6,8 +6,8 @@
 
 #include "host/auto/density.hpp"
 #include "os/machine.hpp"
-#include "runtime/block_table.hpp"
 #include "runtime/locks.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::small_heap {
 namespace {
@@ -25,12 +25,12 @@ constinit bool was_dense = false;
 constinit std::size_t total_bytes = 0, total_bytes_at_test = 0, purged_runs = 0;
 
 bool is_huge_heap(std::uintptr_t address) noexcept {
-  const Granule* const granule = block_table::find(to_pointer(address));
+  const Granule* const granule = page_map::find(to_pointer(address));
   return granule != nullptr && granule->use == Granule::Use::heap && granule->backing == Backing::mixed;
 }
 
 void set_pages(void* start, std::size_t length, Backing backing) noexcept {
-  if (block_table::mark(start, length, Granule::Use::heap, backing)) {
+  if (page_map::mark(start, length, Granule::Use::heap, backing)) {
     os::advise(start, length, backing == Backing::mixed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   }
 }

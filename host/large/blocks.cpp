@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "host/auto/auto_blocks.hpp"
-#include "host/auto/stagger.hpp"
+#include "host/auto/colouring.hpp"
 #include "host/budget.hpp"
 #include "host/huge_share.hpp"
 #include "host/page_pool.hpp"
@@ -56,7 +56,7 @@ void purge_heap_at_new_peak() noexcept {
 
 char* map_with_entry(const Plan& plan) noexcept {
   char* const start = static_cast<char*>(pages::map(plan.backing, plan.length, plan.alignment));
-  if (start == nullptr || block_table::find_or_add(start) != nullptr) return start;
+  if (start == nullptr || page_map::find_or_add(start) != nullptr) return start;
   os::unmap(start, plan.length);
   return nullptr;
 }
@@ -107,9 +107,9 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
     old_bytes = moves ? fill_from_pool(start, body_bytes, pool) : 0;
     if (moves && has_tail) fill_tail_from_pool(start, plan);
     // Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak.
-    page_pool::shed(body_bytes - old_bytes);
+    page_pool::purge(body_bytes - old_bytes);
   }
-  if (block_table::find_or_add(start) == nullptr ||
+  if (page_map::find_or_add(start) == nullptr ||
       (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length))) {
     discard(start, plan.length);
     return nullptr;
@@ -139,7 +139,7 @@ char* grow_by_moving(char* start, std::size_t length, const Plan& plan) noexcept
 
 char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
   if (plan.backing == Backing::hugetlb || !charge_host(plan.length - length)) return nullptr;
-  page_pool::shed(plan.length - length);
+  page_pool::purge(plan.length - length);
   char* grown = grow_in_place(start, length, plan);
   if (grown == nullptr) grown = grow_by_moving(start, length, plan);
   if (grown == nullptr) host_budget.refund(plan.length - length);
@@ -170,7 +170,7 @@ struct Placed {
 };
 
 Placed resize(void* block, const Plan& plan) noexcept {
-  Granule* const granule = block_table::find_block(block);
+  Granule* const granule = page_map::find_block(block);
   if (granule == nullptr || granule->backing != plan.backing || granule->offset != plan.offset ||
       (plan.needs_proof && !granule->is_proved) || !is_aligned(block, plan.alignment)) {
     return {};
@@ -207,14 +207,14 @@ Placed make(const Plan& plan) noexcept {
   return placed;
 }
 
-bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Call& call) noexcept {
-  Placed placed = call.may_resize() ? resize(call.old_block, plan) : Placed{};
-  if (placed.start != nullptr) call.has_resized = true;
+bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Dispatch& dispatch) noexcept {
+  Placed placed = dispatch.may_resize() ? resize(dispatch.old_block, plan) : Placed{};
+  if (placed.start != nullptr) dispatch.has_resized = true;
   if (placed.start == nullptr) placed = make(plan);
   if (placed.start == nullptr) return false;
 
   char* const start = placed.start;
-  Granule& granule = block_table::at(start);
+  Granule& granule = page_map::at(start);
   // Pairs with the store of the entry's last user, which may have been another thread.
   static_cast<void>(granule.use.load(std::memory_order_acquire));
   granule.backing = plan.backing;
@@ -236,25 +236,27 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   add_bytes(Space::host, plan.size);
   count_placement(Space::host, block.flags);
   if (placed.old_size == 0 && placed.old_bytes != 0) count_cache_hit(Space::host);
-  const Settle action = call.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
+  const Settle action =
+      dispatch.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
   if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, placed.old_size, action);
   purge_heap_at_new_peak();
   return true;
 }
 
 // Users' hooks may count on whole granules, as may a program that names the policy or sets a limit.
-std::size_t offset_under_auto(const hugefirst_request& request, const Call& call) noexcept {
-  const Granule* const old = call.may_resize() ? block_table::find_block(call.old_block) : nullptr;
+std::size_t offset_under_auto(const hugefirst_request& request, const Dispatch& dispatch) noexcept {
+  const Granule* const old = dispatch.may_resize() ? page_map::find_block(dispatch.old_block) : nullptr;
   if (old != nullptr && old->offset % request.alignment == 0) return old->offset;
-  if (call.seen_by_users || host_budget.is_limited() || (request.flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0) return 0;
-  return stagger::next_offset(request.size, request.alignment);
+  if (dispatch.seen_by_users || host_budget.is_limited() || (request.flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0)
+    return 0;
+  return colouring::next_offset(request.size, request.alignment);
 }
 
 }  // namespace
 
-bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept {
+bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const Policy policy{request.policy};
-  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, call) : 0;
+  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, dispatch) : 0;
   const std::size_t size = round_up(offset + std::max<std::size_t>(request.size, 1), page_bytes);
   Plan plan{.backing = policy.is_auto() && machine::thp_enabled() ? Backing::mixed : Backing::normal,
             .offset = offset,
@@ -264,14 +266,14 @@ bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& bl
             .needs_zeros = (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0,
             .needs_proof = pages == Pages::huge,
             .caller = request.caller};
-  if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, policy, block, call);
+  if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, policy, block, dispatch);
   for (const PageSource source : config.page_sources) {
     if (source == PageSource::thp && !machine::thp_enabled()) continue;
     plan.backing = pages::backing_of(source);
-    if (place(plan, HUGEFIRST_BLOCK_HUGE, policy, block, call)) return true;
+    if (place(plan, HUGEFIRST_BLOCK_HUGE, policy, block, dispatch)) return true;
   }
   plan.backing = Backing::normal;
-  return pages == Pages::huge_or_normal && place(plan, HUGEFIRST_BLOCK_FELL_BACK, policy, block, call);
+  return pages == Pages::huge_or_normal && place(plan, HUGEFIRST_BLOCK_FELL_BACK, policy, block, dispatch);
 }
 
 void release(void* address, Granule& granule) noexcept {

@@ -5,13 +5,14 @@
 
 #include "core/policy.hpp"
 #include "host/settled.hpp"
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 #include "runtime/thread_state.hpp"
 
 namespace hf::large_blocks {
 
 // Fills the block in on success. Resizes the call's old block where it can.
-[[nodiscard]] bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Call& call) noexcept;
+[[nodiscard]] bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block,
+                            Dispatch& dispatch) noexcept;
 
 void release(void* address, Granule& granule) noexcept;
 

@@ -34,7 +34,7 @@ std::size_t for_each_part(char* start, std::size_t length, Visit visit) noexcept
   while (done < length) {
     const std::uintptr_t at = to_number(start + done), base = round_down(at, huge_page_bytes);
     const std::size_t part = std::min(length - done, base + huge_page_bytes - at);
-    Granule* const granule = block_table::find(start + done);
+    Granule* const granule = page_map::find(start + done);
     if (granule == nullptr || !visit(Part{*granule, to_pointer(base), start + done, part})) break;
     done += part;
   }
@@ -106,12 +106,12 @@ void* map_extent(extent_hooks_t* hooks, Backing backing, std::size_t size, std::
   void* const start = page_pool::map_or_make_room([&] { return pages::map(backing, length, alignment); });
   if (start == nullptr) return nullptr;
   const auto use = backing == Backing::normal ? Granule::Use::normal_extent : Granule::Use::huge_extent;
-  if (block_table::mark(start, length, use, backing)) {
+  if (page_map::mark(start, length, use, backing)) {
     if (backing == Backing::hugetlb ? charge_host(length) : !commit || !hooks->commit(hooks, start, size, 0, size, 0)) {
       commit = commit || backing == Backing::hugetlb;
       return start;
     }
-    static_cast<void>(block_table::mark(start, length, Granule::Use::none, backing));
+    static_cast<void>(page_map::mark(start, length, Granule::Use::none, backing));
   }
   commit_has_failed = false;
   os::unmap(start, length);

@@ -6,7 +6,7 @@
 
 #include "os/os.hpp"
 #include "runtime/config.hpp"
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
 
 namespace hf::heap {
 namespace {
@@ -56,17 +56,17 @@ void* allocate_other_kind(std::size_t size, int flags) noexcept {
   const unsigned arena = arena_for_thread(usual_kind == Kind::huge ? Kind::normal : Kind::huge);
   if (arena == 0) return nullptr;
   void* const block = hf_je_mallocx(size, flags | static_cast<int>(MALLOCX_ARENA(arena)) | MALLOCX_TCACHE_NONE);
-  gate::inspect_on_free(block);
+  fast_path::inspect_on_free(block);
   return block;
 }
 
 void release_with_care(void* block, Granule::Use use) noexcept {
   kind_of(use) == usual_kind ? hf_je_free(block) : hf_je_dallocx(block, MALLOCX_TCACHE_NONE);
-  if (counts_small_blocks) tally_bytes();
+  if (counts_small_blocks) count_heap_bytes();
 }
 
 void* resize(void* block, Kind kind, std::size_t size, std::size_t alignment) noexcept {
-  const Granule::Use use = block_table::use_of(block);
+  const Granule::Use use = page_map::use_of(block);
   if (size == 0 || use == Granule::Use::block || use == Granule::Use::none || kind_of(use) != kind) return nullptr;
   if (kind != usual_kind || alignment > min_alignment) {
     // Size classes are geometric, so a block that grows a byte at a time is copied only now and then.

@@ -9,8 +9,8 @@
 
 #include "host/small/extents.hpp"
 #include "host/small/jemalloc.hpp"
-#include "runtime/block_table.hpp"
 #include "runtime/counters.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::heap {
 
@@ -19,7 +19,7 @@ using Kind = extents::Kind;
 inline constexpr std::size_t min_alignment = 16;
 
 // Fixed at start-up.
-inline constinit bool is_plain = false;  // Neither bound nor counted.
+inline constinit bool is_direct = false;  // Neither bound nor counted.
 inline constinit Kind usual_kind = Kind::normal;
 inline constinit bool binds_threads = false;  // The usual kind needs our extent hooks, so not jemalloc's own arenas.
 
@@ -32,8 +32,8 @@ void* allocate_other_kind(std::size_t size, int flags) noexcept;
 
 inline void* counted(void* block, Kind kind) noexcept {
   if (counts_small_blocks && block != nullptr) {
-    if (kind == Kind::huge) ++this_thread.tally.huge_allocations;
-    tally_bytes();
+    if (kind == Kind::huge) ++this_thread.counters.huge_allocations;
+    count_heap_bytes();
   }
   return block;
 }
@@ -57,7 +57,7 @@ constexpr Kind kind_of(Granule::Use use) noexcept {
 void release_with_care(void* block, Granule::Use use) noexcept;
 
 inline void release(void* block, Granule::Use use) noexcept {
-  if (use == Granule::Use::heap && is_plain) return hf_je_free(block);
+  if (use == Granule::Use::heap && is_direct) return hf_je_free(block);
   release_with_care(block, use);
 }
 

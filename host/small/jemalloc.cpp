@@ -12,9 +12,9 @@
 #include "host/auto/small_heap.hpp"
 #include "host/page_pool.hpp"
 #include "os/os.hpp"
-#include "runtime/block_table.hpp"
 #include "runtime/config.hpp"
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
+#include "runtime/page_map.hpp"
 #include "runtime/thread_state.hpp"
 #include "trace/recorder.hpp"
 
@@ -25,27 +25,27 @@ extern "C" {
 // Indexed by size in units of 8 bytes.
 extern std::uint8_t je_sz_size2index_tab[];
 
-// Whole granules, so that the block table can say which pointers are jemalloc's.
+// Whole granules, so that the page map can say which pointers are jemalloc's.
 void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, int /*descriptor*/, off_t /*offset*/) {
   using namespace hf;
   const std::size_t asked = std::exchange(length, round_up(length, huge_page_bytes));
   void* const start =
       page_pool::map_or_make_room([&] { return os::map_aligned(length, huge_page_bytes, protection, flags); });
   // jemalloc's last try is for just the pages that it needs. Between samples, nothing else of ours sees the call fail.
-  // With the gate shut, later calls are seen whole.
-  if (start == nullptr && asked < huge_page_bytes && this_thread.call == nullptr &&
-      hugefirst_sampled_gate.exchange(0) != 0) {
+  // With the limit at zero, later calls are seen whole.
+  if (start == nullptr && asked < huge_page_bytes && this_thread.dispatch == nullptr &&
+      hugefirst_sampled_limit.exchange(0) != 0) {
     trace::note_failure({.space = HUGEFIRST_HOST, .policy = config.policy(Space::host).value}, asked,
                         HUGEFIRST_ERROR_OUT_OF_MEMORY);
   }
   if (start == nullptr) return MAP_FAILED;
   os::advise(start, length, MADV_NOHUGEPAGE);
-  if (!block_table::mark(start, length, Granule::Use::heap, Backing::normal)) {
+  if (!page_map::mark(start, length, Granule::Use::heap, Backing::normal)) {
     os::unmap(start, length);
     return MAP_FAILED;
   }
   // Kept pages must not raise the peak of a heap that grows.
-  page_pool::shed(length);
+  page_pool::purge(length);
   return start;
 }
 
@@ -61,7 +61,7 @@ void* __wrap_je_extent_alloc_mmap(void* hint, std::size_t size, std::size_t alig
 int hf_je_munmap(void* start, std::size_t length) {
   using namespace hf;
   length = round_up(length, huge_page_bytes);
-  if (block_table::mark(start, length, Granule::Use::none, Backing::normal)) os::unmap(start, length);
+  if (page_map::mark(start, length, Granule::Use::none, Backing::normal)) os::unmap(start, length);
   return 0;
 }
 

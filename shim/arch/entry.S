@@ -9,9 +9,9 @@
 EXPORT(malloc)
 EXPORT(__libc_malloc)
         .cfi_startproc
-        cmp     hugefirst_malloc_gate(%rip), %rdi
+        cmp     hugefirst_malloc_limit(%rip), %rdi
         jb      hf_je_malloc
-        cmp     hugefirst_sampled_gate(%rip), %rdi
+        cmp     hugefirst_sampled_limit(%rip), %rdi
         jae     hugefirst_malloc_slow
         mov     hugefirst_bytes_to_sample@gottpoff(%rip), %rax
         sub     %rdi, %fs:(%rax)

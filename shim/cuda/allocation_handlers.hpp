@@ -8,7 +8,7 @@
 #include "hooks/chain.hpp"
 #include "shim/cuda/array_bytes.hpp"
 #include "shim/cuda/intercepted.hpp"
-#include "shim/cuda/trips.hpp"
+#include "shim/cuda/memory.hpp"
 
 namespace hf::cuda {
 
@@ -52,12 +52,12 @@ CUresult release_as_asked(Space space, ReleaseCall::Kind kind, Handle handle, Fr
 
 CUresult allocate_device(auto real, CUdeviceptr* out, std::size_t size) noexcept {
   if (out == nullptr || size == 0) return real(out, size);
-  const Outcome outcome = allocate_plain(chain::request_for(Space::device, size, 1, real.caller), 0);
+  const Outcome outcome = allocate_basic(chain::request_for(Space::device, size, 1, real.caller), 0);
   *out = to_number(outcome.address);
   return outcome.result;
 }
 
-// The driver's pitch is the width rounded up to the texture alignment, so this is a plain block with a known size.
+// The driver's pitch is the width rounded up to the texture alignment, so this is a basic block with a known size.
 CUresult allocate_pitched(auto real, CUdeviceptr* out, std::size_t* out_pitch, std::size_t width, std::size_t height,
                           unsigned int element_bytes) noexcept {
   const Context context = contexts::current();
@@ -68,7 +68,7 @@ CUresult allocate_pitched(auto real, CUdeviceptr* out, std::size_t* out_pitch, s
                            (element_bytes == 4 || element_bytes == 8 || element_bytes == 16);
   if (!is_ordinary) return real(out, out_pitch, width, height, element_bytes);
   const std::size_t pitch = round_up(width, step);
-  const Outcome outcome = allocate_plain(chain::request_for(Space::device, pitch * height, 1, real.caller), 0);
+  const Outcome outcome = allocate_basic(chain::request_for(Space::device, pitch * height, 1, real.caller), 0);
   *out = to_number(outcome.address);
   if (outcome.result == CUDA_SUCCESS) *out_pitch = pitch;
   return outcome.result;
@@ -77,7 +77,7 @@ CUresult allocate_pitched(auto real, CUdeviceptr* out, std::size_t* out_pitch, s
 CUresult allocate_managed(auto real, CUdeviceptr* out, std::size_t size, unsigned int flags) noexcept {
   return allocate_as_asked(
       request_of_kind(HUGEFIRST_CALL_MANAGED, size, real.caller), {.context = contexts::current()}, out,
-      [&](CUdeviceptr* place) { return real(place, size, flags); }, ReleaseCall::Kind::plain, driver.cuMemFree_v2);
+      [&](CUdeviceptr* place) { return real(place, size, flags); }, ReleaseCall::Kind::basic, driver.cuMemFree_v2);
 }
 
 template <class Make>
@@ -101,7 +101,7 @@ CUresult allocate_from_pool(auto real, CUdeviceptr* out, std::size_t size, CUmem
 }
 
 CUresult free_device(auto real, CUdeviceptr address) noexcept {
-  return address == 0 ? real(address) : release_plain(Space::device, to_pointer(address));
+  return address == 0 ? real(address) : release_basic(Space::device, to_pointer(address));
 }
 
 template <DefaultStream meaning>
@@ -158,13 +158,13 @@ CUresult destroy_array(auto real, auto array) noexcept {
 
 CUresult allocate_pinned(auto real, void** out, std::size_t size, auto... flags) noexcept {
   if (out == nullptr || size == 0) return real(out, size, flags...);
-  const Outcome outcome = allocate_plain(chain::request_for(Space::pinned, size, 16, real.caller), (0U | ... | flags));
+  const Outcome outcome = allocate_basic(chain::request_for(Space::pinned, size, 16, real.caller), (0U | ... | flags));
   *out = outcome.address;
   return outcome.result;
 }
 
 CUresult free_pinned(auto real, void* address) noexcept {
-  return address == nullptr ? real(address) : release_plain(Space::pinned, address);
+  return address == nullptr ? real(address) : release_basic(Space::pinned, address);
 }
 
 CUresult register_host(auto real, void* address, std::size_t size, unsigned int flags) noexcept {

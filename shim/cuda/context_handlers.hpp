@@ -5,9 +5,9 @@
 
 #include "gpu/cuda/contexts.hpp"
 #include "gpu/cuda/device_cache.hpp"
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "gpu/cuda/pinning.hpp"
-#include "gpu/cuda/quiet.hpp"
 #include "shim/cuda/intercepted.hpp"
 
 namespace hf::cuda {
@@ -36,11 +36,12 @@ CUresult retain_primary(auto real, CUcontext* out, CUdevice ordinal) noexcept {
   return begin_context(out, ordinal, contexts::Role::primary, [&] { return real(out, ordinal); });
 }
 
-// Quiet, because the driver may reuse the addresses of cached blocks before we have forgotten them.
+// No waits or frees meanwhile, because the driver may reuse the addresses of cached blocks before we have forgotten
+// them.
 template <class End, class IsGone>
 CUresult end_context(const Context& context, End end, IsGone is_gone) noexcept {
   if (!context) return end();
-  const quiet::Period quiet(context.device, quiet::Reason::ending);
+  const device_sync::NoSyncScope no_sync(context.device, device_sync::Reason::ending);
   const CUresult result = end();
   if (result == CUDA_SUCCESS && is_gone()) contexts::forget(context);
   return result;
@@ -76,7 +77,7 @@ CUresult release_primary(auto real, CUdevice ordinal) noexcept {
 
 // Green contexts share their primary context's memory, and waiting for one does not wait for the others.
 CUresult from_green_context(auto real, auto... arguments) noexcept {
-  quiet::for_good();
+  device_sync::stop_caching();
   return real(arguments...);
 }
 
@@ -89,11 +90,11 @@ CUresult disable_peer(auto /*real*/, CUcontext peer) noexcept { return device::p
 template <DefaultStream meaning>
 CUresult begin_capture(auto real, CUstream stream, auto... rest) noexcept {
   const Context context = contexts::of_stream(explicit_stream<meaning>(stream));
-  const quiet::Period quiet(context.device, quiet::Reason::capture);
+  const device_sync::NoSyncScope no_sync(context.device, device_sync::Reason::capture);
   // A graph keeps the kind of memory that it saw, and nothing can be unpinned until the capture has ended.
   pinning::unpin_all_copied();
   const CUresult result = real(stream, rest...);
-  if (result == CUDA_SUCCESS) quiet::capture_began(explicit_stream<meaning>(stream), context);
+  if (result == CUDA_SUCCESS) device_sync::capture_began(explicit_stream<meaning>(stream), context);
   return result;
 }
 
@@ -102,14 +103,14 @@ CUresult end_capture(auto real, CUstream stream, CUgraph* graph) noexcept {
   const CUresult result = real(stream, graph);
   if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
       result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
-    quiet::capture_ended(explicit_stream<meaning>(stream));
+    device_sync::capture_ended(explicit_stream<meaning>(stream));
   }
   return result;
 }
 
 CUresult destroy_stream(auto real, CUstream stream) noexcept {
   const CUresult result = real(stream);
-  if (result == CUDA_SUCCESS) quiet::capture_ended(stream);
+  if (result == CUDA_SUCCESS) device_sync::capture_ended(stream);
   return result;
 }
 

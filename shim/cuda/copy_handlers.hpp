@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/pinning.hpp"
-#include "gpu/cuda/quiet.hpp"
 #include "shim/cuda/intercepted.hpp"
 #include "trace/recorder.hpp"
 
@@ -54,8 +54,8 @@ CUresult copy_now(auto real, auto to, auto from, std::size_t size) noexcept {
 // Through a buffer that really is pageable.
 template <class From>
 std::optional<CUresult> copy_staged(auto real, auto to, From from, std::size_t size, CUstream stream) noexcept {
-  Call own_call;
-  const OwnWork own(own_call);
+  Dispatch dispatch;
+  const ReentrancyGuard guard(dispatch);
   void* const buffer = std::malloc(size);
   if (buffer == nullptr) return std::nullopt;
   std::memcpy(buffer, std::bit_cast<const void*>(from), size);
@@ -69,8 +69,9 @@ CUresult copy_async(auto real, auto to, auto from, std::size_t size, CUstream st
   record_copy(to, from, size);
   if (!may_be_watched() || size == 0) return real(to, from, size, stream);
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (quiet::is_needed() && (driver.cuStreamIsCapturing(explicit_stream<meaning>(stream), &status) != CUDA_SUCCESS ||
-                             status != CU_STREAM_CAPTURE_STATUS_NONE)) {
+  if (device_sync::is_forbidden() &&
+      (driver.cuStreamIsCapturing(explicit_stream<meaning>(stream), &status) != CUDA_SUCCESS ||
+       status != CU_STREAM_CAPTURE_STATUS_NONE)) {
     // The graph will copy whenever it is launched.
     keep_pageable(to);
     keep_pageable(from);

@@ -3,14 +3,14 @@
 #include "core/device_sizes.hpp"
 #include "gpu/block_cache.hpp"
 #include "gpu/cuda/device.hpp"
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/devices.hpp"
 #include "gpu/cuda/pinned.hpp"
 #include "gpu/cuda/pinning.hpp"
-#include "gpu/cuda/quiet.hpp"
 #include "hooks/registry.hpp"
-#include "hooks/routes.hpp"
+#include "hooks/release_chains.hpp"
+#include "shim/cuda/memory.hpp"
 #include "shim/cuda/query_handlers.hpp"
-#include "shim/cuda/trips.hpp"
 #include "trace/recorder.hpp"
 
 namespace hf::cuda {
@@ -25,8 +25,8 @@ void forget_context(const Context& context) noexcept {
   device::forget_context(context);
   pinned::forget_context(context);
   pinning::forget_context(context);
-  quiet::forget_context(context);
-  routes::forget_context(context.id);
+  device_sync::forget_context(context);
+  release_chains::forget_context(context.id);
   trace::note_context_gone(context.id);
 }
 
@@ -63,7 +63,7 @@ std::optional<std::string_view> shortcoming() noexcept {
   if (driver_state == DriverState::absent) return std::nullopt;
   if (driver.cuCtxGetId.address == nullptr)
     return "the device and pinned caches are off: they need a driver for CUDA 12 or later";
-  if (!quiet::is_for_good) return std::nullopt;
+  if (!device_sync::is_caching_stopped) return std::nullopt;
   return "the device and pinned caches are off: the program uses a green context or a driver function newer than we "
          "know";
 }
@@ -71,20 +71,21 @@ std::optional<std::string_view> shortcoming() noexcept {
 int allocate(const hugefirst_request& request, void*& address) noexcept {
   if (const int status = driver_status()) return status;
   if (request.size == 0 || request.alignment > device_sizes::page) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  const Outcome outcome = allocate_plain(request, 0);
+  const Outcome outcome = allocate_basic(request, 0);
   address = outcome.address;
   return outcome.status;
 }
 
 int release(Space space, void* address) noexcept {
   if (const int status = driver_status()) return status;
-  const CUresult result = release_plain(space, address);
+  const CUresult result = release_basic(space, address);
   return result == CUDA_ERROR_INVALID_VALUE ? HUGEFIRST_ERROR_UNKNOWN_BLOCK : status_of(result);
 }
 
 int describe(Space space, const void* address, hugefirst_block_info& info) noexcept {
-  if (const Route route = routes::get(space, address, routes::Then::keep); route.is_foreign) {
-    info.size = route.size;
+  if (const ReleaseChain release_chain = release_chains::get(space, address, release_chains::Then::keep);
+      release_chain.is_foreign) {
+    info.size = release_chain.size;
     info.flags = HUGEFIRST_BLOCK_FROM_HOOK;
     return HUGEFIRST_OK;
   }

@@ -11,7 +11,7 @@
 
 namespace hf::cuda {
 
-using Use = DriverBlocks::Use;
+using Use = BlockCache::Use;
 
 // The address to ask the driver about. It still has blocks that the program has freed, and has pinned some that the
 // program takes for pageable.

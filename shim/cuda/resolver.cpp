@@ -4,8 +4,8 @@
 #include <array>
 #include <string_view>
 
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/pinning.hpp"
-#include "gpu/cuda/quiet.hpp"
 #include "os/loader.hpp"
 #include "runtime/counters.hpp"
 #include "shim/cuda.hpp"
@@ -59,7 +59,7 @@ void* stand_in_for(void* function, const char* name, int version) noexcept {
   if (is_intercepted_name && version >= 3020) {
     std::string_view(name).starts_with("cuMemcpy") || std::string_view(name).starts_with("cuGraph")
         ? pinning::stop_pinning_on_copy()
-        : quiet::for_good();
+        : device_sync::stop_caching();
   }
   return function;
 }

@@ -15,8 +15,8 @@ namespace {
 
 constexpr std::size_t min_roomy_bytes = 16 * KiB;
 
-void* tallied(void* block) noexcept {
-  if (counts_small_blocks && block != nullptr && this_thread.call == nullptr) tally_allocation();
+void* counted(void* block) noexcept {
+  if (counts_small_blocks && block != nullptr && this_thread.dispatch == nullptr) count_small_allocation();
   return block;
 }
 
@@ -26,7 +26,7 @@ void* fail() noexcept {
 }
 
 bool is_traced(std::size_t size) noexcept {
-  return trace::is_on && this_thread.call == nullptr && trace::sampler::chooses(size);
+  return trace::is_on && this_thread.dispatch == nullptr && trace::sampler::chooses(size);
 }
 
 // Only for requests that no hook sees: one that serves blocks need not expect this alignment.
@@ -39,27 +39,27 @@ void* recorded(void* block, std::size_t size) noexcept {
   return block;
 }
 
-int through_chain(const hugefirst_request& request, Call& call, void*& address) noexcept {
+int through_chain(const hugefirst_request& request, Dispatch& dispatch, void*& address) noexcept {
   const KeptErrno kept;
   hugefirst_block block;
-  trace::TentativeRelease old_block(Space::host, call.old_block);
-  const int status = hand_out(chain::allocate(request, block, call), request, block);
-  if (!call.has_resized) old_block.undo();
-  chain::record(status, request, block, call);
+  trace::TentativeRelease old_block(Space::host, dispatch.old_block);
+  const int status = hand_out(chain::allocate(request, block, dispatch), request, block);
+  if (!dispatch.has_resized) old_block.undo();
+  chain::record(status, request, block, dispatch);
   if (status == HUGEFIRST_OK) address = block.address;
   return status;
 }
 
 [[gnu::noinline]] void* allocate_by_chain(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller,
-                                          Call call) noexcept {
+                                          Dispatch dispatch) noexcept {
   hugefirst_request request = chain::request_for(Space::host, size, alignment, caller);
   if (fill == heap::Fill::zeros) request.flags |= HUGEFIRST_REQUEST_ZEROED;
   void* address = nullptr;
-  return through_chain(request, call, address) == HUGEFIRST_OK ? address : fail();
+  return through_chain(request, dispatch, address) == HUGEFIRST_OK ? address : fail();
 }
 
 bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
-  return gate::needs_no_chain(size) && alignment <= page_bytes && !host::is_off;
+  return fast_path::needs_no_chain(size) && alignment <= page_bytes && !host::is_off;
 }
 
 [[gnu::noinline]] void* allocate_with_care(std::size_t size, std::size_t alignment, heap::Fill fill,
@@ -70,7 +70,7 @@ bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
   if (trace::is_on && needs_only_the_heap(size, alignment)) {
     void* const block =
         heap::allocate(heap::usual_kind, size, is_chosen ? traced_alignment(alignment) : alignment, fill);
-    if (block != nullptr) return tallied(is_chosen ? recorded(block, size) : block);
+    if (block != nullptr) return counted(is_chosen ? recorded(block, size) : block);
   }
   return allocate_by_chain(size, alignment, fill, caller, {.is_traced = is_chosen});
 }
@@ -79,46 +79,47 @@ void* resize_in_heap(void* block, std::size_t size, std::size_t alignment) noexc
   trace::TentativeRelease old_block(Space::host, block);
   void* const resized = heap::resize(block, heap::usual_kind, size, alignment);
   if (resized == nullptr) old_block.undo();
-  return tallied(resized);
+  return counted(resized);
 }
 
 }  // namespace
 
 int hand_out(chain::Result result, const hugefirst_request& request, const hugefirst_block& block) noexcept {
-  const auto [status, route] = result;
+  const auto [status, release_chain] = result;
   if (status != HUGEFIRST_OK) return status;
-  if (route.link != nullptr && !routes::put_host(block.address, route)) {
-    Call undo;
-    chain::release(route, Space::host, block.address, undo);
+  if (release_chain.link != nullptr && !release_chains::put_host(block.address, release_chain)) {
+    Dispatch undo;
+    chain::release(release_chain, Space::host, block.address, undo);
     return HUGEFIRST_ERROR_OUT_OF_MEMORY;
   }
-  const bool is_zeroed = !route.is_foreign && (block.flags & HUGEFIRST_BLOCK_ZEROED) != 0;
+  const bool is_zeroed = !release_chain.is_foreign && (block.flags & HUGEFIRST_BLOCK_ZEROED) != 0;
   if ((request.flags & HUGEFIRST_REQUEST_ZEROED) != 0 && !is_zeroed) std::memset(block.address, 0, request.size);
   return HUGEFIRST_OK;
 }
 
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept {
   if (needs_only_the_heap(size, alignment) && !trace::is_on) {
-    if (void* const block = heap::allocate(heap::usual_kind, size, alignment, fill)) return tallied(block);
+    if (void* const block = heap::allocate(heap::usual_kind, size, alignment, fill)) return counted(block);
   }
   return allocate_with_care(size, alignment, fill, caller);
 }
 
-[[gnu::flatten]] void* allocate_plain(std::size_t size, const void* caller) noexcept {
-  if (!counts_small_blocks && gate::needs_no_chain(size)) this_thread.plain_malloc = host::plain_malloc_for_thread();
+[[gnu::flatten]] void* allocate_unaligned(std::size_t size, const void* caller) noexcept {
+  if (!counts_small_blocks && fast_path::needs_no_chain(size))
+    this_thread.direct_malloc = host::direct_malloc_for_thread();
   return allocate(size, heap::min_alignment, heap::Fill::none, caller);
 }
 
-void release_routed(void* block) noexcept {
+void release_through_hooks(void* block) noexcept {
   const KeptErrno kept;
-  Call call;
+  Dispatch dispatch;
   trace::note_release(Space::host, block);
-  chain::release(routes::get_host(block, routes::Then::remove), Space::host, block, call);
+  chain::release(release_chains::get_host(block, release_chains::Then::remove), Space::host, block, dispatch);
 }
 
 int allocate(const hugefirst_request& request, void*& address) noexcept {
-  Call call{.is_traced = is_traced(request.size)};
-  return through_chain(request, call, address);
+  Dispatch dispatch{.is_traced = is_traced(request.size)};
+  return through_chain(request, dispatch, address);
 }
 
 void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
@@ -130,12 +131,12 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   if (!ensure_started()) return hf_je_realloc(block, size);
 
   // A block that hooks will see released cannot change behind them: they get a new request, and then the release.
-  const Route route = routes::get_host(block, routes::Then::keep);
-  const bool is_resizable = route.link == nullptr;
+  const ReleaseChain release_chain = release_chains::get_host(block, release_chains::Then::keep);
+  const bool is_resizable = release_chain.link == nullptr;
   // That is a copy each time, so one that grows in small steps is given room, and keeps it.
-  if (route.size >= min_roomy_bytes && size >= route.size - route.size / 8) {
-    if (size <= route.size) return block;
-    size = std::max(size, route.size + route.size / 8);
+  if (release_chain.size >= min_roomy_bytes && size >= release_chain.size - release_chain.size / 8) {
+    if (size <= release_chain.size) return block;
+    size = std::max(size, release_chain.size + release_chain.size / 8);
   }
   const bool is_chosen = is_traced(size);
   std::size_t alignment = heap::min_alignment;
@@ -144,11 +145,11 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
     if (void* const resized = resize_in_heap(block, size, alignment))
       return is_chosen ? recorded(resized, size) : resized;
   }
-  Call call{.old_block = is_resizable ? block : nullptr, .is_traced = is_chosen};
+  Dispatch dispatch{.old_block = is_resizable ? block : nullptr, .is_traced = is_chosen};
   void* address = nullptr;
-  if (through_chain(chain::request_for(Space::host, size, alignment, caller), call, address) != HUGEFIRST_OK)
+  if (through_chain(chain::request_for(Space::host, size, alignment, caller), dispatch, address) != HUGEFIRST_OK)
     return fail();
-  if (call.has_resized) return address;
+  if (dispatch.has_resized) return address;
   std::memcpy(address, block, std::min(size, usable_size(block)));
   hugefirst_free_slow(block);
   return address;
@@ -156,9 +157,9 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
 
 std::size_t usable_size(void* block) noexcept {
   if (block == nullptr) return 0;
-  const Route route = routes::get_host(block, routes::Then::keep);
+  const ReleaseChain release_chain = release_chains::get_host(block, release_chains::Then::keep);
   // A hook that raised the size may keep the extra bytes for itself, and says so by the block's size.
-  return route.link != nullptr ? route.size : host::usable_size(block);
+  return release_chain.link != nullptr ? release_chain.size : host::usable_size(block);
 }
 
 }  // namespace hf::host_calls

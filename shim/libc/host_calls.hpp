@@ -1,4 +1,4 @@
-// Host calls that the gate did not send straight to jemalloc.
+// Host calls that did not go straight to jemalloc.
 #pragma once
 
 #include <hugefirst/hook.h>
@@ -14,20 +14,20 @@ namespace hf::host_calls {
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept;
 void* reallocate(void* block, std::size_t size, const void* caller) noexcept;
 
-[[gnu::noinline]] void* allocate_plain(std::size_t size, const void* caller) noexcept;
-[[gnu::noinline]] void release_routed(void* block) noexcept;
+[[gnu::noinline]] void* allocate_unaligned(std::size_t size, const void* caller) noexcept;
+[[gnu::noinline]] void release_through_hooks(void* block) noexcept;
 
 // For the C interface, which reports a status.
 int allocate(const hugefirst_request& request, void*& address) noexcept;
 
-// The end of a trip: records the block's way back, and clears it for calloc.
+// The end of a dispatch: records the block's way back, and clears it for calloc.
 int hand_out(chain::Result result, const hugefirst_request& request, const hugefirst_block& block) noexcept;
 
 std::size_t usable_size(void* block) noexcept;
 
 }  // namespace hf::host_calls
 
-// The targets of entry.S, in lane.cpp.
+// The targets of entry.S.
 extern "C" {
 void* hugefirst_malloc_slow(std::size_t size) noexcept;
 void hugefirst_free_slow(void* block) noexcept;

@@ -25,7 +25,7 @@ extern "C" HUGEFIRST_API int madvise(void* address, std::size_t length, int advi
   using namespace hf;
   // jemalloc's own purges come here too, with its locks held.
   if ((advice == MADV_DONTNEED || advice == MADV_FREE) && settled::is_used.load(std::memory_order_relaxed) &&
-      !block_table::is_small_heap(address) && settled::is_unasked(to_number(address), length)) {
+      !page_map::is_small_heap(address) && settled::is_unasked(to_number(address), length)) {
     cuda::keep_pageable(to_number(address), length);
     settled::undo(to_number(address), length);
   }

@@ -10,7 +10,7 @@
 #include <cstring>
 
 #include "host/allocator.hpp"
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
 #include "shim/libc/host_calls.hpp"
 #include "shim/start.hpp"
 
@@ -35,7 +35,7 @@ void* allocate_aligned(std::size_t alignment, std::size_t size, const void* call
 }
 
 void* resize(void* block, std::size_t size, const void* caller) noexcept {
-  if (gate::is_direct(size) && gate::is_direct(block)) return hf_je_realloc(block, size);
+  if (fast_path::is_direct(size) && fast_path::is_direct(block)) return hf_je_realloc(block, size);
   return host_calls::reallocate(block, size, caller);
 }
 
@@ -49,7 +49,7 @@ extern "C" {
 
 void* calloc(std::size_t count, std::size_t size) noexcept {
   const std::size_t bytes = product(count, size);
-  if (gate::is_direct(bytes)) return hf_je_calloc(count, size);
+  if (fast_path::is_direct(bytes)) return hf_je_calloc(count, size);
   return host_calls::allocate(bytes, heap::min_alignment, heap::Fill::zeros, HF_CALLER);
 }
 

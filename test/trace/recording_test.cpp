@@ -81,12 +81,12 @@ TEST_CASE("an address that passes between threads reads back in order") {
   }
 }
 
-TEST_CASE("threads that have ended pass their lanes on") {
+TEST_CASE("threads that have ended pass their buffers on") {
   Traced traced(subject("threads_come_and_go"));
   std::set<std::uint64_t> threads;
   for (const Event& event : traced.allocations_of(1001)) threads.insert(event.thread);
   CHECK(threads.size() == 400);
-  CHECK(hf::cli::TraceFile(traced.files().at(0)).lanes().size() <= 4);
+  CHECK(hf::cli::TraceFile(traced.files().at(0)).thread_buffers().size() <= 4);
 }
 
 TEST_CASE("samples are scaled to the true counts") {

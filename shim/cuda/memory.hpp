@@ -24,7 +24,7 @@ Outcome allocate(const hugefirst_request& request, const AllocationCall& call, c
 CUresult release(Space space, void* address, const ReleaseCall& call, CUstream stream = nullptr) noexcept;
 
 // cuMemAlloc or cuMemHostAlloc, and cuMemFree or cuMemFreeHost.
-Outcome allocate_plain(hugefirst_request request, unsigned int flags) noexcept;
-CUresult release_plain(Space space, void* address) noexcept;
+Outcome allocate_basic(hugefirst_request request, unsigned int flags) noexcept;
+CUresult release_basic(Space space, void* address) noexcept;
 
 }  // namespace hf::cuda

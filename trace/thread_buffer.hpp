@@ -1,4 +1,4 @@
-// A lane is one thread's way into the trace. It passes to another thread once its owner has ended.
+// A thread buffer is one thread's way into the trace. It passes to another thread once its owner has ended.
 #pragma once
 
 #include <pthread.h>
@@ -14,12 +14,12 @@
 namespace hf::trace {
 
 // Starts as zeros, in a mapping of its own.
-class Lane {
+class ThreadBuffer {
  public:
   [[nodiscard]] static bool start() noexcept;
 
   // The calling thread's, with room for one event. Null once the trace has ended.
-  static Lane* own() noexcept;
+  static ThreadBuffer* own() noexcept;
 
   template <class... Numbers>
   void put(Op op, Numbers... numbers) noexcept {
@@ -51,7 +51,7 @@ class Lane {
   }
 
  private:
-  static Lane* acquire() noexcept;
+  static ThreadBuffer* acquire() noexcept;
   bool make_room() noexcept;
   void define_stack(std::size_t slot, std::span<const Frame> frames) noexcept;
 
@@ -67,7 +67,7 @@ class Lane {
 
   // Robust, so the kernel says when the owner has ended. Thread-exit handlers run before a thread's last free.
   pthread_mutex_t owner_;
-  Lane* next_;
+  ThreadBuffer* next_;
   Compressor compressor_;
 
   std::size_t last_frame_count_;

@@ -8,13 +8,13 @@
 // shim/arch/entry.S reads these. All start at zero, which sends every call the long way.
 extern "C" {
 [[gnu::visibility("hidden")]] extern std::atomic<std::size_t>
-    hugefirst_malloc_gate;  // A smaller request goes straight to jemalloc.
-[[gnu::visibility("hidden")]] extern std::atomic<std::size_t> hugefirst_sampled_gate;  // The same, between samples.
+    hugefirst_malloc_limit;  // A smaller request goes straight to jemalloc.
+[[gnu::visibility("hidden")]] extern std::atomic<std::size_t> hugefirst_sampled_limit;  // The same, between samples.
 [[gnu::visibility("hidden")]] extern std::atomic<std::uintptr_t>
     hugefirst_free_mask;  // So does a pointer that has one of these bits.
 }
 
-namespace hf::gate {
+namespace hf::fast_path {
 
 // A smaller request needs no chain, though it may need counting or a particular arena.
 alignas(64) inline constinit std::atomic<std::size_t> unchained_bytes = 0;
@@ -48,11 +48,11 @@ inline void ignore_on_free(std::uintptr_t bits) noexcept {
 inline bool needs_no_chain(std::size_t size) noexcept { return size < unchained_bytes.load(std::memory_order_acquire); }
 
 inline bool is_direct(std::size_t size) noexcept {
-  return size < hugefirst_malloc_gate.load(std::memory_order_acquire);
+  return size < hugefirst_malloc_limit.load(std::memory_order_acquire);
 }
 
 inline bool is_direct(const void* block) noexcept {
   return (reinterpret_cast<std::uintptr_t>(block) & hugefirst_free_mask.load(std::memory_order_acquire)) != 0;
 }
 
-}  // namespace hf::gate
+}  // namespace hf::fast_path

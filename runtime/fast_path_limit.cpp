@@ -1,4 +1,4 @@
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,11 +8,11 @@
 #include "trace/sampler.hpp"
 
 // Each on a cache line that is almost never written.
-alignas(64) constinit std::atomic<std::size_t> hugefirst_malloc_gate = 0;
-constinit std::atomic<std::size_t> hugefirst_sampled_gate = 0;
+alignas(64) constinit std::atomic<std::size_t> hugefirst_malloc_limit = 0;
+constinit std::atomic<std::size_t> hugefirst_sampled_limit = 0;
 alignas(64) constinit std::atomic<std::uintptr_t> hugefirst_free_mask = 0;
 
-namespace hf::gate {
+namespace hf::fast_path {
 
 namespace {
 
@@ -24,20 +24,20 @@ constinit Path path = Path::indirect;
 void publish() noexcept {
   const std::size_t bytes = !is_open || scopes != 0 ? 0 : *std::ranges::min_element(limits);
   unchained_bytes = bytes;
-  hugefirst_malloc_gate = path == Path::direct ? bytes : 0;
-  hugefirst_sampled_gate = path == Path::sampled ? std::min(bytes, trace::sampler::limit_bytes) : 0;
+  hugefirst_malloc_limit = path == Path::direct ? bytes : 0;
+  hugefirst_sampled_limit = path == Path::sampled ? std::min(bytes, trace::sampler::limit_bytes) : 0;
 }
 
 }  // namespace
 
 void set_limit(Reason reason, std::size_t bytes) noexcept {
-  const auto held = hold(Lock::gate);
+  const auto held = hold(Lock::fast_path_limit);
   limits[static_cast<std::size_t>(reason)] = bytes;
   publish();
 }
 
 void open(Path malloc_path, Path free_path) noexcept {
-  const auto held = hold(Lock::gate);
+  const auto held = hold(Lock::fast_path_limit);
   if (free_path == Path::direct) hugefirst_free_mask = huge_page_bytes - 1;
   path = malloc_path;
   is_open = true;
@@ -45,15 +45,15 @@ void open(Path malloc_path, Path free_path) noexcept {
 }
 
 void enter_scope() noexcept {
-  const auto held = hold(Lock::gate);
+  const auto held = hold(Lock::fast_path_limit);
   ++scopes;
   publish();
 }
 
 void leave_scope() noexcept {
-  const auto held = hold(Lock::gate);
+  const auto held = hold(Lock::fast_path_limit);
   --scopes;
   publish();
 }
 
-}  // namespace hf::gate
+}  // namespace hf::fast_path

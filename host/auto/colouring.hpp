@@ -8,9 +8,9 @@
 #include <cstddef>
 
 #include "core/size.hpp"
-#include "runtime/gate.hpp"
+#include "runtime/fast_path_limit.hpp"
 
-namespace hf::stagger {
+namespace hf::colouring {
 
 inline constexpr std::size_t line_bytes = 64;
 
@@ -23,8 +23,8 @@ inline std::size_t next_offset(std::size_t size, std::size_t alignment) noexcept
   static constinit std::atomic<std::size_t> blocks = 0;
   const std::size_t offset = round_down(++blocks * step_bytes % page_bytes, std::max(alignment, line_bytes));
   if (offset == 0 || (size + offset > round_up(size, huge_page_bytes) && size < min_bytes_to_reach_further)) return 0;
-  gate::ignore_on_free(page_bytes - line_bytes);
+  fast_path::ignore_on_free(page_bytes - line_bytes);
   return offset;
 }
 
-}  // namespace hf::stagger
+}  // namespace hf::colouring

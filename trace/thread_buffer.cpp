@@ -1,4 +1,4 @@
-#include "trace/lane.hpp"
+#include "trace/thread_buffer.hpp"
 
 #include <sys/mman.h>
 #include <sys/single_threaded.h>
@@ -19,9 +19,9 @@ constexpr std::size_t max_event_bytes = 256 + max_frames * 10;
 struct Shared {
   std::atomic<std::uint32_t> image;  // 0 in a forked child that has had no event.
   os::Mutex mutex;
-  Lane* first;
+  ThreadBuffer* first;
   std::uint32_t count;
-  // The clock and lane of the last event at any of the addresses that share a cell.
+  // The clock and thread buffer of the last event at any of the addresses that share a cell.
   alignas(64) std::array<std::atomic<std::uint64_t>, 64 * KiB> stamps;
 };
 
@@ -29,14 +29,14 @@ constinit Shared* shared = nullptr;
 constinit std::uint32_t last_image = 0;
 
 struct Own {
-  Lane* lane = nullptr;  // Wiped in a forked child.
+  ThreadBuffer* buffer = nullptr;  // Wiped in a forked child.
   std::uint32_t image = UINT32_MAX;
 };
-[[gnu::tls_model("initial-exec")]] constinit thread_local Own own_lane;
+[[gnu::tls_model("initial-exec")]] constinit thread_local Own own_buffer;
 
 }  // namespace
 
-bool Lane::start() noexcept {
+bool ThreadBuffer::start() noexcept {
   shared = static_cast<Shared*>(file::map_for_this_process(sizeof(Shared)));
   if (shared == nullptr || !file::create()) return false;
   shared->image = ++last_image;
@@ -44,53 +44,55 @@ bool Lane::start() noexcept {
   return true;
 }
 
-[[gnu::noinline]] Lane* Lane::acquire() noexcept {
+[[gnu::noinline]] ThreadBuffer* ThreadBuffer::acquire() noexcept {
   const std::lock_guard held(shared->mutex);
   if (shared->image == 0) {
     static_cast<void>(file::create());
     shared->image = ++last_image;
   }
-  own_lane = {nullptr, shared->image};
+  own_buffer = {nullptr, shared->image};
   if (!file::is_open()) return nullptr;
-  Lane* lane = shared->first;
-  while (lane != nullptr && pthread_mutex_trylock(&lane->owner_) != EOWNERDEAD) lane = lane->next_;
-  if (lane != nullptr) {
-    pthread_mutex_consistent(&lane->owner_);
-    lane->unwinder_.forget_stack();
+  ThreadBuffer* buffer = shared->first;
+  while (buffer != nullptr && pthread_mutex_trylock(&buffer->owner_) != EOWNERDEAD) buffer = buffer->next_;
+  if (buffer != nullptr) {
+    pthread_mutex_consistent(&buffer->owner_);
+    buffer->unwinder_.forget_stack();
   } else {
-    lane = shared->count < max_lanes ? static_cast<Lane*>(reserve::map_table(sizeof(Lane))) : nullptr;
-    if (lane == nullptr) {
-      file::stop(shared->count < max_lanes ? ENOMEM : EOVERFLOW);
+    buffer = shared->count < max_thread_buffers ? static_cast<ThreadBuffer*>(reserve::map_table(sizeof(ThreadBuffer)))
+                                                : nullptr;
+    if (buffer == nullptr) {
+      file::stop(shared->count < max_thread_buffers ? ENOMEM : EOVERFLOW);
       return nullptr;
     }
     // The child of a raw fork still has this mutex on its thread's robust list, and writes to it.
-    os::advise(lane, sizeof(Lane), MADV_WIPEONFORK);
+    os::advise(buffer, sizeof(ThreadBuffer), MADV_WIPEONFORK);
     pthread_mutexattr_t robust;
     pthread_mutexattr_init(&robust);
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
-    pthread_mutex_init(&lane->owner_, &robust);
-    pthread_mutex_lock(&lane->owner_);
-    lane->number_ = shared->count++;
-    lane->next_ = std::exchange(shared->first, lane);
+    pthread_mutex_init(&buffer->owner_, &robust);
+    pthread_mutex_lock(&buffer->owner_);
+    buffer->number_ = shared->count++;
+    buffer->next_ = std::exchange(shared->first, buffer);
   }
-  if ((lane->records_.cursor == nullptr || lane->records_.cursor >= lane->records_limit_) && !lane->make_room())
+  if ((buffer->records_.cursor == nullptr || buffer->records_.cursor >= buffer->records_limit_) && !buffer->make_room())
     return nullptr;
-  lane->tick();
-  lane->put(Op::thread, os::call(SYS_gettid));
-  lane->commit();
-  return own_lane.lane = lane;
+  buffer->tick();
+  buffer->put(Op::thread, os::call(SYS_gettid));
+  buffer->commit();
+  return own_buffer.buffer = buffer;
 }
 
-Lane* Lane::own() noexcept {
-  Lane* const lane = own_lane.image == shared->image.load(std::memory_order_relaxed) ? own_lane.lane : acquire();
-  if (lane == nullptr || !file::is_open()) [[unlikely]]
+ThreadBuffer* ThreadBuffer::own() noexcept {
+  ThreadBuffer* const buffer =
+      own_buffer.image == shared->image.load(std::memory_order_relaxed) ? own_buffer.buffer : acquire();
+  if (buffer == nullptr || !file::is_open()) [[unlikely]]
     return nullptr;
   const bool has_room =
-      lane->records_.cursor < lane->records_limit_ && lane->addresses_.cursor < lane->addresses_limit_;
-  return has_room || lane->make_room() ? lane : nullptr;
+      buffer->records_.cursor < buffer->records_limit_ && buffer->addresses_.cursor < buffer->addresses_limit_;
+  return has_room || buffer->make_room() ? buffer : nullptr;
 }
 
-[[gnu::noinline]] bool Lane::make_room() noexcept {
+[[gnu::noinline]] bool ThreadBuffer::make_room() noexcept {
   if (buffer_ != nullptr) {
     const auto chunk = compressor_.compress(*buffer_, buffer_, stream_bytes_);
     if (chunk.empty()) file::stop(ENOMEM);
@@ -103,7 +105,7 @@ Lane* Lane::own() noexcept {
     stream_bytes_ = std::max(4 * stream_bytes_, first_stream_bytes);
     buffer_ = file::add_buffer(stream_bytes_);
     if (buffer_ == nullptr) return false;
-    buffer_->lane = number_;
+    buffer_->thread_buffer = number_;
   }
   __atomic_store_n(&buffer_->sequence, sequence_++, __ATOMIC_RELEASE);
   records_.cursor = start_ = reinterpret_cast<std::uint8_t*>(buffer_ + 1);
@@ -113,7 +115,7 @@ Lane* Lane::own() noexcept {
   return true;
 }
 
-void Lane::put_attributes(const Attributes& attributes) noexcept {
+void ThreadBuffer::put_attributes(const Attributes& attributes) noexcept {
   if (attributes == attributes_) [[likely]]
     return;
   attributes_ = attributes;
@@ -121,7 +123,7 @@ void Lane::put_attributes(const Attributes& attributes) noexcept {
       attributes.flags);
 }
 
-[[gnu::noinline]] void Lane::define_stack(std::size_t slot, std::span<const Frame> frames) noexcept {
+[[gnu::noinline]] void ThreadBuffer::define_stack(std::size_t slot, std::span<const Frame> frames) noexcept {
   const auto outermost = frames.rbegin();
   std::size_t same = 0;
   while (same < std::min(frames.size(), last_frame_count_) &&
@@ -137,7 +139,7 @@ void Lane::put_attributes(const Attributes& attributes) noexcept {
 }
 
 // Each stack has two slots to choose from. One that has been pushed out is defined again.
-std::size_t Lane::put_stack() noexcept {
+std::size_t ThreadBuffer::put_stack() noexcept {
   const Unwinder::Stack stack = unwinder_.walk();
   std::size_t slot = stack.hash / (UINT64_MAX / stack_slots + 1);
   if (stack_hashes_[slot] == stack.hash) [[likely]]
@@ -149,7 +151,7 @@ std::size_t Lane::put_stack() noexcept {
   return slot;
 }
 
-std::uint64_t Lane::tick() noexcept {
+std::uint64_t ThreadBuffer::tick() noexcept {
   const std::uint64_t now = file::microseconds(), before = clock_ / steps_per_microsecond;
   cycles_at_tick_ = __builtin_ia32_rdtsc();
   if (now >= max_clock / steps_per_microsecond - UINT32_MAX) file::stop(EOVERFLOW);
@@ -160,18 +162,19 @@ std::uint64_t Lane::tick() noexcept {
   return now;
 }
 
-// A reader merges the lanes by clock, then by number. A new thread's first tick is later than all that came before it.
-void Lane::order(const void* address) noexcept {
+// A reader merges the thread buffers by clock, then by number. A new thread's first tick is later than all that came
+// before it.
+void ThreadBuffer::order(const void* address) noexcept {
   if (__libc_single_threaded != 0) return;
   const std::uintptr_t line = to_number(address) / 64;
   std::atomic<std::uint64_t>& cell = shared->stamps[(line + (line >> 16U) * 40503) % shared->stamps.size()];
   std::uint64_t seen = cell.load(std::memory_order_relaxed);
-  if (seen > clock_ * max_lanes + number_) [[unlikely]] {
-    const std::uint64_t later = seen / max_lanes + 1;
+  if (seen > clock_ * max_thread_buffers + number_) [[unlikely]] {
+    const std::uint64_t later = seen / max_thread_buffers + 1;
     put(Op::step, later - clock_);
     clock_ = later;
   }
-  const std::uint64_t stamp = clock_ * max_lanes + number_;
+  const std::uint64_t stamp = clock_ * max_thread_buffers + number_;
   while (seen < stamp && !cell.compare_exchange_weak(seen, stamp, std::memory_order_relaxed)) {
   }
 }

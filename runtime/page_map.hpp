@@ -34,10 +34,10 @@ struct Granule {
   std::uint32_t test_granule;     // Of a grown block: the one by which its density is judged; 0 for none.
   std::uint32_t fresh_granule;    // The first one that did not come from the page pool.
   bool was_zeroed, overhangs, has_tail, is_trusted, shows_density;
-  bool tests_by_data;                  // The test granule is on huge pages.
-  std::uint16_t offset;                // block: of the program's pointer. See host/auto/stagger.hpp.
-  std::atomic<std::size_t> size;       // block: with the offset, in whole pages. The mapping is whole granules.
-  std::atomic<std::uint32_t*> routes;  // See hooks/routes.hpp.
+  bool tests_by_data;                          // The test granule is on huge pages.
+  std::uint16_t offset;                        // block: of the program's pointer. See host/auto/colouring.hpp.
+  std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
+  std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
 
   // For an address in this granule: whether a live large block was handed out as that pointer.
@@ -47,7 +47,7 @@ struct Granule {
   std::size_t usable_bytes() const noexcept { return size - offset; }
 };
 
-namespace block_table {
+namespace page_map {
 
 inline constexpr std::size_t address_limit = std::size_t{1} << 47U;
 inline constexpr std::size_t leaf_granules = 8192;
@@ -110,5 +110,5 @@ void for_each(Visit visit) noexcept {
   }
 }
 
-}  // namespace block_table
+}  // namespace page_map
 }  // namespace hf

@@ -1,6 +1,6 @@
-#include "runtime/block_table.hpp"
+#include "runtime/page_map.hpp"
 
-namespace hf::block_table {
+namespace hf::page_map {
 
 Granule* find_or_add(const void* address) noexcept {
   if (Granule* const granule = find(address)) return granule;
@@ -22,4 +22,4 @@ bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) no
   return true;
 }
 
-}  // namespace hf::block_table
+}  // namespace hf::page_map

@@ -1,4 +1,4 @@
-#include "gpu/cuda/quiet.hpp"
+#include "gpu/cuda/device_sync.hpp"
 
 #include <sched.h>
 #include <unistd.h>
@@ -9,11 +9,11 @@
 #include "runtime/address_map.hpp"
 #include "runtime/locks.hpp"
 
-namespace hf::quiet {
+namespace hf::device_sync {
 namespace {
 
 struct alignas(64) Counts {
-  std::atomic<int> permits, captures, endings;
+  std::atomic<int> guards, captures, endings;
 };
 
 // The first is for any_device.
@@ -32,16 +32,16 @@ void change(int device, Reason reason, int step) noexcept {
 }
 
 bool is_allowed(int device, Need need) noexcept {
-  if (!is_needed()) return true;
+  if (!is_forbidden()) return true;
   if (need == Need::routine) return false;
   if (device == any_device) return need == Need::for_memory && all_endings == 0;
   const bool is_capturing = counts_of(device).captures + counts_of(any_device).captures != 0;
   return counts_of(device).endings == 0 && (need == Need::for_memory || !is_capturing);
 }
 
-bool has_permits(int device) noexcept {
-  if (device != any_device) return counts_of(device).permits + counts_of(any_device).permits != 0;
-  return std::ranges::any_of(table, [](const Counts& counts) { return counts.permits != 0; });
+bool has_guards(int device) noexcept {
+  if (device != any_device) return counts_of(device).guards + counts_of(any_device).guards != 0;
+  return std::ranges::any_of(table, [](const Counts& counts) { return counts.guards != 0; });
 }
 
 std::uintptr_t key_of(CUstream stream) noexcept {
@@ -50,11 +50,11 @@ std::uintptr_t key_of(CUstream stream) noexcept {
 
 }  // namespace
 
-Permit::Permit(int device, Need need) noexcept : device_(device) {
+SyncGuard::SyncGuard(int device, Need need) noexcept : device_(device) {
   while (true) {
-    ++counts_of(device).permits;
+    ++counts_of(device).guards;
     is_granted_ = is_allowed(device, need == Need::whenever_possible ? Need::for_memory : need);
-    if (!is_granted_) --counts_of(device).permits;
+    if (!is_granted_) --counts_of(device).guards;
     if (is_granted_ || need != Need::whenever_possible) break;
     usleep(100);
   }
@@ -65,27 +65,27 @@ Permit::Permit(int device, Need need) noexcept : device_(device) {
   }
 }
 
-Permit::~Permit() {
+SyncGuard::~SyncGuard() {
   if (is_relaxed_) driver.cuThreadExchangeStreamCaptureMode(&mode_);
-  if (is_granted_) --counts_of(device_).permits;
+  if (is_granted_) --counts_of(device_).guards;
 }
 
-Period::Period(int device, Reason reason) noexcept : device_(device), reason_(reason) {
+NoSyncScope::NoSyncScope(int device, Reason reason) noexcept : device_(device), reason_(reason) {
   change(device, reason, 1);
-  for (int round = 0; has_permits(device); ++round) round < 100 ? sched_yield() : usleep(100);
+  for (int round = 0; has_guards(device); ++round) round < 100 ? sched_yield() : usleep(100);
 }
 
-Period::~Period() { change(device_, reason_, -1); }
+NoSyncScope::~NoSyncScope() { change(device_, reason_, -1); }
 
 void capture_began(CUstream stream, const Context& context) noexcept {
   const auto held = hold(Lock::cuda_tables);
   if (origins.find(key_of(stream)) != nullptr) return;
-  change(context.device, Reason::capture, 1);  // If the stream cannot be recorded, it stays quiet.
+  change(context.device, Reason::capture, 1);  // If the stream cannot be recorded, waits stay forbidden.
   origins.put(key_of(stream), context);
 }
 
 void capture_ended(CUstream stream) noexcept {
-  if (!is_needed()) return;
+  if (!is_forbidden()) return;
   const auto held = hold(Lock::cuda_tables);
   const Context* const context = origins.find(key_of(stream));
   if (context == nullptr) return;
@@ -101,4 +101,4 @@ void forget_context(const Context& context) noexcept {
   });
 }
 
-}  // namespace hf::quiet
+}  // namespace hf::device_sync

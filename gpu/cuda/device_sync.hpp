@@ -7,17 +7,17 @@
 
 #include "gpu/cuda/contexts.hpp"
 
-namespace hf::quiet {
+namespace hf::device_sync {
 
 inline constexpr int any_device = -1;
 
 // On all devices together.
 inline constinit std::atomic<int> reasons = 0;
-inline bool is_needed() noexcept { return reasons.load() != 0; }
+inline bool is_forbidden() noexcept { return reasons.load() != 0; }
 
 // Once the program does something that we cannot follow, nothing more is cached or pinned behind its back.
-inline constinit std::atomic<bool> is_for_good = false;
-inline void for_good() noexcept { is_for_good = true; }
+inline constinit std::atomic<bool> is_caching_stopped = false;
+inline void stop_caching() noexcept { is_caching_stopped = true; }
 
 enum class Reason { capture, ending };
 
@@ -25,16 +25,16 @@ enum class Need {
   routine,            // Gives way to any reason on any device.
   to_wait,            // Must wait for the device: gives way only to reasons on that one.
   for_memory,         // Must free, or the program's call fails: gives way only to a context's ending.
-  whenever_possible,  // The same, but waits for the ending instead. The caller must hold no other permit.
+  whenever_possible,  // The same, but waits for the ending instead. The caller must hold no other guard.
 };
 
-// Leave to disturb a device. Whoever comes to need quiet on it waits until the permit is gone.
-class Permit {
+// Leave to disturb a device. Whoever comes to forbid that waits until the guard is gone.
+class SyncGuard {
  public:
-  explicit Permit(int device = any_device, Need need = Need::routine) noexcept;
-  Permit(const Permit&) = delete;
-  Permit& operator=(const Permit&) = delete;
-  ~Permit();
+  explicit SyncGuard(int device = any_device, Need need = Need::routine) noexcept;
+  SyncGuard(const SyncGuard&) = delete;
+  SyncGuard& operator=(const SyncGuard&) = delete;
+  ~SyncGuard();
 
   explicit operator bool() const noexcept { return is_granted_; }
 
@@ -45,22 +45,22 @@ class Permit {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-// Quiet for a scope.
-class Period {
+// Forbids waiting for a device, for a scope.
+class NoSyncScope {
  public:
-  Period(int device, Reason reason) noexcept;
-  Period(const Period&) = delete;
-  Period& operator=(const Period&) = delete;
-  ~Period();
+  NoSyncScope(int device, Reason reason) noexcept;
+  NoSyncScope(const NoSyncScope&) = delete;
+  NoSyncScope& operator=(const NoSyncScope&) = delete;
+  ~NoSyncScope();
 
  private:
   int device_;
   Reason reason_;
 };
 
-// Inside a Period: keeps it quiet until the capture has ended.
+// Inside a NoSyncScope: keeps waits forbidden until the capture has ended.
 void capture_began(CUstream stream, const Context& context) noexcept;
 void capture_ended(CUstream stream) noexcept;
 void forget_context(const Context& context) noexcept;
 
-}  // namespace hf::quiet
+}  // namespace hf::device_sync

@@ -1,9 +1,9 @@
-#include "gpu/cuda/plain_blocks.hpp"
+#include "gpu/cuda/basic_blocks.hpp"
 
 #include "core/device_sizes.hpp"
+#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
-#include "gpu/cuda/quiet.hpp"
 #include "runtime/config.hpp"
 
 namespace hf::device {
@@ -55,7 +55,7 @@ CUresult hand_out(const Block& block, hugefirst_block& out) noexcept {
 
 }  // namespace
 
-CUresult allocate_plain(const hugefirst_request& request, const Context& context, hugefirst_block& out) noexcept {
+CUresult allocate_basic(const hugefirst_request& request, const Context& context, hugefirst_block& out) noexcept {
   Device* const device = Device::get(context.device);
   Block block{.context = context, .policy = Policy{request.policy}};
   if (device == nullptr || request.size == 0 || request.size > max_block_bytes) {
@@ -73,8 +73,8 @@ CUresult allocate_plain(const hugefirst_request& request, const Context& context
   block.is_reusable = !block.policy.is_off() && cache::is_on(*device);
 
   std::size_t roomy_size = 0;
-  if (block.is_reusable && !quiet::is_needed()) {
-    const DriverBlocks::Reuse reuse = device_blocks.reuse(block, alignment);
+  if (block.is_reusable && !device_sync::is_forbidden()) {
+    const BlockCache::Reuse reuse = device_blocks.reuse(block, alignment);
     if (reuse.block) {
       count_cache_hit(Space::device);
       add_bytes(Space::device, reuse.block->size);

@@ -7,6 +7,6 @@
 
 namespace hf::device {
 
-CUresult allocate_plain(const hugefirst_request& request, const Context& context, hugefirst_block& out) noexcept;
+CUresult allocate_basic(const hugefirst_request& request, const Context& context, hugefirst_block& out) noexcept;
 
 }  // namespace hf::device
