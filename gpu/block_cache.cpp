@@ -44,20 +44,20 @@ bool BlockCache::add(const Block& block, Gone gone) noexcept {
   return records_.put(block.address, record) != nullptr;
 }
 
-std::optional<Block> BlockCache::find_live(CUdeviceptr address) noexcept {
+std::optional<Block> BlockCache::find_live(DeviceAddress address) noexcept {
   const auto held = hold(Lock::cuda_tables);
   const Record* const record = records_.find(address);
   return record != nullptr && record->state == State::live ? std::optional(record->block) : std::nullopt;
 }
 
-std::optional<Block> BlockCache::find_overlap(CUdeviceptr address, std::size_t size) noexcept {
+std::optional<Block> BlockCache::find_overlap(DeviceAddress address, std::size_t size) noexcept {
   const auto held = hold(Lock::cuda_tables);
   const auto* const entry = size == 0 ? nullptr : records_.at_or_before(address + size - 1);
   if (entry == nullptr || entry->first + entry->second.block.size <= address) return std::nullopt;
   return entry->second.block;
 }
 
-BlockCache::Freeing BlockCache::begin_free(CUdeviceptr address) noexcept {
+BlockCache::Freeing BlockCache::begin_free(DeviceAddress address) noexcept {
   const auto held = hold(Lock::cuda_tables);
   Record* const record = records_.find(address);
   if (record == nullptr) return {};
@@ -66,12 +66,12 @@ BlockCache::Freeing BlockCache::begin_free(CUdeviceptr address) noexcept {
   return {Freeing::State::was_live, record->block};
 }
 
-void BlockCache::erase(CUdeviceptr address) noexcept {
+void BlockCache::erase(DeviceAddress address) noexcept {
   const auto held = hold(Lock::cuda_tables);
   records_.erase(address);
 }
 
-bool BlockCache::cache(CUdeviceptr address, std::size_t capacity_bytes) noexcept {
+bool BlockCache::cache(DeviceAddress address, std::size_t capacity_bytes) noexcept {
   const auto held = hold(Lock::cuda_tables);
   Record* const record = records_.find(address);
   if (record == nullptr) return false;
@@ -115,7 +115,7 @@ std::size_t BlockCache::cached_bytes(int shelf) noexcept {
   return shelf_for(shelf).bytes;
 }
 
-bool BlockCache::note_use(CUdeviceptr address, Use use) noexcept {
+bool BlockCache::note_use(DeviceAddress address, Use use) noexcept {
   const auto held = hold(Lock::cuda_tables);
   auto* const entry = records_.at_or_before(address);
   if (entry == nullptr || entry->second.bin == nullptr || address - entry->first >= entry->second.block.size)

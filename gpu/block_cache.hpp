@@ -8,19 +8,21 @@
 #include <utility>
 
 #include "core/policy.hpp"
-#include "gpu/cuda/contexts.hpp"
+#include "gpu/context.hpp"
 #include "runtime/address_map.hpp"
 #include "runtime/linked_list.hpp"
 
 namespace hf {
 
+using DeviceAddress = unsigned long long;
+
 enum class Maker : std::uint8_t { the_driver, us, the_program };
 
 struct Block {
-  CUdeviceptr address = 0;  // An array's handle stands in for one.
-  std::size_t size = 0;     // As the driver knows it.
-  std::size_t charge = 0;   // Against its budget.
-  Context context{};        // Has only a device where the block outlives contexts.
+  DeviceAddress address = 0;  // An array's handle stands in for one.
+  std::size_t size = 0;       // As the driver knows it.
+  std::size_t charge = 0;     // Against its budget.
+  Context context{};          // Has only a device where the block outlives contexts.
   Policy policy{};
   std::uint32_t flags = 0;    // HUGEFIRST_BLOCK_*
   std::uint32_t variant = 0;  // Below 512. Only a request with the same one may reuse the block.
@@ -43,8 +45,8 @@ class BlockCache {
   // False without memory. A block that stood at the same address has been freed behind our back, and is gone.
   [[nodiscard]] bool add(const Block& block, Gone gone) noexcept;
 
-  std::optional<Block> find_live(CUdeviceptr address) noexcept;
-  std::optional<Block> find_overlap(CUdeviceptr address, std::size_t size) noexcept;
+  std::optional<Block> find_live(DeviceAddress address) noexcept;
+  std::optional<Block> find_overlap(DeviceAddress address, std::size_t size) noexcept;
 
   struct Freeing {
     enum class State { unknown, was_live, was_freed } state = State::unknown;
@@ -52,11 +54,11 @@ class BlockCache {
   };
 
   // The first step of a free. A block that was live has to be passed on to cache or erase.
-  Freeing begin_free(CUdeviceptr address) noexcept;
-  void erase(CUdeviceptr address) noexcept;
+  Freeing begin_free(DeviceAddress address) noexcept;
+  void erase(DeviceAddress address) noexcept;
 
   // Returns whether the shelf is now over this size, or has too many blocks.
-  bool cache(CUdeviceptr address, std::size_t capacity_bytes) noexcept;
+  bool cache(DeviceAddress address, std::size_t capacity_bytes) noexcept;
 
   struct Reuse {
     std::optional<Block> block;
@@ -73,7 +75,7 @@ class BlockCache {
   enum class Use { look, share };
 
   // For a call about any address inside a block. False if the program has freed it. Sharing ends its reuse.
-  bool note_use(CUdeviceptr address, Use use) noexcept;
+  bool note_use(DeviceAddress address, Use use) noexcept;
 
   void forget_context(const Context& context, Gone gone) noexcept;
 

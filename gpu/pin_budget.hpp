@@ -14,11 +14,4 @@ inline std::size_t settling_limit_bytes() noexcept {
   return config.pin_limit.is_set() ? config.pin_limit.of(memory) : memory / 4;
 }
 
-// Frees pinned blocks that are only cached, down to this many bytes. Set at start-up.
-using ShrinkCache = bool (*)(std::size_t capacity_bytes) noexcept;
-inline constinit ShrinkCache shrink_cache = nullptr;
-
-// Cached blocks give way to it, and then those that were pinned on copy, the least recently used first.
-[[nodiscard]] bool charge(std::size_t bytes, std::size_t limit_bytes) noexcept;
-
 }  // namespace hf::pin_budget

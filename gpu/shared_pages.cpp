@@ -12,7 +12,7 @@
 #include "host/pages.hpp"
 #include "os/helper_thread.hpp"
 #include "os/machine.hpp"
-#include "os/os.hpp"
+#include "os/memory.hpp"
 #include "runtime/config.hpp"
 
 namespace hf::pinned {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "hooks/dispatch.hpp"
 #include "os/loader.hpp"
 #include "os/short_walk.hpp"
-#include "runtime/thread_state.hpp"
 
 namespace hf {
 namespace {
@@ -21,18 +21,18 @@ bool is_runtime(const void* address) noexcept {
 }  // namespace
 
 const void* find_caller(const hugefirst_request& request) noexcept {
-  Dispatch* const dispatch = this_thread.dispatch;
-  if (dispatch == nullptr) return request.caller;
-  if (dispatch->found_caller == nullptr) {
-    dispatch->found_caller = request.caller;
+  Dispatch* const dispatch = hook_thread.dispatch;
+  if (!this_thread.is_reentrant || dispatch == nullptr) return request.caller;
+  if (dispatch->progress.found_caller == nullptr) {
+    dispatch->progress.found_caller = request.caller;
     if (!is_runtime(request.caller)) return request.caller;
     walk_from(request.caller, rule_for_return_to, [&](const void* address) {
       if (is_runtime(address)) return true;
-      dispatch->found_caller = address;
+      dispatch->progress.found_caller = address;
       return false;
     });
   }
-  return dispatch->found_caller;
+  return dispatch->progress.found_caller;
 }
 
 bool caller_matches(const Match& match, const hugefirst_request& request) noexcept {

@@ -18,14 +18,14 @@ bool wants(const Hook& hook, const hugefirst_request& request) noexcept {
 }
 
 int serve(const Link* link, hugefirst_request& request, hugefirst_block& block, Dispatch& dispatch) noexcept {
-  if (dispatch.seen_by_users && (!Policy{request.policy}.is_valid() || !is_power_of_two(request.alignment)))
+  if (dispatch.progress.seen_by_users && (!Policy{request.policy}.is_valid() || !is_power_of_two(request.alignment)))
       [[unlikely]] {
     return refuse(request, "set a policy or an alignment that does not exist");
   }
   const int status = link->hook->api.allocate(nullptr, &request, &block, nullptr);
   if (status == HUGEFIRST_OK) {
-    dispatch.release_chain = link;
-    dispatch.builtin_block = block.address;
+    dispatch.progress.release_chain = link;
+    dispatch.progress.builtin_block = block.address;
   }
   return status;
 }
@@ -48,7 +48,7 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
     fault = "served a kind of call that only the driver can serve";
   } else if (release_chain.link == links::last(space)) {
     fault = "changed a block's address and has no release function";
-    block.address = dispatch.builtin_block;
+    block.address = dispatch.progress.builtin_block;
   } else {
     block.flags |= HUGEFIRST_BLOCK_FROM_HOOK;
     if (space != Space::host || asked.size > max_small_bytes || counts_small_blocks) {
@@ -56,7 +56,7 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
     }
     return HUGEFIRST_OK;
   }
-  Dispatch undo{.release = dispatch.release};
+  Dispatch undo{.arguments = {.release = dispatch.arguments.release}};
   release(release_chain, space, block.address, undo);
   release_chain = {};
   return refuse(asked, fault);
@@ -65,49 +65,50 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
 }  // namespace
 
 int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept {
-  Dispatch& dispatch = *this_thread.dispatch;
-  dispatch.release_chain = links::nowhere;
-  if (dispatch.has_resized) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  Dispatch& dispatch = *hook_thread.dispatch;
+  dispatch.progress.release_chain = links::nowhere;
+  if (dispatch.result.has_resized) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
   block.size = request.size;
   while (link->next != nullptr && !wants(*link->hook, request)) link = link->next;
   if (link->next == nullptr) return serve(link, request, block, dispatch);
 
   const Hook& hook = *link->hook;
-  if (hook.origin == Origin::user) dispatch.seen_by_users = true;
-  if (hook.api.release != nullptr) dispatch.has_releasing_hook = true;
+  if (hook.origin == Origin::user) dispatch.progress.seen_by_users = true;
+  if (hook.api.release != nullptr) dispatch.progress.has_releasing_hook = true;
   const int status = hook.api.allocate(hook.api.context, &request, &block, link->next);
   return status == HUGEFIRST_OK ? join_release_chain(link, block, dispatch) : status;
 }
 
 int join_release_chain(const Link* link, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const hugefirst_hook& hook = link->hook->api;
-  const Link* const tail = dispatch.release_chain;
+  const Link* const tail = dispatch.progress.release_chain;
   if (hook.release == nullptr) return HUGEFIRST_OK;
   // The way back lacks the hooks that let the request by, so it may be a list of its own.
-  dispatch.release_chain = tail == link->next ? link : links::prepend(link->hook, tail);
-  if (dispatch.release_chain != nullptr) return HUGEFIRST_OK;
+  dispatch.progress.release_chain = tail == link->next ? link : links::prepend(link->hook, tail);
+  if (dispatch.progress.release_chain != nullptr) return HUGEFIRST_OK;
   hook.release(hook.context, &block, tail);
-  dispatch.release_chain = links::nowhere;
+  dispatch.progress.release_chain = links::nowhere;
   return HUGEFIRST_ERROR_TOO_MANY_HOOKS;
 }
 
 Result conclude(int status, const hugefirst_request& asked, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const Space space{asked.space};
   ReleaseChain release_chain;
-  if (dispatch.has_resized) {
+  if (dispatch.result.has_resized) {
     // The old block is gone, so it is too late for a hook to refuse.
     status = HUGEFIRST_OK;
-    block.address = dispatch.builtin_block;
-  } else if (status == HUGEFIRST_OK && dispatch.seen_by_users) {
-    release_chain = {dispatch.release_chain, block.size,
-                     block.address != dispatch.builtin_block || block.address == nullptr};
+    block.address = dispatch.progress.builtin_block;
+  } else if (status == HUGEFIRST_OK && dispatch.progress.seen_by_users) {
+    release_chain = {dispatch.progress.release_chain, block.size,
+                     block.address != dispatch.progress.builtin_block || block.address == nullptr};
     if (release_chain.is_foreign || block.size < asked.size || !is_aligned(block.address, asked.alignment)) {
       status = check_changed_block(asked, block, release_chain, dispatch);
     }
-    if (!release_chain.is_foreign && dispatch.release_chain == links::last(space)) release_chain.link = nullptr;
+    if (!release_chain.is_foreign && dispatch.progress.release_chain == links::last(space))
+      release_chain.link = nullptr;
   }
 
-  if (this_thread.dispatch != nullptr) return {status, release_chain};
+  if (this_thread.is_reentrant) return {status, release_chain};
   if (status != HUGEFIRST_OK) {
     count(space, Counter::failures);
   } else if (space != Space::host || asked.size > max_small_bytes) {
@@ -120,29 +121,30 @@ Result conclude(int status, const hugefirst_request& asked, hugefirst_block& blo
 
 Result allocate(const hugefirst_request& asked, hugefirst_block& block, Dispatch& dispatch) noexcept {
   const Space space{asked.space};
-  const Link* const front = this_thread.dispatch == nullptr && !hooks_are_gone() && !is_in_locked_code(asked.caller)
+  const Link* const front = !this_thread.is_reentrant && !hooks_are_gone() && !is_in_locked_code(asked.caller)
                                 ? registry::chains[space].load(std::memory_order_acquire)
                                 : links::last(space);
   hugefirst_request request = asked;
   block = {nullptr, asked.size, asked.space, 0};
   int status = HUGEFIRST_OK;
   {
-    const ReentrancyGuard guard(dispatch);
+    const DispatchScope scope(dispatch);
     status = pass(front, request, block);
   }
-  dispatch.policy = request.policy;
+  dispatch.result.policy = request.policy;
   return conclude(status, asked, block, dispatch);
 }
 
 void record(int status, const hugefirst_request& asked, const hugefirst_block& block, const Dispatch& dispatch,
             std::uint64_t context) noexcept {
-  if (!trace::is_on || this_thread.dispatch != nullptr) return;
-  trace::Attributes attributes{asked.space, asked.call, asked.device, dispatch.policy, 0, context};
+  if (!trace::is_on || this_thread.is_reentrant) return;
+  trace::Attributes attributes{asked.space, asked.call, asked.device, dispatch.result.policy, 0, context};
   if (status != HUGEFIRST_OK) return trace::note_failure(attributes, asked.size, status);
-  if (!dispatch.is_traced) return;
+  if (!dispatch.arguments.is_traced) return;
   attributes.flags =
-      (block.flags & ~std::uint32_t{HUGEFIRST_BLOCK_ZEROED}) | (dispatch.was_cache_hit ? trace::cache_hit : 0);
-  trace::note_allocation(attributes, asked.size, dispatch.serial != 0 ? to_pointer(dispatch.serial) : block.address);
+      (block.flags & ~std::uint32_t{HUGEFIRST_BLOCK_ZEROED}) | (dispatch.result.was_cache_hit ? trace::cache_hit : 0);
+  trace::note_allocation(attributes, asked.size,
+                         dispatch.result.serial != 0 ? to_pointer(dispatch.result.serial) : block.address);
 }
 
 }  // namespace hf::chain

@@ -5,19 +5,19 @@
 
 #include "core/policy.hpp"
 #include "hooks/caller.hpp"
+#include "hooks/dispatch.hpp"
 #include "hooks/registry.hpp"
 #include "hooks/release_chains.hpp"
 #include "os/loader.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
-#include "runtime/thread_state.hpp"
 
 namespace hf::chain {
 
 // A request under the policy that is in force for this thread.
 inline hugefirst_request request_for(Space space, std::size_t size, std::size_t alignment,
                                      const void* caller) noexcept {
-  const std::optional<Policy>& scoped = this_thread.scope_policy[space];
+  const std::optional<Policy>& scoped = hook_thread.scope_policy[space];
   return {.size = size,
           .alignment = alignment,
           .policy = (scoped ? *scoped : config.policy(space)).value,
@@ -35,7 +35,7 @@ inline bool is_in_locked_code(const void* caller) noexcept {
 }
 
 inline bool hooks_are_gone() noexcept {
-  return this_thread.has_left_hooks || registry::is_closed.load(std::memory_order_relaxed);
+  return hook_thread.has_left_hooks || registry::is_closed.load(std::memory_order_relaxed);
 }
 
 // Runs the first hook from `link` on that wants the request.
@@ -48,8 +48,8 @@ inline void release(const ReleaseChain& release_chain, Space space, void* addres
     link = release_chain.is_foreign ? links::nowhere : links::last(space);
   }
   hugefirst_block block{address, release_chain.size, bit(space), 0};
-  dispatch.release_chain = nullptr;
-  const ReentrancyGuard guard(dispatch);
+  dispatch.progress.release_chain = nullptr;
+  const DispatchScope scope(dispatch);
   link->hook->api.release(link->hook->api.context, &block, link->next);
 }
 

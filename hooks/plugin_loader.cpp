@@ -10,12 +10,12 @@
 #include <utility>
 
 #include "core/plugin_list.hpp"
+#include "hooks/deferred_destructors.hpp"
+#include "hooks/dispatch.hpp"
 #include "hooks/registry.hpp"
 #include "os/loader.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
-#include "runtime/thread_state.hpp"
-#include "shim/start.hpp"
 
 namespace hf::plugins {
 namespace {
@@ -94,7 +94,7 @@ void load_all() noexcept {
     Arguments& arguments = split(entry);
     Reason reason, last_refusal;
     Dispatch dispatch;
-    const ReentrancyGuard guard(dispatch);
+    const DispatchScope scope(dispatch);
     refusal = &last_refusal;
     loading_thread = &this_thread;
     start_plugin(arguments, reason);
@@ -107,29 +107,23 @@ void load_all() noexcept {
 
 bool is_loading() noexcept { return loading_thread.load(std::memory_order_relaxed) == &this_thread; }
 
+int register_hook(const hugefirst_hook& hook) noexcept {
+  Text<512> complaint;
+  const registry::Added added = registry::add(hook, Origin::user, complaint);
+  if (added.status != HUGEFIRST_OK) {
+    if (!is_loading()) warn("a hook was refused: ", complaint.view());
+    if (is_loading() && refusal->view().empty()) (*refusal)(complaint.view());
+  } else if (added.is_new && !is_loading()) {
+    loader::keep_loaded(reinterpret_cast<const void*>(hook.allocate));
+    // Runs before the destructors of the objects that exist now, which is to say the hook's.
+    abi::__cxa_atexit(close_hooks, nullptr, nullptr);
+  }
+  return added.status;
+}
+
 void close_hooks(void* /*unused*/) noexcept {
   registry::is_closed = true;
   run_deferred_destructors();
 }
 
 }  // namespace hf::plugins
-
-int hugefirst_hook_register(const hugefirst_hook* hook) {
-  using namespace hf;
-  if (hook == nullptr || !ensure_started()) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  Text<512> complaint;
-  const registry::Added added = registry::add(*hook, Origin::user, complaint);
-  if (added.status != HUGEFIRST_OK) {
-    if (!plugins::is_loading()) warn("a hook was refused: ", complaint.view());
-    if (plugins::is_loading() && plugins::refusal->view().empty()) (*plugins::refusal)(complaint.view());
-  } else if (added.is_new && !plugins::is_loading()) {
-    loader::keep_loaded(reinterpret_cast<const void*>(hook->allocate));
-    // Runs before the destructors of the objects that exist now, which is to say the hook's.
-    abi::__cxa_atexit(plugins::close_hooks, nullptr, nullptr);
-  }
-  return added.status;
-}
-
-int hugefirst_hook_remove(const hugefirst_hook* hook) {
-  return hook == nullptr || !hf::ensure_started() ? HUGEFIRST_ERROR_INVALID_ARGUMENT : hf::registry::remove(*hook);
-}

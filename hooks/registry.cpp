@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "os/memory.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "runtime/locks.hpp"
 #include "trace/recorder.hpp"

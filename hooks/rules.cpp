@@ -6,8 +6,8 @@
 
 #include "hooks/built_in_hook.hpp"
 #include "hooks/caller.hpp"
+#include "hooks/dispatch.hpp"
 #include "runtime/config.hpp"
-#include "runtime/thread_state.hpp"
 
 namespace hf::rules {
 namespace {
@@ -21,7 +21,7 @@ int apply(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
     if (!matches(table[i].match, *request)) continue;
     if (table[i].policy && (request->flags & HUGEFIRST_REQUEST_OWN_POLICY) == 0)
       request->policy = table[i].policy->value;
-    this_thread.dispatch->settle = table[i].settle;
+    hook_thread.dispatch->arguments.settle = table[i].settle;
     if (config.reports()) match_counts[i].fetch_add(1, std::memory_order_relaxed);
     break;
   }

@@ -4,7 +4,6 @@
 #include <bit>
 #include <utility>
 
-#include "hooks/built_in_hook.hpp"
 #include "host/auto/fills.hpp"
 #include "host/auto/helper.hpp"
 #include "host/auto/small_heap.hpp"
@@ -25,98 +24,82 @@ namespace {
 // Two blocks that are aligned to more than this could not share a granule.
 constexpr std::size_t max_small_alignment = max_small_bytes / 2;
 
-// From this size, a block that users' hooks have seen is aligned to about its size, which costs only address space.
+// From this size, a block that free() has to inspect is aligned to about its size, which costs only address space.
 // free() can then tell it from nearly all small blocks by the pointer alone.
 constexpr std::size_t min_self_aligned_bytes = 16 * KiB;
-
-bool wants_zeros(const hugefirst_request& request) noexcept { return (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0; }
 
 void count_foreign(void* block, void (*change)(Space, std::size_t)) noexcept {
   if (counts_small_blocks && block != nullptr) change(Space::host, next_allocator::usable_size.get()(block));
 }
 
-bool allocate_off(const hugefirst_request& request, hugefirst_block& block, Dispatch& dispatch) noexcept {
+Allocation allocate_off(const Request& request) noexcept {
+  Allocation made;
   if (request.alignment > heap::min_alignment) {
-    block.address = next_allocator::memalign.get()(request.alignment, request.size);
-  } else if (wants_zeros(request)) {
-    block.address = next_allocator::calloc.get()(1, request.size);
-    block.flags = HUGEFIRST_BLOCK_ZEROED;
-  } else if (dispatch.may_resize()) {
-    count_foreign(dispatch.old_block, remove_bytes);
-    block.address = next_allocator::realloc.get()(dispatch.old_block, request.size);
-    dispatch.has_resized = block.address != nullptr;
-    if (!dispatch.has_resized) count_foreign(dispatch.old_block, add_bytes);
+    made.address = next_allocator::memalign.get()(request.alignment, request.size);
+  } else if (request.fill == Fill::zeros) {
+    made = {next_allocator::calloc.get()(1, request.size), HUGEFIRST_BLOCK_ZEROED};
+  } else if (request.old_block != nullptr) {
+    count_foreign(request.old_block, remove_bytes);
+    made.address = next_allocator::realloc.get()(request.old_block, request.size);
+    made.was_resized = made.address != nullptr;
+    if (!made.was_resized) count_foreign(request.old_block, add_bytes);
   } else {
-    block.address = next_allocator::malloc.get()(request.size);
+    made.address = next_allocator::malloc.get()(request.size);
   }
-  count_foreign(block.address, add_bytes);
-  return block.address != nullptr;
+  count_foreign(made.address, add_bytes);
+  return made;
 }
 
-bool allocate_small(const hugefirst_request& request, Pages pages, hugefirst_block& block,
-                    Dispatch& dispatch) noexcept {
+Allocation allocate_small(const Request& request, Pages pages) noexcept {
   std::size_t size = request.size, alignment = request.alignment;
   std::uint32_t flags = 0;
-  if (size >= page_bytes && Policy{request.policy}.is_p2p()) {
+  if (size >= page_bytes && request.policy.is_p2p()) {
     size = round_up(size, page_bytes);
     alignment = std::max(alignment, page_bytes);
     flags = HUGEFIRST_BLOCK_P2P;
   }
-  if (size >= min_self_aligned_bytes && dispatch.has_releasing_hook) {
+  if (size >= min_self_aligned_bytes && request.is_inspected_on_free) {
     alignment =
         std::max(alignment, pages == Pages::normal ? std::min(std::bit_floor(size), max_small_alignment) : page_bytes);
   }
 
-  heap::Kind kind = pages == Pages::normal ? heap::Kind::normal : heap::Kind::huge;
-  const heap::Fill fill = wants_zeros(request) ? heap::Fill::zeros : heap::Fill::none;
-  const auto resize_or_allocate = [&] {
-    void* const resized = dispatch.may_resize() ? heap::resize(dispatch.old_block, kind, size, alignment) : nullptr;
-    if (resized != nullptr) dispatch.has_resized = true;
-    return resized != nullptr ? resized : heap::allocate(kind, size, alignment, fill);
+  const auto resize_or_allocate = [&](heap::Kind kind) -> Allocation {
+    void* const resized =
+        request.old_block != nullptr ? heap::resize(request.old_block, kind, size, alignment) : nullptr;
+    return {resized != nullptr ? resized : heap::allocate(kind, size, alignment, request.fill),
+            kind == heap::Kind::huge ? std::uint32_t{HUGEFIRST_BLOCK_HUGE} : 0, resized != nullptr};
   };
-  void* address = resize_or_allocate();
-  if (address == nullptr && pages == Pages::huge_or_normal) {
-    kind = heap::Kind::normal;
-    address = resize_or_allocate();
+  Allocation made = resize_or_allocate(pages == Pages::normal ? heap::Kind::normal : heap::Kind::huge);
+  if (made.address == nullptr && pages == Pages::huge_or_normal) {
+    made = resize_or_allocate(heap::Kind::normal);
     flags |= HUGEFIRST_BLOCK_FELL_BACK;
   }
-  if (address == nullptr) return false;
+  if (made.address == nullptr) return {};
   if (flags != 0 && counts_small_blocks) count_placement(Space::host, flags);
-  block.address = address;
-  block.flags = flags | (kind == heap::Kind::huge ? HUGEFIRST_BLOCK_HUGE : 0) |
-                (fill == heap::Fill::zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
-  return true;
+  made.flags |= flags | (request.fill == Fill::zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
+  return made;
 }
 
-bool place(const hugefirst_request& request, hugefirst_block& block, Dispatch& dispatch) noexcept {
-  const Pages pages = pages_for(Policy{request.policy}, request.size, config.threshold_bytes);
+Allocation place(const Request& request) noexcept {
+  const Pages pages = pages_for(request.policy, request.size, config.threshold_bytes);
   if (request.size <= max_small_bytes && request.alignment <= max_small_alignment) {
-    return allocate_small(request, Policy{request.policy}.is_auto() ? Pages::normal : pages, block, dispatch);
+    return allocate_small(request, request.policy.is_auto() ? Pages::normal : pages);
   }
-  return request.size <= max_block_bytes && request.alignment <= max_block_bytes &&
-         large_blocks::allocate(request, pages, block, dispatch);
+  if (request.size > max_block_bytes || request.alignment > max_block_bytes) return {};
+  return large_blocks::allocate(request, pages);
 }
 
-[[gnu::cold]] bool place_after_giving_back(const hugefirst_request& request, hugefirst_block& block,
-                                           Dispatch& dispatch) noexcept {
+[[gnu::cold]] Allocation place_after_giving_back(const Request& request) noexcept {
   page_pool::purge(unlimited);
   if (std::exchange(this_thread.hit_limit, false)) heap::purge();
-  if (place(request, block, dispatch)) return true;
-  if (std::exchange(this_thread.hit_limit, false)) {
+  const Allocation made = place(request);
+  if (made.address == nullptr && std::exchange(this_thread.hit_limit, false)) {
     static constinit WarnOnce warn_once;
     count(Space::host, Counter::limit_refusals);
     warn_once("HUGEFIRST_HOST_LIMIT refused ", Bytes{request.size}, ": ", Bytes{host_budget.used_bytes()}, " of ",
               Bytes{host_budget.limit_bytes()}, " are in use");
   }
-  return false;
-}
-
-int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
-             const hugefirst_next* /*next*/) noexcept {
-  Dispatch& dispatch = *this_thread.dispatch;
-  const bool done = is_off ? allocate_off(*request, *block, dispatch)
-                           : place(*request, *block, dispatch) || place_after_giving_back(*request, *block, dispatch);
-  return done ? HUGEFIRST_OK : HUGEFIRST_ERROR_OUT_OF_MEMORY;
+  return made;
 }
 
 // The smallest request that the process's policy treats unlike jemalloc's usual arenas do.
@@ -129,8 +112,11 @@ std::size_t first_special_size(Policy policy) noexcept {
 
 }  // namespace
 
-constinit const hugefirst_hook hook = built_in_hook(
-    Space::host, allocate, [](void*, hugefirst_block* block, const hugefirst_next*) { release(block->address); });
+Allocation allocate(const Request& request) noexcept {
+  if (is_off) return allocate_off(request);
+  const Allocation made = place(request);
+  return made.address != nullptr ? made : place_after_giving_back(request);
+}
 
 void start() noexcept {
   const Policy policy = config.policy(Space::host);
@@ -145,7 +131,6 @@ void start() noexcept {
   if (config.host_limit.is_set()) host_budget.set_limit(config.host_limit.of(machine::memory_bytes()));
   heap::usual_kind = policy.page_rule() == PageRule::huge_only ? heap::Kind::huge : heap::Kind::normal;
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
-  settled::give_back = large_blocks::give_back;
   small_heap::follows_density = policy.is_auto();
   helper::reset();
   jemalloc::start();
@@ -162,7 +147,7 @@ void open_fast_path() noexcept {
   }
   const bool sees_every_call = trace::is_on && trace::sampler::limit_bytes == 0;
   fast_path::open(heap::is_direct && trace::is_on ? fast_path::Path::sampled : path(heap::is_direct),
-                  path(frees_directly && !sees_every_call));
+                  path(frees_directly && !sees_every_call), trace::sampler::limit_bytes);
 }
 
 void restart_in_child() noexcept {

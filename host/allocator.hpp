@@ -1,22 +1,20 @@
-// The built-in hook of the host space.
+// The host allocator: jemalloc for small blocks, mappings for large ones, and under `off` the next allocator.
 #pragma once
 
-#include <hugefirst/hook.h>
 #include <malloc.h>
 
 #include <cstddef>
 
+#include "host/request.hpp"
 #include "host/small/heap.hpp"
 #include "runtime/page_map.hpp"
 
 namespace hf::host {
 
-extern const hugefirst_hook hook;
-
 // Fixed at start-up.
 inline constinit bool is_off = false;
 
-// Under this policy, the process's, the hook's answer to a smaller malloc is jemalloc's own, with nothing else to do.
+// Under this policy, the process's, the answer to a smaller malloc is jemalloc's own, with nothing else to do.
 inline constinit Policy direct_policy;
 inline constinit std::size_t direct_bytes = 0;
 
@@ -29,7 +27,9 @@ void restart_in_child() noexcept;
 using Malloc = void* (*)(std::size_t);
 Malloc direct_malloc_for_thread() noexcept;
 
-// Frees a block that the hook gave and that is not in jemalloc's arenas.
+Allocation allocate(const Request& request) noexcept;
+
+// Frees a block that is not in jemalloc's arenas.
 void release_outside_heap(void* block) noexcept;
 
 inline void release(void* block) noexcept {

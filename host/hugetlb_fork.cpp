@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/page_map.hpp"

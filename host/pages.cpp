@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "os/os.hpp"
+#include "os/memory.hpp"
 
 namespace hf::pages {
 namespace {

@@ -139,7 +139,7 @@ bool is_hidden(std::uintptr_t address) noexcept {
   return entry != nullptr && (entry->second.is_watched || entry->second.freed.length != 0);
 }
 
-void restart_in_child() noexcept {
+void restart_in_child(void (*give_back)(const FreedBlock&) noexcept) noexcept {
   if (!is_used) return;
   std::uintptr_t last_given = 0;
   for (const auto& [start, range] : ranges) {

@@ -20,10 +20,6 @@ struct FreedBlock {
   Backing backing = Backing::normal;
 };
 
-// Takes the pages of a freed block once nothing in it is pinned. Set at start-up.
-using GiveBack = void (*)(const FreedBlock&) noexcept;
-inline constinit GiveBack give_back = nullptr;
-
 struct Range {
   enum class Pin { none, changing, pinned };
 
@@ -64,7 +60,7 @@ Settle lock(std::uintptr_t start, std::size_t size, std::size_t counted_bytes = 
 // Unlocks and forgets the ranges that overlap this one, except pinned ones. Returns whether none is left.
 bool undo(std::uintptr_t start, std::size_t size) noexcept;
 
-// For the host hook. `old_size` is that of the block which realloc has resized to this one, and has been counted.
+// `old_size` is that of the block which realloc has resized to this one, and has been counted.
 void settle_new_block(std::uintptr_t start, std::size_t size, std::size_t old_size, Settle action) noexcept;
 
 // False if the block is pinned, and so has to stay where it is. A lock stays if the mapping does.
@@ -78,7 +74,7 @@ bool is_hidden(std::uintptr_t address) noexcept;
 
 bool is_unasked(std::uintptr_t start, std::size_t size) noexcept;
 
-// A child inherits neither locks nor registrations.
-void restart_in_child() noexcept;
+// A child inherits neither locks nor registrations. `give_back` takes the freed blocks that were still pinned.
+void restart_in_child(void (*give_back)(const FreedBlock&) noexcept) noexcept;
 
 }  // namespace hf::settled

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <optional>
 
-#include "os/os.hpp"
+#include "os/syscall.hpp"
 
 namespace hf::loader {
 namespace {

@@ -11,7 +11,7 @@
 
 #include "core/size.hpp"
 #include "core/text.hpp"
-#include "os/os.hpp"
+#include "os/file.hpp"
 
 namespace hf::machine {
 namespace {

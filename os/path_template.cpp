@@ -1,6 +1,6 @@
 #include "os/path_template.hpp"
 
-#include "os/os.hpp"
+#include "os/syscall.hpp"
 
 namespace hf {
 

@@ -5,7 +5,7 @@
 
 #include "core/size.hpp"
 #include "os/arch/frame_rule.hpp"
-#include "os/os.hpp"
+#include "os/memory.hpp"
 
 namespace hf {
 

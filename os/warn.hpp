@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "core/text.hpp"
-#include "os/os.hpp"
+#include "os/file.hpp"
 
 namespace hf {
 

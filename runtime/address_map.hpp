@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "core/size.hpp"
-#include "os/os.hpp"
+#include "os/memory.hpp"
 
 namespace hf {
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "os/thread_exit.hpp"
+
 namespace hf {
 namespace {
 
@@ -37,7 +39,7 @@ void flush_thread_counters() noexcept {
     count(Space::host, Counter::huge_requests, batch.huge_allocations);
     count(Space::host, Counter::huge_allocations, batch.huge_allocations);
   }
-  watch_thread_exit();
+  if (!std::exchange(this_thread.exit_is_watched, true)) ThreadExit<flush_thread_counters>::watch();
 }
 
 PerSpace<PerCounter<std::uint64_t>> read_counters() noexcept {

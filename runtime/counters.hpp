@@ -32,11 +32,6 @@ inline void remove_bytes(Space space, std::size_t bytes) noexcept {
   count_bytes(space, -static_cast<std::int64_t>(bytes));
 }
 
-inline void count_cache_hit(Space space) noexcept {
-  count(space, Counter::cache_hits);
-  this_thread.dispatch->was_cache_hit = true;
-}
-
 // Asked against achieved, from a block's HUGEFIRST_BLOCK_* flags.
 void count_placement(Space space, std::uint32_t block_flags) noexcept;
 

@@ -5,7 +5,6 @@
 
 #include "core/size.hpp"
 #include "runtime/locks.hpp"
-#include "trace/sampler.hpp"
 
 // Each on a cache line that is almost never written.
 alignas(64) constinit std::atomic<std::size_t> hugefirst_malloc_limit = 0;
@@ -17,7 +16,7 @@ namespace hf::fast_path {
 namespace {
 
 constinit std::array<std::size_t, static_cast<std::size_t>(Reason::count)> limits = {unlimited, unlimited};
-constinit std::size_t scopes = 0;
+constinit std::size_t scopes = 0, sampled_bytes = 0;
 constinit bool is_open = false;
 constinit Path path = Path::indirect;
 
@@ -25,7 +24,7 @@ void publish() noexcept {
   const std::size_t bytes = !is_open || scopes != 0 ? 0 : *std::ranges::min_element(limits);
   unchained_bytes = bytes;
   hugefirst_malloc_limit = path == Path::direct ? bytes : 0;
-  hugefirst_sampled_limit = path == Path::sampled ? std::min(bytes, trace::sampler::limit_bytes) : 0;
+  hugefirst_sampled_limit = path == Path::sampled ? std::min(bytes, sampled_bytes) : 0;
 }
 
 }  // namespace
@@ -36,10 +35,11 @@ void set_limit(Reason reason, std::size_t bytes) noexcept {
   publish();
 }
 
-void open(Path malloc_path, Path free_path) noexcept {
+void open(Path malloc_path, Path free_path, std::size_t sampling_limit_bytes) noexcept {
   const auto held = hold(Lock::fast_path_limit);
   if (free_path == Path::direct) hugefirst_free_mask = huge_page_bytes - 1;
   path = malloc_path;
+  sampled_bytes = sampling_limit_bytes;
   is_open = true;
   publish();
 }

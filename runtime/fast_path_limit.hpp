@@ -26,7 +26,7 @@ void set_limit(Reason reason, std::size_t bytes) noexcept;
 
 // Once, at the end of start-up. A path that is not direct stays so.
 enum class Path { direct, sampled, indirect };
-void open(Path malloc_path, Path free_path) noexcept;
+void open(Path malloc_path, Path free_path, std::size_t sampling_limit_bytes) noexcept;
 
 // A thread's own policy needs the chain at every size, for as long as any thread has one.
 void enter_scope() noexcept;

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <mutex>
 
-#include "os/os.hpp"
+#include "os/mutex.hpp"
 
 namespace hf {
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "core/size.hpp"
-#include "os/os.hpp"
+#include "os/memory.hpp"
 
 namespace hf {
 

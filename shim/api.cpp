@@ -8,6 +8,7 @@
 
 #include "gpu/pin_budget.hpp"
 #include "hooks/chain.hpp"
+#include "hooks/plugin_loader.hpp"
 #include "host/allocator.hpp"
 #include "host/budget.hpp"
 #include "os/machine.hpp"
@@ -97,14 +98,22 @@ int hugefirst_free(uint32_t space, void* address) {
 
 int hugefirst_set_thread_policy(uint32_t space, uint32_t policy, uint32_t* previous) {
   if (!is_usable(space) || !is_choosable(Space{space}, Policy{policy})) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  std::optional<Policy>& scoped = this_thread.scope_policy[Space{space}];
+  std::optional<Policy>& scoped = hook_thread.scope_policy[Space{space}];
   const bool is_set = policy != HUGEFIRST_DEFAULT_POLICY;
   if (previous != nullptr) *previous = scoped.value_or(Policy{HUGEFIRST_DEFAULT_POLICY}).value;
   if (space == HUGEFIRST_HOST && is_set != scoped.has_value())
     is_set ? fast_path::enter_scope() : fast_path::leave_scope();
-  if (space == HUGEFIRST_HOST) this_thread.avoids_fast_path = is_set || this_thread.has_left_hooks;
+  if (space == HUGEFIRST_HOST) hook_thread.avoids_fast_path = is_set || hook_thread.has_left_hooks;
   scoped = is_set ? std::optional(Policy{policy}) : std::nullopt;
   return HUGEFIRST_OK;
+}
+
+int hugefirst_hook_register(const hugefirst_hook* hook) {
+  return hook == nullptr || !ensure_started() ? HUGEFIRST_ERROR_INVALID_ARGUMENT : plugins::register_hook(*hook);
+}
+
+int hugefirst_hook_remove(const hugefirst_hook* hook) {
+  return hook == nullptr || !ensure_started() ? HUGEFIRST_ERROR_INVALID_ARGUMENT : registry::remove(*hook);
 }
 
 int hugefirst_describe(uint32_t space, const void* address, hugefirst_block_info* info, size_t info_size) {

@@ -4,14 +4,12 @@
 
 #include "host/allocator.hpp"
 #include "host/hugetlb_fork.hpp"
+#include "host/large/blocks.hpp"
 #include "host/page_pool.hpp"
-#include "host/settled.hpp"
-#include "os/loader.hpp"
 #include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
 #include "shim/live.hpp"
 #include "shim/report.hpp"
-#include "shim/start.hpp"
 #include "trace/sampler.hpp"
 
 namespace hf::fork {
@@ -32,7 +30,7 @@ void in_child() noexcept {
   unlock_all<first_lock, first_lock_under_jemalloc>();
   host::restart_in_child();
   cuda::restart_in_child();
-  settled::restart_in_child();
+  settled::restart_in_child(large_blocks::give_back);
   report::restart_in_child();
   trace::sampler::restart_in_child();
 }
@@ -62,10 +60,3 @@ void install_outer_handlers() noexcept {
 }
 
 }  // namespace hf::fork
-
-// pthread_atfork calls this. A handler installed before ours would run with our locks held, and could not allocate.
-extern "C" HUGEFIRST_API int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(), void* module) {
-  static constinit hf::loader::Next<decltype(__register_atfork)> next("__register_atfork");
-  hf::ensure_started();
-  return next.get()(prepare, parent, child, module);
-}

@@ -7,6 +7,7 @@
 
 #include "host/settled.hpp"
 #include "os/helper_thread.hpp"
+#include "os/memory.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
@@ -89,8 +90,7 @@ int hugefirst_settle_async(void* address, size_t size, uint32_t action, hugefirs
   if (settling == nullptr) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
   *settling = nullptr;
   if (!is_valid(address, size, action)) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  Dispatch dispatch;
-  const ReentrancyGuard guard(dispatch);
+  const ReentrancyGuard guard;
   void* const memory = std::malloc(sizeof(hugefirst_settling));
   if (memory == nullptr) return HUGEFIRST_ERROR_OUT_OF_MEMORY;
   auto* const job = *settling = new (memory) hugefirst_settling(job_for(address, size, action));

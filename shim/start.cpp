@@ -9,17 +9,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "hooks/fast_path.hpp"
+#include "hooks/host.hpp"
 #include "hooks/plugin_loader.hpp"
 #include "hooks/registry.hpp"
 #include "hooks/rules.hpp"
 #include "host/allocator.hpp"
 #include "host/auto/density.hpp"
 #include "os/loader.hpp"
+#include "os/memory.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
-#include "shim/libc/madvise.hpp"
 #include "shim/libc/other_allocator.hpp"
 #include "shim/libc/symbols.hpp"
 #include "shim/live.hpp"
@@ -75,7 +77,7 @@ void check_page_size() noexcept {
 }
 
 void build_chain() noexcept {
-  registry::set_last_hook(Space::host, host::hook);
+  registry::set_last_hook(Space::host, host_hook::hook);
   cuda::start();
   rules::start();
   for (const Space space : spaces) {
@@ -108,13 +110,13 @@ bool start_now() noexcept {
     return has_started;
   }
   const os::SavedErrno saved;
-  errno_offset = to_number(&errno) - to_number(&this_thread);
+  hook_fast_path::start();
   read_options();
   check_page_size();
   yields_to_other_allocator = !config.space_policy[Space::host] && calls_other_allocator_by_name();
   if (yields_to_other_allocator) config.space_policy[Space::host] = Policy{HUGEFIRST_OFF};
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
-  find_next_madvise();
+  os::find_libc_functions();
   fork::install_inner_handlers();
   live::start(find_environment());
   host::start();

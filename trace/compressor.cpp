@@ -7,6 +7,7 @@
 #define ZSTD_STATIC_LINKING_ONLY
 #include <zstd.h>
 
+#include "os/memory.hpp"
 #include "trace/reserve.hpp"
 
 namespace hf::trace {

@@ -9,6 +9,9 @@
 #include <cstring>
 #include <mutex>
 
+#include "os/file.hpp"
+#include "os/memory.hpp"
+#include "os/mutex.hpp"
 #include "os/warn.hpp"
 #include "trace/compressor.hpp"
 #include "trace/identity.hpp"

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "core/trace_format.hpp"
-#include "os/os.hpp"
+#include "os/syscall.hpp"
 
 namespace hf::trace::file {
 

@@ -7,7 +7,7 @@
 #include <ctime>
 
 #include "core/launcher.hpp"
-#include "os/os.hpp"
+#include "os/file.hpp"
 #include "os/path_template.hpp"
 #include "runtime/config.hpp"
 

@@ -11,6 +11,8 @@
 #include "core/text.hpp"
 #include "core/trace_codec.hpp"
 #include "os/loader.hpp"
+#include "os/memory.hpp"
+#include "os/mutex.hpp"
 #include "trace/file.hpp"
 #include "trace/identity.hpp"
 

@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "core/size.hpp"
-#include "os/os.hpp"
+#include "os/memory.hpp"
 
 namespace hf::trace::reserve {
 

@@ -6,6 +6,8 @@
 #include <atomic>
 #include <mutex>
 
+#include "os/memory.hpp"
+#include "os/mutex.hpp"
 #include "trace/file.hpp"
 #include "trace/reserve.hpp"
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "os/os.hpp"
+#include "os/memory.hpp"
 #include "trace/modules.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;

@@ -1,21 +1,13 @@
 // The report as a JSON document, which docs/tracing.md describes. The text and the page are made from it.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
+#include "cli/report/site_list.hpp"
 #include "cli/trace/job.hpp"
 #include "cli/trace/symbols.hpp"
 
 namespace hf::cli {
 
-using Json = nlohmann::ordered_json;
-
 inline constexpr int report_format = 1;
-
-struct Extent {
-  std::size_t top = 5;    // Sites in each list.
-  std::size_t depth = 4;  // Frames that tell sites apart.
-};
 
 // The questions that a space's lists of sites answer.
 struct Question {

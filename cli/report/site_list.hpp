@@ -1,11 +1,20 @@
 // Stacks whose innermost frames agree, gathered into the sites that a report lists.
 #pragma once
 
+#include <nlohmann/json.hpp>
 #include <span>
 
-#include "cli/report/document.hpp"
+#include "cli/trace/job.hpp"
+#include "cli/trace/symbols.hpp"
 
 namespace hf::cli {
+
+using Json = nlohmann::ordered_json;
+
+struct Extent {
+  std::size_t top = 5;    // Sites in each list.
+  std::size_t depth = 4;  // Frames that tell sites apart.
+};
 
 Json frames_to_json(const Frames& frames);
 Json figures_to_json(const Figures& figures);

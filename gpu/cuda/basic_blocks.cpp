@@ -45,24 +45,20 @@ CUresult realign(Obtainer& obtainer, std::size_t alignment, Block& block) noexce
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-CUresult hand_out(const Block& block, hugefirst_block& out) noexcept {
-  out.address = to_pointer(block.address);
-  out.size = block.size;
-  out.flags = block.flags;
+DriverAllocation hand_out(const Block& block, bool was_cache_hit) noexcept {
   count_placement(Space::device, block.flags);
-  return CUDA_SUCCESS;
+  return {CUDA_SUCCESS, to_pointer(block.address), block.size, block.flags, was_cache_hit};
 }
 
 }  // namespace
 
-CUresult allocate_basic(const hugefirst_request& request, const Context& context, hugefirst_block& out) noexcept {
+DriverAllocation allocate_basic(const hugefirst_request& request, const Context& context) noexcept {
   Device* const device = Device::get(context.device);
   Block block{.context = context, .policy = Policy{request.policy}};
   if (device == nullptr || request.size == 0 || request.size > max_block_bytes) {
     // For the driver's own error.
     const CUresult result = driver.cuMemAlloc_v2(&block.address, request.size);
-    out.address = to_pointer(block.address);
-    return result;
+    return {result, to_pointer(block.address)};
   }
 
   const Pages pages = pages_for(block.policy, request.size, config.threshold_bytes);
@@ -76,9 +72,9 @@ CUresult allocate_basic(const hugefirst_request& request, const Context& context
   if (block.is_reusable && !device_sync::is_forbidden()) {
     const BlockCache::Reuse reuse = device_blocks.reuse(block, alignment);
     if (reuse.block) {
-      count_cache_hit(Space::device);
+      count(Space::device, Counter::cache_hits);
       add_bytes(Space::device, reuse.block->size);
-      return hand_out(*reuse.block, out);
+      return hand_out(*reuse.block, true);
     }
     // Sizes in this class vary. Until they are seen to, a block is no larger than its policy makes it.
     if (reuse.was_near_miss) roomy_size = device_sizes::class_of(block.size);
@@ -92,12 +88,12 @@ CUresult allocate_basic(const hugefirst_request& request, const Context& context
   if (result == CUDA_SUCCESS) result = realign(obtainer, alignment, block);
   if (result != CUDA_SUCCESS) {
     obtainer.report_refusal(request.size);
-    return result;
+    return {result};
   }
   if (block.policy.is_p2p() && p2p::prepare(block.address, context)) block.flags |= HUGEFIRST_BLOCK_P2P;
   account_live(block);
   cache::check_room(*device, context.device);
-  return hand_out(block, out);
+  return hand_out(block, false);
 }
 
 }  // namespace hf::device

@@ -3,10 +3,10 @@
 
 #include <hugefirst/hook.h>
 
-#include "gpu/cuda/contexts.hpp"
+#include "gpu/cuda/driver_call.hpp"
 
 namespace hf::device {
 
-CUresult allocate_basic(const hugefirst_request& request, const Context& context, hugefirst_block& out) noexcept;
+DriverAllocation allocate_basic(const hugefirst_request& request, const Context& context) noexcept;
 
 }  // namespace hf::device

@@ -7,11 +7,11 @@
 
 namespace hf {
 
-UsingContext::UsingContext(CUcontext context) noexcept {
+UsingContext::UsingContext(void* context) noexcept {
   CUcontext current = nullptr;
   result_ = driver.cuCtxGetCurrent(&current);
   if (result_ != CUDA_SUCCESS || current == context) return;
-  result_ = driver.cuCtxPushCurrent_v2(context);
+  result_ = driver.cuCtxPushCurrent_v2(static_cast<CUcontext>(context));
   is_pushed_ = result_ == CUDA_SUCCESS;
 }
 

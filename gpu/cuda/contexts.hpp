@@ -6,25 +6,15 @@
 #include <cstdint>
 #include <optional>
 
+#include "gpu/context.hpp"
 #include "gpu/cuda/driver.hpp"
 
 namespace hf {
 
-inline constexpr int max_devices = 64;
-
-// One life of a context: after a reset, the primary context has the same handle and a new ID.
-struct Context {
-  CUcontext handle = nullptr;
-  std::uint64_t id = 0;  // 0 where there is no usable context.
-  int device = -1;
-
-  explicit operator bool() const noexcept { return id != 0; }
-};
-
 // Makes a context current for a scope.
 class UsingContext {
  public:
-  explicit UsingContext(CUcontext context) noexcept;
+  explicit UsingContext(void* context) noexcept;
   UsingContext(const UsingContext&) = delete;
   UsingContext& operator=(const UsingContext&) = delete;
   ~UsingContext();
@@ -78,7 +68,7 @@ class List {
 
  private:
   struct Item {  // Unlike a Context, costs nothing until it is used.
-    CUcontext handle;
+    void* handle;
     std::uint64_t id;
     int device;
   };

@@ -7,7 +7,6 @@
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "gpu/cuda/virtual_memory.hpp"
-#include "hooks/built_in_hook.hpp"
 
 namespace hf::device {
 namespace {
@@ -39,7 +38,7 @@ Counter counter_for(std::uint32_t call) noexcept {
   }
 }
 
-CUresult make_call(const hugefirst_request& request, const AllocationCall& call, hugefirst_block& out) noexcept {
+CUresult make_call(const hugefirst_request& request, const AllocationCall& call, DriverAllocation& out) noexcept {
   if (call.properties == nullptr || !Policy{request.policy}.is_p2p()) return call.forward(out.address);
   CUmemGenericAllocationHandle handle = 0;
   bool is_capable = false;
@@ -50,11 +49,10 @@ CUresult make_call(const hugefirst_request& request, const AllocationCall& call,
 }
 
 // The kinds of call that we count and limit, and otherwise leave as they are.
-CUresult allocate_as_asked(const hugefirst_request& request, const AllocationCall& call,
-                           hugefirst_block& out) noexcept {
+DriverAllocation allocate_as_asked(const hugefirst_request& request, const AllocationCall& call) noexcept {
   Device* const device = Device::get(call.context.device);
   if (device == nullptr || call.size == 0 || call.size > max_block_bytes || is_graph_node(request)) {
-    return call.forward(out.address);
+    return forward_call(call);
   }
   const bool is_pooled = is_stream_ordered(request);
   Block block{.size = call.size,
@@ -62,30 +60,35 @@ CUresult allocate_as_asked(const hugefirst_request& request, const AllocationCal
               .context = is_pooled ? Context{.device = call.context.device} : call.context,
               .policy = Policy{request.policy}};
   Obtainer obtainer(*device, call.context.device);
+  DriverAllocation out;
   const CUresult result = obtainer.insisting(block.charge, [&] { return make_call(request, call, out); });
   if (result != CUDA_SUCCESS) {
     obtainer.report_refusal(call.size);
-    return result;
+    return {result};
   }
   block.address = to_number(out.address);
   block.flags = out.flags;
-  request.call == HUGEFIRST_CALL_VIRTUAL ? virtual_memory::created(block) : account_live(block);
+  if (request.call == HUGEFIRST_CALL_VIRTUAL) {
+    out.serial = virtual_memory::created(block);
+  } else {
+    account_live(block);
+  }
   count_placement(Space::device, block.flags);
   // Small stream-ordered calls are too quick and too many for this.
   if ((!is_pooled || block.charge > device->total_bytes() / 100) &&
       device_blocks.cached_bytes(call.context.device) != 0) {
     cache::check_room(*device, call.context.device);
   }
-  return CUDA_SUCCESS;
+  return out;
 }
 
-int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
-             const hugefirst_next* /*next*/) noexcept {
-  const AllocationCall& call = allocation_call();
-  if (request->call == HUGEFIRST_CALL_PLAIN) return status_of(allocate_basic(*request, call.context, *block));
-  const CUresult result = allocate_as_asked(*request, call, *block);
-  if (result == CUDA_SUCCESS) count(Space::device, counter_for(request->call));
-  return status_of(result);
+}  // namespace
+
+DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call) noexcept {
+  if (request.call == HUGEFIRST_CALL_PLAIN) return allocate_basic(request, call.context);
+  const DriverAllocation made = allocate_as_asked(request, call);
+  if (made.result == CUDA_SUCCESS) count(Space::device, counter_for(request.call));
+  return made;
 }
 
 CUresult release(void* address, const ReleaseCall& call) noexcept {
@@ -103,12 +106,6 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
   if (result == CUDA_SUCCESS || !device_blocks.add(block, account_gone)) account_gone(block, true);
   return result;
 }
-
-}  // namespace
-
-constinit const hugefirst_hook hook = built_in_hook(
-    Space::device, allocate,
-    [](void*, hugefirst_block* block, const hugefirst_next*) { status_of(release(block->address, release_call())); });
 
 void forget_context(const Context& context) noexcept {
   device_blocks.forget_context(context, account_gone);

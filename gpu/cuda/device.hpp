@@ -1,13 +1,14 @@
-// The built-in hook of the device space.
+// The allocator of the device space.
 #pragma once
 
 #include <hugefirst/hook.h>
 
-#include "gpu/cuda/contexts.hpp"
+#include "gpu/cuda/driver_call.hpp"
 
 namespace hf::device {
 
-extern const hugefirst_hook hook;
+DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call) noexcept;
+CUresult release(void* address, const ReleaseCall& call) noexcept;
 
 void forget_context(const Context& context) noexcept;
 

@@ -8,6 +8,7 @@
 
 #include "runtime/address_map.hpp"
 #include "runtime/locks.hpp"
+#include "runtime/thread_state.hpp"
 
 namespace hf::device_sync {
 namespace {

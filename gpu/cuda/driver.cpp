@@ -1,6 +1,7 @@
 #include "gpu/cuda/driver.hpp"
 
 #include "os/loader.hpp"
+#include "os/syscall.hpp"
 #include "runtime/locks.hpp"
 
 namespace hf {

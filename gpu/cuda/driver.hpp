@@ -7,7 +7,6 @@
 #include <type_traits>
 
 #include "gpu/cuda/cuda_functions.hpp"
-#include "runtime/thread_state.hpp"
 
 namespace hf {
 
@@ -50,9 +49,8 @@ inline bool find_driver() noexcept {
 // An address that the driver knows nothing of. Asking about it gives the driver's own answer for a freed block.
 inline constexpr CUdeviceptr unknown_address = 4096;
 
-// A driver's result as a hook's status. The result itself is kept for the export to return.
+// A driver's result as a status of the C interface.
 inline int status_of(CUresult result) noexcept {
-  this_thread.driver_error = result;
   if (result == CUDA_SUCCESS) return HUGEFIRST_OK;
   return result == CUDA_ERROR_OUT_OF_MEMORY ? HUGEFIRST_ERROR_OUT_OF_MEMORY : HUGEFIRST_ERROR_DRIVER;
 }

@@ -1,4 +1,4 @@
-// An intercepted CUDA call, as the device and pinned hooks find it at the end of the chain.
+// An intercepted CUDA call, as the device and pinned allocators are given it, and their answer.
 #pragma once
 
 #include <cstddef>
@@ -35,14 +35,26 @@ struct ReleaseCall {
 
 struct AllocationCall {
   Context context{};
-  std::size_t size = 0;                             // As the program asked. Only basic calls follow a hook's change.
+  std::size_t size = 0;                             // As the program asked. Only basic calls follow a changed request.
   unsigned int flags = 0;                           // Of cuMemHostAlloc.
   void* host_address = nullptr;                     // Of cuMemHostRegister.
   const CUmemAllocationProp* properties = nullptr;  // Of cuMemCreate.
   Forward<void*&> forward{};                        // The call as the program made it, unless it is a basic one.
 };
 
-inline const AllocationCall& allocation_call() noexcept { return *this_thread.dispatch->allocation; }
-inline const ReleaseCall& release_call() noexcept { return *this_thread.dispatch->release; }
+struct DriverAllocation {
+  CUresult result = CUDA_SUCCESS;
+  void* address = nullptr;
+  std::size_t size = 0;     // 0 where it is as asked.
+  std::uint32_t flags = 0;  // HUGEFIRST_BLOCK_*
+  bool was_cache_hit = false;
+  std::uint64_t serial = 0;  // Of virtual memory, whose handle may be used again while it lives.
+};
+
+inline DriverAllocation forward_call(const AllocationCall& call) noexcept {
+  DriverAllocation made;
+  made.result = call.forward(made.address);
+  return made;
+}
 
 }  // namespace hf

@@ -26,7 +26,8 @@ void connect(const Context& from, const Context& to) noexcept {
   CUresult result = driver.cuDeviceCanAccessPeer(&is_possible, from.device, to.device);
   if (result == CUDA_SUCCESS && is_possible != 0) {
     const UsingContext use(from.handle);
-    result = use.result() != CUDA_SUCCESS ? use.result() : driver.cuCtxEnablePeerAccess(to.handle, 0);
+    result = use.result() != CUDA_SUCCESS ? use.result()
+                                          : driver.cuCtxEnablePeerAccess(static_cast<CUcontext>(to.handle), 0);
   }
   access.was_tried = true;
   access.by_us = is_possible != 0 && (result == CUDA_SUCCESS || result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);

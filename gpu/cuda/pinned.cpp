@@ -7,7 +7,7 @@
 #include "gpu/cuda/pinning.hpp"
 #include "gpu/pin_budget.hpp"
 #include "gpu/shared_pages.hpp"
-#include "hooks/built_in_hook.hpp"
+#include "os/memory.hpp"
 #include "os/warn.hpp"
 #include "runtime/counters.hpp"
 
@@ -20,7 +20,7 @@ constexpr unsigned int known_flags =
 // Charges the block and makes the call, once more if giving back the cache could help.
 template <class Make>
 CUresult within_budget(const Block& block, bool& is_over_limit, Make make) noexcept {
-  is_over_limit = !pin_budget::charge(block.charge, pin_budget::budget.limit_bytes());
+  is_over_limit = !pinning::charge(block.charge, pin_budget::budget.limit_bytes());
   if (is_over_limit) return CUDA_ERROR_OUT_OF_MEMORY;
   CUresult result = make();
   if (result == CUDA_ERROR_OUT_OF_MEMORY && cache::shrink(0)) result = make();
@@ -95,16 +95,16 @@ void measure(const Block& block) noexcept {
   count(Space::pinned, Counter::measured_huge_bytes, residency->huge_bytes);
 }
 
-CUresult hand_out(const Block& block, hugefirst_block& out) noexcept {
-  out = {to_pointer(block.address), block.size, HUGEFIRST_PINNED, block.flags};
+DriverAllocation hand_out(const Block& block, bool was_cache_hit) noexcept {
   count_placement(Space::pinned, block.flags);
-  return CUDA_SUCCESS;
+  return {CUDA_SUCCESS, to_pointer(block.address), block.size, block.flags, was_cache_hit};
 }
 
-CUresult allocate_basic(const hugefirst_request& request, const AllocationCall& call, hugefirst_block& out) noexcept {
+DriverAllocation allocate_basic(const hugefirst_request& request, const AllocationCall& call) noexcept {
   if (!call.context || (call.flags & ~known_flags) != 0 || request.size == 0 || request.size > max_block_bytes) {
     // For the driver's own error.
-    return driver.cuMemHostAlloc(&out.address, request.size, call.flags);
+    void* address = nullptr;
+    return {driver.cuMemHostAlloc(&address, request.size, call.flags), address};
   }
   const Policy policy{request.policy};
   // The driver aligns a small block to no more than a page, and ours start on a huge one.
@@ -123,9 +123,9 @@ CUresult allocate_basic(const hugefirst_request& request, const AllocationCall& 
   if (block.is_reusable && !device_sync::is_forbidden()) {
     const BlockCache::Reuse reuse = pinned_blocks.reuse(block, request.alignment);
     if (reuse.block) {
-      count_cache_hit(Space::pinned);
+      count(Space::pinned, Counter::cache_hits);
       add_bytes(Space::pinned, reuse.block->size);
-      return hand_out(*reuse.block, out);
+      return hand_out(*reuse.block, true);
     }
     const std::size_t roomy_size = round_up(device_sizes::class_of(block.size), owns_pages ? page_bytes : 1);
     const Budget& budget = pin_budget::budget;
@@ -134,18 +134,18 @@ CUresult allocate_basic(const hugefirst_request& request, const AllocationCall& 
     if (reuse.was_near_miss && has_room) block.size = roomy_size;
   }
 
-  if (const CUresult result = obtain(block, pages, request.alignment); result != CUDA_SUCCESS) return result;
+  if (const CUresult result = obtain(block, pages, request.alignment); result != CUDA_SUCCESS) return {result};
   if (pages != Pages::normal) measure(block);
   account_live(block);
-  return hand_out(block, out);
+  return hand_out(block, false);
 }
 
-CUresult register_for_program(const AllocationCall& call, Policy policy, hugefirst_block& out) noexcept {
+DriverAllocation register_for_program(const AllocationCall& call, Policy policy) noexcept {
   const std::uintptr_t start = to_number(call.host_address);
-  if (!call.context || start == 0 || call.size == 0 || call.size > max_block_bytes) return call.forward(out.address);
+  if (!call.context || start == 0 || call.size == 0 || call.size > max_block_bytes) return forward_call(call);
   if (const auto other = pinned_blocks.find_overlap(start, call.size)) {
     // The driver would call one of ours already registered, and its own invalid.
-    return other->maker == Maker::us ? CUDA_ERROR_INVALID_VALUE : call.forward(out.address);
+    return other->maker == Maker::us ? DriverAllocation{CUDA_ERROR_INVALID_VALUE} : forward_call(call);
   }
   pinning::unpin(start, call.size, pinning::Which::watched);
   const Block block{.address = start,
@@ -155,18 +155,19 @@ CUresult register_for_program(const AllocationCall& call, Policy policy, hugefir
                     .policy = policy,
                     .maker = Maker::the_program};
   bool is_over_limit = false;
-  const CUresult result = within_budget(block, is_over_limit, [&] { return call.forward(out.address); });
-  if (result != CUDA_SUCCESS) return is_over_limit ? report_refusal(call.size) : result;
+  void* address = nullptr;
+  const CUresult result = within_budget(block, is_over_limit, [&] { return call.forward(address); });
+  if (result != CUDA_SUCCESS) return {is_over_limit ? report_refusal(call.size) : result};
   account_live(block);
   count(Space::pinned, Counter::registrations);
-  return CUDA_SUCCESS;
+  return {CUDA_SUCCESS, address};
 }
 
-int allocate(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
-             const hugefirst_next* /*next*/) noexcept {
-  const AllocationCall& call = allocation_call();
-  return status_of(request->call == HUGEFIRST_CALL_PLAIN ? allocate_basic(*request, call, *block)
-                                                         : register_for_program(call, Policy{request->policy}, *block));
+}  // namespace
+
+DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call) noexcept {
+  return request.call == HUGEFIRST_CALL_PLAIN ? allocate_basic(request, call)
+                                              : register_for_program(call, Policy{request.policy});
 }
 
 CUresult release(void* address, const ReleaseCall& call) noexcept {
@@ -199,15 +200,8 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
   return result;
 }
 
-}  // namespace
-
-constinit const hugefirst_hook hook = built_in_hook(
-    Space::pinned, allocate,
-    [](void*, hugefirst_block* block, const hugefirst_next*) { status_of(release(block->address, release_call())); });
-
 void start() noexcept {
   if (config.pin_limit.is_set()) pin_budget::budget.set_limit(config.pin_limit.of(machine::memory_bytes()));
-  pin_budget::shrink_cache = cache::shrink;
 }
 
 void note_fork() noexcept { ++forks; }

@@ -1,13 +1,15 @@
-// The built-in hook of the pinned space.
+// The allocator of the pinned space.
 #pragma once
 
 #include <hugefirst/hook.h>
 
 #include "gpu/block_cache.hpp"
+#include "gpu/cuda/driver_call.hpp"
 
 namespace hf::pinned {
 
-extern const hugefirst_hook hook;
+DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call) noexcept;
+CUresult release(void* address, const ReleaseCall& call) noexcept;
 
 void start() noexcept;
 void note_fork() noexcept;

@@ -5,6 +5,7 @@
 #include "gpu/cuda/waits.hpp"
 #include "gpu/pin_budget.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 #include "runtime/counters.hpp"
 
 namespace hf::pinned {

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "gpu/block_cache.hpp"
+#include "gpu/cuda/driver.hpp"
 
 namespace hf::pinned {
 

@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "gpu/cuda/device_sync.hpp"
+#include "gpu/cuda/pinned_cache.hpp"
 #include "gpu/pin_budget.hpp"
+#include "host/large/blocks.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 #include "trace/recorder.hpp"
@@ -39,7 +41,7 @@ void finish_unpinned(std::uintptr_t start) noexcept {
     const auto held = hold(Lock::settled);
     return now_unpinned(start);
   }();
-  if (freed) settled::give_back(*freed);
+  if (freed) large_blocks::give_back(*freed);
 }
 
 enum class Registration { exists, is_gone };
@@ -61,7 +63,7 @@ bool unpin_one(Rank rank, Registration registration = Registration::exists) noex
     ranges.find(start)->pin = Pin::changing;
   }
   if (registration == Registration::exists) {
-    const UsingContext use(static_cast<CUcontext>(range.context));
+    const UsingContext use(range.context);
     const CUresult result = driver.cuMemHostUnregister(to_pointer(start));
     // Its pages must not be reused while the driver may still have them.
     if (result != CUDA_SUCCESS && result != CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED) {
@@ -84,6 +86,22 @@ void unpin_each(Predicate is_chosen, Registration registration = Registration::e
   };
   while (unpin_one(rank, registration)) {
   }
+}
+
+std::size_t bytes_pinned_on_copy() noexcept {
+  const auto held = hold(Lock::settled);
+  std::size_t bytes = 0;
+  for (const auto& [start, range] : ranges) bytes += range.is_watched && range.pin != Pin::none ? range.size : 0;
+  return bytes;
+}
+
+bool unpin_least_recently_copied() noexcept {
+  const device_sync::SyncGuard guard(device_sync::any_device, device_sync::Need::for_memory);
+  if (!guard) return false;
+  const auto changing = hold(Lock::pinning);
+  return unpin_one([](std::uintptr_t, const Range& range) {
+    return range.is_watched ? std::optional(range.last_use) : std::nullopt;
+  });
 }
 
 // For a range that is marked as changing, and whose size is charged.
@@ -111,7 +129,7 @@ PinResult register_range(std::uintptr_t start, std::size_t size, const Context& 
 // `claim` marks the range as changing, with Lock::settled held, unless it is no longer to be pinned.
 template <class Claim>
 std::optional<PinResult> pin(std::uintptr_t start, std::size_t size, const Context& context, Claim claim) noexcept {
-  if (!pin_budget::charge(size, pin_budget::settling_limit_bytes())) return PinResult::over_limit;
+  if (!charge(size, pin_budget::settling_limit_bytes())) return PinResult::over_limit;
   const auto changing = hold(Lock::pinning);
   const bool is_claimed = [&] {
     const auto held = hold(Lock::settled);
@@ -228,26 +246,23 @@ void stop_pinning_on_copy() noexcept {
   unpin_all_copied();
 }
 
-std::size_t bytes_pinned_on_copy() noexcept {
-  const auto held = hold(Lock::settled);
-  std::size_t bytes = 0;
-  for (const auto& [start, range] : ranges) bytes += range.is_watched && range.pin != Pin::none ? range.size : 0;
-  return bytes;
-}
-
-bool unpin_least_recently_copied() noexcept {
-  const device_sync::SyncGuard guard(device_sync::any_device, device_sync::Need::for_memory);
-  if (!guard) return false;
-  const auto changing = hold(Lock::pinning);
-  return unpin_one([](std::uintptr_t, const Range& range) {
-    return range.is_watched ? std::optional(range.last_use) : std::nullopt;
-  });
+bool charge(std::size_t bytes, std::size_t limit_bytes) noexcept {
+  Budget& budget = pin_budget::budget;
+  if (budget.charge_within(limit_bytes, bytes)) return true;
+  const auto excess = [&] { return saturating_minus(budget.used_bytes() + bytes, limit_bytes); };
+  // Nothing gives way in vain.
+  if (bytes > limit_bytes || excess() > pinned_blocks.cached_bytes(0) + bytes_pinned_on_copy()) return false;
+  pinned::cache::shrink(saturating_minus(pinned_blocks.cached_bytes(0), excess()));
+  while (!budget.charge_within(limit_bytes, bytes)) {
+    if (!unpin_least_recently_copied()) return false;
+  }
+  return true;
 }
 
 void release_freed_blocks_now() noexcept {
   // Inside the chain, the call may be a host hook's, on its way to a free in a stream callback.
   const device_sync::SyncGuard guard;
-  if (!guard || this_thread.dispatch != nullptr) return;
+  if (!guard || this_thread.is_reentrant) return;
   const auto changing = hold(Lock::pinning);
   settled::has_freed_ranges = false;
   unpin_each([](std::uintptr_t, const Range& range) { return range.freed.length != 0; });

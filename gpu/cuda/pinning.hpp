@@ -30,8 +30,9 @@ void unpin_all_copied() noexcept;
 // The program copies in a way that we cannot follow.
 void stop_pinning_on_copy() noexcept;
 
-std::size_t bytes_pinned_on_copy() noexcept;
-bool unpin_least_recently_copied() noexcept;
+// Charges the pin budget. Cached blocks give way, and then those that were pinned on copy, the least recently used
+// first.
+[[nodiscard]] bool charge(std::size_t bytes, std::size_t limit_bytes) noexcept;
 
 void release_freed_blocks_now() noexcept;
 

@@ -57,13 +57,13 @@ Memory* take_from_handle(CUmemGenericAllocationHandle value) noexcept {
 
 }  // namespace
 
-void created(const Block& block) noexcept {
+std::uint64_t created(const Block& block) noexcept {
   add_bytes(Space::device, block.size);
   const auto held = hold(Lock::cuda_tables);
-  const std::uint64_t serial = this_thread.dispatch->serial = ++last_serial;
+  const std::uint64_t serial = ++last_serial;
   Memory* const memory = memories.put(serial, {block, serial, 1});
-  if (memory == nullptr) return account_gone(block, true);
-  give_to_handle(block.address, *memory);
+  memory == nullptr ? account_gone(block, true) : give_to_handle(block.address, *memory);
+  return serial;
 }
 
 CUresult release(CUmemGenericAllocationHandle handle) noexcept {

@@ -2,11 +2,12 @@
 #pragma once
 
 #include "gpu/block_cache.hpp"
+#include "gpu/cuda/driver.hpp"
 
 namespace hf::device::virtual_memory {
 
-// The block's address is its handle.
-void created(const Block& block) noexcept;
+// The block's address is its handle. Returns a number that no other memory has had.
+std::uint64_t created(const Block& block) noexcept;
 
 // These make the driver's call, and follow its references.
 CUresult release(CUmemGenericAllocationHandle handle) noexcept;

@@ -4,6 +4,7 @@
 
 #include "host/auto/fills.hpp"
 #include "host/auto/helper.hpp"
+#include "os/memory.hpp"
 
 namespace hf::auto_blocks {
 namespace {

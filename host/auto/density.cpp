@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "core/size.hpp"
-#include "os/os.hpp"
+#include "os/file.hpp"
 
 namespace hf::density {
 namespace {

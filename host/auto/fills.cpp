@@ -10,6 +10,8 @@
 #include <utility>
 
 #include "host/pages.hpp"
+#include "os/memory.hpp"
+#include "os/mutex.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 

@@ -14,6 +14,7 @@
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
 #include "os/helper_thread.hpp"
+#include "os/memory.hpp"
 #include "runtime/thread_state.hpp"
 
 namespace hf::helper {
@@ -113,8 +114,7 @@ void wake() noexcept {
 void keep_running() noexcept {
   // The child of vfork would take the thread with it.
   if (is_running || is_refused || os::call(SYS_getpid) != own_pid || is_running.exchange(true)) return;
-  Dispatch dispatch;
-  const ReentrancyGuard guard(dispatch);
+  const ReentrancyGuard guard;
   const os::SavedErrno saved;
   fills::has_idle_core = may_fault_ahead();
   page_pool::is_watched = true;

@@ -6,6 +6,7 @@
 
 #include "host/auto/density.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 #include "runtime/locks.hpp"
 #include "runtime/page_map.hpp"
 

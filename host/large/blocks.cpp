@@ -13,6 +13,7 @@
 #include "host/pages.hpp"
 #include "host/small/heap.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 
@@ -207,11 +208,11 @@ Placed make(const Plan& plan) noexcept {
   return placed;
 }
 
-bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block& block, Dispatch& dispatch) noexcept {
-  Placed placed = dispatch.may_resize() ? resize(dispatch.old_block, plan) : Placed{};
-  if (placed.start != nullptr) dispatch.has_resized = true;
+host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Request& request) noexcept {
+  const Policy policy = request.policy;
+  Placed placed = request.old_block != nullptr ? resize(request.old_block, plan) : Placed{};
   if (placed.start == nullptr) placed = make(plan);
-  if (placed.start == nullptr) return false;
+  if (placed.start == nullptr) return {};
 
   char* const start = placed.start;
   Granule& granule = page_map::at(start);
@@ -231,49 +232,51 @@ bool place(const Plan& plan, std::uint32_t flags, Policy policy, hugefirst_block
   ++live_blocks;
   mapped_bytes += plan.length;
 
-  block.address = start + plan.offset;
-  block.flags = granule.flags | (plan.needs_zeros ? HUGEFIRST_BLOCK_ZEROED : 0);
+  const host::Allocation made{.address = start + plan.offset,
+                              .flags = granule.flags | (plan.needs_zeros ? std::uint32_t{HUGEFIRST_BLOCK_ZEROED} : 0),
+                              .was_resized = placed.old_size != 0,
+                              .was_cache_hit = placed.old_size == 0 && placed.old_bytes != 0};
   add_bytes(Space::host, plan.size);
-  count_placement(Space::host, block.flags);
-  if (placed.old_size == 0 && placed.old_bytes != 0) count_cache_hit(Space::host);
+  count_placement(Space::host, made.flags);
+  if (made.was_cache_hit) count(Space::host, Counter::cache_hits);
   const Settle action =
-      dispatch.settle.value_or(block.size > config.threshold_bytes ? config.settle : Settle::pageable);
+      request.settle.value_or(request.size > config.threshold_bytes ? config.settle : Settle::pageable);
   if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, placed.old_size, action);
   purge_heap_at_new_peak();
-  return true;
+  return made;
 }
 
-// Users' hooks may count on whole granules, as may a program that names the policy or sets a limit.
-std::size_t offset_under_auto(const hugefirst_request& request, const Dispatch& dispatch) noexcept {
-  const Granule* const old = dispatch.may_resize() ? page_map::find_block(dispatch.old_block) : nullptr;
+// A program that sets a limit may count on whole granules.
+std::size_t offset_under_auto(const host::Request& request) noexcept {
+  const Granule* const old = page_map::find_block(request.old_block);
   if (old != nullptr && old->offset % request.alignment == 0) return old->offset;
-  if (dispatch.seen_by_users || host_budget.is_limited() || (request.flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0)
-    return 0;
+  if (request.starts_on_granule || host_budget.is_limited()) return 0;
   return colouring::next_offset(request.size, request.alignment);
 }
 
 }  // namespace
 
-bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block, Dispatch& dispatch) noexcept {
-  const Policy policy{request.policy};
-  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, dispatch) : 0;
+host::Allocation allocate(const host::Request& request, Pages pages) noexcept {
+  const Policy policy = request.policy;
+  const std::size_t offset = policy.is_auto() ? offset_under_auto(request) : 0;
   const std::size_t size = round_up(offset + std::max<std::size_t>(request.size, 1), page_bytes);
   Plan plan{.backing = policy.is_auto() && machine::thp_enabled() ? Backing::mixed : Backing::normal,
             .offset = offset,
             .size = size,
             .length = round_up(size, huge_page_bytes),
             .alignment = request.alignment,
-            .needs_zeros = (request.flags & HUGEFIRST_REQUEST_ZEROED) != 0,
+            .needs_zeros = request.fill == host::Fill::zeros,
             .needs_proof = pages == Pages::huge,
             .caller = request.caller};
-  if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, policy, block, dispatch);
+  if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, request);
   for (const PageSource source : config.page_sources) {
     if (source == PageSource::thp && !machine::thp_enabled()) continue;
     plan.backing = pages::backing_of(source);
-    if (place(plan, HUGEFIRST_BLOCK_HUGE, policy, block, dispatch)) return true;
+    const host::Allocation made = place(plan, HUGEFIRST_BLOCK_HUGE, request);
+    if (made.address != nullptr) return made;
   }
   plan.backing = Backing::normal;
-  return pages == Pages::huge_or_normal && place(plan, HUGEFIRST_BLOCK_FELL_BACK, policy, block, dispatch);
+  return pages == Pages::huge_or_normal ? place(plan, HUGEFIRST_BLOCK_FELL_BACK, request) : host::Allocation{};
 }
 
 void release(void* address, Granule& granule) noexcept {

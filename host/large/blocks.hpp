@@ -1,18 +1,14 @@
 // Host blocks above 1 MiB. Each is a run of whole granules that it has to itself, so its pages can move.
 #pragma once
 
-#include <hugefirst/hook.h>
-
 #include "core/policy.hpp"
+#include "host/request.hpp"
 #include "host/settled.hpp"
 #include "runtime/page_map.hpp"
-#include "runtime/thread_state.hpp"
 
 namespace hf::large_blocks {
 
-// Fills the block in on success. Resizes the call's old block where it can.
-[[nodiscard]] bool allocate(const hugefirst_request& request, Pages pages, hugefirst_block& block,
-                            Dispatch& dispatch) noexcept;
+host::Allocation allocate(const host::Request& request, Pages pages) noexcept;
 
 void release(void* address, Granule& granule) noexcept;
 

@@ -11,6 +11,7 @@
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 #include "runtime/config.hpp"
 #include "runtime/locks.hpp"
 

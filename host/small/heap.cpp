@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 
-#include "os/os.hpp"
+#include "os/syscall.hpp"
 #include "runtime/config.hpp"
 #include "runtime/fast_path_limit.hpp"
 

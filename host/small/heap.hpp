@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "host/request.hpp"
 #include "host/small/extents.hpp"
 #include "host/small/jemalloc.hpp"
 #include "runtime/counters.hpp"
@@ -38,7 +39,7 @@ inline void* counted(void* block, Kind kind) noexcept {
   return block;
 }
 
-enum class Fill { none, zeros };
+using host::Fill;
 
 inline void* allocate(Kind kind, std::size_t size, std::size_t alignment, Fill fill) noexcept {
   const int flags =

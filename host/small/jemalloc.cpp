@@ -11,7 +11,7 @@
 
 #include "host/auto/small_heap.hpp"
 #include "host/page_pool.hpp"
-#include "os/os.hpp"
+#include "os/memory.hpp"
 #include "runtime/config.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "runtime/page_map.hpp"
@@ -33,7 +33,7 @@ void* hf_je_mmap(void* /*hint*/, std::size_t length, int protection, int flags, 
       page_pool::map_or_make_room([&] { return os::map_aligned(length, huge_page_bytes, protection, flags); });
   // jemalloc's last try is for just the pages that it needs. Between samples, nothing else of ours sees the call fail.
   // With the limit at zero, later calls are seen whole.
-  if (start == nullptr && asked < huge_page_bytes && this_thread.dispatch == nullptr &&
+  if (start == nullptr && asked < huge_page_bytes && !this_thread.is_reentrant &&
       hugefirst_sampled_limit.exchange(0) != 0) {
     trace::note_failure({.space = HUGEFIRST_HOST, .policy = config.policy(Space::host).value}, asked,
                         HUGEFIRST_ERROR_OUT_OF_MEMORY);

@@ -8,6 +8,7 @@
 
 #include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/pinning.hpp"
+#include "runtime/thread_state.hpp"
 #include "shim/cuda/intercepted.hpp"
 #include "trace/recorder.hpp"
 
@@ -54,8 +55,7 @@ CUresult copy_now(auto real, auto to, auto from, std::size_t size) noexcept {
 // Through a buffer that really is pageable.
 template <class From>
 std::optional<CUresult> copy_staged(auto real, auto to, From from, std::size_t size, CUstream stream) noexcept {
-  Dispatch dispatch;
-  const ReentrancyGuard guard(dispatch);
+  const ReentrancyGuard guard;
   void* const buffer = std::malloc(size);
   if (buffer == nullptr) return std::nullopt;
   std::memcpy(buffer, std::bit_cast<const void*>(from), size);

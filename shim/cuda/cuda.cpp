@@ -7,6 +7,7 @@
 #include "gpu/cuda/devices.hpp"
 #include "gpu/cuda/pinned.hpp"
 #include "gpu/cuda/pinning.hpp"
+#include "hooks/cuda.hpp"
 #include "hooks/registry.hpp"
 #include "hooks/release_chains.hpp"
 #include "shim/cuda/memory.hpp"
@@ -46,8 +47,8 @@ bool supports_dmabuf(int ordinal) noexcept {
 }  // namespace
 
 void start() noexcept {
-  registry::set_last_hook(Space::device, device::hook);
-  registry::set_last_hook(Space::pinned, pinned::hook);
+  registry::set_last_hook(Space::device, device_hook);
+  registry::set_last_hook(Space::pinned, pinned_hook);
   contexts::on_gone = forget_context;
   pinned::start();
 }

@@ -38,10 +38,10 @@ CUresult wait_before_hook_frees(std::uint64_t context_id, CUstream stream) noexc
 
 Outcome allocate(const hugefirst_request& request, const AllocationCall& call, const ReleaseCall& undo) noexcept {
   const Space space{request.space};
-  Dispatch dispatch{.allocation = &call, .release = &undo, .is_traced = true};
+  Dispatch dispatch{.arguments = {.allocation = &call, .release = &undo, .is_traced = true}};
   const std::uint64_t context_id = outlives_context(request) ? 0 : call.context.id;
   hugefirst_block block;
-  this_thread.driver_error = CUDA_SUCCESS;
+  hook_thread.driver_error = CUDA_SUCCESS;
   auto [status, release_chain] = chain::allocate(request, block, dispatch);
   if (status == HUGEFIRST_OK && release_chain.link != nullptr &&
       !release_chains::put(space, block.address, release_chain, context_id)) {
@@ -51,7 +51,7 @@ Outcome allocate(const hugefirst_request& request, const AllocationCall& call, c
   chain::record(status, request, block, dispatch, context_id);
   if (status == HUGEFIRST_OK) return {status, CUDA_SUCCESS, block.address};
   // A hook can only say that it failed. If the driver refused it, the program should hear the driver's reason.
-  const auto refusal = static_cast<CUresult>(this_thread.driver_error);
+  const auto refusal = static_cast<CUresult>(hook_thread.driver_error);
   if (refusal != CUDA_SUCCESS) return {status_of(refusal), refusal, nullptr};
   return {status, status == HUGEFIRST_ERROR_INVALID_ARGUMENT ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OUT_OF_MEMORY,
           nullptr};
@@ -64,10 +64,10 @@ CUresult release(Space space, void* address, const ReleaseCall& call, CUstream s
   const ReleaseChain release_chain = release_chains::get(space, address, release_chains::Then::remove, &context_id);
   CUresult result = release_chain.is_foreign ? wait_before_hook_frees(context_id, stream) : CUDA_SUCCESS;
   if (result == CUDA_SUCCESS) {
-    Dispatch dispatch{.release = &call};
-    this_thread.driver_error = CUDA_SUCCESS;
+    Dispatch dispatch{.arguments = {.release = &call}};
+    hook_thread.driver_error = CUDA_SUCCESS;
     chain::release(release_chain, space, address, dispatch);
-    result = static_cast<CUresult>(this_thread.driver_error);
+    result = static_cast<CUresult>(hook_thread.driver_error);
   }
   // The block is still the program's, which may try again.
   if (result != CUDA_SUCCESS) traced.undo();

@@ -8,6 +8,7 @@
 
 #include <cstdlib>
 
+#include "hooks/deferred_destructors.hpp"
 #include "hooks/plugin_loader.hpp"
 #include "hooks/registry.hpp"
 #include "os/loader.hpp"
@@ -25,7 +26,7 @@ extern "C" HUGEFIRST_API int __cxa_atexit(Destructor destroy, void* object, void
   if (plugins::is_loading()) {
     loader::keep_loaded(module);
     next.get()(plugins::close_hooks, nullptr, module);
-  } else if (this_thread.dispatch != nullptr && registry::has_had_user_hooks()) {
+  } else if (this_thread.is_reentrant && registry::has_had_user_hooks()) {
     next.get()(plugins::close_hooks, nullptr, nullptr);
   }
   return result;
@@ -34,7 +35,7 @@ extern "C" HUGEFIRST_API int __cxa_atexit(Destructor destroy, void* object, void
 extern "C" HUGEFIRST_API int __cxa_thread_atexit_impl(Destructor destroy, void* object, void* module) noexcept {
   using namespace hf;
   static constinit loader::Next<decltype(__cxa_thread_atexit_impl)> next("__cxa_thread_atexit_impl");
-  const bool is_a_hooks = plugins::is_loading() || (this_thread.dispatch != nullptr && registry::has_had_user_hooks());
+  const bool is_a_hooks = plugins::is_loading() || (this_thread.is_reentrant && registry::has_had_user_hooks());
   return is_a_hooks && defer_thread_destructor(destroy, object) ? 0 : next.get()(destroy, object, module);
 }
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
-#include "hooks/chain.hpp"
+#include "hooks/fast_path.hpp"
+#include "hooks/host.hpp"
 #include "host/allocator.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
@@ -16,7 +18,7 @@ namespace {
 constexpr std::size_t min_roomy_bytes = 16 * KiB;
 
 void* counted(void* block) noexcept {
-  if (counts_small_blocks && block != nullptr && this_thread.dispatch == nullptr) count_small_allocation();
+  if (counts_small_blocks && block != nullptr && !this_thread.is_reentrant) count_small_allocation();
   return block;
 }
 
@@ -26,7 +28,7 @@ void* fail() noexcept {
 }
 
 bool is_traced(std::size_t size) noexcept {
-  return trace::is_on && this_thread.dispatch == nullptr && trace::sampler::chooses(size);
+  return trace::is_on && !this_thread.is_reentrant && trace::sampler::chooses(size);
 }
 
 // Only for requests that no hook sees: one that serves blocks need not expect this alignment.
@@ -39,23 +41,12 @@ void* recorded(void* block, std::size_t size) noexcept {
   return block;
 }
 
-int through_chain(const hugefirst_request& request, Dispatch& dispatch, void*& address) noexcept {
-  const KeptErrno kept;
-  hugefirst_block block;
-  trace::TentativeRelease old_block(Space::host, dispatch.old_block);
-  const int status = hand_out(chain::allocate(request, block, dispatch), request, block);
-  if (!dispatch.has_resized) old_block.undo();
-  chain::record(status, request, block, dispatch);
-  if (status == HUGEFIRST_OK) address = block.address;
-  return status;
-}
-
 [[gnu::noinline]] void* allocate_by_chain(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller,
                                           Dispatch dispatch) noexcept {
   hugefirst_request request = chain::request_for(Space::host, size, alignment, caller);
   if (fill == heap::Fill::zeros) request.flags |= HUGEFIRST_REQUEST_ZEROED;
   void* address = nullptr;
-  return through_chain(request, dispatch, address) == HUGEFIRST_OK ? address : fail();
+  return host_hook::allocate(request, dispatch, address) == HUGEFIRST_OK ? address : fail();
 }
 
 bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
@@ -72,7 +63,13 @@ bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
         heap::allocate(heap::usual_kind, size, is_chosen ? traced_alignment(alignment) : alignment, fill);
     if (block != nullptr) return counted(is_chosen ? recorded(block, size) : block);
   }
-  return allocate_by_chain(size, alignment, fill, caller, {.is_traced = is_chosen});
+  return allocate_by_chain(size, alignment, fill, caller, {.arguments = {.is_traced = is_chosen}});
+}
+
+[[gnu::noinline]] void release_past_hooks(void* block) noexcept {
+  if (block == nullptr) return;
+  if (trace::is_on) trace::note_release(Space::host, block);
+  host::release(block);
 }
 
 void* resize_in_heap(void* block, std::size_t size, std::size_t alignment) noexcept {
@@ -84,19 +81,6 @@ void* resize_in_heap(void* block, std::size_t size, std::size_t alignment) noexc
 
 }  // namespace
 
-int hand_out(chain::Result result, const hugefirst_request& request, const hugefirst_block& block) noexcept {
-  const auto [status, release_chain] = result;
-  if (status != HUGEFIRST_OK) return status;
-  if (release_chain.link != nullptr && !release_chains::put_host(block.address, release_chain)) {
-    Dispatch undo;
-    chain::release(release_chain, Space::host, block.address, undo);
-    return HUGEFIRST_ERROR_OUT_OF_MEMORY;
-  }
-  const bool is_zeroed = !release_chain.is_foreign && (block.flags & HUGEFIRST_BLOCK_ZEROED) != 0;
-  if ((request.flags & HUGEFIRST_REQUEST_ZEROED) != 0 && !is_zeroed) std::memset(block.address, 0, request.size);
-  return HUGEFIRST_OK;
-}
-
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept {
   if (needs_only_the_heap(size, alignment) && !trace::is_on) {
     if (void* const block = heap::allocate(heap::usual_kind, size, alignment, fill)) return counted(block);
@@ -104,22 +88,15 @@ void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const v
   return allocate_with_care(size, alignment, fill, caller);
 }
 
-[[gnu::flatten]] void* allocate_unaligned(std::size_t size, const void* caller) noexcept {
+[[gnu::flatten, gnu::noinline]] static void* allocate_unaligned(std::size_t size, const void* caller) noexcept {
   if (!counts_small_blocks && fast_path::needs_no_chain(size))
     this_thread.direct_malloc = host::direct_malloc_for_thread();
   return allocate(size, heap::min_alignment, heap::Fill::none, caller);
 }
 
-void release_through_hooks(void* block) noexcept {
-  const KeptErrno kept;
-  Dispatch dispatch;
-  trace::note_release(Space::host, block);
-  chain::release(release_chains::get_host(block, release_chains::Then::remove), Space::host, block, dispatch);
-}
-
 int allocate(const hugefirst_request& request, void*& address) noexcept {
-  Dispatch dispatch{.is_traced = is_traced(request.size)};
-  return through_chain(request, dispatch, address);
+  Dispatch dispatch{.arguments = {.is_traced = is_traced(request.size)}};
+  return host_hook::allocate(request, dispatch, address);
 }
 
 void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
@@ -145,11 +122,11 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
     if (void* const resized = resize_in_heap(block, size, alignment))
       return is_chosen ? recorded(resized, size) : resized;
   }
-  Dispatch dispatch{.old_block = is_resizable ? block : nullptr, .is_traced = is_chosen};
+  Dispatch dispatch{.arguments = {.old_block = is_resizable ? block : nullptr, .is_traced = is_chosen}};
   void* address = nullptr;
-  if (through_chain(chain::request_for(Space::host, size, alignment, caller), dispatch, address) != HUGEFIRST_OK)
+  if (host_hook::allocate(chain::request_for(Space::host, size, alignment, caller), dispatch, address) != HUGEFIRST_OK)
     return fail();
-  if (dispatch.has_resized) return address;
+  if (dispatch.result.has_resized) return address;
   std::memcpy(address, block, std::min(size, usable_size(block)));
   hugefirst_free_slow(block);
   return address;
@@ -163,3 +140,26 @@ std::size_t usable_size(void* block) noexcept {
 }
 
 }  // namespace hf::host_calls
+
+void* hugefirst_malloc_slow(std::size_t size) noexcept {
+  using namespace hf;
+  const void* const caller = __builtin_return_address(0);
+  if (fast_path::needs_no_chain(size)) [[unlikely]] {
+    return this_thread.direct_malloc != nullptr ? this_thread.direct_malloc(size)
+                                                : host_calls::allocate_unaligned(size, caller);
+  }
+  const Link* const first_link = hook_fast_path::first_link_for(size, caller);
+  if (first_link == nullptr) [[unlikely]]
+    return host_calls::allocate_unaligned(size, caller);
+  return hook_fast_path::allocate(size, caller, first_link);
+}
+
+void hugefirst_free_slow(void* block) noexcept {
+  using namespace hf;
+  std::uint32_t* const cell = release_chains::find_cell(block);
+  if (cell == nullptr || *cell == 0) [[unlikely]]
+    return host_calls::release_past_hooks(block);
+  if (!release_chains::is_direct(*cell) || !hook_fast_path::is_open()) [[unlikely]]
+    return host_hook::release(block);
+  hook_fast_path::release(block, std::exchange(*cell, 0));
+}

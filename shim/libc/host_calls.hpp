@@ -5,7 +5,6 @@
 
 #include <cstddef>
 
-#include "hooks/chain.hpp"
 #include "host/small/heap.hpp"
 
 namespace hf::host_calls {
@@ -14,14 +13,8 @@ namespace hf::host_calls {
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept;
 void* reallocate(void* block, std::size_t size, const void* caller) noexcept;
 
-[[gnu::noinline]] void* allocate_unaligned(std::size_t size, const void* caller) noexcept;
-[[gnu::noinline]] void release_through_hooks(void* block) noexcept;
-
 // For the C interface, which reports a status.
 int allocate(const hugefirst_request& request, void*& address) noexcept;
-
-// The end of a dispatch: records the block's way back, and clears it for calloc.
-int hand_out(chain::Result result, const hugefirst_request& request, const hugefirst_block& block) noexcept;
 
 std::size_t usable_size(void* block) noexcept;
 

@@ -1,33 +1,20 @@
 // A program may discard the pages of its own block. Locked ones would refuse, and a pinned block's registration would
 // keep the old pages, so that later copies went to memory that the program no longer sees.
-#include "shim/libc/madvise.hpp"
 
 #include <hugefirst/types.h>
 #include <sys/mman.h>
 
 #include "host/settled.hpp"
-#include "os/loader.hpp"
+#include "os/memory.hpp"
 #include "shim/cuda.hpp"
-
-namespace hf {
-namespace {
-
-constinit loader::Next<int(void*, std::size_t, int)> next_madvise("madvise");
-
-}  // namespace
-
-void find_next_madvise() noexcept { next_madvise.get(); }
-
-}  // namespace hf
 
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
 extern "C" HUGEFIRST_API int madvise(void* address, std::size_t length, int advice) noexcept {
   using namespace hf;
-  // jemalloc's own purges come here too, with its locks held.
   if ((advice == MADV_DONTNEED || advice == MADV_FREE) && settled::is_used.load(std::memory_order_relaxed) &&
       !page_map::is_small_heap(address) && settled::is_unasked(to_number(address), length)) {
     cuda::keep_pageable(to_number(address), length);
     settled::undo(to_number(address), length);
   }
-  return next_madvise.get()(address, length, advice);
+  return os::libc_madvise(address, length, advice);
 }

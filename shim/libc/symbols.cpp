@@ -11,6 +11,7 @@
 #include <span>
 
 #include "os/loader.hpp"
+#include "os/memory.hpp"
 #include "os/warn.hpp"
 
 namespace hf {

@@ -1,17 +1,15 @@
-#include "os/os.hpp"
+#include "os/memory.hpp"
 
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
-#include <sys/single_threaded.h>
-
-#include <csignal>
-#include <utility>
 
 #include "core/size.hpp"
+#include "os/loader.hpp"
 
 namespace hf::os {
 namespace {
+
+constinit loader::Next<decltype(madvise)> next_madvise("madvise");
 
 template <class Call>
 int error_of(Call succeeded) noexcept {
@@ -20,54 +18,6 @@ int error_of(Call succeeded) noexcept {
 }
 
 }  // namespace
-
-File::File(const char* path, int flags, mode_t mode) noexcept
-    : descriptor_(static_cast<int>(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, mode))) {
-  // The lowest free number may be a closed standard stream, or the one that another thread is about to count on.
-  constexpr long out_of_the_way = 48;
-  if (descriptor_ < 0 || descriptor_ >= out_of_the_way || __libc_single_threaded != 0) return;
-  const long moved = call(SYS_fcntl, descriptor_, F_DUPFD_CLOEXEC, out_of_the_way);
-  if (moved >= 0) call(SYS_close, std::exchange(descriptor_, static_cast<int>(moved)));
-}
-
-File::~File() {
-  if (descriptor_ >= 0) call(SYS_close, descriptor_);
-}
-
-std::string_view read_file(const char* path, std::span<char> buffer) noexcept {
-  const File file(path, O_RDONLY);
-  std::size_t size = 0;
-  // Files in /proc come a page at a time.
-  for (long part = 0; file.error() == 0 &&
-                      (part = call(SYS_read, file.descriptor(), buffer.data() + size, buffer.size() - size)) > 0;) {
-    size += static_cast<std::size_t>(part);
-  }
-  return {buffer.data(), size};
-}
-
-int write_all(int descriptor, std::string_view text) noexcept {
-  sigset_t fatal, before;
-  sigemptyset(&fatal);
-  sigaddset(&fatal, SIGPIPE);
-  sigaddset(&fatal, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &fatal, &before);
-  int error = 0;
-  while (!text.empty() && error == 0) {
-    const long written = call(SYS_write, descriptor, text.data(), text.size());
-    if (written >= 0) text.remove_prefix(static_cast<std::size_t>(written));
-    if (written < 0 && written != -EINTR) error = static_cast<int>(-written);
-  }
-  const timespec no_wait{};
-  if (error == EPIPE || error == EFBIG) call(SYS_rt_sigtimedwait, &fatal, nullptr, &no_wait, _NSIG / 8);
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  return error;
-}
-
-std::chrono::nanoseconds monotonic_time() noexcept {
-  timespec now{};
-  call(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
 
 void* map(std::size_t length, int protection, int extra_flags) noexcept {
   const long flags = MAP_PRIVATE | MAP_ANONYMOUS | extra_flags;
@@ -119,8 +69,14 @@ int unmap(void* address, std::size_t length) noexcept {
 int advise(void* address, std::size_t length, int advice) noexcept {
   const bool drops_pages = advice == MADV_DONTNEED || advice == MADV_FREE;
   if (!drops_pages) return static_cast<int>(-call(SYS_madvise, address, length, advice));
-  return error_of([&] { return madvise(address, length, advice) == 0; });
+  return error_of([&] { return libc_madvise(address, length, advice) == 0; });
 }
+
+int libc_madvise(void* address, std::size_t length, int advice) noexcept {
+  return next_madvise.get()(address, length, advice);
+}
+
+void find_libc_functions() noexcept { next_madvise.get(); }
 
 int protect(void* address, std::size_t length, int protection) noexcept {
   return static_cast<int>(-call(SYS_mprotect, address, length, long{protection}));

@@ -1,0 +1,54 @@
+#include "os/file.hpp"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <sys/single_threaded.h>
+
+#include <csignal>
+#include <utility>
+
+namespace hf::os {
+
+File::File(const char* path, int flags, mode_t mode) noexcept
+    : descriptor_(static_cast<int>(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, mode))) {
+  // The lowest free number may be a closed standard stream, or the one that another thread is about to count on.
+  constexpr long out_of_the_way = 48;
+  if (descriptor_ < 0 || descriptor_ >= out_of_the_way || __libc_single_threaded != 0) return;
+  const long moved = call(SYS_fcntl, descriptor_, F_DUPFD_CLOEXEC, out_of_the_way);
+  if (moved >= 0) call(SYS_close, std::exchange(descriptor_, static_cast<int>(moved)));
+}
+
+File::~File() {
+  if (descriptor_ >= 0) call(SYS_close, descriptor_);
+}
+
+std::string_view read_file(const char* path, std::span<char> buffer) noexcept {
+  const File file(path, O_RDONLY);
+  std::size_t size = 0;
+  // Files in /proc come a page at a time.
+  for (long part = 0; file.error() == 0 &&
+                      (part = call(SYS_read, file.descriptor(), buffer.data() + size, buffer.size() - size)) > 0;) {
+    size += static_cast<std::size_t>(part);
+  }
+  return {buffer.data(), size};
+}
+
+int write_all(int descriptor, std::string_view text) noexcept {
+  sigset_t fatal, before;
+  sigemptyset(&fatal);
+  sigaddset(&fatal, SIGPIPE);
+  sigaddset(&fatal, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &fatal, &before);
+  int error = 0;
+  while (!text.empty() && error == 0) {
+    const long written = call(SYS_write, descriptor, text.data(), text.size());
+    if (written >= 0) text.remove_prefix(static_cast<std::size_t>(written));
+    if (written < 0 && written != -EINTR) error = static_cast<int>(-written);
+  }
+  const timespec no_wait{};
+  if (error == EPIPE || error == EFBIG) call(SYS_rt_sigtimedwait, &fatal, nullptr, &no_wait, _NSIG / 8);
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  return error;
+}
+
+}  // namespace hf::os

@@ -1,0 +1,36 @@
+// The kernel's calls on memory. An error is an errno value, and 0 for none.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "os/syscall.hpp"
+
+namespace hf::os {
+
+// Anonymous private memory; null on failure.
+void* map(std::size_t length, int protection, int extra_flags = 0) noexcept;
+void* map_aligned(std::size_t length, std::size_t alignment, int protection, int extra_flags = 0) noexcept;
+
+// Zeroed memory for our own tables, of which only the touched 4 KiB pages become resident.
+void* map_table(std::size_t length) noexcept;
+
+bool is_mapped(void* address, std::size_t length) noexcept;
+bool is_readable(std::uintptr_t address) noexcept;
+bool has_locked_pages(void* address, std::size_t length) noexcept;
+
+int protect(void* address, std::size_t length, int protection) noexcept;
+
+// These go through libc where pages leave, since MPI libraries watch for that to keep their registration caches right.
+int unmap(void* address, std::size_t length) noexcept;
+int advise(void* address, std::size_t length, int advice) noexcept;
+int resize_in_place(void* address, std::size_t length, std::size_t new_length) noexcept;
+int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept;
+
+// The definition that our export stands in front of. It sets errno.
+int libc_madvise(void* address, std::size_t length, int advice) noexcept;
+
+// At start-up: the first call may come from inside jemalloc, which must not wait for the loader's lock.
+void find_libc_functions() noexcept;
+
+}  // namespace hf::os

@@ -1,0 +1,38 @@
+// System calls that are safe inside malloc: they allocate nothing, keep errno and are no cancellation points.
+#pragma once
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <ctime>
+
+namespace hf::os {
+
+class SavedErrno {
+ public:
+  SavedErrno() noexcept = default;
+  SavedErrno(const SavedErrno&) = delete;
+  SavedErrno& operator=(const SavedErrno&) = delete;
+  ~SavedErrno() { errno = value_; }
+
+ private:
+  int value_ = errno;
+};
+
+// The result, or minus the error. Another preloaded library may wrap libc's functions, and allocate in them.
+template <class... Arguments>
+long call(long number, Arguments... arguments) noexcept {
+  const SavedErrno saved;
+  const long result = syscall(number, arguments...);
+  return result == -1 ? -errno : result;
+}
+
+inline std::chrono::nanoseconds monotonic_time() noexcept {
+  timespec now{};
+  call(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+}  // namespace hf::os
