@@ -24,12 +24,12 @@ bool is_keyword(std::string_view value, std::initializer_list<std::string_view> 
 }
 
 bool set_common_policy(std::string_view value, Config& config, Writer& complaint) noexcept {
-  return store(parse_policy(value), config.common_policy, policy_spellings, complaint);
+  return store(parse_policy(value), config.common_policy, HF_POLICY_SPELLINGS, complaint);
 }
 
 template <Space space>
 bool set_policy(std::string_view value, Config& config, Writer& complaint) noexcept {
-  return store(parse_policy(value), config.space_policy[space], policy_spellings, complaint);
+  return store(parse_policy(value), config.space_policy[space], HF_POLICY_SPELLINGS, complaint);
 }
 
 bool set_threshold(std::string_view value, Config& config, Writer& complaint) noexcept {

@@ -43,9 +43,10 @@ constexpr Pages pages_for(Policy policy, std::size_t size, std::size_t threshold
              : Pages::normal;
 }
 
-inline constexpr std::string_view policy_spellings =
-    "huge_first, huge_only, normal_only, each also with _p2p, auto or off; |low_band_width or |high_band_width may "
-    "follow";
+// A macro, so that it can be joined to other literals.
+#define HF_POLICY_SPELLINGS                                                                                        \
+  "huge_first, huge_only, normal_only, each also with _p2p, auto or off; |low_band_width or |high_band_width may " \
+  "follow"
 
 std::optional<Policy> parse_policy(std::string_view text) noexcept;
 

@@ -5,6 +5,8 @@
 namespace hf {
 namespace {
 
+constexpr std::string_view bad_policy = "policy takes " HF_POLICY_SPELLINGS;
+
 using Problem = std::optional<std::string_view>;
 
 struct Term {
@@ -129,7 +131,7 @@ std::optional<SyntaxError> parse_rule(std::string_view text, Rule& rule) noexcep
     if (same_name(term.key, "policy")) {
       if (rule.policy) return "policy is given twice; separate rules with ;";
       rule.policy = parse_policy(policy_text = value);
-      return rule.policy ? Problem() : "policy takes huge_first, huge_only, normal_only, each also with _p2p, or off";
+      return rule.policy ? Problem() : bad_policy;
     }
     if (!same_name(term.key, "settle")) return set_condition(term, rule.match);
     if (rule.settle) return "settle is given twice; separate rules with ;";

@@ -93,6 +93,15 @@ struct PerCounter {
   }
 };
 
+// For a count of live bytes: one thread's batch of frees can arrive before another's batch of allocations.
+constexpr std::uint64_t at_least_zero(std::uint64_t wrapped) noexcept { return wrapped > INT64_MAX ? 0 : wrapped; }
+
+// The host always is.
+constexpr bool is_worth_showing(Space space, const PerCounter<std::uint64_t>& counts) noexcept {
+  return space == Space::host ||
+         counts[Counter::allocations] + counts[Counter::failures] + counts[Counter::peak_bytes] != 0;
+}
+
 struct RuleCount {
   std::string_view text;
   std::uint64_t matches = 0;

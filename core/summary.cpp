@@ -77,10 +77,7 @@ void write_row(const Statistics& statistics, std::string_view label, Writer& out
   out("  ", label);
   pad(out, label.size(), 20);
   for (const Space space : spaces) {
-    const Counts& counts = statistics.counts[space];
-    if (space != Space::host &&
-        counts[Counter::allocations] + counts[Counter::failures] + counts[Counter::peak_bytes] == 0)
-      continue;
+    if (!is_worth_showing(space, statistics.counts[space])) continue;
     Cell cell;
     fill(space, cell);
     pad(out, cell.view().size(), std::max<std::size_t>(statistics.policies[space].size(), 13) + 2);

@@ -42,7 +42,7 @@ bool make_huge(char* granule) noexcept {
   *static_cast<volatile char*>(granule) = 0;
   int error = EAGAIN;
   for (int attempt = 0; attempt < 3 && error == EAGAIN; ++attempt)
-    error = os::advise(granule, huge_page_bytes, pages::advice_collapse);
+    error = os::advise(granule, huge_page_bytes, os::advice_collapse);
   return error == 0;
 }
 
@@ -59,8 +59,7 @@ void* fault_in(void* argument) noexcept {
       if (job.pages != Pages::huge && (!is_huge || is_stalling)) job.has_given_up = true;
     }
     // Before Linux 5.14 this is unknown, and registering faults the pages in.
-    const int error =
-        job.has_failed ? 0 : os::advise(job.start + offset, huge_page_bytes, pages::advice_populate_write);
+    const int error = job.has_failed ? 0 : os::advise(job.start + offset, huge_page_bytes, os::advice_populate_write);
     if (error != 0 && error != EINVAL) job.has_failed = true;
   }
   return nullptr;

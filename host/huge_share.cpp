@@ -2,6 +2,7 @@
 
 #include "os/machine.hpp"
 #include "runtime/counters.hpp"
+#include "runtime/free_sampler.hpp"
 
 namespace hf::huge_share {
 namespace {
@@ -32,11 +33,8 @@ void measure_block(const void* block, const Granule& granule) noexcept {
 }  // namespace
 
 void measure_freed_block(const void* block, const Granule& granule) noexcept {
-  // A measurement takes microseconds, so a program that frees blocks by the thousand is sampled.
-  constexpr std::uint64_t always_measured = 4096, stride = 61;
-  static constinit std::atomic<std::uint64_t> frees = 0;
-  const std::uint64_t number = frees++;
-  if (number < always_measured || number % stride == 0) measure_block(block, granule);
+  static constinit FreeSampler freed_blocks(4096);
+  if (freed_blocks.chooses_next()) measure_block(block, granule);
 }
 
 void measure_live_memory() noexcept {

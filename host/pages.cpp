@@ -29,8 +29,8 @@ long page_faults() noexcept {
 bool try_to_prove(char* start, std::size_t length) noexcept {
   touch_each_granule(start, length, 0);
   // Collapsing succeeds only if every page ends up huge, costs nothing where they are, and needs no /proc.
-  if (os::advise(start, length, advice_collapse) == 0) return true;
-  if (os::advise(start, 0, advice_collapse) == 0) return false;
+  if (os::advise(start, length, os::advice_collapse) == 0) return true;
+  if (os::knows_advice(os::advice_collapse)) return false;
 
   // An older kernel: a granule is huge if its far end came in with its first byte.
   const long before = page_faults();
@@ -72,7 +72,7 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept {
   if (backing == Backing::hugetlb) {
     void* const start = os::map_aligned(length, alignment, read_write, MAP_HUGETLB | MAP_HUGE_2MB);
     // A cgroup's hugetlb limit lets mmap succeed and kills at the first touch. Populating reports it instead.
-    const int error = start == nullptr ? 0 : os::advise(start, length, advice_populate_write);
+    const int error = start == nullptr ? 0 : os::advise(start, length, os::advice_populate_write);
     if (error == 0 || error == EINVAL) return start;
     os::unmap(start, length);
     return nullptr;
@@ -108,7 +108,7 @@ bool make_like_new(Backing backing, void* start, std::size_t length, Reclaim rec
   for (const int advice : {MADV_KEEPONFORK, MADV_DOFORK, MADV_DODUMP}) {
     if (os::advise(start, length, advice) != 0 && backing != Backing::hugetlb) return false;
   }
-  os::advise(start, length, advice_remove_guards);
+  os::advise(start, length, os::advice_remove_guards);
   if (backing != Backing::hugetlb)
     os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return true;

@@ -8,11 +8,6 @@
 
 namespace hf::pages {
 
-// Linux 5.14, 6.1 and 6.13; older C libraries lack the names.
-inline constexpr int advice_populate_write = 23;
-inline constexpr int advice_collapse = 25;
-inline constexpr int advice_remove_guards = 103;
-
 constexpr Backing backing_of(PageSource source) noexcept {
   return source == PageSource::thp ? Backing::thp : Backing::hugetlb;
 }

@@ -1,10 +1,12 @@
 #include "os/loader.hpp"
 
 #include <link.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <optional>
 
 #include "os/syscall.hpp"
@@ -59,6 +61,17 @@ std::string_view module_path(const void* address) noexcept {
 const void* handle_of(const void* address) noexcept {
   const auto found = module_of(address);
   return found ? found->dlfo_link_map : nullptr;
+}
+
+std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept {
+  if (found.dlfo_link_map->l_name[0] == '\0') {
+    return {static_cast<const ElfW(Phdr)*>(to_pointer(getauxval(AT_PHDR))), getauxval(AT_PHNUM)};
+  }
+  const auto* const header = static_cast<const ElfW(Ehdr)*>(found.dlfo_map_start);
+  const bool is_mapped = os::is_readable(to_number(header)) && std::memcmp(header, ELFMAG, SELFMAG) == 0 &&
+                         header->e_phoff + header->e_phnum * sizeof(ElfW(Phdr)) <= page_bytes;
+  if (!is_mapped) return {};
+  return {static_cast<const ElfW(Phdr)*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum};
 }
 
 void keep_loaded(const void* address) noexcept {

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 #include "core/size.hpp"
@@ -68,6 +69,9 @@ Table* dynamic_table(const link_map& module, Elf64_Sxword tag) noexcept {
   }
   return nullptr;
 }
+
+// A module's program headers; empty if they are not mapped.
+std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept;
 
 // Keeps the module that holds an address from ever being unloaded.
 void keep_loaded(const void* address) noexcept;

@@ -25,12 +25,7 @@ bool system_has_none() noexcept {
   if (read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(huge_page_bytes) != huge_page_bytes)
     return true;
   std::array<char, 64> buffer{};
-  // Since Linux 6.8 each page size has a mode of its own, which by default inherits the general one.
-  std::string_view mode = os::read_file("/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled", buffer);
-  if (mode.empty() || mode.find("[inherit]") != std::string_view::npos) {
-    mode = os::read_file("/sys/kernel/mm/transparent_hugepage/enabled", buffer);
-  }
-  return mode.find("[never]") != std::string_view::npos;
+  return os::read_file(thp_mode_path(), buffer).find("[never]") != std::string_view::npos;
 }
 
 // A container sees its own cgroup as the root, so the walk ends there even if the path does not exist.
@@ -55,6 +50,15 @@ constexpr unsigned long pagemap_scan = _IOWR('f', 16, ScanArguments);
 constexpr std::uint64_t page_is_present = 8, page_is_zero_page = 32, page_is_huge = 64;
 
 }  // namespace
+
+const char* thp_mode_path() noexcept {
+  // Since Linux 6.8 each page size has a mode of its own, which by default inherits the general one.
+  const char* const own = "/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled";
+  std::array<char, 64> buffer{};
+  const std::string_view mode = os::read_file(own, buffer);
+  const bool inherits = mode.empty() || mode.find("[inherit]") != std::string_view::npos;
+  return inherits ? "/sys/kernel/mm/transparent_hugepage/enabled" : own;
+}
 
 bool thp_enabled() noexcept {
   enum class Mode { unread, never, usable };

@@ -9,6 +9,9 @@
 
 namespace hf::machine {
 
+// The file that holds the mode in force for transparent pages of 2 MiB.
+const char* thp_mode_path() noexcept;
+
 // Whether advised memory can get transparent huge pages now: the system's mode, and this process's prctl setting.
 bool thp_enabled() noexcept;
 

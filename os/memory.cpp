@@ -1,6 +1,5 @@
 #include "os/memory.hpp"
 
-#include <linux/futex.h>
 #include <sys/mman.h>
 
 #include "core/size.hpp"
@@ -51,13 +50,6 @@ bool is_mapped(void* address, std::size_t length) noexcept {
   return call(SYS_msync, address, length, MS_ASYNC) != -ENOMEM;
 }
 
-// Comparing a futex's word reads it, and with nobody to wake or move does nothing else. Every sandbox allows the call.
-bool is_readable(std::uintptr_t address) noexcept {
-  const std::uintptr_t word = round_down(address, 4);
-  const long result = call(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0L, 0L, word, 0L);
-  return result >= 0 || result == -EAGAIN;
-}
-
 bool has_locked_pages(void* address, std::size_t length) noexcept {
   return call(SYS_msync, address, length, MS_ASYNC | MS_INVALIDATE) == -EBUSY;
 }
@@ -71,6 +63,8 @@ int advise(void* address, std::size_t length, int advice) noexcept {
   if (!drops_pages) return static_cast<int>(-call(SYS_madvise, address, length, advice));
   return error_of([&] { return libc_madvise(address, length, advice) == 0; });
 }
+
+bool knows_advice(int advice) noexcept { return call(SYS_madvise, nullptr, 0L, advice) == 0; }
 
 int libc_madvise(void* address, std::size_t length, int advice) noexcept {
   return next_madvise.get()(address, length, advice);

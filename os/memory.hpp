@@ -8,6 +8,14 @@
 
 namespace hf::os {
 
+// Linux 5.14, 6.1 and 6.13; older C libraries lack the names.
+inline constexpr int advice_populate_write = 23;
+inline constexpr int advice_collapse = 25;
+inline constexpr int advice_remove_guards = 103;
+
+// Whether the kernel has it at all.
+bool knows_advice(int advice) noexcept;
+
 // Anonymous private memory; null on failure.
 void* map(std::size_t length, int protection, int extra_flags = 0) noexcept;
 void* map_aligned(std::size_t length, std::size_t alignment, int protection, int extra_flags = 0) noexcept;
@@ -16,7 +24,6 @@ void* map_aligned(std::size_t length, std::size_t alignment, int protection, int
 void* map_table(std::size_t length) noexcept;
 
 bool is_mapped(void* address, std::size_t length) noexcept;
-bool is_readable(std::uintptr_t address) noexcept;
 bool has_locked_pages(void* address, std::size_t length) noexcept;
 
 int protect(void* address, std::size_t length, int protection) noexcept;

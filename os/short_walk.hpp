@@ -5,7 +5,7 @@
 
 #include "core/size.hpp"
 #include "os/arch/frame_rule.hpp"
-#include "os/memory.hpp"
+#include "os/syscall.hpp"
 
 namespace hf {
 

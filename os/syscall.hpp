@@ -1,11 +1,13 @@
 // System calls that are safe inside malloc: they allocate nothing, keep errno and are no cancellation points.
 #pragma once
 
+#include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <chrono>
+#include <cstdint>
 #include <ctime>
 
 namespace hf::os {
@@ -33,6 +35,13 @@ inline std::chrono::nanoseconds monotonic_time() noexcept {
   timespec now{};
   call(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
+
+// Comparing a futex's word reads it, and with nobody to wake or move does nothing else. Every sandbox allows the call.
+inline bool is_readable(std::uintptr_t address) noexcept {
+  const std::uintptr_t word = address & ~std::uintptr_t{3};
+  const long result = call(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0L, 0L, word, 0L);
+  return result >= 0 || result == -EAGAIN;
 }
 
 }  // namespace hf::os

@@ -6,14 +6,6 @@
 #include "os/thread_exit.hpp"
 
 namespace hf {
-namespace {
-
-// One thread's batch of frees can arrive before another's batch of allocations.
-std::uint64_t at_least_zero(std::uint64_t wrapped) noexcept {
-  return static_cast<std::uint64_t>(std::max<std::int64_t>(static_cast<std::int64_t>(wrapped), 0));
-}
-
-}  // namespace
 
 void count_bytes(Space space, std::int64_t change) noexcept {
   const auto step = static_cast<std::uint64_t>(change);

@@ -5,10 +5,10 @@
 
 #include <cstring>
 
-#include "core/launcher.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/figures.hpp"
+#include "runtime/process.hpp"
 
 namespace hf::live {
 namespace {
@@ -32,10 +32,10 @@ void share() noexcept {
 
 }  // namespace
 
-void start(char** environment) noexcept {
+void start() noexcept {
   if (!config.is_live) return;
   live_figures.mark = LiveFigures::known_mark;
-  if (const auto place = place_in_job(environment)) live_figures.rank_plus_one = place->rank + 1;
+  if (const auto place = process::place()) live_figures.rank_plus_one = place->rank + 1;
   for (const Space space : spaces) live_figures.policies[space] = config.policy(space).value;
   prepare_fork();
   share();

@@ -3,7 +3,7 @@
 
 namespace hf::live {
 
-void start(char** environment) noexcept;
+void start() noexcept;
 
 // The parent goes on counting in the shared page, so the child starts from a copy that was taken before.
 void prepare_fork() noexcept;

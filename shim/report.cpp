@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,7 +13,6 @@
 #include "hooks/rules.hpp"
 #include "host/auto/helper.hpp"
 #include "host/huge_share.hpp"
-#include "host/pages.hpp"
 #include "os/file.hpp"
 #include "os/loader.hpp"
 #include "os/machine.hpp"
@@ -23,6 +21,7 @@
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
+#include "runtime/process.hpp"
 #include "shim/cuda.hpp"
 #include "shim/libc/other_allocator.hpp"
 
@@ -64,9 +63,7 @@ class SavedStandardError {
 };
 
 constinit SavedStandardError standard_error;
-constinit std::array<char, PATH_MAX> starting_folder{};
 constinit std::array<char, NAME_MAX + 1> program{};
-constinit std::optional<PlaceInJob> place;
 constinit bool is_forked = false;
 constinit bool is_host_bypassed = false;
 
@@ -109,8 +106,7 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   if (huge_share::is_unavailable()) notes[count++] = "measuring the huge share needs /proc and Linux 6.7 or later";
   if (const auto shortcoming = helper::shortcoming()) notes[count++] = *shortcoming;
   if (const auto shortcoming = cuda::shortcoming()) notes[count++] = *shortcoming;
-  if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 &&
-      os::advise(nullptr, 0, pages::advice_collapse) != 0) {
+  if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 && !os::knows_advice(os::advice_collapse)) {
     notes[count++] = "pinned blocks get transparent huge pages only on Linux 6.1 or later";
   }
   return notes.first(count);
@@ -133,9 +129,8 @@ int write_file(const Writer& path, int flags, std::string_view text) noexcept {
 
 int write_named_file(const Statistics& statistics, std::string_view json, Writer& path) noexcept {
   const std::string_view pattern = config.statistics_path;
-  const Identity identity{statistics.pid, statistics.hostname, place ? place->rank : 0};
-  if (!pattern.starts_with('/')) path(starting_folder.data(), '/');
-  expand_path(pattern, identity, path);
+  const Identity identity = process::identity();
+  process::expand(pattern, path);
   struct stat status {};
   const bool exists = stat(path.c_str(), &status) == 0;
   if (pattern.ends_with('/') || (exists && S_ISDIR(status.st_mode))) {
@@ -152,7 +147,7 @@ int write_named_file(const Statistics& statistics, std::string_view json, Writer
       (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/");
   // Processes on two hosts can have one pid.
   const bool is_shared = !has_field(pattern, 'r') && (exists || !has_field(pattern, 'p'));
-  if (identity.rank != 0 && place->ranks > 1 && is_shared && !is_stream) {
+  if (identity.rank != 0 && statistics.place->ranks > 1 && is_shared && !is_stream) {
     const std::string_view extension = pattern.ends_with(".json") ? ".json" : "";
     path.cut(path.view().size() - extension.size())(".rank", identity.rank, extension);
   }
@@ -179,6 +174,7 @@ void write_files(const Statistics& statistics) noexcept {
 }
 
 void print_summary(const Statistics& statistics) noexcept {
+  const std::optional<PlaceInJob>& place = statistics.place;
   const bool is_one_of_many = place && place->ranks > 1;
   if (is_one_of_many && place->rank != 0) return;
   Writer summary(text_buffer);
@@ -194,9 +190,7 @@ void print_summary(const Statistics& statistics) noexcept {
 void start() noexcept {
   if (!config.reports()) return;
   if (config.prints_summary || !config.statistics_path.empty()) standard_error.save();
-  if (getcwd(starting_folder.data(), starting_folder.size()) == nullptr) starting_folder[0] = '.';
   Writer{program}(program_invocation_short_name);
-  place = place_in_job(environ);
   is_host_bypassed = program_has_its_own_malloc();
   reporter = getpid();
 }
@@ -215,15 +209,13 @@ void finish(Ending ending) noexcept {
   if (!reporter.compare_exchange_strong(pid, 0)) return;
   huge_share::measure_live_memory();
 
-  utsname system{};
-  uname(&system);
   const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
              pinned = policy_name(config.policy(Space::pinned));
   std::array<std::string_view, 12> notes;
   Statistics statistics{.program = program.data(),
-                        .hostname = system.nodename,
+                        .hostname = process::identity().hostname,
                         .pid = static_cast<std::uint64_t>(pid),
-                        .place = place,
+                        .place = process::place(),
                         .policies = {host.view(), device.view(), pinned.view()},
                         .counts = read_counters(),
                         .rules = rules::read_counts(rule_counts),

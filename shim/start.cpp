@@ -20,6 +20,7 @@
 #include "os/memory.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
+#include "runtime/process.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
 #include "shim/libc/other_allocator.hpp"
@@ -118,11 +119,12 @@ bool start_now() noexcept {
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
   os::find_libc_functions();
   fork::install_inner_handlers();
-  live::start(find_environment());
+  if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
+  live::start();
   host::start();
   if (!host::is_off) redirect_libc_allocator();
   fork::install_outer_handlers();
-  trace::start(find_environment());
+  trace::start();
   build_chain();
   host::open_fast_path();
   has_started = true;

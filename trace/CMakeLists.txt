@@ -1,2 +1,2 @@
 target_sources(hugefirst_parts PRIVATE
-  compressor.cpp file.cpp identity.cpp modules.cpp recorder.cpp sampler.cpp thread_buffer.cpp unwinder.cpp)
+  compressor.cpp description.cpp file.cpp modules.cpp recorder.cpp sampler.cpp thread_buffer.cpp unwinder.cpp)

@@ -14,7 +14,7 @@
 #include "os/mutex.hpp"
 #include "os/warn.hpp"
 #include "trace/compressor.hpp"
-#include "trace/identity.hpp"
+#include "trace/description.hpp"
 #include "trace/reserve.hpp"
 
 namespace hf::trace::file {
@@ -32,7 +32,7 @@ struct State {
   std::size_t buffer_bytes;
   Compressor compressor;
   std::array<char, PATH_MAX> path, other_path;
-  std::array<std::uint8_t, identity::max_bytes> description;
+  std::array<std::uint8_t, description::max_bytes> process_segment;
 };
 
 constinit State* state = nullptr;
@@ -102,15 +102,15 @@ bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) 
 int begin(const os::File& file) noexcept {
   FileHeader header{{}, format, Ending::open, 0, 0};
   std::ranges::copy(magic, header.mark.begin());
-  Output out{state->description.data()};
-  identity::describe(out);
-  const Bytes description(state->description.data(), out.cursor);
-  header.length = sizeof header + whole_bytes(description.size());
+  Output out{state->process_segment.data()};
+  description::describe(out);
+  const Bytes payload(state->process_segment.data(), out.cursor);
+  header.length = sizeof header + whole_bytes(payload.size());
   struct stat status {};
   os::call(SYS_fstat, file.descriptor(), &status);
   state->inode = status.st_ino;
   int error = os::write_all(file.descriptor(), bytes_of(header));
-  if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, description.size(), description);
+  if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, payload.size(), payload);
   const long mapped = error == 0 ? map_range(file.descriptor(), 0, sizeof header) : -error;
   if (mapped < 0) {
     os::call(SYS_unlink, state->path.data());
@@ -170,15 +170,15 @@ void* map_for_this_process(std::size_t length) noexcept {
   return error == 0 ? memory : nullptr;
 }
 
-bool start(char** environment) noexcept {
-  identity::remember(environment);
+bool start() noexcept {
+  description::remember();
   state = static_cast<State*>(map_for_this_process(sizeof(State)));
   return state != nullptr;
 }
 
 bool create() noexcept {
   Writer stem(state->other_path);
-  identity::make_path_stem(stem);
+  description::make_path_stem(stem);
   state->pid = os::call(SYS_getpid);
   state->start = os::monotonic_time();
   int error = EEXIST;

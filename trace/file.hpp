@@ -12,8 +12,8 @@ namespace hf::trace::file {
 // Zeroed memory that a child finds zeroed again, however it was forked. So no lock in it is inherited.
 void* map_for_this_process(std::size_t length) noexcept;
 
-// Once, at start-up. The environment is that of the process, which libc may not have published yet.
-[[nodiscard]] bool start(char** environment) noexcept;
+// Once, at start-up.
+[[nodiscard]] bool start() noexcept;
 
 // Makes the file. A forked child does so at its first event.
 [[nodiscard]] bool create() noexcept;

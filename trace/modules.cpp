@@ -1,7 +1,6 @@
 #include "trace/modules.hpp"
 
 #include <link.h>
-#include <sys/auxv.h>
 #include <sys/stat.h>
 
 #include <climits>
@@ -11,10 +10,10 @@
 #include "core/text.hpp"
 #include "core/trace_codec.hpp"
 #include "os/loader.hpp"
-#include "os/memory.hpp"
 #include "os/mutex.hpp"
+#include "os/syscall.hpp"
+#include "runtime/process.hpp"
 #include "trace/file.hpp"
-#include "trace/identity.hpp"
 
 namespace hf::trace::modules {
 namespace {
@@ -39,19 +38,8 @@ struct Table {
 
 constinit Table* table = nullptr;
 
-std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept {
-  if (found.dlfo_link_map->l_name[0] == '\0') {
-    return {static_cast<const ElfW(Phdr)*>(to_pointer(getauxval(AT_PHDR))), getauxval(AT_PHNUM)};
-  }
-  const auto* const header = static_cast<const ElfW(Ehdr)*>(found.dlfo_map_start);
-  const bool is_mapped = os::is_readable(to_number(header)) && std::memcmp(header, ELFMAG, SELFMAG) == 0 &&
-                         header->e_phoff + header->e_phnum * sizeof(ElfW(Phdr)) <= page_bytes;
-  if (!is_mapped) return {};
-  return {static_cast<const ElfW(Phdr)*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum};
-}
-
 std::string_view build_id_of(const dl_find_object& found) noexcept {
-  for (const ElfW(Phdr) & segment : segments_of(found)) {
+  for (const ElfW(Phdr) & segment : loader::segments_of(found)) {
     const std::uintptr_t start = found.dlfo_link_map->l_addr + segment.p_vaddr, end = start + segment.p_memsz;
     if (segment.p_type != PT_NOTE || !os::is_readable(start) || !os::is_readable(end - 1)) continue;
     const std::size_t step = segment.p_align == 8 ? 8 : 4;
@@ -71,7 +59,7 @@ std::string_view build_id_of(const dl_find_object& found) noexcept {
 void write_load(const Module& module, const dl_find_object& found) noexcept {
   const std::string_view name = loader::module_path(module.address_inside);
   Writer path(table->path);
-  if (!name.starts_with('/') && name.find('/') != std::string_view::npos) path(identity::starting_folder(), '/');
+  if (!name.starts_with('/') && name.find('/') != std::string_view::npos) path(process::starting_folder(), '/');
   path(name);
   // For a module without a build ID, these tell whether it has been rebuilt.
   struct stat status {};

@@ -5,6 +5,7 @@
 #include "os/machine.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
+#include "runtime/free_sampler.hpp"
 #include "runtime/page_map.hpp"
 #include "trace/file.hpp"
 #include "trace/modules.hpp"
@@ -93,14 +94,11 @@ void record_measurement(const void* block, const Granule& granule) noexcept {
   });
 }
 
-// A measurement takes microseconds, so a program that frees blocks by the thousand is sampled.
 [[gnu::noinline]] Time measure_if_large(const void* block, Op op) noexcept {
-  constexpr std::uint64_t always_measured = 1024, stride = 61;
-  static constinit std::atomic<std::uint64_t> frees = 0;
+  static constinit FreeSampler freed_blocks(1024);
   const Granule* const granule = page_map::find_block(block);
   if (granule == nullptr) return Time::rough;
-  const std::uint64_t number = op == Op::release ? frees++ : always_measured + 1;
-  if (number < always_measured || number % stride == 0) record_measurement(block, *granule);
+  if (op == Op::release && freed_blocks.chooses_next()) record_measurement(block, *granule);
   return Time::exact;
 }
 
@@ -115,8 +113,8 @@ bool record_release(Op op, Space space, const void* block) noexcept {
 
 }  // namespace
 
-void start(char** environment) noexcept {
-  if (config.trace_folder.empty() || !file::start(environment) || !modules::start()) return;
+void start() noexcept {
+  if (config.trace_folder.empty() || !file::start() || !modules::start()) return;
   watch = static_cast<Watch*>(file::map_for_this_process(sizeof(Watch)));
   is_on = watch != nullptr && ThreadBuffer::start();
   if (is_on) sampler::start();

@@ -15,7 +15,7 @@ namespace hf::trace {
 // Fixed at start-up. The functions below do nothing without it.
 inline constinit bool is_on = false;
 
-void start(char** environment) noexcept;
+void start() noexcept;
 void finish() noexcept;
 
 void note_allocation(Attributes attributes, std::size_t size, const void* block) noexcept;

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "os/memory.hpp"
+#include "os/syscall.hpp"
 #include "trace/modules.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;
@@ -26,15 +26,10 @@ bool is_own_code(std::uintptr_t address) noexcept {
            unloads};
 }
 
-// Each address has two places to choose from, and the newer of a pair is in front.
 inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std::uint32_t unloads) noexcept {
-  auto& [newer, older] = known_[(return_address ^ return_address >> 11U) % known_.size()];
-  if (newer.return_address == return_address && newer.unloads == unloads) [[likely]]
-    return newer;
-  if (older.return_address == return_address && older.unloads == unloads) return older;
-  older = newer;
-  learn(newer, return_address, unloads);
-  return newer;
+  return known_.find(
+      return_address, [&](const Known& known) { return known.unloads == unloads; },
+      [&](Known& known) { learn(known, return_address, unloads); });
 }
 
 // Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.

@@ -7,6 +7,7 @@
 
 #include "core/trace_format.hpp"
 #include "os/arch/frame_rule.hpp"
+#include "os/code_cache.hpp"
 
 namespace hf::trace {
 
@@ -38,7 +39,7 @@ class Unwinder {
   std::uintptr_t readable_start_;
   std::size_t readable_bytes_;
   std::array<Frame, max_frames> frames_;
-  std::array<std::array<Known, 2>, 2048> known_;
+  CodeCache<Known, 2048> known_;
 };
 
 }  // namespace hf::trace

@@ -1,5 +1,4 @@
 #include <gnu/libc-version.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
@@ -13,6 +12,7 @@
 #include "cli/failure.hpp"
 #include "cli/timed_run.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 
 namespace hf::cli {
 namespace {
@@ -37,7 +37,8 @@ std::string command_to_set(const std::string& path, std::string_view value) {
 void examine_kernel(Findings& findings) {
   utsname system{};
   uname(&system);
-  const bool can_populate = madvise(nullptr, 0, 23) == 0, can_collapse = madvise(nullptr, 0, 25) == 0;
+  const bool can_populate = os::knows_advice(os::advice_populate_write),
+             can_collapse = os::knows_advice(os::advice_collapse);
   const bool can_scan = machine::measure(&system, sizeof system).has_value();
   findings.document["host"] = {{"hostname", system.nodename},
                                {"kernel", system.release},
@@ -55,8 +56,7 @@ void examine_kernel(Findings& findings) {
 }
 
 void examine_thp(Findings& findings) {
-  std::string path = fmt::format("{}hugepages-2048kB/enabled", thp_folder);
-  if (setting_in(path).empty() || setting_in(path) == "inherit") path = fmt::format("{}enabled", thp_folder);
+  const std::string path = machine::thp_mode_path();
   const std::string mode = setting_in(path), defrag_path = fmt::format("{}defrag", thp_folder),
                     defrag = setting_in(defrag_path);
   findings.document["host"].update({{"thp_mode", mode}, {"thp_defrag", defrag}});

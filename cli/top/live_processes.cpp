@@ -37,11 +37,8 @@ void copy_figures(const LiveFigures& figures, LiveProcess& process) {
   for (const Space space : spaces) {
     LiveSpace& own = process.spaces[space];
     own.policy = policy_name(Policy{figures.policies[space]}).view();
-    // One thread's batch of frees can arrive before another's batch of allocations.
-    for (const CounterKey& key : counter_keys) {
-      own.counts[key.counter] = static_cast<std::uint64_t>(
-          std::max<std::int64_t>(static_cast<std::int64_t>(figures.counts[space][key.counter]), 0));
-    }
+    for (const CounterKey& key : counter_keys)
+      own.counts[key.counter] = at_least_zero(figures.counts[space][key.counter]);
     own.budget_used_bytes = figures.budgets[space].used_bytes;
     own.budget_limit_bytes = figures.budgets[space].limit_bytes;
   }

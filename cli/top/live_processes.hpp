@@ -14,10 +14,6 @@ struct LiveSpace {
   PerCounter<std::uint64_t> counts{};
   std::uint64_t budget_used_bytes = 0, budget_limit_bytes = 0;  // The limit is 0 where there is none.
   std::optional<double> huge_share;                             // By the kernel's word, so never for a device.
-
-  bool is_used() const {
-    return counts[Counter::allocations] + counts[Counter::failures] + counts[Counter::peak_bytes] != 0;
-  }
 };
 
 struct LiveProcess {

@@ -67,8 +67,8 @@ std::string prometheus_text(const std::vector<LiveProcess>& processes) {
     text += heading(metric.name, metric.help);
     for (const LiveProcess& process : processes) {
       for (const Space space : spaces) {
-        const auto value = space == Space::host || process.spaces[space].is_used() ? metric.value(process.spaces[space])
-                                                                                   : std::nullopt;
+        const auto value =
+            is_worth_showing(space, process.spaces[space].counts) ? metric.value(process.spaces[space]) : std::nullopt;
         if (value)
           text += fmt::format("hugefirst_{}{{{},space=\"{}\"}} {}\n", metric.name, labels_of(process),
                               space_names[space], *value);

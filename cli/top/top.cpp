@@ -30,7 +30,7 @@ std::string live_table(const std::vector<LiveProcess>& processes) {
   for (const LiveProcess& process : processes) {
     for (const Space space : spaces) {
       const LiveSpace& own = process.spaces[space];
-      if (space != Space::host && !own.is_used()) continue;
+      if (!is_worth_showing(space, own.counts)) continue;
       const std::string name = printable(process.program) + (process.rank ? fmt::format(" [{}]", *process.rank) : "");
       rows.push_back({space == Space::host ? std::to_string(process.pid) : "", space == Space::host ? name : "",
                       std::string(space_names[space]), own.policy, bytes_text(own.counts[Counter::live_bytes]),

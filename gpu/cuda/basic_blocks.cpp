@@ -1,7 +1,6 @@
 #include "gpu/cuda/basic_blocks.hpp"
 
 #include "core/device_sizes.hpp"
-#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "runtime/config.hpp"
@@ -31,8 +30,8 @@ CUresult obtain(Obtainer& obtainer, std::size_t roomy_size, std::size_t fallback
 }
 
 void give_back(const Block& block) noexcept {
-  driver.cuMemFree_v2(block.address);
-  account_gone(block, false);
+  Cache::free(block);
+  Cache::account_gone(block, false);
 }
 
 // We hand out only the driver's own base pointers, so the one way to more alignment is a page of the block's own.
@@ -45,43 +44,31 @@ CUresult realign(Obtainer& obtainer, std::size_t alignment, Block& block) noexce
   return CUDA_ERROR_INVALID_VALUE;
 }
 
-DriverAllocation hand_out(const Block& block, bool was_cache_hit) noexcept {
-  count_placement(Space::device, block.flags);
-  return {CUDA_SUCCESS, to_pointer(block.address), block.size, block.flags, was_cache_hit};
-}
-
 }  // namespace
 
 DriverAllocation allocate_basic(const hugefirst_request& request, const Context& context) noexcept {
-  Device* const device = Device::get(context.device);
   Block block{.context = context, .policy = Policy{request.policy}};
-  if (device == nullptr || request.size == 0 || request.size > max_block_bytes) {
+  if (Device::get(context.device) == nullptr || request.size == 0 || request.size > max_block_bytes) {
     // For the driver's own error.
     const CUresult result = driver.cuMemAlloc_v2(&block.address, request.size);
     return {result, to_pointer(block.address)};
   }
 
+  const Cache cache(context.device);
   const Pages pages = pages_for(block.policy, request.size, config.threshold_bytes);
   const std::size_t alignment = std::max(request.alignment, block.policy.is_p2p() ? device_sizes::p2p_page : 1);
   block.size = device_sizes::for_policy(request.size, pages, block.policy);
   block.flags = pages == Pages::normal ? 0 : HUGEFIRST_BLOCK_HUGE;
   block.variant = (block.policy.is_p2p() ? 1U : 0U) | (pages == Pages::normal ? 0U : 2U);
-  block.is_reusable = !block.policy.is_off() && cache::is_on(*device);
+  block.is_reusable = !block.policy.is_off() && cache.is_on();
 
-  std::size_t roomy_size = 0;
-  if (block.is_reusable && !device_sync::is_forbidden()) {
-    const BlockCache::Reuse reuse = device_blocks.reuse(block, alignment);
-    if (reuse.block) {
-      count(Space::device, Counter::cache_hits);
-      add_bytes(Space::device, reuse.block->size);
-      return hand_out(*reuse.block, true);
-    }
-    // Sizes in this class vary. Until they are seen to, a block is no larger than its policy makes it.
-    if (reuse.was_near_miss) roomy_size = device_sizes::class_of(block.size);
-    if (block.policy.is_p2p()) roomy_size = round_down(roomy_size, device_sizes::p2p_page);
-  }
+  const BlockCache::Reuse reuse = Cache::reuse(block, alignment);
+  if (reuse.block) return Cache::hand_out(*reuse.block, true);
+  // Sizes in this class vary. Until they are seen to, a block is no larger than its policy makes it.
+  std::size_t roomy_size = reuse.was_near_miss ? device_sizes::class_of(block.size) : 0;
+  if (block.policy.is_p2p()) roomy_size = round_down(roomy_size, device_sizes::p2p_page);
 
-  Obtainer obtainer(*device, context.device);
+  Obtainer obtainer(cache);
   const std::size_t fallback_size =
       pages == Pages::huge_or_normal ? device_sizes::for_policy(request.size, Pages::normal, block.policy) : block.size;
   CUresult result = obtain(obtainer, roomy_size, fallback_size, block);
@@ -91,9 +78,9 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Context&
     return {result};
   }
   if (block.policy.is_p2p() && p2p::prepare(block.address, context)) block.flags |= HUGEFIRST_BLOCK_P2P;
-  account_live(block);
-  cache::check_room(*device, context.device);
-  return hand_out(block, false);
+  Cache::account_live(block);
+  check_room(cache);
+  return Cache::hand_out(block);
 }
 
 }  // namespace hf::device

@@ -11,6 +11,9 @@
 namespace hf::device {
 namespace {
 
+// Other processes fill the device too, and a program whose every request hits would never notice.
+constexpr std::uint32_t frees_between_checks = 4096;
+
 bool is_stream_ordered(const hugefirst_request& request) noexcept {
   return request.call == HUGEFIRST_CALL_ASYNC || request.call == HUGEFIRST_CALL_POOL;
 }
@@ -59,7 +62,8 @@ DriverAllocation allocate_as_asked(const hugefirst_request& request, const Alloc
               .charge = is_pooled ? round_up(call.size, device_sizes::step) : device_sizes::footprint(call.size),
               .context = is_pooled ? Context{.device = call.context.device} : call.context,
               .policy = Policy{request.policy}};
-  Obtainer obtainer(*device, call.context.device);
+  const Cache cache(call.context.device);
+  Obtainer obtainer(cache);
   DriverAllocation out;
   const CUresult result = obtainer.insisting(block.charge, [&] { return make_call(request, call, out); });
   if (result != CUDA_SUCCESS) {
@@ -71,13 +75,13 @@ DriverAllocation allocate_as_asked(const hugefirst_request& request, const Alloc
   if (request.call == HUGEFIRST_CALL_VIRTUAL) {
     out.serial = virtual_memory::created(block);
   } else {
-    account_live(block);
+    Cache::account_live(block);
   }
   count_placement(Space::device, block.flags);
   // Small stream-ordered calls are too quick and too many for this.
   if ((!is_pooled || block.charge > device->total_bytes() / 100) &&
       device_blocks.cached_bytes(call.context.device) != 0) {
-    cache::check_room(*device, call.context.device);
+    check_room(cache);
   }
   return out;
 }
@@ -96,19 +100,16 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
   const auto [state, block] = device_blocks.begin_free(to_number(address));
   if (state == BlockCache::Freeing::State::unknown) return call.forward(address);
   if (state == BlockCache::Freeing::State::was_freed) return call.forward(to_pointer(unknown_address));
-  if (call.kind == ReleaseCall::Kind::basic && cache::keep(block)) {
-    remove_bytes(Space::device, block.size);
-    return CUDA_SUCCESS;
-  }
-  // Erased first: the driver may give the address to another thread before this call returns.
-  device_blocks.erase(block.address);
-  const CUresult result = call.forward(address);
-  if (result == CUDA_SUCCESS || !device_blocks.add(block, account_gone)) account_gone(block, true);
-  return result;
+  const Cache cache(block.context.device);
+  if (call.kind != ReleaseCall::Kind::basic || !cache.keep(block))
+    return Cache::release(block, [&] { return call.forward(address); });
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint32_t frees = 0;
+  if (++frees % frees_between_checks == 0) check_room(cache);
+  return CUDA_SUCCESS;
 }
 
 void forget_context(const Context& context) noexcept {
-  device_blocks.forget_context(context, account_gone);
+  Cache::forget_context(context);
   p2p::forget_context(context);
 }
 

@@ -1,26 +1,40 @@
-// Freed device blocks, kept whole for the next request of their class.
+// The cache of one GPU.
 #pragma once
 
-#include <cstddef>
-
-#include "gpu/block_cache.hpp"
-#include "gpu/cuda/device_sync.hpp"
+#include "gpu/cuda/cache.hpp"
 #include "gpu/cuda/devices.hpp"
 
-namespace hf::device::cache {
+namespace hf::device {
 
-bool is_on(const Device& device) noexcept;
+struct Memory {
+  static constexpr Space space = Space::device;
+  static constexpr BlockCache& blocks = device_blocks;
+  static constexpr auto eviction_need = device_sync::Need::routine;
+  // A failed context fails every later call too, which a hit would hide.
+  static constexpr bool empties_on_failure = true;
 
-// Waits as cuMemFree would, and keeps the block. False if it has to be really freed.
-bool keep(const Block& block) noexcept;
+  // One that Device::get knows.
+  explicit Memory(int ordinal) noexcept : device(ordinal), gpu(*Device::get(ordinal)) {}
 
-// Really frees blocks until the device's cache is within a size. Returns whether it freed any.
-bool shrink(int ordinal, std::size_t capacity_bytes, device_sync::Need need = device_sync::Need::routine) noexcept;
+  int shelf() const noexcept { return device; }
+  bool has_cache() const noexcept { return gpu.has_cache(); }
+  std::size_t capacity_bytes() const noexcept { return gpu.cache_capacity_bytes(); }
+  static bool may_keep(const Block& /*block*/) noexcept { return true; }
+  static CUresult wait(const Block& block) noexcept { return waits::with_peers(block.context); }
+  static CUresult free(const Block& block) noexcept { return driver.cuMemFree_v2(block.address); }
+  static void refund(const Block& block) noexcept { Device::get(block.context.device)->refund(block.charge); }
 
-// Even during a capture: without the cache, the program's call would have had this memory.
-inline bool empty_for_memory(int ordinal) noexcept { return shrink(ordinal, 0, device_sync::Need::for_memory); }
+  int device;
+  Device& gpu;
+};
+
+using Cache = hf::Cache<Memory>;
 
 // Empties the cache if the device has become short of memory.
-void check_room(Device& device, int ordinal) noexcept;
+inline void check_room(const Cache& cache) noexcept {
+  if (!cache.is_on() || device_sync::is_forbidden()) return;
+  cache.gpu.look_at_free_bytes();
+  if (cache.capacity_bytes() == 0) cache.shrink(0);
+}
 
-}  // namespace hf::device::cache
+}  // namespace hf::device

@@ -1,7 +1,6 @@
 #include "gpu/cuda/pinned.hpp"
 
 #include "core/device_sizes.hpp"
-#include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/driver_call.hpp"
 #include "gpu/cuda/pinned_cache.hpp"
 #include "gpu/cuda/pinning.hpp"
@@ -22,8 +21,7 @@ template <class Make>
 CUresult within_budget(const Block& block, bool& is_over_limit, Make make) noexcept {
   is_over_limit = !pinning::charge(block.charge, pin_budget::budget.limit_bytes());
   if (is_over_limit) return CUDA_ERROR_OUT_OF_MEMORY;
-  CUresult result = make();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && cache::shrink(0)) result = make();
+  const CUresult result = cache.retrying(make);
   if (result != CUDA_SUCCESS) pin_budget::budget.refund(block.charge);
   return result;
 }
@@ -81,23 +79,11 @@ CUresult obtain(Block& block, Pages pages, std::size_t alignment) noexcept {
   return is_over_limit ? report_refusal(block.size) : result;
 }
 
-void account_live(const Block& block) noexcept {
-  add_bytes(Space::pinned, block.size);
-  if (pinned_blocks.add(block, account_gone)) return;
-  // Without a record it is never freed as ours, so it has to stay mapped.
-  account_gone({.size = block.size, .charge = block.charge}, true);
-}
-
 void measure(const Block& block) noexcept {
   const auto residency = config.reports() ? machine::measure(to_pointer(block.address), block.size) : std::nullopt;
   if (!residency) return;
   count(Space::pinned, Counter::measured_bytes, residency->resident_bytes);
   count(Space::pinned, Counter::measured_huge_bytes, residency->huge_bytes);
-}
-
-DriverAllocation hand_out(const Block& block, bool was_cache_hit) noexcept {
-  count_placement(Space::pinned, block.flags);
-  return {CUDA_SUCCESS, to_pointer(block.address), block.size, block.flags, was_cache_hit};
 }
 
 DriverAllocation allocate_basic(const hugefirst_request& request, const AllocationCall& call) noexcept {
@@ -118,26 +104,20 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Allocati
               .flags = policy.is_p2p() ? std::uint32_t{HUGEFIRST_BLOCK_P2P} : 0,
               .variant = flags | static_cast<std::uint32_t>(pages) << 3U | (policy.is_p2p() ? 32U : 0U),
               .forks = forks,
-              .is_reusable = !policy.is_off() && cache::is_on()};
+              .is_reusable = !policy.is_off() && cache.is_on()};
 
-  if (block.is_reusable && !device_sync::is_forbidden()) {
-    const BlockCache::Reuse reuse = pinned_blocks.reuse(block, request.alignment);
-    if (reuse.block) {
-      count(Space::pinned, Counter::cache_hits);
-      add_bytes(Space::pinned, reuse.block->size);
-      return hand_out(*reuse.block, true);
-    }
-    const std::size_t roomy_size = round_up(device_sizes::class_of(block.size), owns_pages ? page_bytes : 1);
-    const Budget& budget = pin_budget::budget;
-    const bool has_room =
-        round_up(roomy_size, huge_page_bytes) <= saturating_minus(budget.limit_bytes(), budget.used_bytes());
-    if (reuse.was_near_miss && has_room) block.size = roomy_size;
-  }
+  const BlockCache::Reuse reuse = Cache::reuse(block, request.alignment);
+  if (reuse.block) return Cache::hand_out(*reuse.block, true);
+  const std::size_t roomy_size = round_up(device_sizes::class_of(block.size), owns_pages ? page_bytes : 1);
+  const Budget& budget = pin_budget::budget;
+  const bool has_room =
+      round_up(roomy_size, huge_page_bytes) <= saturating_minus(budget.limit_bytes(), budget.used_bytes());
+  if (reuse.was_near_miss && has_room) block.size = roomy_size;
 
   if (const CUresult result = obtain(block, pages, request.alignment); result != CUDA_SUCCESS) return {result};
   if (pages != Pages::normal) measure(block);
-  account_live(block);
-  return hand_out(block, false);
+  Cache::account_live(block);
+  return Cache::hand_out(block);
 }
 
 DriverAllocation register_for_program(const AllocationCall& call, Policy policy) noexcept {
@@ -158,7 +138,7 @@ DriverAllocation register_for_program(const AllocationCall& call, Policy policy)
   void* address = nullptr;
   const CUresult result = within_budget(block, is_over_limit, [&] { return call.forward(address); });
   if (result != CUDA_SUCCESS) return {is_over_limit ? report_refusal(call.size) : result};
-  account_live(block);
+  Cache::account_live(block);
   count(Space::pinned, Counter::registrations);
   return {CUDA_SUCCESS, address};
 }
@@ -183,21 +163,10 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
   }
 
   const bool is_free = call.kind == ReleaseCall::Kind::basic;
-  if (is_free && cache::keep(block)) {
-    remove_bytes(Space::pinned, block.size);
-    return CUDA_SUCCESS;
-  }
-  pinned_blocks.erase(block.address);
-  const CUresult result = block.maker != Maker::us ? call.forward(address)
-                          : is_free                ? really_free(block)
-                                                   : CUDA_ERROR_INVALID_VALUE;
-  if (result == CUDA_SUCCESS) {
-    account_gone(block, true);
-  } else {
-    remove_bytes(Space::pinned, block.size);
-    account_live(block);
-  }
-  return result;
+  if (is_free && cache.keep(block)) return CUDA_SUCCESS;
+  return Cache::release(block, [&, &block = block] {
+    return block.maker != Maker::us ? call.forward(address) : is_free ? Cache::free(block) : CUDA_ERROR_INVALID_VALUE;
+  });
 }
 
 void start() noexcept {
@@ -206,6 +175,6 @@ void start() noexcept {
 
 void note_fork() noexcept { ++forks; }
 
-void forget_context(const Context& context) noexcept { pinned_blocks.forget_context(context, account_gone); }
+void forget_context(const Context& context) noexcept { Cache::forget_context(context); }
 
 }  // namespace hf::pinned

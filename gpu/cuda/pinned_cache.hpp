@@ -1,30 +1,44 @@
-// Freed pinned blocks, ours and the driver's, kept whole for the next request of their class.
+// The cache of pinned blocks, ours and the driver's.
 #pragma once
 
-#include <cstddef>
+#include <algorithm>
 
-#include "gpu/block_cache.hpp"
-#include "gpu/cuda/driver.hpp"
+#include "gpu/cuda/cache.hpp"
+#include "gpu/pin_budget.hpp"
+#include "os/machine.hpp"
+#include "os/memory.hpp"
 
 namespace hf::pinned {
 
 // A child shares the blocks that were live when it was forked, and must not see them reused.
 inline constinit std::atomic<std::uint32_t> forks = 0;
 
-void account_gone(const Block& block, bool was_live) noexcept;
+struct Memory {
+  static constexpr Space space = Space::pinned;
+  static constexpr BlockCache& blocks = pinned_blocks;
+  static constexpr int device = device_sync::any_device;
+  static constexpr auto eviction_need = device_sync::Need::for_memory;
+  static constexpr bool empties_on_failure = false;
 
-// cuMemFreeHost, for a block of ours too. The caller accounts for it.
-CUresult really_free(const Block& block) noexcept;
+  static int shelf() noexcept { return 0; }
+  static bool has_cache() noexcept { return driver.cuCtxGetId.address != nullptr; }
+  static std::size_t capacity_bytes() noexcept { return std::min(GiB, machine::first_memory_bytes() / 32); }
+  static bool may_keep(const Block& block) noexcept { return block.forks == forks; }
+  static CUresult wait(const Block& /*block*/) noexcept { return waits::for_all(); }
 
-namespace cache {
+  static CUresult free(const Block& block) noexcept {
+    if (block.maker != Maker::us) return driver.cuMemFreeHost(to_pointer(block.address));
+    const UsingContext use(block.context.handle);
+    return driver.cuMemHostUnregister(to_pointer(block.address));
+  }
 
-bool is_on() noexcept;
+  static void refund(const Block& block) noexcept {
+    if (block.maker == Maker::us) os::unmap(to_pointer(block.address), block.charge);
+    pin_budget::budget.refund(block.charge);
+  }
+};
 
-// Waits as cuMemFreeHost would, and keeps the block. False if it has to be really freed.
-bool keep(const Block& block) noexcept;
+using Cache = hf::Cache<Memory>;
+inline constexpr Cache cache;
 
-// Returns whether it freed any.
-bool shrink(std::size_t capacity_bytes) noexcept;
-
-}  // namespace cache
 }  // namespace hf::pinned

@@ -252,7 +252,7 @@ bool charge(std::size_t bytes, std::size_t limit_bytes) noexcept {
   const auto excess = [&] { return saturating_minus(budget.used_bytes() + bytes, limit_bytes); };
   // Nothing gives way in vain.
   if (bytes > limit_bytes || excess() > pinned_blocks.cached_bytes(0) + bytes_pinned_on_copy()) return false;
-  pinned::cache::shrink(saturating_minus(pinned_blocks.cached_bytes(0), excess()));
+  pinned::cache.shrink(saturating_minus(pinned_blocks.cached_bytes(0), excess()));
   while (!budget.charge_within(limit_bytes, bytes)) {
     if (!unpin_least_recently_copied()) return false;
   }

@@ -1,6 +1,6 @@
 #include "gpu/cuda/virtual_memory.hpp"
 
-#include "gpu/cuda/obtain.hpp"
+#include "gpu/cuda/device_cache.hpp"
 #include "runtime/address_map.hpp"
 #include "runtime/locks.hpp"
 #include "trace/recorder.hpp"
@@ -8,37 +8,37 @@
 namespace hf::device::virtual_memory {
 namespace {
 
-struct Memory {
+struct Physical {
   Block block;
   std::uint64_t serial;
   std::size_t references;
 };
 
 struct Handle {
-  Memory* memory;
+  Physical* memory;
   std::size_t count;
 };
 
 struct Mapping {
-  Memory* memory;
+  Physical* memory;
   std::size_t size;
   std::uint64_t serial;
 };
 
-constinit AddressMap<Memory> memories;
+constinit AddressMap<Physical> memories;
 constinit AddressMap<Handle> handles;
 constinit AddressMap<Mapping> mappings;
 constinit std::uint64_t last_serial = 0;
 
-void drop(Memory& memory) noexcept {
+void drop(Physical& memory) noexcept {
   if (--memory.references != 0) return;
-  account_gone(memory.block, true);
+  Cache::account_gone(memory.block, true);
   trace::note_release(Space::device, to_pointer(memory.serial));
   memories.erase(std::uint64_t{memory.serial});
 }
 
 // Passes on a reference that the caller holds.
-void give_to_handle(CUmemGenericAllocationHandle value, Memory& memory) noexcept {
+void give_to_handle(CUmemGenericAllocationHandle value, Physical& memory) noexcept {
   if (Handle* const handle = handles.find(value)) {
     ++handle->count;
   } else if (handles.put(value, {&memory, 1}) == nullptr) {
@@ -46,11 +46,11 @@ void give_to_handle(CUmemGenericAllocationHandle value, Memory& memory) noexcept
   }
 }
 
-Memory* take_from_handle(CUmemGenericAllocationHandle value) noexcept {
+Physical* take_from_handle(CUmemGenericAllocationHandle value) noexcept {
   const auto held = hold(Lock::cuda_tables);
   Handle* const handle = handles.find(value);
   if (handle == nullptr) return nullptr;
-  Memory* const memory = handle->memory;
+  Physical* const memory = handle->memory;
   if (--handle->count == 0) handles.erase(value);
   return memory;
 }
@@ -61,13 +61,13 @@ std::uint64_t created(const Block& block) noexcept {
   add_bytes(Space::device, block.size);
   const auto held = hold(Lock::cuda_tables);
   const std::uint64_t serial = ++last_serial;
-  Memory* const memory = memories.put(serial, {block, serial, 1});
-  memory == nullptr ? account_gone(block, true) : give_to_handle(block.address, *memory);
+  Physical* const memory = memories.put(serial, {block, serial, 1});
+  memory == nullptr ? Cache::account_gone(block, true) : give_to_handle(block.address, *memory);
   return serial;
 }
 
 CUresult release(CUmemGenericAllocationHandle handle) noexcept {
-  Memory* const memory = take_from_handle(handle);
+  Physical* const memory = take_from_handle(handle);
   const CUresult result = driver.cuMemRelease(handle);
   if (memory == nullptr) return result;
   const auto held = hold(Lock::cuda_tables);

@@ -1,6 +1,8 @@
 // The shipped plugins take their own key=value arguments, and leave the rest to the library as conditions.
 #pragma once
 
+#include <hugefirst/hook.h>
+
 #include <array>
 #include <charconv>
 #include <cstdint>
@@ -46,7 +48,19 @@ class Conditions {
     const std::size_t used = std::strlen(text_.data());
     std::snprintf(text_.data() + used, text_.size() - used, "%s ", word);
   }
-  const char* text() const noexcept { return text_.data(); }
+
+  // Registers a hook for every kind of call that meets them. False if the library refuses it.
+  bool watch_all_calls(decltype(hugefirst_hook::allocate) allocate, void* context) const noexcept {
+    const hugefirst_hook hook = {HUGEFIRST_INTERFACE_VERSION,
+                                 HUGEFIRST_HOST | HUGEFIRST_DEVICE | HUGEFIRST_PINNED,
+                                 0,
+                                 allocate,
+                                 nullptr,
+                                 context,
+                                 text_.data(),
+                                 HUGEFIRST_HOOK_ALL_CALLS};
+    return hugefirst_hook_register(&hook) == HUGEFIRST_OK;
+  }
 
  private:
   std::array<char, 512> text_{};

@@ -55,15 +55,7 @@ const char* start(int argc, char** argv) {
     }
   }
   if (plan.nth == 0 && plan.share == 0) return "it needs nth=N or share=P%";
-  const hugefirst_hook hook = {HUGEFIRST_INTERFACE_VERSION,
-                               HUGEFIRST_HOST | HUGEFIRST_DEVICE | HUGEFIRST_PINNED,
-                               0,
-                               allocate,
-                               nullptr,
-                               &plan,
-                               conditions.text(),
-                               HUGEFIRST_HOOK_ALL_CALLS};
-  return hugefirst_hook_register(&hook) == HUGEFIRST_OK ? nullptr : "it takes nth, share, seed and conditions";
+  return conditions.watch_all_calls(allocate, &plan) ? nullptr : "it takes nth, share, seed and conditions";
 }
 
 }  // namespace

@@ -79,15 +79,7 @@ const char* start(int argc, char** argv) {
       conditions.add(argv[i]);
     }
   }
-  const hugefirst_hook hook = {HUGEFIRST_INTERFACE_VERSION,
-                               HUGEFIRST_HOST | HUGEFIRST_DEVICE | HUGEFIRST_PINNED,
-                               0,
-                               allocate,
-                               nullptr,
-                               &plan,
-                               conditions.text(),
-                               HUGEFIRST_HOOK_ALL_CALLS};
-  return hugefirst_hook_register(&hook) == HUGEFIRST_OK ? nullptr : "it takes after, action and conditions";
+  return conditions.watch_all_calls(allocate, &plan) ? nullptr : "it takes after, action and conditions";
 }
 
 }  // namespace

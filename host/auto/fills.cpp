@@ -9,7 +9,6 @@
 #include <optional>
 #include <utility>
 
-#include "host/pages.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "runtime/counters.hpp"
@@ -107,7 +106,7 @@ bool move_window(Fill& fill) noexcept {
 bool fault_ahead(Fill& fill) noexcept {
   if (!has_idle_core || fill.marker >= fill.test) return false;
   if (fill.faulted < std::min(fill.last_marker, fill.test) - 1) {
-    os::advise(fill.at(++fill.faulted), huge_page_bytes, pages::advice_populate_write);
+    os::advise(fill.at(++fill.faulted), huge_page_bytes, os::advice_populate_write);
     return true;
   }
   if (!density::is_resident(fill.at(fill.marker))) return false;

@@ -12,7 +12,6 @@
 
 #include "host/auto/fills.hpp"
 #include "host/page_pool.hpp"
-#include "host/pages.hpp"
 #include "os/helper_thread.hpp"
 #include "os/memory.hpp"
 #include "runtime/thread_state.hpp"
@@ -140,7 +139,7 @@ void stop() noexcept {
 std::optional<std::string_view> shortcoming() noexcept {
   if (is_refused)
     return "auto could not start its thread, so a block got huge pages only where its call site was known";
-  if (thread_id == 0 || os::advise(nullptr, 0, pages::advice_populate_write) == 0) return std::nullopt;
+  if (thread_id == 0 || os::knows_advice(os::advice_populate_write)) return std::nullopt;
   return "auto faults pages in ahead of a fill only on Linux 5.14 or later";
 }
 

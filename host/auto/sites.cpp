@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 
+#include "os/code_cache.hpp"
 #include "os/short_walk.hpp"
 
 namespace hf::sites {
@@ -27,18 +28,22 @@ constinit std::array<Verdict, 1024> verdicts{};
 
 Verdict& verdict_for(Key site) noexcept { return verdicts[site % verdicts.size()]; }
 
-// Reading a rule takes a microsecond. One that outlives its module only gives another key.
+// A rule that outlives its module only gives another key.
 struct KnownRule {
-  std::uintptr_t address;
+  std::uintptr_t return_address;
   std::optional<FrameRule> rule;
 };
-constinit std::array<KnownRule, 256> known_rules{};
+constinit CodeCache<KnownRule, 128> known_rules{};
 constinit std::atomic_flag known_rules_are_taken;
 
 FrameRule known_rule_for(std::uintptr_t address) noexcept {
-  KnownRule& known = known_rules[(address ^ address >> 8U) % known_rules.size()];
-  if (known.address != address || !known.rule) known = {address, rule_for_return_to(address)};
-  return *known.rule;
+  const auto is_current = [](const KnownRule& known) { return known.rule.has_value(); };
+  return *known_rules
+              .find(address, is_current,
+                    [&](KnownRule& known) {
+                      known = {address, rule_for_return_to(address)};
+                    })
+              .rule;
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ template <class Make>
 CUresult begin_context(CUcontext* out, CUdevice ordinal, contexts::Role role, Make make) noexcept {
   CUresult result = make();
   if (result == CUDA_ERROR_OUT_OF_MEMORY && device::Device::get(ordinal) != nullptr &&
-      device::cache::empty_for_memory(ordinal)) {
+      device::Cache(ordinal).empty_for_memory()) {
     result = make();
   }
   if (const Context context = result == CUDA_SUCCESS ? contexts::identify(*out, role) : Context{}) {

@@ -41,20 +41,12 @@ void* recorded(void* block, std::size_t size) noexcept {
   return block;
 }
 
-[[gnu::noinline]] void* allocate_by_chain(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller,
-                                          Dispatch dispatch) noexcept {
-  hugefirst_request request = chain::request_for(Space::host, size, alignment, caller);
-  if (fill == heap::Fill::zeros) request.flags |= HUGEFIRST_REQUEST_ZEROED;
-  void* address = nullptr;
-  return host_hook::allocate(request, dispatch, address) == HUGEFIRST_OK ? address : fail();
-}
-
 bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
   return fast_path::needs_no_chain(size) && alignment <= page_bytes && !host::is_off;
 }
 
-[[gnu::noinline]] void* allocate_with_care(std::size_t size, std::size_t alignment, heap::Fill fill,
-                                           const void* caller) noexcept {
+[[gnu::noinline]] void* allocate_slowly(std::size_t size, std::size_t alignment, heap::Fill fill,
+                                        const void* caller) noexcept {
   if (!ensure_started()) return hf_je_mallocx(size + 1, MALLOCX_ALIGN(alignment) | MALLOCX_ZERO);
   if (fill == heap::Fill::zeros && loader::loader_code.contains(caller)) trace::note_loader_at_work();
   const bool is_chosen = is_traced(size);
@@ -63,7 +55,11 @@ bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
         heap::allocate(heap::usual_kind, size, is_chosen ? traced_alignment(alignment) : alignment, fill);
     if (block != nullptr) return counted(is_chosen ? recorded(block, size) : block);
   }
-  return allocate_by_chain(size, alignment, fill, caller, {.arguments = {.is_traced = is_chosen}});
+  hugefirst_request request = chain::request_for(Space::host, size, alignment, caller);
+  if (fill == heap::Fill::zeros) request.flags |= HUGEFIRST_REQUEST_ZEROED;
+  Dispatch dispatch{.arguments = {.is_traced = is_chosen}};
+  void* address = nullptr;
+  return host_hook::allocate(request, dispatch, address) == HUGEFIRST_OK ? address : fail();
 }
 
 [[gnu::noinline]] void release_past_hooks(void* block) noexcept {
@@ -85,10 +81,11 @@ void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const v
   if (needs_only_the_heap(size, alignment) && !trace::is_on) {
     if (void* const block = heap::allocate(heap::usual_kind, size, alignment, fill)) return counted(block);
   }
-  return allocate_with_care(size, alignment, fill, caller);
+  return allocate_slowly(size, alignment, fill, caller);
 }
 
-[[gnu::flatten, gnu::noinline]] static void* allocate_unaligned(std::size_t size, const void* caller) noexcept {
+// The same with malloc's constants folded in. It also learns how the thread's later calls can skip it.
+[[gnu::flatten, gnu::noinline]] static void* allocate_for_malloc(std::size_t size, const void* caller) noexcept {
   if (!counts_small_blocks && fast_path::needs_no_chain(size))
     this_thread.direct_malloc = host::direct_malloc_for_thread();
   return allocate(size, heap::min_alignment, heap::Fill::none, caller);
@@ -146,11 +143,11 @@ void* hugefirst_malloc_slow(std::size_t size) noexcept {
   const void* const caller = __builtin_return_address(0);
   if (fast_path::needs_no_chain(size)) [[unlikely]] {
     return this_thread.direct_malloc != nullptr ? this_thread.direct_malloc(size)
-                                                : host_calls::allocate_unaligned(size, caller);
+                                                : host_calls::allocate_for_malloc(size, caller);
   }
   const Link* const first_link = hook_fast_path::first_link_for(size, caller);
   if (first_link == nullptr) [[unlikely]]
-    return host_calls::allocate_unaligned(size, caller);
+    return host_calls::allocate_for_malloc(size, caller);
   return hook_fast_path::allocate(size, caller, first_link);
 }
 

@@ -23,10 +23,8 @@ struct Member {
 };
 
 const Elf64_Phdr* segment_holding(const dl_find_object& module, const void* address) noexcept {
-  const auto* const header = static_cast<const Elf64_Ehdr*>(module.dlfo_map_start);
   const std::uintptr_t offset = to_number(address) - module.dlfo_link_map->l_addr;
-  for (const Elf64_Phdr& segment :
-       std::span(static_cast<const Elf64_Phdr*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum)) {
+  for (const Elf64_Phdr& segment : loader::segments_of(module)) {
     if (segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz) return &segment;
   }
   return nullptr;

@@ -83,7 +83,7 @@ TEST_CASE("a bad rule is reported with its text and position") {
       {"space=device settle=pin", "only host blocks"},
       {"huge_only", "expected a term such as"},
       {"colour=red policy=1", "unknown term"},
-      {"policy=fast", "policy takes"},
+      {"policy=fast", "policy takes huge_first, huge_only, normal_only, each also with _p2p, auto or off"},
       {"policy=1 policy=2", "column 10 (policy=2): policy is given twice"},
       {"size>2M size<1M policy=1", "column 9 (size<1M): no allocation can meet"},
       {"space=host device=0 policy=1", "no allocation can meet"},

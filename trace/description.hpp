@@ -1,19 +1,15 @@
 // What a trace says about its process, and where it is kept.
 #pragma once
 
-#include <string_view>
-
 #include "core/text.hpp"
 #include "core/trace_codec.hpp"
 
-namespace hf::trace::identity {
+namespace hf::trace::description {
 
 inline constexpr std::size_t max_bytes = 8192;
 
 // At start-up, before the program can change any of it.
-void remember(char** environment) noexcept;
-
-std::string_view starting_folder() noexcept;
+void remember() noexcept;
 
 // Makes the folder if it is missing, and gives the path of this process's traces up to their number.
 void make_path_stem(Writer& path) noexcept;
@@ -21,4 +17,4 @@ void make_path_stem(Writer& path) noexcept;
 // The payload of the process segment.
 void describe(Output& out) noexcept;
 
-}  // namespace hf::trace::identity
+}  // namespace hf::trace::description

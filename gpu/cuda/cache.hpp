@@ -1,0 +1,116 @@
+// Freed device or pinned blocks, kept whole for the next request of their class, and the accounts of all such blocks.
+#pragma once
+
+#include <cstddef>
+
+#include "gpu/block_cache.hpp"
+#include "gpu/cuda/device_sync.hpp"
+#include "gpu/cuda/driver_call.hpp"
+#include "gpu/cuda/waits.hpp"
+#include "runtime/counters.hpp"
+
+namespace hf {
+
+// `Memory` says how one space differs:
+//   space, blocks          its counters and its records
+//   device, shelf()        the device that its frees disturb, and its part of the records
+//   eviction_need          how urgent it is to get back within the capacity
+//   empties_on_failure     whether a wait that fails ends all that is cached
+//   has_cache(), capacity_bytes(), may_keep(block)
+//   wait(block)            waits as the driver's free would
+//   free(block)            the driver's free
+//   refund(block)          for a block that the driver no longer has
+template <class Memory>
+class Cache : public Memory {
+ public:
+  using Memory::blocks;
+  using Memory::Memory;
+  using Memory::space;
+
+  bool is_on() const noexcept {
+    return this->has_cache() && !device_sync::is_caching_stopped.load(std::memory_order_relaxed);
+  }
+
+  static void account_gone(const Block& block, bool was_live) noexcept {
+    Memory::refund(block);
+    if (was_live) remove_bytes(space, block.size);
+  }
+
+  // For a block that the driver has just made, and that has been charged.
+  static void account_live(const Block& block) noexcept {
+    add_bytes(space, block.size);
+    record(block);
+  }
+
+  static DriverAllocation hand_out(const Block& block, bool was_cache_hit = false) noexcept {
+    count_placement(space, block.flags);
+    return {CUDA_SUCCESS, to_pointer(block.address), block.size, block.flags, was_cache_hit};
+  }
+
+  static BlockCache::Reuse reuse(const Block& wanted, std::size_t alignment) noexcept {
+    if (!wanted.is_reusable || device_sync::is_forbidden()) return {};
+    const BlockCache::Reuse found = blocks.reuse(wanted, alignment);
+    if (found.block) {
+      count(space, Counter::cache_hits);
+      add_bytes(space, found.block->size);
+    }
+    return found;
+  }
+
+  // Even during a capture: without the cache, the program's call would have had this memory.
+  bool empty_for_memory() const noexcept { return shrink(0, device_sync::Need::for_memory); }
+
+  // Makes a call, and once more if giving back the cache could help.
+  template <class Make>
+  CUresult retrying(Make make) const noexcept {
+    const CUresult result = make();
+    return result == CUDA_ERROR_OUT_OF_MEMORY && empty_for_memory() ? make() : result;
+  }
+
+  // For a block that begin_free found live. Waits as the driver would, and keeps it. False if it has to be freed.
+  bool keep(const Block& block) const noexcept {
+    const std::size_t capacity = this->capacity_bytes();
+    if (!block.is_reusable || block.charge > capacity || !is_on() || !Memory::may_keep(block)) return false;
+    if (const CUresult result = Memory::wait(block); result != CUDA_SUCCESS) {
+      if (Memory::empties_on_failure && result != waits::sync_forbidden) shrink(0);
+      return false;
+    }
+    remove_bytes(space, block.size);
+    if (blocks.cache(block.address, capacity)) shrink(capacity);
+    return true;
+  }
+
+  // For such a block that is not kept. It stays the program's if `free` fails.
+  template <class Free>
+  static CUresult release(const Block& block, Free free) noexcept {
+    // Erased first: the driver may give the address to another thread before the call returns.
+    blocks.erase(block.address);
+    const CUresult result = free();
+    result == CUDA_SUCCESS ? account_gone(block, true) : record(block);
+    return result;
+  }
+
+  // Really frees blocks until the cache is within a size. Returns whether it freed any.
+  bool shrink(std::size_t capacity_bytes, device_sync::Need need = Memory::eviction_need) const noexcept {
+    const device_sync::SyncGuard guard(this->device, need);
+    bool has_freed = false;
+    while (const auto block = guard ? blocks.evict(this->shelf(), capacity_bytes) : std::nullopt) {
+      Memory::free(*block);
+      account_gone(*block, false);
+      has_freed = true;
+    }
+    return has_freed;
+  }
+
+  static void forget_context(const Context& context) noexcept { blocks.forget_context(context, account_gone); }
+
+ private:
+  // A block that cannot be recorded is left uncounted, as if the driver had made it.
+  static void record(Block block) noexcept {
+    if (blocks.add(block, account_gone)) return;
+    block.maker = Maker::the_driver;
+    account_gone(block, true);
+  }
+};
+
+}  // namespace hf
