@@ -42,10 +42,11 @@ build() {
   local preset=$1 folder=$root/build-$1
   shift
   [[ $preset != default && $preset != release ]] || folder=$root/build
-  install_packages g++ cmake:cmake ninja-build:ninja pkgconf:pkg-config libjemalloc-dev libzstd-dev libcli11-dev libfmt-dev \
-    nlohmann-json3-dev libdw-dev libprotozero-dev robin-map-dev libibverbs-dev catch2
+  install_packages g++ cmake:cmake ninja-build:ninja make:make patch:patch pkgconf:pkg-config libzstd-dev libcli11-dev \
+    libfmt-dev nlohmann-json3-dev libdw-dev libprotozero-dev robin-map-dev libibverbs-dev catch2 libjemalloc-dev
   if [[ ! -f $folder/build.ninja ]]; then
-    cmake -S "$root" --preset "$preset" --log-level=NOTICE ${CI:+-DHUGEFIRST_WERROR=ON} >&2
+    cmake -S "$root" --preset "$preset" --log-level=NOTICE ${CI:+-DHUGEFIRST_WERROR=ON} \
+      ${JEMALLOC_TARBALL:+"-DHUGEFIRST_JEMALLOC_TARBALL=$(realpath -m "$JEMALLOC_TARBALL")"} >&2
   fi
   # Ninja's progress is one line on a terminal, and hundreds in a log.
   if [[ -t 2 ]]; then

@@ -7,21 +7,8 @@
 
 #include "core/text.hpp"
 
-extern "C" {
-decltype(malloc) hf_je_malloc;
-decltype(calloc) hf_je_calloc;
-decltype(realloc) hf_je_realloc;
-decltype(free) hf_je_free;
-decltype(mallocx) hf_je_mallocx;
-decltype(dallocx) hf_je_dallocx;
-decltype(nallocx) hf_je_nallocx;
-decltype(mallctl) hf_je_mallctl;
-decltype(malloc_usable_size) hf_je_malloc_usable_size;
-}
-
 namespace hf::jemalloc {
 
-// Starts it, with blocks of 8 bytes and less aligned to 16 like all others.
 void start() noexcept;
 
 template <class Value>
