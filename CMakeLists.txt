@@ -9,6 +9,7 @@ endif()
 
 option(HUGEFIRST_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HUGEFIRST_COMMAND "Build the hugefirst command" ${PROJECT_IS_TOP_LEVEL})
+option(HUGEFIRST_CHECKS "Check invariants and the order of locks, and abort if one is broken" OFF)
 option(HUGEFIRST_WERROR "Treat warnings as errors" OFF)
 set(HUGEFIRST_SANITIZERS "" CACHE STRING "Sanitizers, as for -fsanitize. The library then does not replace malloc.")
 

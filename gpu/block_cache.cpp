@@ -22,6 +22,7 @@ BlockCache::Shelf& BlockCache::shelf_for(int device) noexcept {
 void BlockCache::leave_cache(Record& record) noexcept {
   if (record.state != State::cached) return;
   Shelf& shelf = shelf_for(record.block.context.device);
+  HF_ASSERT(shelf.blocks != 0 && shelf.bytes >= record.block.charge);
   record.bin->remove(record);
   shelf.by_age.remove(record);
   shelf.bytes -= record.block.charge;
@@ -76,6 +77,7 @@ bool BlockCache::cache(DeviceAddress address, std::size_t capacity_bytes) noexce
   Record* const record = records_.find(address);
   if (record == nullptr) return false;
   Shelf& shelf = shelf_for(record->block.context.device);
+  HF_ASSERT(record->state == State::being_freed && record->bin != nullptr);
   record->state = State::cached;
   record->bin->push(*record);
   shelf.by_age.push(*record);

@@ -1,6 +1,7 @@
 #include "hooks/chain.hpp"
 
 #include "os/warn.hpp"
+#include "runtime/locks.hpp"
 #include "trace/recorder.hpp"
 
 namespace hf::chain {
@@ -75,6 +76,7 @@ int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) n
   const Hook& hook = *link->hook;
   if (hook.origin == Origin::user) dispatch.progress.seen_by_users = true;
   if (hook.api.release != nullptr) dispatch.progress.has_releasing_hook = true;
+  HF_ASSERT(locks::holds_none_from(first_inner_lock));
   const int status = hook.api.allocate(hook.api.context, &request, &block, link->next);
   return status == HUGEFIRST_OK ? join_release_chain(link, block, dispatch) : status;
 }

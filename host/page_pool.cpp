@@ -43,8 +43,10 @@ Run take(Run* run, std::size_t length) noexcept {
 }
 
 void add(Run run) noexcept {
+  HF_ASSERT(locks::holds(Lock::page_pool) && run_count < storage.size());
   for (std::size_t i = run_count; i-- > 0;) {
     const Run other = storage[i];
+    HF_ASSERT(other.start + other.length <= run.start || run.start + run.length <= other.start);
     const bool touches = other.start + other.length == run.start || run.start + run.length == other.start;
     if (!touches || other.backing != run.backing || run.backing == Backing::tail) continue;
     cut(storage[i], unlimited);
@@ -62,6 +64,8 @@ void unmap(const Run& run) noexcept {
 }  // namespace
 
 void put(Run run) noexcept {
+  HF_ASSERT(is_aligned(run.start, huge_page_bytes) && run.length != 0 && run.length % huge_page_bytes == 0);
+  HF_ASSERT(page_map::use_of(run.start) == Granule::Use::none);
   const std::size_t capacity = capacity_bytes();
   // The helper gives back what is not needed. But a short run of huge pages is restored sooner with reclaim than
   // without.

@@ -50,6 +50,7 @@ bool undo_each(std::uintptr_t start, std::size_t size, Keep keep) noexcept {
 }  // namespace
 
 std::pair<const std::uintptr_t, Range>* first_overlap(std::uintptr_t start, std::size_t size) noexcept {
+  HF_ASSERT(locks::holds(Lock::settled));
   auto* entry = ranges.at_or_before(start);
   if (entry != nullptr && start - entry->first < entry->second.size) return entry;
   entry = ranges.at_or_after(start);

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "os/check.hpp"
 #include "runtime/figures.hpp"
 
 namespace hf {
@@ -34,6 +35,7 @@ class Budget {
   }
 
   void refund(std::size_t bytes) noexcept {
+    HF_ASSERT(bytes <= used_bytes());
     used_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
     live_figures.budgets[space_].used_bytes.fetch_sub(bytes, std::memory_order_relaxed);
   }

@@ -52,6 +52,7 @@ void enter_scope() noexcept {
 
 void leave_scope() noexcept {
   const auto held = hold(Lock::fast_path_limit);
+  HF_ASSERT(scopes != 0);
   --scopes;
   publish();
 }

@@ -1,18 +1,22 @@
-// Every lock in the library, in the order in which they nest. fork() takes all but the first two, in this order.
+// The rank of every lock in the library. A thread takes only locks that come later than all that it holds.
 #pragma once
 
 #include <array>
 #include <cstddef>
-#include <mutex>
+#include <cstdint>
 
+#include "os/check.hpp"
 #include "os/mutex.hpp"
 
 namespace hf {
 
-// None is held during a call to a user's hook, and only the first two during one to the driver.
 enum class Lock : std::size_t {
+  // Only these two are held during a call to the driver, to a user's hook or to the recorder. A forked child resets
+  // them.
   peer_access,
   pinning,
+
+  // fork() takes these, then jemalloc's own, and then the next group.
   hooks,
   links,
   fast_path_limit,
@@ -20,29 +24,75 @@ enum class Lock : std::size_t {
   release_chains,
   settled,
   fills,
-  // jemalloc's own locks come here: it calls into the holders of the rest.
+
+  // jemalloc calls into the holders of these with its own locks held.
   extents,
   page_pool,
-  count
+
+  // The recorder keeps the mutexes of these in memory that a forked child finds zeroed, so fork() takes none.
+  trace_thread_buffers,
+  trace_modules,
+  trace_file,
 };
 
+inline constexpr Lock first_inner_lock = Lock::hooks;
 inline constexpr Lock first_lock_under_jemalloc = Lock::extents;
+inline constexpr Lock first_trace_lock = Lock::trace_thread_buffers;
+
+namespace locks {
+
+constexpr std::size_t rank_of(Lock lock) noexcept { return static_cast<std::size_t>(lock); }
 
 struct alignas(64) PaddedMutex : os::Mutex {};
-inline constinit std::array<PaddedMutex, static_cast<std::size_t>(Lock::count)> mutexes{};
+inline constinit std::array<PaddedMutex, rank_of(first_trace_lock)> mutexes{};
 
-[[nodiscard]] inline std::lock_guard<os::Mutex> hold(Lock lock) noexcept {
-  return std::lock_guard<os::Mutex>(mutexes[static_cast<std::size_t>(lock)]);
+// A bit for each rank. Kept only in a build with checks.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local std::uint32_t held_ranks = 0;
+
+inline bool holds_none_from(Lock lock) noexcept { return held_ranks >> rank_of(lock) == 0; }
+inline bool holds(Lock lock) noexcept { return (held_ranks >> rank_of(lock) & 1U) != 0; }
+
+inline void take(Lock lock, os::Mutex& mutex) noexcept {
+  HF_ASSERT(holds_none_from(lock));
+  mutex.lock();
+  if constexpr (has_checks) held_ranks |= 1U << rank_of(lock);
+}
+
+inline void drop(Lock lock, os::Mutex& mutex) noexcept {
+  HF_ASSERT(holds(lock));
+  if constexpr (has_checks) held_ranks &= ~(1U << rank_of(lock));
+  mutex.unlock();
 }
 
 template <Lock from, Lock until>
-void lock_all() noexcept {
-  for (auto i = static_cast<std::size_t>(from); i < static_cast<std::size_t>(until); ++i) mutexes[i].lock();
+void take_all() noexcept {
+  for (std::size_t rank = rank_of(from); rank < rank_of(until); ++rank) take(Lock{rank}, mutexes[rank]);
 }
 
 template <Lock from, Lock until>
-void unlock_all() noexcept {
-  for (auto i = static_cast<std::size_t>(from); i < static_cast<std::size_t>(until); ++i) mutexes[i].unlock();
+void drop_all() noexcept {
+  for (std::size_t rank = rank_of(from); rank < rank_of(until); ++rank) drop(Lock{rank}, mutexes[rank]);
 }
+
+// Another thread of the parent may have held them.
+inline void reset_outer_in_child() noexcept {
+  for (std::size_t rank = 0; rank < rank_of(first_inner_lock); ++rank) mutexes[rank] = {};
+}
+
+}  // namespace locks
+
+class [[nodiscard]] HeldLock {
+ public:
+  HeldLock(Lock lock, os::Mutex& mutex) noexcept : lock_(lock), mutex_(mutex) { locks::take(lock, mutex); }
+  HeldLock(const HeldLock&) = delete;
+  HeldLock& operator=(const HeldLock&) = delete;
+  ~HeldLock() { locks::drop(lock_, mutex_); }
+
+ private:
+  Lock lock_;
+  os::Mutex& mutex_;
+};
+
+inline HeldLock hold(Lock lock) noexcept { return {lock, locks::mutexes[locks::rank_of(lock)]}; }
 
 }  // namespace hf

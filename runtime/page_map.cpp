@@ -1,5 +1,7 @@
 #include "runtime/page_map.hpp"
 
+#include "os/check.hpp"
+
 namespace hf::page_map {
 
 Granule* find_or_add(const void* address) noexcept {
@@ -10,6 +12,7 @@ Granule* find_or_add(const void* address) noexcept {
 }
 
 bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) noexcept {
+  HF_ASSERT(is_aligned(start, huge_page_bytes) && length % huge_page_bytes == 0);
   char* const bytes = static_cast<char*>(start);
   for (std::size_t offset = 0; offset < length; offset += huge_page_bytes) {
     if (find_or_add(bytes + offset) == nullptr) return false;

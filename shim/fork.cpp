@@ -15,19 +15,17 @@
 namespace hf::fork {
 namespace {
 
-// The two before it are held during calls to the driver, whose own fork handler may have taken its lock by now.
-constexpr Lock first_lock = Lock::hooks;
-
 void before_fork() noexcept {
   // Shared with a child, a kept huge page would be split by the next write to it.
   page_pool::purge(unlimited);
-  lock_all<first_lock, first_lock_under_jemalloc>();
+  // Not the outer two: those are held during calls to the driver, whose own handler may have taken its lock by now.
+  locks::take_all<first_inner_lock, first_lock_under_jemalloc>();
   cuda::note_fork();
 }
 
 void in_child() noexcept {
-  for (const Lock lock : {Lock::peer_access, Lock::pinning}) mutexes[static_cast<std::size_t>(lock)] = {};
-  unlock_all<first_lock, first_lock_under_jemalloc>();
+  locks::reset_outer_in_child();
+  locks::drop_all<first_inner_lock, first_lock_under_jemalloc>();
   host::restart_in_child();
   cuda::restart_in_child();
   settled::restart_in_child(large_blocks::give_back);
@@ -40,23 +38,23 @@ void in_child() noexcept {
 void install_inner_handlers() noexcept {
   pthread_atfork(
       [] {
-        lock_all<first_lock_under_jemalloc, Lock::count>();
+        locks::take_all<first_lock_under_jemalloc, first_trace_lock>();
         live::prepare_fork();
         hugetlb_fork::prepare();
       },
       [] {
         hugetlb_fork::finish_in_parent();
-        unlock_all<first_lock_under_jemalloc, Lock::count>();
+        locks::drop_all<first_lock_under_jemalloc, first_trace_lock>();
       },
       [] {
         hugetlb_fork::finish_in_child();
         live::restart_in_child();
-        unlock_all<first_lock_under_jemalloc, Lock::count>();
+        locks::drop_all<first_lock_under_jemalloc, first_trace_lock>();
       });
 }
 
 void install_outer_handlers() noexcept {
-  pthread_atfork(before_fork, unlock_all<first_lock, first_lock_under_jemalloc>, in_child);
+  pthread_atfork(before_fork, locks::drop_all<first_inner_lock, first_lock_under_jemalloc>, in_child);
 }
 
 }  // namespace hf::fork

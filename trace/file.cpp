@@ -7,12 +7,12 @@
 #include <atomic>
 #include <climits>
 #include <cstring>
-#include <mutex>
 
 #include "os/file.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "os/warn.hpp"
+#include "runtime/locks.hpp"
 #include "trace/compressor.hpp"
 #include "trace/description.hpp"
 #include "trace/reserve.hpp"
@@ -86,7 +86,7 @@ int check_identity(const os::File& file) noexcept {
 // `then` is given the open file and the payload's offset, and returns an error or 0.
 template <class Then>
 bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) noexcept {
-  const std::lock_guard held(state->mutex);
+  const HeldLock held(Lock::trace_file, state->mutex);
   if (!is_open()) return false;
   const os::File file(state->path.data(), O_RDWR | O_NOFOLLOW);
   const std::uint64_t offset = state->header->length;
@@ -202,7 +202,7 @@ bool append(SegmentKind kind, Bytes payload) noexcept {
 }
 
 void stop(int error) noexcept {
-  const std::lock_guard held(state->mutex);
+  const HeldLock held(Lock::trace_file, state->mutex);
   stop_while_locked(error);
 }
 
@@ -225,7 +225,7 @@ void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept {
 }
 
 void close() noexcept {
-  const std::lock_guard held(state->mutex);
+  const HeldLock held(Lock::trace_file, state->mutex);
   if (!state->is_open.exchange(false)) return;
   state->header->ending = Ending::exited;
   // Copying a long trace would delay the exit, to save little.

@@ -5,13 +5,13 @@
 
 #include <climits>
 #include <cstring>
-#include <mutex>
 
 #include "core/text.hpp"
 #include "core/trace_codec.hpp"
 #include "os/loader.hpp"
 #include "os/mutex.hpp"
 #include "os/syscall.hpp"
+#include "runtime/locks.hpp"
 #include "runtime/process.hpp"
 #include "trace/file.hpp"
 
@@ -89,7 +89,7 @@ bool start() noexcept {
 Place locate(std::uintptr_t address) noexcept {
   dl_find_object found;  // Filled on success.
   if (_dl_find_object(to_pointer(address), &found) != 0) return {};
-  const std::lock_guard held(table->mutex);
+  const HeldLock held(Lock::trace_modules, table->mutex);
   const std::span loaded(table->loaded.data(), table->count);
   auto known = std::ranges::find_if(loaded, [&](const Module& module) { return is_same(module, found); });
   if (known == loaded.end()) {
@@ -102,7 +102,7 @@ Place locate(std::uintptr_t address) noexcept {
 }
 
 void look_for_unloads() noexcept {
-  const std::lock_guard held(table->mutex);
+  const HeldLock held(Lock::trace_modules, table->mutex);
   for (std::size_t i = table->count; i-- > 0;) {
     Module& module = table->loaded[i];
     dl_find_object found;  // Filled on success.

@@ -6,6 +6,7 @@
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/free_sampler.hpp"
+#include "runtime/locks.hpp"
 #include "runtime/page_map.hpp"
 #include "trace/file.hpp"
 #include "trace/modules.hpp"
@@ -32,6 +33,8 @@ constinit Watch* watch = nullptr;
 template <class Work>
 [[gnu::always_inline]] inline void alone(Work work) noexcept {
   if (!is_on || is_recording) return;
+  // An event may compress and write a buffer, which no other thread should have to wait for.
+  HF_ASSERT(locks::holds_none_from(first_inner_lock));
   is_recording = true;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   work();

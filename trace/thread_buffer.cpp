@@ -4,10 +4,10 @@
 #include <sys/single_threaded.h>
 
 #include <atomic>
-#include <mutex>
 
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
+#include "runtime/locks.hpp"
 #include "trace/file.hpp"
 #include "trace/reserve.hpp"
 
@@ -47,7 +47,7 @@ bool ThreadBuffer::start() noexcept {
 }
 
 [[gnu::noinline]] ThreadBuffer* ThreadBuffer::acquire() noexcept {
-  const std::lock_guard held(shared->mutex);
+  const HeldLock held(Lock::trace_thread_buffers, shared->mutex);
   if (shared->image == 0) {
     static_cast<void>(file::create());
     shared->image = ++last_image;

@@ -7,6 +7,7 @@
 #include <type_traits>
 
 #include "gpu/cuda/cuda_functions.hpp"
+#include "runtime/locks.hpp"
 
 namespace hf {
 
@@ -18,6 +19,7 @@ struct DriverFunction<CUresult(Parameters...)> {
   CUresult (*address)(Parameters...) = nullptr;  // Null in a driver that is too old to have it.
 
   CUresult operator()(Parameters... arguments) const noexcept {
+    HF_ASSERT(locks::holds_none_from(first_inner_lock));
     return address != nullptr ? address(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
   }
 };

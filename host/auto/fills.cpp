@@ -55,14 +55,16 @@ constinit std::atomic<std::size_t> used_slots = 0;  // The rest are empty.
 constinit std::atomic<int> waiting_threads = 0;
 
 // The helper would otherwise take the lock again at once.
-[[nodiscard]] std::lock_guard<os::Mutex> hold_before_helper() noexcept {
+template <class Work>
+void before_helper(Work work) noexcept {
   ++waiting_threads;
-  mutexes[static_cast<std::size_t>(Lock::fills)].lock();
+  const auto held = hold(Lock::fills);
   --waiting_threads;
-  return {mutexes[static_cast<std::size_t>(Lock::fills)], std::adopt_lock};
+  work();
 }
 
 void add(const Fill& fill) noexcept {
+  HF_ASSERT(locks::holds(Lock::fills));
   std::size_t slot = 0;
   while (slot < used_slots && table[slot]) ++slot;
   if (slot == table.size()) slot = next_slot++ % table.size();
@@ -158,29 +160,31 @@ bool find_other_writer(Fill& fill) noexcept {
 void follow(const Fresh& fresh) noexcept {
   const auto step_of = [&](const char* address) { return (address - fresh.block) / granule_bytes; };
   const Step start = step_of(fresh.start), test = step_of(fresh.huge_end);
-  const auto held = hold_before_helper();
-  add({.block = fresh.block,
-       .origin = fresh.block,
-       .step_bytes = granule_bytes,
-       .end = step_of(fresh.end),
-       .test = test,
-       .probe = start,
-       .marker = start,
-       .faulted = start,
-       .last_marker = start,
-       .contents = fresh.contents,
-       .will_be_filled = fresh.will_be_filled,
-       .is_counted = test != 0,
-       .watches_end = true});
+  before_helper([&] {
+    add({.block = fresh.block,
+         .origin = fresh.block,
+         .step_bytes = granule_bytes,
+         .end = step_of(fresh.end),
+         .test = test,
+         .probe = start,
+         .marker = start,
+         .faulted = start,
+         .last_marker = start,
+         .contents = fresh.contents,
+         .will_be_filled = fresh.will_be_filled,
+         .is_counted = test != 0,
+         .watches_end = true});
+  });
 }
 
 void forget(const void* block) noexcept {
   if (used_slots == 0) return;
-  const auto held = hold_before_helper();
-  for (std::size_t i = 0; i < used_slots; ++i) {
-    if (table[i] && table[i]->block == block) table[i].reset();
-  }
-  while (used_slots != 0 && !table[used_slots - 1]) --used_slots;
+  before_helper([&] {
+    for (std::size_t i = 0; i < used_slots; ++i) {
+      if (table[i] && table[i]->block == block) table[i].reset();
+    }
+    while (used_slots != 0 && !table[used_slots - 1]) --used_slots;
+  });
 }
 
 void forget_all() noexcept {

@@ -12,6 +12,7 @@
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
 #include "host/small/heap.hpp"
+#include "os/check.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "runtime/config.hpp"
@@ -217,7 +218,8 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   char* const start = placed.start;
   Granule& granule = page_map::at(start);
   // Pairs with the store of the entry's last user, which may have been another thread.
-  static_cast<void>(granule.use.load(std::memory_order_acquire));
+  const Granule::Use last_use = granule.use.load(std::memory_order_acquire);
+  HF_ASSERT(last_use == Granule::Use::none);
   granule.backing = plan.backing;
   granule.is_proved = plan.needs_proof;
   granule.policy = static_cast<std::uint16_t>(policy.value);

@@ -10,7 +10,8 @@ namespace hf::large_blocks {
 
 host::Allocation allocate(const host::Request& request, Pages pages) noexcept;
 
-void release(void* address, Granule& granule) noexcept;
+// Out of line, or its frame would be set up for every free under `off`.
+[[gnu::noinline]] void release(void* address, Granule& granule) noexcept;
 
 // The last step of releasing a pinned block, once it is unregistered.
 void give_back(const settled::FreedBlock& block) noexcept;

@@ -72,6 +72,7 @@ bool commit_part(const Part& part) noexcept {
 }
 
 bool decommit_part(const Part& part) noexcept {
+  HF_ASSERT(part.granule.committed_pages >= part.page_count());
   const bool is_last = (part.granule.committed_pages -= part.page_count()) == 0;
   if (is_last) host_budget.refund(huge_page_bytes);
   if (!is_last || os::advise(part.granule_start, huge_page_bytes, MADV_DONTNEED) != 0) {

@@ -1,0 +1,20 @@
+// Invariants. They are checked only in a build with HUGEFIRST_CHECKS, and checking one allocates nothing.
+#pragma once
+
+#include <cstdlib>
+
+#include "os/warn.hpp"
+
+namespace hf {
+
+inline constexpr bool has_checks = HUGEFIRST_CHECKS;
+
+[[noreturn, gnu::cold]] inline void fail_check(const char* condition, const char* file, int line) noexcept {
+  warn(file, ':', line, ": this does not hold: ", condition);
+  std::abort();
+}
+
+}  // namespace hf
+
+#define HF_ASSERT(...) \
+  (!::hf::has_checks || (__VA_ARGS__) ? void() : ::hf::fail_check(#__VA_ARGS__, __FILE__, __LINE__))
