@@ -1,6 +1,7 @@
+target_sources(hugefirst_parts PRIVATE
+  block_cache.cpp shared_pages.cpp)
+
 if(HUGEFIRST_WITH_CUDA)
-  target_sources(hugefirst_parts PRIVATE
-    block_cache.cpp shared_pages.cpp)
   target_sources(hugefirst_parts PRIVATE
     cuda/basic_blocks.cpp cuda/contexts.cpp cuda/device.cpp cuda/device_sync.cpp cuda/devices.cpp cuda/driver.cpp
     cuda/p2p.cpp cuda/pinned.cpp cuda/pinning.cpp cuda/virtual_memory.cpp)

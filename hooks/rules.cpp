@@ -33,6 +33,7 @@ int apply(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
 void start() noexcept {
   // The option table has checked the list.
   std::string_view list = config.rules;
+  rule_count = 0;
   for (std::string_view text; !(text = take_entry(list)).empty();) parse_rule(text, table[rule_count++]);
 }
 

@@ -16,6 +16,8 @@ namespace hf {
 enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, tail };
 
 struct Granule {
+  static constexpr std::uint32_t none_trusted = UINT32_MAX;
+
   enum class Use : std::uint8_t {
     none,
     heap,           // jemalloc's automatic arenas, and its metadata.
@@ -26,13 +28,13 @@ struct Granule {
 
   std::atomic<Use> use;
   std::atomic<Backing> backing;
-  bool is_proved;                 // block: the kernel has confirmed every huge page.
-  std::uint8_t flags;             // block: HUGEFIRST_BLOCK_*
-  std::uint16_t policy;           // block
-  std::uint16_t committed_pages;  // huge_extent
-  std::uint32_t site;             // A mixed block: see hooks/host/auto/.
-  std::uint32_t test_granule;     // Of a grown block: the one by which its density is judged; 0 for none.
-  std::uint32_t fresh_granule;    // The first one that did not come from the page pool.
+  bool is_proved;                              // block: the kernel has confirmed every huge page.
+  std::uint8_t flags;                          // block: HUGEFIRST_BLOCK_*
+  std::uint16_t policy;                        // block
+  std::uint16_t committed_pages;               // huge_extent
+  std::uint32_t site;                          // A mixed block: see hooks/host/auto/.
+  std::uint32_t test_granule;                  // Of a grown block: the one by which its density is judged; 0 for none.
+  std::atomic<std::uint32_t> trusted_granule;  // Where its fresh huge pages begin; `none_trusted` if it has none.
   bool was_zeroed, overhangs, has_tail, is_trusted, shows_density;
   bool tests_by_data;                          // The test granule is on huge pages.
   std::uint16_t offset;                        // block: of the program's pointer. See host/auto/colouring.hpp.

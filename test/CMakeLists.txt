@@ -41,8 +41,15 @@ endif()
 # The folders below mirror the source's. A NAME_test.cpp in them is Catch2's, and the other files hold scenarios.
 add_executable(unit_tests
   core/option_test.cpp core/policy_test.cpp core/rule_test.cpp
+  runtime/locks_test.cpp runtime/page_map_test.cpp
+  host/auto_test.cpp host/page_pool_test.cpp
+  gpu/block_cache_test.cpp
+  hooks/rules_test.cpp
   cli/statistics_test.cpp cli/trace_test.cpp cli/verdict_test.cpp)
-target_link_libraries(unit_tests PRIVATE test_catch hugefirst_cli)
+target_link_libraries(unit_tests PRIVATE hugefirst_parts test_catch hugefirst_cli)
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  target_link_options(unit_tests PRIVATE -flto=auto)
+endif()
 target_compile_options(unit_tests PRIVATE -Og)
 target_compile_definitions(unit_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 catch_discover_tests(unit_tests TEST_PREFIX "unit.")
@@ -54,13 +61,13 @@ endif()
 add_executable(host_scenarios
   host/auto_policy.cpp host/failing_calls.cpp host/host_policies.cpp host/large_blocks.cpp host/locking.cpp
   host/odd_habits.cpp
-  hooks/hook_chain.cpp hooks/plugins_and_rules.cpp
+  hooks/both_paths.cpp hooks/hook_chain.cpp hooks/plugins_and_rules.cpp
   shim/confinement.cpp shim/host_api.cpp shim/loader_scopes.cpp shim/malloc_family.cpp shim/process_life.cpp)
 target_link_libraries(host_scenarios PRIVATE test_scenario)
 discover_scenarios(host host_scenarios "")
 
 add_executable(command_tests
-  shim/library_test.cpp shim/real_programs_test.cpp
+  layers_test.cpp shim/library_test.cpp shim/real_programs_test.cpp
   cli/cluster_test.cpp cli/doctor_test.cpp cli/run_test.cpp cli/top_test.cpp cli/tune_test.cpp)
 target_link_libraries(command_tests PRIVATE test_catch)
 target_compile_options(command_tests PRIVATE -Og)

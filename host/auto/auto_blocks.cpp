@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 
 #include "host/auto/fills.hpp"
-#include "host/auto/helper.hpp"
 #include "os/memory.hpp"
 
 namespace hf::auto_blocks {
@@ -33,43 +32,85 @@ bool stays_normal(std::size_t size) noexcept {
   return live_blocks > max_divided_blocks && size < min_always_divided_bytes;
 }
 
-bool fresh_part_shows_data(const void* block, const Granule& granule) noexcept {
-  const std::size_t offset = granule.fresh_granule * huge_page_bytes;
-  return density::shows_data(static_cast<const char*>(block) + offset, saturating_minus(granule.size, offset));
+// For a block that has not been resized. Another thread may be freeing it.
+bool is_seen_dense(const void* block, const Granule& granule, density::Contents contents,
+                   const density::Probe& memory) noexcept {
+  const std::size_t size = granule.size, trusted = granule.trusted_granule;
+  if (trusted == Granule::none_trusted) return memory.is_dense(block, size, contents);
+  const std::size_t offset = trusted * huge_page_bytes;
+  return memory.shows_data(static_cast<const char*>(block) + offset, saturating_minus(size, offset));
 }
 
 // What has grown on huge pages would always look dense.
-bool has_been_filled(const void* block, const Granule& granule) noexcept {
+bool has_been_filled(const void* block, const Granule& granule, const density::Probe& memory) noexcept {
   const density::Contents contents{granule.was_zeroed};
   const std::size_t offset = granule.test_granule * huge_page_bytes;
-  if (offset == 0 || offset >= granule.size) return density::is_dense(block, granule.size, contents);
+  if (offset == 0 || offset >= granule.size) return memory.is_dense(block, granule.size, contents);
   const char* const test = static_cast<const char*>(block) + offset;
   const std::size_t length = std::min(huge_page_bytes, granule.size - offset);
-  return granule.tests_by_data ? density::shows_data(test, length) : density::is_dense(test, length, contents);
+  return granule.tests_by_data ? memory.shows_data(test, length) : memory.is_dense(test, length, contents);
+}
+
+// The part of a block that is still on untouched normal pages, less a tail.
+struct FreshPart {
+  char *start, *end;
+
+  std::size_t bytes() const noexcept { return static_cast<std::size_t>(end - start); }
+};
+
+// These two return whether the part gets huge pages on trust.
+bool begin_fresh(char* block, Granule& granule, const Guess& guess, FreshPart fresh) noexcept {
+  const bool is_trusted = guess.is_dense && sites::spend_trust(guess.site, fresh.bytes());
+  const std::size_t offset = fresh.bytes() != 0 ? static_cast<std::size_t>(fresh.start - block) : granule.size.load();
+  granule.test_granule = 0;
+  granule.trusted_granule = is_trusted ? static_cast<std::uint32_t>(round_up(offset, huge_page_bytes) / huge_page_bytes)
+                                       : Granule::none_trusted;
+  granule.shows_density = !is_trusted;
+  if (!is_trusted || fresh.bytes() != 0) sites::note_block(guess.site, block);
+  return is_trusted;
+}
+
+bool begin_resized(const char* block, Granule& granule, const Guess& guess, FreshPart& fresh) noexcept {
+  const auto old_bytes = static_cast<std::size_t>(fresh.start - block);
+  const std::size_t added_bytes = round_up(granule.size, huge_page_bytes) - old_bytes;
+  const bool is_trusted = guess.is_dense && fresh.bytes() <= old_bytes;
+  // A mapping that has grown has the advice of its old end.
+  if (added_bytes != 0) os::advise(fresh.start, added_bytes, MADV_NOHUGEPAGE);
+  if (added_bytes != 0 && !is_trusted) granule.test_granule = 0;
+  if (is_trusted && fresh.bytes() != 0 && old_bytes >= 2 * huge_page_bytes * granule.test_granule) {
+    granule.test_granule = static_cast<std::uint32_t>(old_bytes / huge_page_bytes);
+    granule.tests_by_data = guess.shows_data;
+    if (!guess.shows_data) fresh.start += huge_page_bytes;
+  }
+  granule.shows_density = true;
+  return is_trusted;
 }
 
 }  // namespace
 
-Guess guess(const void* caller, std::size_t size, density::Contents contents) noexcept {
-  const sites::Key site = sites::key_of(caller, contents);
-  sites::look_at_last_block(site, size, contents);
+Guess guess(sites::Key site, std::size_t size, density::Contents contents, const density::Probe& memory) noexcept {
+  if (const void* const last = sites::take_block_to_judge(site, size)) {
+    const Granule& granule = page_map::at(last);
+    if (is_seen_dense(last, granule, contents, memory)) sites::note_dense(site, granule.size);
+  }
   const bool is_dense = sites::is_dense(site, size) && !stays_normal(size);
   return {site, contents, is_dense, needs_tail(size, is_dense)};
 }
 
-Guess guess_again(const void* block, const Granule& granule, std::size_t new_size) noexcept {
+Guess guess_again(const void* block, const Granule& granule, std::size_t new_size,
+                  const density::Probe& memory) noexcept {
   const density::Contents contents{granule.was_zeroed};
   if (round_up(new_size, huge_page_bytes) == round_up(granule.size, huge_page_bytes)) {
     return {granule.site, contents, granule.overhangs, granule.has_tail};
   }
   fills::forget(block);
   sites::forget_block(granule.site, block);
-  const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule);
+  const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule, memory);
   return {granule.site, contents, is_dense, needs_tail(new_size, is_dense),
-          is_dense && density::shows_data(block, granule.size)};
+          is_dense && memory.shows_data(block, granule.size)};
 }
 
-bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept {
+Begun begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept {
   const std::size_t size = granule.size, length = round_up(size, huge_page_bytes);
   granule.site = guess.site;
   granule.was_zeroed = guess.contents == density::Contents::zeros;
@@ -78,36 +119,21 @@ bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_by
   ++live_blocks;
   if (granule.overhangs) overhang_bytes += overhang_of(size);
 
-  const bool is_resized = origin == Origin::resized;
-  char* start = block + old_bytes;
-  char* const end = block + std::max(old_bytes, length - (guess.has_tail ? huge_page_bytes : 0));
-  const auto fresh_bytes = [&] { return static_cast<std::size_t>(end - start); };
-  const bool is_trusted =
-      guess.is_dense && (is_resized ? fresh_bytes() <= old_bytes : sites::spend_trust(guess.site, fresh_bytes()));
-  // A mapping that has grown has the advice of its old end.
-  if (is_resized && old_bytes != length) os::advise(start, length - old_bytes, MADV_NOHUGEPAGE);
-  if (!is_resized || (!is_trusted && old_bytes != length)) granule.test_granule = 0;
-  if (!is_resized)
-    granule.fresh_granule = static_cast<std::uint32_t>((start != end ? old_bytes : length) / huge_page_bytes);
-  if (is_resized && is_trusted && start != end && old_bytes >= 2 * huge_page_bytes * granule.test_granule) {
-    granule.test_granule = static_cast<std::uint32_t>(old_bytes / huge_page_bytes);
-    granule.tests_by_data = guess.shows_data;
-    if (!guess.shows_data) start += huge_page_bytes;
-  }
-  granule.is_trusted = is_trusted;
+  FreshPart fresh{block + old_bytes, block + std::max(old_bytes, length - (guess.has_tail ? huge_page_bytes : 0))};
+  const bool is_fresh = origin == Origin::fresh;
+  const bool is_trusted = granule.is_trusted =
+      is_fresh ? begin_fresh(block, granule, guess, fresh) : begin_resized(block, granule, guess, fresh);
   if (is_trusted) trusted_bytes += size;
-  if (is_trusted && start != end) os::advise(start, fresh_bytes(), MADV_HUGEPAGE);
-  granule.shows_density = !is_trusted || is_resized;
-  if (!is_resized && (!is_trusted || start != end)) {
-    sites::note_block(guess.site, block, size, is_trusted ? std::optional(old_bytes) : std::nullopt);
+  if (is_trusted && fresh.bytes() != 0) os::advise(fresh.start, fresh.bytes(), MADV_HUGEPAGE);
+
+  const bool is_followed = fresh.bytes() >= (is_trusted ? 4 : 3) * huge_page_bytes && !stays_normal(size);
+  if (is_followed) {
+    fills::follow(
+        {block, fresh.start, fresh.end, is_trusted ? fresh.end : fresh.start, guess.contents, is_trusted && is_fresh});
   }
-  if (fresh_bytes() >= (is_trusted ? 4 : 3) * huge_page_bytes && !stays_normal(size)) {
-    fills::follow({block, start, end, is_trusted ? end : start, guess.contents, is_trusted && !is_resized});
-    helper::wake();
-  } else if (guess.is_dense && trusted_bytes > 32 * MiB) {
-    helper::keep_running();
-  }
-  return guess.is_dense && end != block && (is_trusted || old_bytes != 0);
+  return {.has_huge_pages = guess.is_dense && fresh.end != block && (is_trusted || old_bytes != 0),
+          .is_followed = is_followed,
+          .needs_helper = guess.is_dense && trusted_bytes > 32 * MiB};
 }
 
 void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept {
@@ -116,10 +142,12 @@ void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept {
   if (overhangs) overhang_bytes -= overhang_of(size);
 }
 
-std::optional<Backing> end(const void* block, const Granule& granule) noexcept {
+std::optional<Backing> end(const void* block, const Granule& granule, const density::Probe& memory) noexcept {
   fills::forget(block);
   sites::forget_block(granule.site, block);
-  const bool is_dense = granule.shows_density ? has_been_filled(block, granule) : fresh_part_shows_data(block, granule);
+  const bool is_dense = granule.shows_density
+                            ? has_been_filled(block, granule, memory)
+                            : is_seen_dense(block, granule, density::Contents{granule.was_zeroed}, memory);
   if (is_dense) sites::note_dense(granule.site, granule.size);
   if (is_dense || !granule.shows_density) return Backing::mixed;
   sites::note_sparse(granule.site);

@@ -17,19 +17,26 @@ struct Guess {
   bool shows_data = false;  // Its program writes more than zeros, so it needs no test on normal pages.
 };
 
-Guess guess(const void* caller, std::size_t size, density::Contents contents) noexcept;
+Guess guess(sites::Key site, std::size_t size, density::Contents contents, const density::Probe& memory) noexcept;
 
 // For a block that realloc is about to resize, from what it holds. The helper lets go of it if its length changes.
-Guess guess_again(const void* block, const Granule& granule, std::size_t new_size) noexcept;
+Guess guess_again(const void* block, const Granule& granule, std::size_t new_size,
+                  const density::Probe& memory) noexcept;
 
-// Once a block stands in the table, with normal pages from `old_bytes` on. Returns whether it has huge ones already.
+struct Begun {
+  bool has_huge_pages;
+  bool is_followed;   // The helper should look at it now.
+  bool needs_helper;  // To give its pages back one day.
+};
+
+// Once a block stands in the page map, with normal pages from `old_bytes` on.
 enum class Origin { fresh, resized };
-bool begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept;
+Begun begin(char* block, Granule& granule, const Guess& guess, std::size_t old_bytes, Origin origin) noexcept;
 
 // Before its size changes or it goes.
 void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept;
 
 // Learns from a freed block. Returns the pool that its pages belong in, if any.
-std::optional<Backing> end(const void* block, const Granule& granule) noexcept;
+std::optional<Backing> end(const void* block, const Granule& granule, const density::Probe& memory) noexcept;
 
 }  // namespace hf::auto_blocks

@@ -13,10 +13,7 @@
 namespace hf::density {
 namespace {
 
-constexpr std::size_t data_samples = 8;
-
-// Of pages spread over a range, how many begin with something other than zeros. Through the kernel, since the program
-// may have made part of its block unreadable.
+// Through the kernel, since the program may have made part of its block unreadable.
 std::size_t samples_with_data(const void* start, std::size_t length) noexcept {
   using Sample = std::array<std::uint64_t, 32>;
   std::array<Sample, data_samples> copies{};
@@ -28,7 +25,7 @@ std::size_t samples_with_data(const void* start, std::size_t length) noexcept {
     const std::size_t offset = round_down((i * length + length / 3) / data_samples, page_bytes) | page_bytes;
     const std::uintptr_t page = to_number(start) + offset, granule = round_down(page, huge_page_bytes);
     // Reading an untouched granule would map the shared zero page, and older kernels then give its writer normal ones.
-    if (granule != touched_granule && !is_resident(to_pointer(page))) continue;
+    if (granule != touched_granule && !kernel.is_resident(to_pointer(page))) continue;
     touched_granule = granule;
     places[count++] = {to_pointer(page), sizeof(Sample)};
   }
@@ -50,8 +47,6 @@ std::size_t samples_with_data(const void* start, std::size_t length) noexcept {
   return pages * page_bytes;
 }
 
-}  // namespace
-
 std::size_t resident_bytes(const void* start, std::size_t length) noexcept {
   if (avoids_mincore) return resident_bytes_by_pagemap(start, length);
   std::array<std::uint8_t, 2048> present;  // Filled on success.
@@ -65,9 +60,13 @@ std::size_t resident_bytes(const void* start, std::size_t length) noexcept {
   return pages * page_bytes;
 }
 
-bool is_resident(const void* page) noexcept { return resident_bytes(page, page_bytes) != 0; }
+}  // namespace
 
-bool is_dense(const void* start, std::size_t length, Contents contents) noexcept {
+constinit const Probe kernel = {resident_bytes, samples_with_data};
+
+bool Probe::is_resident(const void* page) const noexcept { return resident_bytes(page, page_bytes) != 0; }
+
+bool Probe::is_dense(const void* start, std::size_t length, Contents contents) const noexcept {
   const auto has_pages = [&](const void* from, std::size_t bytes) {
     return resident_bytes(from, bytes) >= bytes / 4 * 3;
   };
@@ -87,7 +86,7 @@ bool is_dense(const void* start, std::size_t length, Contents contents) noexcept
   return contents == Contents::unknown || samples_with_data(start, length / 4 * 3) >= data_samples / 2;
 }
 
-bool shows_data(const void* start, std::size_t length) noexcept {
+bool Probe::shows_data(const void* start, std::size_t length) const noexcept {
   return length != 0 && samples_with_data(start, length) >= data_samples / 4 * 3;
 }
 

@@ -30,21 +30,23 @@ struct Fill {
   char* origin = nullptr;
   std::ptrdiff_t step_bytes = 0;  // Negative for a writer that works downwards.
   Step end = 0;
-  Step test = 0;     // The first granule that is still on normal pages.
-  Step probe = 0;    // Data in this granule of the window moves the window on.
-  Step marker = 0;   // A granule of the window that we leave to the writer, to see when it gets there.
-  Step faulted = 0;  // We have faulted up to here, but for markers.
+  Step test = 0;        // The first granule that is still on normal pages.
+  Step probe_step = 0;  // Data in this granule of the window moves the window on.
+  Step marker = 0;      // A granule of the window that we leave to the writer, to see when it gets there.
+  Step faulted = 0;     // We have faulted up to here, but for markers.
   Step last_marker = 0;
   Step searched = 0;
   density::Contents contents{};
   bool will_be_filled = false, is_counted = false, watches_end = false;
 
   char* at(Step step) const noexcept { return origin + step * step_bytes; }
-  bool is_full(Step step) const noexcept { return density::is_dense(at(step), huge_page_bytes, contents); }
+  bool is_full(Step step, const density::Probe& memory) const noexcept {
+    return memory.is_dense(at(step), huge_page_bytes, contents);
+  }
 
   // For a granule that is probably untouched, where one page is quicker to ask about.
-  bool happens_to_be_full(Step step) const noexcept {
-    return density::is_resident(at(step) + huge_page_bytes / 2) && is_full(step);
+  bool happens_to_be_full(Step step, const density::Probe& memory) const noexcept {
+    return memory.is_resident(at(step) + huge_page_bytes / 2) && is_full(step, memory);
   }
 };
 
@@ -77,54 +79,55 @@ void advise_window(Fill& fill, Step start, Step filled) noexcept {
   // A block that is filled from both ends has two windows, so the second starts small.
   const Step window = fill.step_bytes < 0 ? std::min(min_window, 3 + filled / 2) : min_window;
   fill.test = std::clamp(filled + window + filled / filled_per_window_step, start, fill.end);
-  fill.probe = std::max(filled, std::min(filled + window / 3, fill.test - 1));
+  fill.probe_step = std::max(filled, std::min(filled + window / 3, fill.test - 1));
   if (start == fill.test) return;
   const auto length = static_cast<std::size_t>((fill.test - start) * granule_bytes);
   if (os::advise(std::min(fill.at(start), fill.at(fill.test - 1)), length, MADV_HUGEPAGE) != 0) return;
   if (!std::exchange(fill.is_counted, true)) count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
 }
 
-bool open_window(Fill& fill) noexcept {
-  if (fill.test == fill.end || !fill.is_full(fill.test)) return false;
+bool open_window(Fill& fill, const density::Probe& memory) noexcept {
+  if (fill.test == fill.end || !fill.is_full(fill.test, memory)) return false;
   // A granule that has a normal page gets no huge one, so the window starts ahead of the writer.
   Step filled = fill.test + 1;
-  while (filled != fill.end && fill.is_full(filled)) ++filled;
-  const bool is_begun = filled != fill.end && density::resident_bytes(fill.at(filled), huge_page_bytes) != 0;
+  while (filled != fill.end && fill.is_full(filled, memory)) ++filled;
+  const bool is_begun = filled != fill.end && memory.resident_bytes(fill.at(filled), huge_page_bytes) != 0;
   fill.marker = fill.faulted = fill.last_marker = is_begun ? filled + 1 : filled;
   advise_window(fill, fill.marker, filled);
   return true;
 }
 
 // A writer of zeros is not seen here. It goes on to the test granule.
-bool move_window(Fill& fill) noexcept {
-  if (fill.test == fill.end || fill.probe >= fill.test || !density::shows_data(fill.at(fill.probe), huge_page_bytes)) {
+bool move_window(Fill& fill, const density::Probe& memory) noexcept {
+  if (fill.test == fill.end || fill.probe_step >= fill.test ||
+      !memory.shows_data(fill.at(fill.probe_step), huge_page_bytes)) {
     return false;
   }
-  advise_window(fill, fill.test, fill.probe + 1);
+  advise_window(fill, fill.test, fill.probe_step + 1);
   return true;
 }
 
 // Markers stand a stride apart, and we keep up to two strides ahead: a twelfth of what is filled, if the writer stops.
-bool fault_ahead(Fill& fill) noexcept {
+bool fault_ahead(Fill& fill, const density::Probe& memory) noexcept {
   if (!has_idle_core || fill.marker >= fill.test) return false;
   if (fill.faulted < std::min(fill.last_marker, fill.test) - 1) {
     os::advise(fill.at(++fill.faulted), huge_page_bytes, os::advice_populate_write);
     return true;
   }
-  if (!density::is_resident(fill.at(fill.marker))) return false;
+  if (!memory.is_resident(fill.at(fill.marker))) return false;
   const Step stride = std::clamp<Step>(fill.marker / 24, fill.will_be_filled ? 4 : 1, 8);
   // If the writer has overtaken us, we start again a little ahead of it.
   Step next = std::max(fill.last_marker, fill.marker + 1);
-  while (next < fill.test && density::is_resident(fill.at(next))) ++next;
+  while (next < fill.test && memory.is_resident(fill.at(next))) ++next;
   fill.marker = fill.faulted = next;
   fill.last_marker = next + stride;
   return true;
 }
 
 // Stacks, and tables that share a buffer with their text, are filled from the end. The very last granule may be short.
-bool find_downward_writer(Fill& fill) noexcept {
+bool find_downward_writer(Fill& fill, const density::Probe& memory) noexcept {
   const Step last = fill.end - 2;
-  if (!fill.watches_end || last <= fill.test + 1 || !fill.happens_to_be_full(last)) return false;
+  if (!fill.watches_end || last <= fill.test + 1 || !fill.happens_to_be_full(last, memory)) return false;
   fill.watches_end = false;
   add({.block = fill.block,
        .origin = fill.at(last),
@@ -137,11 +140,11 @@ bool find_downward_writer(Fill& fill) noexcept {
 }
 
 // Looks through up to 256 MiB at a time.
-bool find_other_writer(Fill& fill) noexcept {
+bool find_other_writer(Fill& fill, const density::Probe& memory) noexcept {
   if (fill.step_bytes < 0) return false;
   if (fill.searched <= fill.test || fill.searched >= fill.end) fill.searched = fill.test + 1;
   for (int step = 0; step < 128 && fill.searched < fill.end; ++step, ++fill.searched) {
-    if (!fill.happens_to_be_full(fill.searched)) continue;
+    if (!fill.happens_to_be_full(fill.searched, memory)) continue;
     const Step end = std::exchange(fill.end, fill.searched);
     add({.block = fill.block,
          .origin = fill.at(fill.end),
@@ -166,7 +169,7 @@ void follow(const Fresh& fresh) noexcept {
          .step_bytes = granule_bytes,
          .end = step_of(fresh.end),
          .test = test,
-         .probe = start,
+         .probe_step = start,
          .marker = start,
          .faulted = start,
          .last_marker = start,
@@ -192,7 +195,7 @@ void forget_all() noexcept {
   waiting_threads = 0;
 }
 
-Seen look(Look how) noexcept {
+Seen look(Look how, const density::Probe& memory) noexcept {
   Seen seen = Seen::no_fills;
   for (std::size_t i = 0; i < used_slots; ++i) {
     while (waiting_threads != 0) sched_yield();
@@ -200,8 +203,9 @@ Seen look(Look how) noexcept {
     std::optional<Fill>& slot = table[i];
     if (!slot) continue;
     Fill& fill = *slot;
-    const bool has_moved = move_window(fill) || open_window(fill) || fault_ahead(fill) || find_downward_writer(fill) ||
-                           (how == Look::thorough && find_other_writer(fill));
+    const bool has_moved = move_window(fill, memory) || open_window(fill, memory) || fault_ahead(fill, memory) ||
+                           find_downward_writer(fill, memory) ||
+                           (how == Look::thorough && find_other_writer(fill, memory));
     seen = std::max(seen, has_moved ? Seen::progress : Seen::nothing_new);
     if (fill.test == fill.end && (!has_idle_core || fill.marker >= fill.end)) slot.reset();
   }

@@ -28,7 +28,7 @@ void forget_all() noexcept;
 // For the helper thread. A thorough look also finds fills that start in the middle, as those of several threads do.
 enum class Look { quick, thorough };
 enum class Seen { no_fills, nothing_new, progress };
-Seen look(Look how) noexcept;
+Seen look(Look how, const density::Probe& memory) noexcept;
 
 // Whether to fault ahead. Set before the helper starts.
 inline constinit bool has_idle_core = false;

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "host/auto/fills.hpp"
+#include "host/auto/schedule.hpp"
 #include "host/page_pool.hpp"
 #include "os/helper_thread.hpp"
 #include "os/memory.hpp"
@@ -21,9 +22,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using std::chrono::nanoseconds;
-
-constexpr nanoseconds shortest_nap = 30us, longest_nap_among_faults = 2ms, longest_nap = 100ms;
-constexpr nanoseconds thorough_gap = 2ms, pool_life = 2s, idle_life = 10s;
 
 constinit std::atomic<bool> is_running = false, is_napping = false, must_stop = false, is_refused = false;
 constinit std::atomic<long> thread_id = 0;
@@ -53,35 +51,24 @@ bool is_last_thread() noexcept {
 void* run(void* /*argument*/) noexcept {
   thread_id = os::call(SYS_gettid);
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
-  nanoseconds last_news = os::monotonic_time(), last_fault = last_news, last_thorough = last_news,
-              last_purge = last_news;
+  Schedule schedule(os::monotonic_time());
   std::uint32_t wakes_seen = 0;
   for (long faults = 0; !must_stop;) {
     const nanoseconds now = os::monotonic_time();
-    if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) last_news = now;
-    const bool is_thorough = last_fault > last_thorough && now - last_thorough > thorough_gap;
-    if (is_thorough) last_thorough = now;
-    const fills::Seen seen = fills::look(is_thorough ? fills::Look::thorough : fills::Look::quick);
+    if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) schedule.note_news(now);
+    const fills::Seen seen = fills::look(schedule.next_look(now), density::kernel);
     if (seen == fills::Seen::progress) {
-      last_news = last_fault = now;
+      schedule.note_news(now);
+      schedule.note_fault(now);
       continue;
     }
-    if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) last_fault = now;
-    if (now - last_purge > pool_life) {
-      page_pool::purge_unneeded();
-      last_purge = now;
-    }
+    if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) schedule.note_fault(now);
+    if (schedule.takes_turn_to_purge(now)) page_pool::purge_unneeded();
 
     const bool has_fills = seen != fills::Seen::no_fills;
-    const nanoseconds quiet = now - std::max(last_news, has_fills ? last_fault : last_news);
-    if ((quiet > idle_life && page_pool::held_bytes() == 0) ||
-        (now - last_news > longest_nap_among_faults && is_last_thread()))
-      break;
-    const nanoseconds limit = std::clamp((now - last_fault) / 8, longest_nap_among_faults, longest_nap);
-    const nanoseconds busy = os::monotonic_time() - now;
-    nap(wakes_seen,
-        has_fills ? std::min(std::max(std::clamp((now - last_news) / 8, shortest_nap, limit), 4 * busy), longest_nap)
-                  : longest_nap);
+    if (schedule.has_been_idle(now, has_fills) && page_pool::held_bytes() == 0) break;
+    if (!schedule.is_in_a_hurry(now) && is_last_thread()) break;
+    nap(wakes_seen, schedule.nap(now, os::monotonic_time() - now, has_fills));
   }
   page_pool::is_watched = false;
   page_pool::purge(unlimited);

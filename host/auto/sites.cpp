@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <optional>
 
 #include "os/code_cache.hpp"
 #include "os/short_walk.hpp"
@@ -21,7 +22,6 @@ struct Verdict {
   std::atomic<std::size_t> largest_bytes, trust_bytes, streak;
   std::atomic<Key> last_site;
   std::atomic<const void*> last_block;
-  std::atomic<std::size_t> last_size, last_trusted_from;
 };
 
 constinit std::array<Verdict, 1024> verdicts{};
@@ -70,10 +70,8 @@ bool spend_trust(Key site, std::size_t bytes) noexcept {
   return left >= bytes && trust.compare_exchange_strong(left, left - bytes);
 }
 
-void note_block(Key site, const void* block, std::size_t size, std::optional<std::size_t> trusted_from) noexcept {
+void note_block(Key site, const void* block) noexcept {
   verdict_for(site).last_site = site;
-  verdict_for(site).last_trusted_from = trusted_from.value_or(unlimited);
-  verdict_for(site).last_size = size;
   verdict_for(site).last_block = block;
 }
 
@@ -81,15 +79,10 @@ void forget_block(Key site, const void* block) noexcept {
   verdict_for(site).last_block.compare_exchange_strong(block, nullptr);
 }
 
-void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept {
+const void* take_block_to_judge(Key site, std::size_t next_size) noexcept {
   Verdict& verdict = verdict_for(site);
-  if (verdict.last_site != site || (verdict.site == site && verdict.trust_bytes >= next_size)) return;
-  const auto* const block = static_cast<const char*>(verdict.last_block.exchange(nullptr));
-  const std::size_t size = verdict.last_size, from = verdict.last_trusted_from;
-  if (block == nullptr) return;
-  if (from < size ? density::shows_data(block + from, size - from) : density::is_dense(block, size, contents)) {
-    note_dense(site, size);
-  }
+  if (verdict.last_site != site || (verdict.site == site && verdict.trust_bytes >= next_size)) return nullptr;
+  return verdict.last_block.exchange(nullptr);
 }
 
 void note_dense(Key site, std::size_t size) noexcept {

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 
 #include "host/auto/density.hpp"
 
@@ -21,10 +20,9 @@ bool is_dense(Key site, std::size_t size) noexcept;
 bool spend_trust(Key site, std::size_t bytes) noexcept;
 
 // A site that frees nothing is judged by its last block, when it asks for one that its trust does not cover.
-// `trusted_from` is the offset at which the block's pages on trust begin, if it has any.
-void note_block(Key site, const void* block, std::size_t size, std::optional<std::size_t> trusted_from) noexcept;
+void note_block(Key site, const void* block) noexcept;
 void forget_block(Key site, const void* block) noexcept;
-void look_at_last_block(Key site, std::size_t next_size, density::Contents contents) noexcept;
+const void* take_block_to_judge(Key site, std::size_t next_size) noexcept;
 
 void note_dense(Key site, std::size_t size) noexcept;
 void note_sparse(Key site) noexcept;

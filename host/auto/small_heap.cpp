@@ -38,12 +38,12 @@ void set_pages(void* start, std::size_t length, Backing backing) noexcept {
 
 }  // namespace
 
-void note_region(char* start, std::size_t length) noexcept {
+void note_region(char* start, std::size_t length, const density::Probe& memory) noexcept {
   if (!follows_density || length < min_region_bytes - MiB / 2) return;
   const auto held = hold(Lock::extents);
-  const bool shows_data = density::shows_data(last_region.data(), last_region.size());
+  const bool shows_data = memory.shows_data(last_region.data(), last_region.size());
   if (shows_data || test_granule != nullptr)
-    was_dense = shows_data || density::is_dense(test_granule, huge_page_bytes, density::Contents::unknown);
+    was_dense = shows_data || memory.is_dense(test_granule, huge_page_bytes, density::Contents::unknown);
   length = round_down(length, huge_page_bytes);
   last_region = {start, length};
   total_bytes += length;

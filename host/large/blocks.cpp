@@ -7,6 +7,7 @@
 
 #include "host/auto/auto_blocks.hpp"
 #include "host/auto/colouring.hpp"
+#include "host/auto/helper.hpp"
 #include "host/budget.hpp"
 #include "host/huge_share.hpp"
 #include "host/page_pool.hpp"
@@ -181,7 +182,8 @@ Placed resize(void* block, const Plan& plan) noexcept {
   const std::size_t length = length_of(*granule);
   if (!settled::undo_before_resize(to_number(start), length, plan.length)) return {};
   Placed placed{start, std::min(length, plan.length), granule->size};
-  if (plan.backing == Backing::mixed) placed.guess = auto_blocks::guess_again(start, *granule, plan.size);
+  if (plan.backing == Backing::mixed)
+    placed.guess = auto_blocks::guess_again(start, *granule, plan.size, density::kernel);
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   const Counted old = counted(*granule);
   granule->use = Granule::Use::none;
@@ -203,7 +205,9 @@ Placed resize(void* block, const Plan& plan) noexcept {
 Placed make(const Plan& plan) noexcept {
   Placed placed;
   const bool is_mixed = plan.backing == Backing::mixed;
-  if (is_mixed) placed.guess = auto_blocks::guess(plan.caller, plan.size, density::Contents{plan.needs_zeros});
+  const density::Contents contents{plan.needs_zeros};
+  if (is_mixed)
+    placed.guess = auto_blocks::guess(sites::key_of(plan.caller, contents), plan.size, contents, density::kernel);
   placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing,
                         placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
   return placed;
@@ -226,8 +230,11 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   granule.offset = static_cast<std::uint16_t>(plan.offset);
   granule.size = plan.size;
   const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
-  if (plan.backing == Backing::mixed && auto_blocks::begin(start, granule, placed.guess, placed.old_bytes, origin)) {
-    flags |= HUGEFIRST_BLOCK_HUGE;
+  if (plan.backing == Backing::mixed) {
+    const auto_blocks::Begun begun = auto_blocks::begin(start, granule, placed.guess, placed.old_bytes, origin);
+    if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
+    if (begun.is_followed) helper::wake();
+    if (begun.needs_helper) helper::keep_running();
   }
   granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
   granule.use.store(Granule::Use::block, std::memory_order_release);
@@ -285,7 +292,8 @@ void release(void* address, Granule& granule) noexcept {
   char* const block = static_cast<char*>(address) - granule.offset;
   if (config.reports()) huge_share::measure_freed_block(block, granule);
   const bool is_mixed = granule.backing == Backing::mixed;
-  const std::optional<Backing> pool = is_mixed ? auto_blocks::end(block, granule) : granule.backing.load();
+  const std::optional<Backing> pool =
+      is_mixed ? auto_blocks::end(block, granule, density::kernel) : granule.backing.load();
   const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
   uncount(counted(granule));
   const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};

@@ -43,7 +43,7 @@ void* hugefirst_heap_map(std::size_t length, int protection, int flags) {
 
 // An arena has mapped a region for blocks, and not for metadata.
 void hugefirst_heap_grew(void* start, std::size_t length) {
-  hf::small_heap::note_region(static_cast<char*>(start), length);
+  hf::small_heap::note_region(static_cast<char*>(start), length, hf::density::kernel);
 }
 
 // With `retain` on, jemalloc unmaps only whole mappings: its probe at start-up, and one that it could not record.

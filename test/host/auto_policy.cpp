@@ -7,9 +7,11 @@
 #include <sys/syscall.h>
 
 #include <chrono>
+#include <climits>
 #include <csignal>
 #include <cstring>
 #include <latch>
+#include <optional>
 #include <random>
 #include <set>
 #include <thread>
@@ -24,11 +26,26 @@ namespace {
 
 const Settings under_auto = {"POLICY=auto", "system:thp=always & POLICY=auto"};
 
-// Slowly enough for the helper thread to keep up on a busy machine.
+// How often the helper thread has gone to sleep, by the kernel's word; nothing if there is none.
+std::optional<long> helper_naps() {
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (task.path().filename() == std::to_string(getpid())) continue;
+    const Words parts = split(read_file(task.path() / "status"), "\nvoluntary_ctxt_switches:");
+    if (parts.size() == 2) return std::stol(parts[1]);
+  }
+  return std::nullopt;
+}
+
+// It naps when it has nothing left to do. Of two naps from now, the second follows a look that began after this call.
+void let_the_helper_look() {
+  const std::optional<long> before = helper_naps();
+  while (before && helper_naps().value_or(LONG_MAX) < *before + 2) sched_yield();
+}
+
 void fill_at_leisure(char* start, std::size_t size, char value = 1) {
   for (std::size_t done = 0; done < size; done += MiB) {
     std::memset(start + done, value, std::min(MiB, size - done));
-    usleep(done < 8 * MiB ? 20'000 : 2000);
+    let_the_helper_look();
   }
 }
 
@@ -72,7 +89,7 @@ SCENARIO(auto_follows_a_fill_from_the_end, {"POLICY=auto"}) {
   char* const block = from_site<1>(GiB);
   for (std::size_t done = MiB; done <= 64 * MiB; done += MiB) {
     std::memset(block + GiB - done, 1, MiB);
-    usleep(done < 8 * MiB ? 20'000 : 2000);
+    let_the_helper_look();
   }
   CHECK_LE(52 * MiB, pages_around(block, GiB).huge_bytes);
   CHECK_EQ(std::count(block + GiB - 65 * MiB, block + GiB, 1), 64 * MiB);
@@ -150,7 +167,7 @@ SCENARIO(auto_leaves_sparse_blocks_small, under_auto) {
   for (int round = 0; round < 3; ++round) {
     char* const block = from_site<1>(GiB);
     touch_sparsely(block, GiB);
-    usleep(20'000);
+    let_the_helper_look();
     CHECK_LE(pages_around(block, GiB).resident_bytes, 3 * MiB);
     free(block);
   }
@@ -162,7 +179,7 @@ SCENARIO(auto_is_not_misled_by_a_dense_head_or_by_reading, under_auto) {
   touch_sparsely(block, GiB);
   char* const zeros = static_cast<char*>(calloc(256, MiB));
   CHECK(is_zero(zeros, 256 * MiB));
-  usleep(50'000);
+  let_the_helper_look();
   touch_sparsely(zeros, 256 * MiB);
   CHECK_LE(status_bytes("VmHWM"), (8 + 32 + 8) * MiB);
 }
@@ -264,7 +281,7 @@ SCENARIO(auto_gives_back_the_kept_pages_that_the_program_does_not_need, {"POLICY
   CHECK_LE(64 * MiB, status_bytes("VmRSS"));
   for (int i = 0; i < 200 && status_bytes("VmRSS") > 16 * MiB; ++i) {
     free(touched(2 * MiB));
-    usleep(100'000);
+    let_the_helper_look();
   }
   CHECK_LE(status_bytes("VmRSS"), 16 * MiB);
 }
@@ -337,7 +354,7 @@ SCENARIO(the_helper_thread_takes_no_signal_and_keeps_nothing_alive, {"POLICY=aut
   sigaddset(&fatal, SIGTERM);
   sigprocmask(SIG_BLOCK, &fatal, nullptr);
   kill(getpid(), SIGTERM);
-  usleep(20'000);
+  let_the_helper_look();
   CHECK_EQ(sigwaitinfo(&fatal, nullptr), SIGTERM);
   CHECK_EQ(in_child([] {
              CHECK_EQ(thread_count(), 1);
