@@ -1,4 +1,5 @@
-// Walks the calling thread's stack. It takes no lock, opens nothing, and reads only what the kernel says is readable.
+// Walks the calling thread's stack. It opens nothing, and reads only what the kernel says is readable. It takes
+// Lock::trace_modules for an address that it does not know yet, and never the loader's lock.
 #pragma once
 
 #include <array>

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
 #include <chrono>
 #include <climits>
 #include <csignal>
@@ -271,8 +272,10 @@ SCENARIO(a_purge_takes_huge_pages_only_from_its_own_part_of_the_heap, {"POLICY=a
   CHECK_LE(pages_around(hole, 1).resident_bytes, 2 * MiB - 128 * KiB);
   // The kernel refuses to collapse what is advised against it, as it would in the background.
   CHECK(madvise(hole - reinterpret_cast<std::uintptr_t>(hole) % (2 * MiB), 2 * MiB, 25 /* MADV_COLLAPSE */) != 0);
-  for (std::size_t i = 0; i < 5000; ++i) blocks[i] = touched(1000);
-  CHECK(pages_around(blocks[4999], 1).are_all_huge());
+  // Older gaps and the hole are filled first.
+  const auto is_just_beyond = [&](const char* each) { return each >= hole + 4 * MiB && each < hole + 6 * MiB; };
+  const auto beyond = std::ranges::find_if(blocks, [&](char*& each) { return is_just_beyond(each = touched(1000)); });
+  CHECK(beyond != blocks.end() && pages_around(*beyond, 1).are_all_huge());
 }
 
 SCENARIO(auto_gives_back_the_kept_pages_that_the_program_does_not_need, {"POLICY=auto"}) {
