@@ -81,7 +81,7 @@ suite_go() {
 }
 
 suite_build() {
-  local core=$sources/../../core objects=(launcher.o machine.o options.o os.o policy.o rule.o size.o summary.o text.o)
+  local core=$sources/../../core objects=(launcher.o options.o policy.o rule.o size.o statistics_json.o summary.o text.o)
   echo "make -j4 and g++ give the same ${#objects[@]} objects"
   make -B -j4 -f /dev/null VPATH="$core" CXXFLAGS="-std=c++20 -O2 -I'$core/..' -I'$core/../include'" "${objects[@]}" >&2 && sha256sum "${objects[@]}"
 }
