@@ -1,6 +1,8 @@
 add_compile_options(-O2)
 
-add_executable(micro workloads/micro.cpp)
+foreach(name micro habit random_program)
+  add_executable(${name} workloads/${name}.cpp)
+endforeach()
 
 add_library(pass_through MODULE pass_through.c)
 target_link_libraries(pass_through PRIVATE hugefirst_headers)

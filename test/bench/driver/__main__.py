@@ -1,16 +1,19 @@
 """Measures the figures of docs/performance.md. Leave the machine alone meanwhile."""
 import argparse
+import random
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import allocators
+import grid
 import overheads
 import page
+import seeds
 from measure import BUILD, ROOT
 
-PARTS = ["allocators", "pairs", "tracing", "gpu"]
+PARTS = ["allocators", "grid", "seeds", "pairs", "tracing", "gpu"]
 
 
 def gpu() -> None:
@@ -25,10 +28,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--part", action="append", choices=PARTS, help="run only this part; may be repeated")
     parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N", help="default: 5")
-    parser.add_argument("--only", nargs="+", default=[], metavar="WORKLOAD", help="these workloads; writes nothing")
+    parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="workloads or habits; writes nothing")
     parser.add_argument("--against", nargs="+", default=[], metavar="NAME", help="these allocators; writes nothing")
     parser.add_argument("--print", action="store_true", help="leave docs/ as it is")
+    parser.add_argument("--seeds", type=int, default=100, choices=range(1, 100_000), metavar="N", help="default: 100")
+    parser.add_argument("--first-seed", type=int, default=random.randrange(1_000_000), metavar="SEED",
+                        help="default: a new one")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="show what one random program does, and its cost")
     arguments = parser.parse_args()
+    if arguments.replay is not None:
+        return seeds.replay(arguments.replay)
     is_partial = bool(arguments.only or arguments.against)
     writes = not (is_partial or arguments.print)
 
@@ -40,6 +49,10 @@ def main() -> None:
                 continue
             if part == "allocators":
                 tables = allocators.measure_all(folder, arguments.rounds, arguments.only, arguments.against, writes)
+            elif part == "grid":
+                tables = grid.measure_all(arguments.only, arguments.against, writes)
+            elif part == "seeds":
+                tables = seeds.measure_all(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
             else:
                 tables = (overheads.small_pairs if part == "pairs" else overheads.tracing)(folder, arguments.rounds)
             for title, text in tables.items():

@@ -54,15 +54,18 @@ class Runs:
 Results = dict[str, dict[str, Runs]]  # By workload, and then by contender.
 
 
+def clean_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items()
+            if not name.startswith(("HUGEFIRST_", "MALLOC_", "MIMALLOC_", "LD_PRELOAD", "GLIBC_TUNABLES"))}
+
+
 def run_once(words: Words, runs: Runs, uses_metric: bool) -> bytes:
     """Returns the digest of the output. `words` are for env: variables, and then a command."""
-    clean = {name: value for name, value in os.environ.items()
-             if not name.startswith(("HUGEFIRST_", "MALLOC_", "MIMALLOC_", "LD_PRELOAD", "GLIBC_TUNABLES"))}
     with tempfile.NamedTemporaryFile() as usage, tempfile.TemporaryFile() as out:
         start = time.perf_counter()
         # A child's peak starts from its parent's, and time is much smaller than Python.
         done = subprocess.run(["/usr/bin/time", "-o", usage.name, "-f", "%M %R", "env", *words],
-                              env=clean, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.PIPE)
+                              env=clean_environment(), stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.PIPE)
         seconds = time.perf_counter() - start
         if done.returncode != 0 or b"cannot be preloaded" in done.stderr:
             sys.exit(f"{' '.join(words)} failed:\n{done.stderr.decode(errors='replace')}")

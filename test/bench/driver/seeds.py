@@ -1,0 +1,107 @@
+"""Random programs under auto and under glibc: time, peak memory, and memory after idling."""
+import re
+import statistics
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from allocators import CONTENDERS
+from measure import BUILD, MICRO, clean_environment
+from page import table
+
+IDLE_SECONDS = 15
+TIME_LIMIT = 1.5
+
+
+def status_mib(pid: int, key: str) -> float:
+    return int(re.findall(rf"{key}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
+
+
+class Run:
+    """Returns once the program has done its work. It then idles, while later ones run."""
+
+    def __init__(self, seed: int, contender: str, idles: bool = True) -> None:
+        subprocess.run([MICRO, "prewarm", "512"], check=True)
+        self.process = subprocess.Popen(["env", *CONTENDERS[contender], BUILD / "test/random_program", str(seed)],
+                                        env=clean_environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+                                        text=True)
+        self.phases = ""
+        for line in self.process.stdout or []:
+            if line.startswith("metric="):
+                break
+            self.phases += line
+        else:
+            sys.exit(f"Seed {seed} failed under {contender}, with status {self.process.wait()}.")
+        self.seconds = float(line[7:])
+        self.peak_mib = self.idle_mib = status_mib(self.process.pid, "VmHWM")
+        self.timer = threading.Timer(IDLE_SECONDS if idles else 0, self.end)
+        self.timer.start()
+
+    def end(self) -> None:
+        self.idle_mib = status_mib(self.process.pid, "VmRSS")
+        self.process.communicate()
+
+
+@dataclass
+class Trial:
+    seed: int
+    glibc: Run
+    auto: Run
+
+    @property
+    def time(self) -> float:
+        return self.auto.seconds / self.glibc.seconds
+
+    @property
+    def peak(self) -> float:
+        return self.auto.peak_mib / (1.1 * self.glibc.peak_mib + 32)
+
+    @property
+    def idle(self) -> float:
+        return self.auto.idle_mib / (1.1 * self.glibc.idle_mib + 32)
+
+    def __str__(self) -> str:
+        return f"seed {self.seed}: " + "; ".join(
+            f"{name} {run.seconds:.3f} s, peak {run.peak_mib:.0f} MiB, idle {run.idle_mib:.0f} MiB"
+            for name, run in (("glibc", self.glibc), ("auto", self.auto)))
+
+
+MEASURES: list[tuple[str, Callable[[Trial], float], float]] = [
+    ("time, against glibc's", lambda trial: trial.time, TIME_LIMIT),
+    ("peak, against 1.1 × glibc's + 32 MiB", lambda trial: trial.peak, 1),
+    (f"memory after {IDLE_SECONDS} s of idling, against the same", lambda trial: trial.idle, 1)]
+
+
+def try_seeds(seeds: range) -> list[Trial]:
+    trials = []
+    for seed in seeds:
+        trials.append(trial := Trial(seed, Run(seed, "glibc"), Run(seed, "auto")))
+        # A loss may be noise, so each side gets the best of three.
+        for _ in range(2 if trial.time > 1.2 else 0):
+            for name, run in ("glibc", trial.glibc), ("auto", trial.auto):
+                run.seconds = min(run.seconds, Run(seed, name, idles=False).seconds)
+    for trial in trials:
+        trial.glibc.timer.join()
+        trial.auto.timer.join()
+    return trials
+
+
+def measure_all(seeds: range) -> dict[str, str]:
+    trials = try_seeds(seeds)
+    rows = []
+    for title, value, limit in MEASURES:
+        ranked = sorted(trials, key=value, reverse=True)
+        over = sum(value(trial) > limit for trial in trials)
+        print(f"The worst in {title}:", *(f"  {value(each):.2f}  {each}" for each in ranked[:max(3, over)]), sep="\n",
+              file=sys.stderr)
+        rows.append([title, f"{statistics.geometric_mean(map(value, trials)):.2f}", f"{over} over {limit}",
+                     f"{value(ranked[0]):.2f}, seed {ranked[0].seed}"])
+    return {"seeds": table([f"seeds {seeds[0]} to {seeds[-1]}", "geometric mean", "losses", "worst"], rows)}
+
+
+def replay(seed: int) -> None:
+    [trial] = try_seeds(range(seed, seed + 1))
+    print(f"Under glibc:\n{trial.glibc.phases}Under auto:\n{trial.auto.phases}{trial}")
