@@ -28,6 +28,7 @@ int serve(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
   block->flags = made.flags;
   result.has_resized = made.was_resized;
   result.was_cache_hit = made.was_cache_hit;
+  result.is_untouched = made.is_untouched && !progress.seen_by_users;
   return HUGEFIRST_OK;
 }
 

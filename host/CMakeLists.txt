@@ -1,4 +1,11 @@
 target_sources(hugefirst_parts PRIVATE
-  allocator.cpp huge_share.cpp hugetlb_fork.cpp page_pool.cpp pages.cpp settled.cpp auto/auto_blocks.cpp
-  auto/density.cpp auto/fills.cpp auto/helper.cpp auto/sites.cpp auto/small_heap.cpp large/blocks.cpp small/extents.cpp
-  small/heap.cpp small/jemalloc.cpp)
+  allocator.cpp heap.cpp huge_share.cpp hugetlb_fork.cpp idle.cpp misses.cpp page_changes.cpp page_pool.cpp pages.cpp
+  settled.cpp upkeep.cpp
+  auto/auto_blocks.cpp auto/density.cpp auto/fills.cpp auto/helper.cpp auto/regrowth.cpp auto/sites.cpp
+  auto/small_heap.cpp auto/trust.cpp
+  large/blocks.cpp large/growth.cpp
+  medium/arena.cpp medium/chunks.cpp medium/granules.cpp medium/medium.cpp
+  small/caches.cpp small/extents.cpp small/internals.c small/jemalloc.cpp)
+# It is a part of jemalloc, and is compiled as that is.
+set_source_files_properties(small/internals.c TARGET_DIRECTORY hugefirst_parts PROPERTIES
+  COMPILE_DEFINITIONS "_GNU_SOURCE;_REENTRANT" COMPILE_OPTIONS "-std=gnu11;-fno-sanitize=all")

@@ -7,10 +7,15 @@
 #include "host/auto/fills.hpp"
 #include "host/auto/helper.hpp"
 #include "host/auto/small_heap.hpp"
+#include "host/bad_pointer.hpp"
 #include "host/budget.hpp"
+#include "host/idle.hpp"
 #include "host/large/blocks.hpp"
+#include "host/medium/medium.hpp"
 #include "host/next_allocator.hpp"
 #include "host/page_pool.hpp"
+#include "host/small/caches.hpp"
+#include "host/upkeep.hpp"
 #include "os/machine.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
@@ -27,6 +32,38 @@ constexpr std::size_t max_small_alignment = max_small_bytes / 2;
 // From this size, a block that free() has to inspect is aligned to about its size, which costs only address space.
 // free() can then tell it from nearly all small blocks by the pointer alone.
 constexpr std::size_t min_self_aligned_bytes = 16 * KiB;
+
+// Under auto the medium heap has longer blocks too. As glibc does with its own heap, we raise the limit to the size of
+// a freed mapping, but only if that gained nothing by being one.
+constexpr std::size_t first_heap_limit_bytes = 8 * MiB;
+constinit std::atomic<std::size_t> heap_limit_bytes = max_small_bytes;
+
+// The smallest request that the process's policy treats unlike the heaps do.
+std::size_t first_special_size(Policy policy) noexcept {
+  if (policy.is_off()) return counts_small_blocks ? 0 : unlimited;
+  std::size_t size = policy.is_p2p() ? page_bytes : heap_limit_bytes + 1;
+  if (policy.page_rule() == PageRule::huge_first && config.threshold_bytes < size) size = config.threshold_bytes + 1;
+  return size;
+}
+
+// A trace and the settling of blocks need each one above 1 MiB in the page map.
+bool heap_may_have_long_blocks() noexcept {
+  return medium::follows_density && !heap::binds_threads && config.trace_folder.empty() &&
+         config.settle == Settle::pageable;
+}
+
+void raise_heap_limit(std::size_t bytes) noexcept {
+  if (bytes <= heap_limit_bytes || bytes > medium::max_bytes + page_bytes || !heap_may_have_long_blocks()) return;
+  heap_limit_bytes = bytes;
+  fast_path::set_limit(fast_path::Reason::policy, first_special_size(config.policy(Space::host)));
+}
+
+bool belongs_in_heap(const Request& request) noexcept {
+  if (request.alignment > max_small_alignment) return false;
+  return request.size <= max_small_bytes ||
+         (request.size <= heap_limit_bytes && request.policy.is_auto() && !request.starts_on_granule &&
+          !request.settle && page_map::find_block(request.old_block) == nullptr);
+}
 
 void count_foreign(void* block, void (*change)(Space, std::size_t)) noexcept {
   if (counts_small_blocks && block != nullptr) change(Space::host, next_allocator::usable_size.get()(block));
@@ -82,16 +119,21 @@ Allocation allocate_small(const Request& request, Pages pages) noexcept {
 
 Allocation place(const Request& request) noexcept {
   const Pages pages = pages_for(request.policy, request.size, config.threshold_bytes);
-  if (request.size <= max_small_bytes && request.alignment <= max_small_alignment) {
-    return allocate_small(request, request.policy.is_auto() ? Pages::normal : pages);
+  // Whole granules would count in full.
+  if (heap_limit_bytes < request.size && request.size <= medium::max_bytes && heap_limit_bytes > max_small_bytes &&
+      machine::check_if_tight()) {
+    raise_heap_limit(medium::max_bytes);
   }
+  if (belongs_in_heap(request)) return allocate_small(request, request.policy.is_auto() ? Pages::normal : pages);
   if (request.size > max_block_bytes || request.alignment > max_block_bytes) return {};
-  return large_blocks::allocate(request, pages);
+  const Allocation made = large_blocks::allocate(request, pages);
+  upkeep::after_allocation();
+  return made;
 }
 
 [[gnu::cold]] Allocation place_after_giving_back(const Request& request) noexcept {
-  page_pool::purge(unlimited);
-  if (std::exchange(this_thread.hit_limit, false)) heap::purge();
+  this_thread.hit_limit = false;
+  if (request.size <= max_block_bytes) heap::purge();
   const Allocation made = place(request);
   if (made.address == nullptr && std::exchange(this_thread.hit_limit, false)) {
     static constinit WarnOnce warn_once;
@@ -102,18 +144,10 @@ Allocation place(const Request& request) noexcept {
   return made;
 }
 
-// The smallest request that the process's policy treats unlike jemalloc's usual arenas do.
-std::size_t first_special_size(Policy policy) noexcept {
-  if (policy.is_off()) return counts_small_blocks ? 0 : unlimited;
-  std::size_t size = policy.is_p2p() ? page_bytes : max_small_bytes + 1;
-  if (policy.page_rule() == PageRule::huge_first && config.threshold_bytes < size) size = config.threshold_bytes + 1;
-  return size;
-}
-
 }  // namespace
 
 Allocation allocate(const Request& request) noexcept {
-  if (is_off) return allocate_off(request);
+  if (is_off) return request.policy.page_rule() == PageRule::huge_only ? Allocation{} : allocate_off(request);
   const Allocation made = place(request);
   return made.address != nullptr ? made : place_after_giving_back(request);
 }
@@ -131,28 +165,43 @@ void start() noexcept {
   if (config.host_limit.is_set()) host_budget.set_limit(config.host_limit.of(machine::memory_bytes()));
   heap::usual_kind = policy.page_rule() == PageRule::huge_only ? heap::Kind::huge : heap::Kind::normal;
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
-  small_heap::follows_density = policy.is_auto();
+  small_heap::may_turn_huge = medium::follows_density = policy.is_auto();
+  raise_heap_limit(first_heap_limit_bytes);
   helper::reset();
   jemalloc::start();
   if (counts_small_blocks) heap::start_counting();
 }
 
 void open_fast_path() noexcept {
-  const auto path = [](bool is_short) { return is_short ? fast_path::Path::direct : fast_path::Path::indirect; };
-  const bool frees_directly = !is_off && !counts_small_blocks;
-  heap::is_direct = frees_directly && !heap::binds_threads;
-  if (heap::is_direct) {
+  using fast_path::Path;
+  const bool is_unbound = !is_off && !heap::binds_threads;
+  if (is_unbound && !counts_small_blocks) {
     direct_policy = config.policy(Space::host);
     direct_bytes = std::min(first_special_size(direct_policy), min_self_aligned_bytes);
   }
+  Path malloc_path = counts_small_blocks ? Path::counted : trace::is_on ? Path::sampled : Path::direct;
+  if (!is_unbound || (counts_small_blocks && trace::is_on)) malloc_path = Path::indirect;
   const bool sees_every_call = trace::is_on && trace::sampler::limit_bytes == 0;
-  fast_path::open(heap::is_direct && trace::is_on ? fast_path::Path::sampled : path(heap::is_direct),
-                  path(frees_directly && !sees_every_call), trace::sampler::limit_bytes);
+  fast_path::open(malloc_path, is_off || sees_every_call ? Path::indirect : Path::direct, trace::sampler::limit_bytes);
+}
+
+void note_fork() noexcept {
+  // Less would gain too little to be worth a thread.
+  constexpr std::size_t min_mended_bytes = 32 * MiB;
+  if (medium::follows_density && large_blocks::usage().mapped_bytes + idle::used_bytes() >= min_mended_bytes)
+    helper::note_fork();
 }
 
 void restart_in_child() noexcept {
   fills::forget_all();
   helper::reset();
+  medium::restart_in_child();
+  caches::restart_in_child();
+}
+
+void adapt_to_tight_memory() noexcept {
+  raise_heap_limit(medium::max_bytes);
+  idle::purge_all();
 }
 
 Malloc direct_malloc_for_thread() noexcept {
@@ -160,33 +209,45 @@ Malloc direct_malloc_for_thread() noexcept {
   return is_off ? next_allocator::malloc.get() : this_thread.is_bound ? hf_je_malloc : nullptr;
 }
 
+bool large_block_fits(const void* block, std::size_t size) noexcept {
+  return large_blocks::fits(block, size, config.policy(Space::host));
+}
+
+// Out of line, or its frame would be set up for every free under `off`.
+[[gnu::noinline]] static void release_large(void* block) noexcept {
+  Granule* const granule = page_map::find_block(block);
+  if (granule == nullptr) return refuse_unless_foreign(block);
+  const large_blocks::Released released = large_blocks::release(block, *granule);
+  if (released.suited_a_heap) raise_heap_limit(released.size);
+  upkeep::after_release();
+}
+
 void release_outside_heap(void* block) noexcept {
-  if (is_off) {
-    count_foreign(block, remove_bytes);
-    return next_allocator::free.get()(block);
-  }
-  if (Granule* const granule = page_map::find_block(block)) return large_blocks::release(block, *granule);
-  static constinit WarnOnce warn_once;
-  warn_once("free() was given a pointer that is not a live block of ours; it is left alone");
+  if (!is_off) return release_large(block);
+  count_foreign(block, remove_bytes);
+  next_allocator::free.get()(block);
+}
+
+void give_back(const settled::FreedBlock& block) noexcept {
+  page_map::is_heap(to_pointer(block.start)) ? medium::give_back(block) : large_blocks::give_back(block);
+}
+
+void settle_counts() noexcept {
+  for (medium::Arena& arena : medium::arenas()) arena.unpark();
 }
 
 std::size_t usable_size(void* block) noexcept {
   if (is_off) return next_allocator::usable_size.get()(block);
-  switch (page_map::use_of(block)) {
-    case Granule::Use::none:
-      return 0;
-    case Granule::Use::block:
-      return page_map::at(block).usable_bytes();
-    default:
-      return hf_je_malloc_usable_size(block);
-  }
+  const Granule::Use use = page_map::use_of(block);
+  if (page_map::is_heap(use)) return heap::usable_size(block, use);
+  return use == Granule::Use::block ? page_map::at(block).usable_bytes() : 0;
 }
 
 int trim(std::size_t pad) noexcept {
   if (is_off) return next_allocator::trim.get()(pad);
-  const std::size_t before = heap::usage().held_bytes;
+  const std::size_t before = heap::usage().held_bytes + page_pool::held_bytes();
   heap::purge();
-  return page_pool::purge(unlimited) != 0 || heap::usage().held_bytes < before ? 1 : 0;
+  return heap::usage().held_bytes + page_pool::held_bytes() < before ? 1 : 0;
 }
 
 struct mallinfo2 info() noexcept {

@@ -1,4 +1,4 @@
-// The host allocator: jemalloc for small blocks, mappings for large ones, and under `off` the next allocator.
+// The host allocator: the heaps for small and medium blocks, mappings for large ones, and under `off` the next allocator.
 #pragma once
 
 #include <malloc.h>
@@ -6,7 +6,8 @@
 #include <cstddef>
 
 #include "host/request.hpp"
-#include "host/small/heap.hpp"
+#include "host/heap.hpp"
+#include "host/settled.hpp"
 #include "runtime/page_map.hpp"
 
 namespace hf::host {
@@ -21,7 +22,13 @@ inline constinit std::size_t direct_bytes = 0;
 // Reads the configuration and starts jemalloc. The fast path stays closed until open_fast_path.
 void start() noexcept;
 void open_fast_path() noexcept;
+
+// In the parent, and in the child.
+void note_fork() noexcept;
 void restart_in_child() noexcept;
+
+// Once address space or locked pages have come to count.
+void adapt_to_tight_memory() noexcept;
 
 // What can serve this thread's unchained requests with nothing else to do, once there is such a function.
 using Malloc = void* (*)(std::size_t);
@@ -29,18 +36,26 @@ Malloc direct_malloc_for_thread() noexcept;
 
 Allocation allocate(const Request& request) noexcept;
 
-// Frees a block that is not in jemalloc's arenas.
+// Whether realloc has nothing to do for a large block, under the process's policy.
+bool large_block_fits(const void* block, std::size_t size) noexcept;
+
 void release_outside_heap(void* block) noexcept;
 
 inline void release(void* block) noexcept {
   const Granule::Use use = page_map::use_of(block);
-  if (use == Granule::Use::block || use == Granule::Use::none) [[unlikely]] {
+  if (!page_map::is_heap(use)) [[unlikely]] {
     return release_outside_heap(block);
   }
   heap::release(block, use);
 }
 
+// The last step of releasing a pinned block, once it is unregistered.
+void give_back(const settled::FreedBlock& block) noexcept;
+
 std::size_t usable_size(void* block) noexcept;
+
+// Before the counters are read: a freed block may still be counted while it waits for reuse.
+void settle_counts() noexcept;
 
 // malloc_trim and mallinfo2.
 int trim(std::size_t pad) noexcept;

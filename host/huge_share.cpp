@@ -1,5 +1,6 @@
 #include "host/huge_share.hpp"
 
+#include "host/medium/long_blocks.hpp"
 #include "os/machine.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/free_sampler.hpp"
@@ -8,6 +9,7 @@ namespace hf::huge_share {
 namespace {
 
 constinit std::atomic<bool> unavailable = false;
+constinit FreeSampler freed_blocks(4096);
 
 machine::Residency measure(const void* start, std::size_t length) noexcept {
   const auto residency = machine::measure(start, length);
@@ -32,14 +34,21 @@ void measure_block(const void* block, const Granule& granule) noexcept {
 
 }  // namespace
 
+void measure_freed_block(Span block) noexcept {
+  if (freed_blocks.chooses_next()) measure(block.data(), block.size());
+}
+
 void measure_freed_block(const void* block, const Granule& granule) noexcept {
-  static constinit FreeSampler freed_blocks(4096);
   if (freed_blocks.chooses_next()) measure_block(block, granule);
 }
 
 void measure_live_memory() noexcept {
   page_map::for_each([](const void* start, const Granule& granule) {
     if (granule.use == Granule::Use::block) measure_block(start, granule);
+    for (std::size_t half = 0; granule.use == Granule::Use::medium && half < huge_page_bytes; half += MiB) {
+      const Span block = medium::long_blocks::starting_near(to_number(start) + half);
+      if (!block.empty()) measure(block.data(), block.size());
+    }
     if (granule.use == Granule::Use::huge_extent &&
         (granule.committed_pages != 0 || granule.backing == Backing::hugetlb))
       measure(start, huge_page_bytes);

@@ -7,6 +7,9 @@ namespace hf::huge_share {
 
 void measure_freed_block(const void* block, const Granule& granule) noexcept;
 
+// The same for a block above 1 MiB in the medium heap.
+void measure_freed_block(Span block) noexcept;
+
 // Once, at exit. Takes no lock.
 void measure_live_memory() noexcept;
 

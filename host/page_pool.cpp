@@ -1,5 +1,7 @@
 #include "host/page_pool.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -7,13 +9,14 @@
 
 #include "host/budget.hpp"
 #include "host/pages.hpp"
+#include "host/tally.hpp"
 #include "os/machine.hpp"
 #include "runtime/locks.hpp"
 
 namespace hf::page_pool {
 namespace {
 
-constexpr std::size_t max_pool_bytes = GiB;
+constexpr std::size_t max_pool_bytes = GiB, max_unreclaimable_bytes = 64 * MiB;
 
 // Oldest first. No run is shorter than a granule, so the bound on bytes is one on runs too.
 constinit std::array<Run, max_pool_bytes / huge_page_bytes> storage{};
@@ -63,16 +66,16 @@ void unmap(const Run& run) noexcept {
 
 }  // namespace
 
-void put(Run run) noexcept {
+void put(Run run, State state) noexcept {
   HF_ASSERT(is_aligned(run.start, huge_page_bytes) && run.length != 0 && run.length % huge_page_bytes == 0);
   HF_ASSERT(page_map::use_of(run.start) == Granule::Use::none);
   const std::size_t capacity = capacity_bytes();
-  // The helper gives back what is not needed. But a short run of huge pages is restored sooner with reclaim than
-  // without.
-  const bool is_for_helper =
-      is_watched && (run.backing == Backing::tail || (run.backing == Backing::mixed && run.length > 8 * MiB));
-  const auto reclaim = is_for_helper ? pages::Reclaim::not_needed : pages::Reclaim::allowed;
-  if (run.length > capacity || !pages::make_like_new(run.backing, run.start, run.length, reclaim)) return unmap(run);
+  if (run.length > capacity || (state == State::changed && !pages::make_like_new(run.backing, run.start, run.length)))
+    return unmap(run);
+  // With no helper to give them back, the kernel may take pages when it is short, at a cost to their next user.
+  if (!is_watched && run.backing != Backing::hugetlb && held_bytes() + run.length > max_unreclaimable_bytes)
+    os::advise(run.start, run.length, MADV_FREE);
+  tally::ask_for_account();
   while (true) {
     Run oldest;
     {
@@ -120,12 +123,12 @@ Run take_tail(std::size_t used_bytes) noexcept {
 
 std::size_t purge(std::size_t bytes) noexcept {
   std::size_t done = 0;
-  while (done < bytes) {
+  while (done < bytes && held_bytes() != 0) {
     Run oldest;
     {
       const auto held = hold(Lock::page_pool);
       if (run_count == 0) break;
-      oldest = take(storage.data(), bytes - done);
+      oldest = take(storage.data(), round_up(std::min(bytes - done, max_pool_bytes), huge_page_bytes));
     }
     unmap(oldest);
     done += oldest.length;

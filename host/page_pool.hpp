@@ -17,7 +17,8 @@ struct Run {
 };
 
 // Keeps a run, and unmaps the oldest ones to stay within the pool's bound.
-void put(Run run) noexcept;
+enum class State : bool { like_new, changed };
+void put(Run run, State state = State::changed) noexcept;
 
 // Exactly this length, from the smallest run that has it; or an empty run.
 Run take_whole(Backing backing, std::size_t length) noexcept;

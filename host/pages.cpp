@@ -77,11 +77,12 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept {
     os::unmap(start, length);
     return nullptr;
   }
-  // Inaccessible until advised: after mlockall, a writable mapping would be filled with normal pages at once.
-  void* const start = os::map_aligned(length, alignment, PROT_NONE);
+  // After mlockall, a writable mapping would be filled with normal pages before it could be advised.
+  const bool is_huge = backing == Backing::thp;
+  void* const start = os::map_aligned(length, alignment, is_huge ? PROT_NONE : read_write);
   if (start == nullptr) return nullptr;
-  const int error = os::advise(start, length, backing == Backing::thp ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
-  if ((error == 0 || backing != Backing::thp) && os::protect(start, length, read_write) == 0) return start;
+  const int error = os::advise(start, length, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+  if (!is_huge || (error == 0 && os::protect(start, length, read_write) == 0)) return start;
   os::unmap(start, length);
   return nullptr;
 }
@@ -95,23 +96,33 @@ bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
   return true;
 }
 
-bool make_like_new(Backing backing, void* start, std::size_t length, Reclaim reclaim) noexcept {
-  if (os::protect(start, length, read_write) != 0) return false;
-  // The program may have mapped a file over its block. Only private anonymous memory takes either advice, and the first
-  // is also refused for locked pages.
-  if (backing != Backing::hugetlb && reclaim == Reclaim::allowed) {
-    if (os::advise(start, length, MADV_FREE) != 0) return false;
-  } else if (os::has_locked_pages(start, length) ||
-             (backing != Backing::hugetlb && os::advise(start, length, MADV_WIPEONFORK) != 0)) {
-    return false;
-  }
-  for (const int advice : {MADV_KEEPONFORK, MADV_DOFORK, MADV_DODUMP}) {
+bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
+  if (os::protect(start, length, read_write) != 0 || os::has_locked_pages(start, length)) return false;
+  // The program may have mapped a file over its block, and only private anonymous memory takes the first.
+  for (const int advice : {MADV_WIPEONFORK, MADV_KEEPONFORK, MADV_DOFORK, MADV_DODUMP}) {
     if (os::advise(start, length, advice) != 0 && backing != Backing::hugetlb) return false;
   }
   os::advise(start, length, os::advice_remove_guards);
-  if (backing != Backing::hugetlb)
-    os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+  advise_size(backing, start, length);
   return true;
+}
+
+void advise_size(Backing backing, void* start, std::size_t length) noexcept {
+  if (backing == Backing::hugetlb) return;
+  os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+}
+
+void copy(Span target, const void* source, Span clean) noexcept {
+  const auto source_of = [&](std::uintptr_t address) { return static_cast<const char*>(source) + (address - target.start); };
+  const Span pages = (target & clean).size() >= 128 * KiB ? (target & clean).inner(page_bytes) : Span{};
+  std::uintptr_t done = target.start;
+  for (std::uintptr_t page = pages.start; page < pages.end; page += page_bytes) {
+    const char* const from = source_of(page);
+    if (*from != 0 || std::memcmp(from, from + 1, page_bytes - 1) != 0) continue;
+    std::memcpy(to_pointer(done), source_of(done), page - done);
+    done = page + page_bytes;
+  }
+  std::memcpy(to_pointer(done), source_of(done), target.end - done);
 }
 
 void give_back(void* start, std::size_t length) noexcept {
@@ -127,6 +138,7 @@ void move(void* source, std::size_t length, void* target, std::size_t target_len
     if (piece == 0 || os::move_pages(from, piece, to, new_piece) != 0) {
       piece = std::max(piece, huge_page_bytes);
       os::protect(from, piece, PROT_READ);
+      os::protect(to, done + piece == length ? target_length - done : piece, read_write);
       std::memcpy(to, from, piece);
       give_back(from, piece);
     }

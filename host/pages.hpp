@@ -20,15 +20,19 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept;
 
 // Undoes what a program may have done to a block that it then frees, since glibc would unmap it: guard pages, and
 // advice about fork, core dumps and page size. False if it is locked, or cannot be restored.
-// Where reclaim is allowed, the kernel may take the pages when it is short, at a small cost to their next user.
-enum class Reclaim : bool { not_needed, allowed };
-[[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length, Reclaim reclaim) noexcept;
+[[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length) noexcept;
+
+// Gives a range the advice that pooled pages of this kind have.
+void advise_size(Backing backing, void* start, std::size_t length) noexcept;
 
 // Unmapping fails if it would split a mapping when the process has its limit of them. The pages still go.
 void give_back(void* start, std::size_t length) noexcept;
 
-// Moves the pages of a private range onto a mapped target, and copies what cannot move. The source is gone afterwards.
-// The last piece is stretched to the end of the target, which keeps a growing block in one mapping.
+// memcpy, which leaves the target's clean pages untouched where they would get only zeros.
+void copy(Span target, const void* source, Span clean) noexcept;
+
+// Moves the pages of a private range onto a target that is mapped, if only without access, and copies what cannot
+// move. The source is gone afterwards. The last piece is stretched to the end of the target, which keeps a growing block in one mapping.
 void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept;
 
 }  // namespace hf::pages

@@ -29,6 +29,7 @@ struct Allocation {
   std::uint32_t flags = 0;  // HUGEFIRST_BLOCK_*
   bool was_resized = false;
   bool was_cache_hit = false;
+  bool is_untouched = false;  // All its pages are as the kernel gave them.
 };
 
 }  // namespace hf::host

@@ -9,6 +9,12 @@ namespace hf {
 
 inline constexpr bool has_checks = HUGEFIRST_CHECKS;
 
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+inline constexpr bool is_sanitized = true;
+#else
+inline constexpr bool is_sanitized = false;
+#endif
+
 [[noreturn, gnu::cold]] inline void fail_check(const char* condition, const char* file, int line) noexcept {
   warn(file, ':', line, ": this does not hold: ", condition);
   std::abort();

@@ -63,6 +63,22 @@ const void* handle_of(const void* address) noexcept {
   return found ? found->dlfo_link_map : nullptr;
 }
 
+void* const* own_import(std::string_view name) noexcept {
+  const auto& module = *static_cast<const link_map*>(handle_of(reinterpret_cast<const void*>(&own_import)));
+  const auto* const symbols = dynamic_table<const Elf64_Sym>(module, DT_SYMTAB);
+  const auto* const names = dynamic_table<const char>(module, DT_STRTAB);
+  for (const auto& [table_tag, size_tag] : {std::pair(DT_JMPREL, DT_PLTRELSZ), {DT_RELA, DT_RELASZ}}) {
+    const Elf64_Dyn* size = module.l_ld;
+    while (size->d_tag != DT_NULL && size->d_tag != size_tag) ++size;
+    for (const Elf64_Rela& entry :
+         std::span(dynamic_table<const Elf64_Rela>(module, table_tag), size->d_un.d_val / sizeof(Elf64_Rela))) {
+      if (names + symbols[ELF64_R_SYM(entry.r_info)].st_name == name)
+        return static_cast<void* const*>(to_pointer(module.l_addr + entry.r_offset));
+    }
+  }
+  return nullptr;
+}
+
 std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept {
   if (found.dlfo_link_map->l_name[0] == '\0') {
     return {static_cast<const ElfW(Phdr)*>(to_pointer(getauxval(AT_PHDR))), getauxval(AT_PHNUM)};

@@ -31,6 +31,8 @@ class Next {
     return function;
   }
 
+  Function* get_if_found() const noexcept { return function_.load(std::memory_order_relaxed); }
+
  private:
   const char* name_;
   std::atomic<Function*> function_ = nullptr;
@@ -69,6 +71,9 @@ Table* dynamic_table(const link_map& module, Elf64_Sxword tag) noexcept {
   }
   return nullptr;
 }
+
+// Where this library keeps the address of a function that it calls by name; null if it cannot be found.
+void* const* own_import(std::string_view name) noexcept;
 
 // A module's program headers; empty if they are not mapped.
 std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept;

@@ -3,11 +3,13 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 
 #include "core/size.hpp"
 #include "core/text.hpp"
@@ -15,6 +17,16 @@
 
 namespace hf::machine {
 namespace {
+
+enum class Answer { unknown, no, yes };
+
+constinit std::atomic<Answer> process_has_thp = Answer::unknown;
+constinit std::atomic<bool> tight = false, all_locked = false;
+
+bool remembered(std::atomic<Answer>& answer, bool (*ask)()) noexcept {
+  if (answer.load(std::memory_order_relaxed) == Answer::unknown) answer = ask() ? Answer::yes : Answer::no;
+  return answer.load(std::memory_order_relaxed) == Answer::yes;
+}
 
 std::optional<std::uint64_t> read_number(const char* path) noexcept {
   std::array<char, 32> buffer{};
@@ -61,12 +73,44 @@ const char* thp_mode_path() noexcept {
 }
 
 bool thp_enabled() noexcept {
-  enum class Mode { unread, never, usable };
-  static constinit std::atomic<Mode> mode = Mode::unread;
-  if (mode.load(std::memory_order_relaxed) == Mode::unread) mode = system_has_none() ? Mode::never : Mode::usable;
-  const os::SavedErrno saved;
+  static constinit std::atomic<Answer> system_has_some = Answer::unknown;
   // 3 means "disabled except where advised", which leaves ours alone.
-  return mode.load(std::memory_order_relaxed) == Mode::usable && prctl(PR_GET_THP_DISABLE, 0L, 0L, 0L, 0L) != 1;
+  return remembered(system_has_some, [] { return !system_has_none(); }) &&
+         remembered(process_has_thp, [] { return os::call(SYS_prctl, PR_GET_THP_DISABLE) != 1; });
+}
+
+void forget_thp_setting() noexcept { process_has_thp = Answer::unknown; }
+
+bool is_tight() noexcept { return tight.load(std::memory_order_relaxed); }
+
+bool check_if_tight() noexcept {
+  static constinit std::atomic<Answer> is_strict = Answer::unknown;
+  const auto is_limited = [](int resource) {
+    rlimit limit{};
+    return os::call(SYS_prlimit64, 0, resource, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  };
+  if (!is_tight() && (is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA) ||
+                      remembered(is_strict, [] { return read_number("/proc/sys/vm/overcommit_memory") == 2; }))) {
+    tight = true;
+  }
+  return is_tight();
+}
+
+void note_all_locked() noexcept { tight = all_locked = true; }
+bool is_all_locked() noexcept { return all_locked.load(std::memory_order_relaxed); }
+
+std::size_t allowed_cpus() noexcept {
+  std::array<std::uint64_t, 128> mask{};
+  os::call(SYS_sched_getaffinity, 0, sizeof mask, mask.data());
+  std::size_t count = 0;
+  for (const std::uint64_t word : mask) count += static_cast<std::size_t>(std::popcount(word));
+  return std::max<std::size_t>(count, 1);
+}
+
+std::size_t cpu_count() noexcept {
+  static constinit std::atomic<std::size_t> count = 0;
+  if (count.load(std::memory_order_relaxed) == 0) count = allowed_cpus();
+  return count.load(std::memory_order_relaxed);
 }
 
 std::size_t spare_hugetlb_bytes() noexcept {

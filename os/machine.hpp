@@ -15,6 +15,21 @@ const char* thp_mode_path() noexcept;
 // Whether advised memory can get transparent huge pages now: the system's mode, and this process's prctl setting.
 bool thp_enabled() noexcept;
 
+// After the program has changed that setting.
+void forget_thp_setting() noexcept;
+
+// Whether mapped memory costs even where it is not resident: under a limit on address space or data, strict overcommit,
+// or mlockall. Once true, it stays so. The second asks the kernel again.
+bool is_tight() noexcept;
+bool check_if_tight() noexcept;
+
+void note_all_locked() noexcept;
+bool is_all_locked() noexcept;
+
+// Those that this thread may run on; and the same as it was when first asked.
+std::size_t allowed_cpus() noexcept;
+std::size_t cpu_count() noexcept;
+
 // What the pool of 2 MiB pages could still give.
 std::size_t spare_hugetlb_bytes() noexcept;
 

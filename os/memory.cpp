@@ -2,7 +2,11 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
+
 #include "core/size.hpp"
+#include "os/bare_thread.hpp"
 #include "os/loader.hpp"
 
 namespace hf::os {
@@ -39,6 +43,18 @@ void* map_aligned(std::size_t length, std::size_t alignment, int protection, int
   return to_pointer(start);
 }
 
+bool map_at(void* address, std::size_t length, int protection) noexcept {
+  const long mapped = call(SYS_mmap, address, length, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped >= 0 && mapped != to_word(address)) call(SYS_munmap, mapped, length);
+  return mapped == to_word(address);
+}
+
+void map_afresh(void* address, std::size_t length) noexcept {
+  advise(address, length, MADV_DONTNEED);
+  call(SYS_mmap, address, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  advise(address, length, MADV_NOHUGEPAGE);
+}
+
 void* map_table(std::size_t length) noexcept {
   void* const table = map(length, PROT_READ | PROT_WRITE, MAP_NORESERVE);
   if (table != nullptr) call(SYS_madvise, table, length, MADV_NOHUGEPAGE);
@@ -55,22 +71,36 @@ bool has_locked_pages(void* address, std::size_t length) noexcept {
 }
 
 int unmap(void* address, std::size_t length) noexcept {
+  if (bare_thread::is_this_one) return static_cast<int>(-call(SYS_munmap, address, length));
   return error_of([&] { return munmap(address, length) == 0; });
 }
 
 int advise(void* address, std::size_t length, int advice) noexcept {
   const bool drops_pages = advice == MADV_DONTNEED || advice == MADV_FREE;
-  if (!drops_pages) return static_cast<int>(-call(SYS_madvise, address, length, advice));
+  if (!drops_pages || bare_thread::is_this_one) return static_cast<int>(-call(SYS_madvise, address, length, advice));
   return error_of([&] { return libc_madvise(address, length, advice) == 0; });
 }
 
 bool knows_advice(int advice) noexcept { return call(SYS_madvise, nullptr, 0L, advice) == 0; }
+
+bool is_passing_advice(int advice) noexcept {
+  constexpr int cold = 20, page_out = 21, populate_read = 22;
+  constexpr std::array passing = {MADV_WILLNEED, MADV_DONTNEED,         MADV_FREE,      cold, page_out,
+                                  populate_read, advice_populate_write, advice_collapse};
+  return std::ranges::count(passing, advice) != 0;
+}
 
 int libc_madvise(void* address, std::size_t length, int advice) noexcept {
   return next_madvise.get()(address, length, advice);
 }
 
 void find_libc_functions() noexcept { next_madvise.get(); }
+
+bool is_unmapping_watched() noexcept {
+  static constinit std::atomic<void* const*> slot = nullptr;
+  if (slot == nullptr) slot = loader::own_import("munmap");
+  return slot == nullptr || !arch::is_plain_wrapper(*slot, SYS_munmap);
+}
 
 int protect(void* address, std::size_t length, int protection) noexcept {
   return static_cast<int>(-call(SYS_mprotect, address, length, long{protection}));
@@ -80,8 +110,17 @@ int resize_in_place(void* address, std::size_t length, std::size_t new_length) n
   return error_of([&] { return mremap(address, length, new_length, 0) != MAP_FAILED; });
 }
 
+// Some hooks on mremap lose its fifth argument. So they are told that the pages leave by a call that changes nothing.
 int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept {
-  return error_of([&] { return mremap(address, length, new_length, MREMAP_MAYMOVE | MREMAP_FIXED, target) == target; });
+  resize_in_place(address, length, length);
+  const long moved = call(SYS_mremap, address, length, new_length, MREMAP_MAYMOVE | MREMAP_FIXED, target);
+  return moved < 0 ? static_cast<int>(-moved) : 0;
+}
+
+void* move_pages_anywhere(void* address, std::size_t length, std::size_t new_length) noexcept {
+  const SavedErrno saved;
+  void* const moved = mremap(address, length, new_length, MREMAP_MAYMOVE);
+  return moved != MAP_FAILED ? moved : nullptr;
 }
 
 }  // namespace hf::os

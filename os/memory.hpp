@@ -16,9 +16,18 @@ inline constexpr int advice_remove_guards = 103;
 // Whether the kernel has it at all.
 bool knows_advice(int advice) noexcept;
 
+// Whether it only acts on the pages that are there, and leaves no setting behind.
+bool is_passing_advice(int advice) noexcept;
+
 // Anonymous private memory; null on failure.
 void* map(std::size_t length, int protection, int extra_flags = 0) noexcept;
 void* map_aligned(std::size_t length, std::size_t alignment, int protection, int extra_flags = 0) noexcept;
+
+// At this very address, if that is vacant.
+[[nodiscard]] bool map_at(void* address, std::size_t length, int protection) noexcept;
+
+// Fresh normal pages in the place of whatever is mapped there.
+void map_afresh(void* address, std::size_t length) noexcept;
 
 // Zeroed memory for our own tables, of which only the touched 4 KiB pages become resident.
 void* map_table(std::size_t length) noexcept;
@@ -33,6 +42,12 @@ int unmap(void* address, std::size_t length) noexcept;
 int advise(void* address, std::size_t length, int advice) noexcept;
 int resize_in_place(void* address, std::size_t length, std::size_t new_length) noexcept;
 int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept;
+
+// To wherever the kernel likes, which takes no more address space than the new length. Null on failure.
+void* move_pages_anywhere(void* address, std::size_t length, std::size_t new_length) noexcept;
+
+// Whether anything does watch. If so a bare thread, which has to go past libc, must let no pages leave.
+bool is_unmapping_watched() noexcept;
 
 // The definition that our export stands in front of. It sets errno.
 int libc_madvise(void* address, std::size_t length, int advice) noexcept;

@@ -9,6 +9,9 @@
 #include <chrono>
 #include <cstdint>
 #include <ctime>
+#include <type_traits>
+
+#include "os/arch/instructions.hpp"
 
 namespace hf::os {
 
@@ -23,12 +26,19 @@ class SavedErrno {
   int value_ = errno;
 };
 
+template <class Argument>
+long to_word(Argument argument) noexcept {
+  if constexpr (std::is_pointer_v<Argument> || std::is_null_pointer_v<Argument>) {
+    return reinterpret_cast<long>(argument);
+  } else {
+    return static_cast<long>(argument);
+  }
+}
+
 // The result, or minus the error. Another preloaded library may wrap libc's functions, and allocate in them.
 template <class... Arguments>
 long call(long number, Arguments... arguments) noexcept {
-  const SavedErrno saved;
-  const long result = syscall(number, arguments...);
-  return result == -1 ? -errno : result;
+  return arch::system_call(number, {to_word(arguments)...});
 }
 
 inline std::chrono::nanoseconds monotonic_time() noexcept {

@@ -13,7 +13,7 @@
 
 namespace hf {
 
-// Host blocks up to this size live in jemalloc's arenas. Larger ones are mappings of their own.
+// Host blocks up to this size share pages. Larger ones are mappings of their own, but for the shorter ones under auto.
 inline constexpr std::size_t max_small_bytes = MiB;
 
 // Whether small host blocks are counted, which takes time. Fixed at start-up.
@@ -44,18 +44,19 @@ inline std::uint64_t heap_bytes() noexcept {
   return beside_this_thread<std::uint64_t>(allocated_offset) - beside_this_thread<std::uint64_t>(freed_offset);
 }
 
-// After a call to jemalloc.
+inline constexpr std::uint32_t allocations_in_batch = 256;
+
+// After a call that went past jemalloc's cache, which one does at least every 64 KiB.
 inline void count_heap_bytes() noexcept {
   constexpr std::uint64_t batch_bytes = 64 * KiB;
-  if (heap_bytes() - this_thread.counters.added_bytes + batch_bytes > 2 * batch_bytes || !this_thread.exit_is_watched)
-      [[unlikely]] {
+  if (heap_bytes() - this_thread.counters.added_bytes + batch_bytes > 2 * batch_bytes ||
+      this_thread.counters.allocations >= allocations_in_batch || !this_thread.exit_is_watched) [[unlikely]] {
     flush_thread_counters();
   }
 }
 
 inline void count_small_allocation() noexcept {
-  constexpr std::uint32_t batch = 256;
-  if (++this_thread.counters.allocations >= batch || !this_thread.exit_is_watched) [[unlikely]] {
+  if (++this_thread.counters.allocations >= allocations_in_batch || !this_thread.exit_is_watched) [[unlikely]] {
     flush_thread_counters();
   }
 }

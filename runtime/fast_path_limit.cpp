@@ -8,7 +8,7 @@
 
 // Each on a cache line that is almost never written.
 alignas(64) constinit std::atomic<std::size_t> hugefirst_malloc_limit = 0;
-constinit std::atomic<std::size_t> hugefirst_sampled_limit = 0;
+constinit std::atomic<std::size_t> hugefirst_sampled_limit = 0, hugefirst_counted_limit = 0;
 alignas(64) constinit std::atomic<std::uintptr_t> hugefirst_free_mask = 0;
 
 namespace hf::fast_path {
@@ -23,6 +23,8 @@ constinit Path path = Path::indirect;
 void publish() noexcept {
   const std::size_t bytes = !is_open || scopes != 0 ? 0 : *std::ranges::min_element(limits);
   unchained_bytes = bytes;
+  unhooked_bytes = !is_open || scopes != 0 ? 0 : limits[static_cast<std::size_t>(Reason::hooks)];
+  hugefirst_counted_limit = path == Path::counted ? bytes : 0;
   hugefirst_malloc_limit = path == Path::direct ? bytes : 0;
   hugefirst_sampled_limit = path == Path::sampled ? std::min(bytes, sampled_bytes) : 0;
 }
@@ -47,6 +49,12 @@ void open(Path malloc_path, Path free_path, std::size_t sampling_limit_bytes) no
 void enter_scope() noexcept {
   const auto held = hold(Lock::fast_path_limit);
   ++scopes;
+  publish();
+}
+
+void keep_scopes(std::size_t count) noexcept {
+  if (scopes == count) return;
+  scopes = count;
   publish();
 }
 

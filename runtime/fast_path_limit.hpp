@@ -10,6 +10,7 @@ extern "C" {
 [[gnu::visibility("hidden")]] extern std::atomic<std::size_t>
     hugefirst_malloc_limit;  // A smaller request goes straight to jemalloc.
 [[gnu::visibility("hidden")]] extern std::atomic<std::size_t> hugefirst_sampled_limit;  // The same, between samples.
+[[gnu::visibility("hidden")]] extern std::atomic<std::size_t> hugefirst_counted_limit;  // The same, once it is counted.
 [[gnu::visibility("hidden")]] extern std::atomic<std::uintptr_t>
     hugefirst_free_mask;  // So does a pointer that has one of these bits.
 }
@@ -19,18 +20,24 @@ namespace hf::fast_path {
 // A smaller request needs no chain, though it may need counting or a particular arena.
 alignas(64) inline constinit std::atomic<std::size_t> unchained_bytes = 0;
 
+// A smaller one would meet no hook, rule or thread's policy there.
+inline constinit std::atomic<std::size_t> unhooked_bytes = 0;
+
 enum class Reason { policy, hooks, count };
 
 // Requests of this size and more have to go down the chain.
 void set_limit(Reason reason, std::size_t bytes) noexcept;
 
 // Once, at the end of start-up. A path that is not direct stays so.
-enum class Path { direct, sampled, indirect };
+enum class Path { direct, sampled, counted, indirect };
 void open(Path malloc_path, Path free_path, std::size_t sampling_limit_bytes) noexcept;
 
 // A thread's own policy needs the chain at every size, for as long as any thread has one.
 void enter_scope() noexcept;
 void leave_scope() noexcept;
+
+// In a forked child, which has lost the other threads.
+void keep_scopes(std::size_t count) noexcept;
 
 // To be called before handing out a block that needs more than jemalloc's free. The better such blocks are aligned,
 // the fewer other pointers free() has to inspect with them.
@@ -49,6 +56,10 @@ inline bool needs_no_chain(std::size_t size) noexcept { return size < unchained_
 
 inline bool is_direct(std::size_t size) noexcept {
   return size < hugefirst_malloc_limit.load(std::memory_order_acquire);
+}
+
+inline bool is_direct_once_counted(std::size_t size) noexcept {
+  return size < hugefirst_counted_limit.load(std::memory_order_acquire);
 }
 
 inline bool is_direct(const void* block) noexcept {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "os/check.hpp"
 #include "os/mutex.hpp"
@@ -24,6 +25,7 @@ enum class Lock : std::size_t {
   release_chains,
   settled,
   fills,
+  medium,  // Each arena has a mutex of this rank. The common one is for choosing among them.
 
   // jemalloc calls into the holders of these with its own locks held.
   extents,
@@ -76,7 +78,7 @@ void drop_all() noexcept {
 
 // Another thread of the parent may have held them.
 inline void reset_outer_in_child() noexcept {
-  for (std::size_t rank = 0; rank < rank_of(first_inner_lock); ++rank) mutexes[rank] = {};
+  for (std::size_t rank = 0; rank < rank_of(first_inner_lock); ++rank) std::construct_at(&mutexes[rank]);
 }
 
 }  // namespace locks

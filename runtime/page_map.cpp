@@ -4,11 +4,32 @@
 
 namespace hf::page_map {
 
+namespace {
+
+constinit std::atomic<Granule*> spare_leaf = nullptr;
+
+}  // namespace
+
 Granule* find_or_add(const void* address) noexcept {
   if (Granule* const granule = find(address)) return granule;
   if (to_number(address) >= address_limit) return nullptr;
-  fill_slot(leaves[to_number(address) / leaf_span_bytes], leaf_granules);
+  std::atomic<Granule*>& slot = leaves[to_number(address) / leaf_span_bytes];
+  if (Granule* none = nullptr; fill_slot(slot, leaf_granules) == nullptr)
+    slot.compare_exchange_strong(none, spare_leaf.exchange(nullptr));
   return find(address);
+}
+
+bool keep_spare_leaf() noexcept { return spare_leaf != nullptr || fill_slot(spare_leaf, leaf_granules) != nullptr; }
+
+Span mixed_block_around(std::uintptr_t address) noexcept {
+  const std::uintptr_t lowest = saturating_minus(address, longest_mixed_bytes);
+  for (std::uintptr_t start = round_down(address, huge_page_bytes); start > lowest; start -= huge_page_bytes) {
+    if (use_of(to_pointer(start)) == Granule::Use::none) continue;
+    const Granule& granule = at(to_pointer(start));
+    const Span block{start, start + round_up(granule.size, huge_page_bytes)};
+    return granule.use == Granule::Use::block && granule.backing == Backing::mixed && address < block.end ? block : Span{};
+  }
+  return {};
 }
 
 bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) noexcept {
@@ -20,6 +41,7 @@ bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) no
   for (std::size_t offset = 0; offset < length; offset += huge_page_bytes) {
     Granule& granule = at(bytes + offset);
     granule.backing = backing;
+    granule.has_been_ours = true;
     granule.use.exchange(use, std::memory_order_acq_rel);
   }
   return true;

@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/size.hpp"
+#include "core/span.hpp"
 #include "os/memory.hpp"
 
 namespace hf {
@@ -16,13 +16,12 @@ namespace hf {
 enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, tail };
 
 struct Granule {
-  static constexpr std::uint32_t none_trusted = UINT32_MAX;
-
   enum class Use : std::uint8_t {
     none,
     heap,           // jemalloc's automatic arenas, and its metadata.
     normal_extent,  // Arenas with our extent hooks.
     huge_extent,
+    medium,
     block,  // The start of a large block.
   };
 
@@ -32,15 +31,22 @@ struct Granule {
   std::uint8_t flags;                          // block: HUGEFIRST_BLOCK_*
   std::uint16_t policy;                        // block
   std::uint16_t committed_pages;               // huge_extent
-  std::uint32_t site;                          // A mixed block: see hooks/host/auto/.
+  std::uint32_t site;                          // A mixed block: see host/auto/.
   std::uint32_t test_granule;                  // Of a grown block: the one by which its density is judged; 0 for none.
-  std::atomic<std::uint32_t> trusted_granule;  // Where its fresh huge pages begin; `none_trusted` if it has none.
-  bool was_zeroed, overhangs, has_tail, is_trusted, shows_density;
+  std::atomic<bool> was_zeroed, is_trusted;
+  bool overhangs, has_tail, shows_density;
+  bool has_grown;                              // block: realloc made it.
+  std::atomic<bool> is_followed;               // block: see host/auto/fills.hpp.
+  std::atomic<bool> has_been_ours;             // Blocks have started here.
+  std::uint32_t changes_time;                  // block: see host/page_changes.hpp.
+  std::atomic<std::uint32_t> lent_granules;    // A mixed block: so many at its start had been used before.
   bool tests_by_data;                          // The test granule is on huge pages.
-  std::uint16_t offset;                        // block: of the program's pointer. See host/auto/colouring.hpp.
+  std::atomic<std::uint16_t> offset;                        // block: of the program's pointer. See host/auto/colouring.hpp.
   std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
+  std::atomic<std::atomic<bool>*> changed_pages;          // medium: see host/page_changes.hpp.
+  std::array<std::atomic<std::uint32_t>, 2> long_blocks;  // medium: see host/medium/long_blocks.hpp.
 
   // For an address in this granule: whether a live large block was handed out as that pointer.
   bool has_block_at(const void* address) const noexcept {
@@ -76,10 +82,9 @@ inline Granule::Use use_of(const void* address) noexcept {
   return granule == nullptr ? Granule::Use::none : granule->use.load(std::memory_order_acquire);
 }
 
-inline bool is_small_heap(const void* address) noexcept {
-  const Granule::Use use = use_of(address);
-  return use != Granule::Use::none && use != Granule::Use::block;
-}
+// Whether blocks share it.
+constexpr bool is_heap(Granule::Use use) noexcept { return use != Granule::Use::none && use != Granule::Use::block; }
+inline bool is_heap(const void* address) noexcept { return is_heap(use_of(address)); }
 
 // Null unless a live large block was handed out as this pointer.
 inline Granule* find_block(const void* address) noexcept {
@@ -87,8 +92,15 @@ inline Granule* find_block(const void* address) noexcept {
   return granule != nullptr && granule->has_block_at(address) ? granule : nullptr;
 }
 
+// The granules of the large block under auto that has this address; empty if there is none. It has to search.
+Span mixed_block_around(std::uintptr_t address) noexcept;
+inline constinit std::atomic<std::size_t> longest_mixed_bytes = 0;
+
 // Null when there is no memory for the table.
 Granule* find_or_add(const void* address) noexcept;
+
+// Maps the table for one more call of that ahead of time.
+[[nodiscard]] bool keep_spare_leaf() noexcept;
 
 [[nodiscard]] bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) noexcept;
 

@@ -8,9 +8,9 @@ namespace hf {
 
 // Small host blocks are counted here and added to the shared counters in batches.
 struct ThreadCounters {
-  std::uint64_t added_bytes = 0;  // How much of the thread's heap_bytes() the shared counter has.
   std::uint32_t allocations = 0;
   std::uint32_t huge_allocations = 0;
+  std::uint64_t added_bytes = 0;  // How much of the thread's heap_bytes() the shared counter has.
 };
 
 struct ThreadState {
@@ -23,7 +23,9 @@ struct ThreadState {
   ThreadCounters counters;
 };
 
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local ThreadState this_thread;
+// shim/arch/entry.S knows the name, and where these two are.
+static_assert(offsetof(ThreadState, is_reentrant) == 8 && offsetof(ThreadState, counters.allocations) == 16);
+[[gnu::tls_model("initial-exec"), gnu::used]] inline constinit thread_local ThreadState this_thread asm("hugefirst_thread");
 
 // What lies in the static thread-local block is as far from this_thread in every thread.
 template <class Value>

@@ -1,6 +1,6 @@
 add_library(hugefirst_library SHARED
   api.cpp fork.cpp live.cpp no_exceptions.cpp report.cpp settle_api.cpp start.cpp arch/entry.S libc/atfork.cpp
-  libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp libc/madvise.cpp libc/malloc.cpp libc/other_allocator.cpp
+  libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp libc/malloc.cpp libc/other_allocator.cpp libc/page_calls.cpp
   libc/single_thread.cpp libc/symbols.cpp)
 add_library(hugefirst::hugefirst ALIAS hugefirst_library)
 target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_parts hugefirst_guest)

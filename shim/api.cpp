@@ -11,7 +11,9 @@
 #include "hooks/plugin_loader.hpp"
 #include "host/allocator.hpp"
 #include "host/budget.hpp"
+#include "host/medium/medium.hpp"
 #include "os/machine.hpp"
+#include "os/thread_exit.hpp"
 #include "shim/cuda.hpp"
 #include "shim/libc/host_calls.hpp"
 #include "shim/start.hpp"
@@ -27,6 +29,9 @@ bool is_choosable(Space space, Policy policy) noexcept {
   if (policy.value == HUGEFIRST_DEFAULT_POLICY) return true;
   return policy.is_valid() && (space != Space::host || !policy.is_off() || host::is_off);
 }
+
+// Or every other thread would stay off the fast path.
+void end_host_scope() noexcept { hugefirst_set_thread_policy(HUGEFIRST_HOST, HUGEFIRST_DEFAULT_POLICY, nullptr); }
 
 // The caller's struct may be older and shorter than ours, or newer and longer.
 template <class Struct>
@@ -45,8 +50,12 @@ int describe_host(const void* address, hugefirst_block_info& info) noexcept {
   } else if (const Granule* const granule = page_map::find_block(address)) {
     info.policy = granule->policy;
     info.flags = granule->flags;
-  } else if (use == Granule::Use::block || (use == Granule::Use::none && !host::is_off) || address == nullptr) {
+  } else if (use == Granule::Use::block || (use == Granule::Use::none && !host::is_off) || address == nullptr ||
+             (use == Granule::Use::medium && !medium::is_block(address))) {
     return HUGEFIRST_ERROR_UNKNOWN_BLOCK;
+  } else if (use == Granule::Use::medium && medium::is_long(medium::Chunk::of(address))) {
+    info.policy = config.policy(Space::host).value;
+    info.flags = medium::is_huge(medium::Chunk::of(address).block()) ? HUGEFIRST_BLOCK_HUGE : 0;
   } else if (use == Granule::Use::huge_extent) {
     info.flags = HUGEFIRST_BLOCK_HUGE;
   }
@@ -104,6 +113,7 @@ int hugefirst_set_thread_policy(uint32_t space, uint32_t policy, uint32_t* previ
   if (space == HUGEFIRST_HOST && is_set != scoped.has_value())
     is_set ? fast_path::enter_scope() : fast_path::leave_scope();
   if (space == HUGEFIRST_HOST) hook_thread.avoids_fast_path = is_set || hook_thread.has_left_hooks;
+  if (space == HUGEFIRST_HOST && is_set && !scoped) ThreadExit<end_host_scope>::watch();
   scoped = is_set ? std::optional(Policy{policy}) : std::nullopt;
   return HUGEFIRST_OK;
 }
@@ -135,6 +145,7 @@ int hugefirst_describe(uint32_t space, const void* address, hugefirst_block_info
 
 int hugefirst_read_statistics(uint32_t space, hugefirst_statistics* statistics, size_t statistics_size) {
   if (!is_usable(space)) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  host::settle_counts();
   const PerCounter<std::uint64_t> counts = read_counters()[Space{space}];
   return deliver<hugefirst_statistics>(
       HUGEFIRST_OK,

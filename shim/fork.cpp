@@ -2,10 +2,12 @@
 
 #include <pthread.h>
 
+#include "hooks/dispatch.hpp"
 #include "host/allocator.hpp"
 #include "host/hugetlb_fork.hpp"
-#include "host/large/blocks.hpp"
+#include "host/medium/medium.hpp"
 #include "host/page_pool.hpp"
+#include "runtime/fast_path_limit.hpp"
 #include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
 #include "shim/live.hpp"
@@ -15,46 +17,59 @@
 namespace hf::fork {
 namespace {
 
-void before_fork() noexcept {
-  // Shared with a child, a kept huge page would be split by the next write to it.
-  page_pool::purge(unlimited);
-  // Not the outer two: those are held during calls to the driver, whose own handler may have taken its lock by now.
+// A signal handler may fork while its thread is inside malloc. Both processes then finish that call when it returns.
+constinit thread_local bool is_interrupted = false, holds_locks = false;
+
+// Not the outer two: those are held during calls to the driver, whose own handler may have taken its lock by now.
+void take_locks() noexcept {
   locks::take_all<first_inner_lock, first_lock_under_jemalloc>();
+  medium::lock_arenas();
+  if (!host::is_off) hf_je_before_fork();
+  locks::take_all<first_lock_under_jemalloc, first_trace_lock>();
+}
+
+void drop_locks(bool is_child) noexcept {
+  locks::drop_all<first_lock_under_jemalloc, first_trace_lock>();
+  if (!host::is_off) hf_je_after_fork(is_child);
+  medium::unlock_arenas();
+  locks::drop_all<first_inner_lock, first_lock_under_jemalloc>();
+  // jemalloc makes its mutexes anew in a child, and does not unlock them.
+  os::held_mutexes = 0;
+}
+
+void before() noexcept {
+  is_interrupted = os::held_mutexes != 0;
+  // Shared with a child, a kept huge page would be split by the next write to it.
+  if (!is_interrupted) page_pool::purge(unlimited);
+  holds_locks = !is_interrupted && !os::is_only_thread();
+  if (holds_locks) take_locks();
   cuda::note_fork();
+  live::prepare_fork();
+  hugetlb_fork::prepare();
+}
+
+void in_parent() noexcept {
+  hugetlb_fork::finish_in_parent();
+  if (holds_locks) drop_locks(false);
+  if (!is_interrupted) host::note_fork();
 }
 
 void in_child() noexcept {
-  locks::reset_outer_in_child();
-  locks::drop_all<first_inner_lock, first_lock_under_jemalloc>();
+  hugetlb_fork::finish_in_child();
+  live::restart_in_child();
+  if (holds_locks) drop_locks(true);
   host::restart_in_child();
-  cuda::restart_in_child();
-  settled::restart_in_child(large_blocks::give_back);
-  report::restart_in_child();
   trace::sampler::restart_in_child();
+  if (is_interrupted) return;
+  locks::reset_outer_in_child();
+  fast_path::keep_scopes(hook_thread.scope_policy[Space::host] ? 1 : 0);
+  cuda::restart_in_child();
+  settled::restart_in_child(host::give_back);
+  report::restart_in_child();
 }
 
 }  // namespace
 
-void install_inner_handlers() noexcept {
-  pthread_atfork(
-      [] {
-        locks::take_all<first_lock_under_jemalloc, first_trace_lock>();
-        live::prepare_fork();
-        hugetlb_fork::prepare();
-      },
-      [] {
-        hugetlb_fork::finish_in_parent();
-        locks::drop_all<first_lock_under_jemalloc, first_trace_lock>();
-      },
-      [] {
-        hugetlb_fork::finish_in_child();
-        live::restart_in_child();
-        locks::drop_all<first_lock_under_jemalloc, first_trace_lock>();
-      });
-}
-
-void install_outer_handlers() noexcept {
-  pthread_atfork(before_fork, locks::drop_all<first_inner_lock, first_lock_under_jemalloc>, in_child);
-}
+void install_handlers() noexcept { pthread_atfork(before, in_parent, in_child); }
 
 }  // namespace hf::fork

@@ -96,7 +96,9 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   std::size_t count = 0;
   const PerCounter<std::uint64_t>& host = statistics.counts[Space::host];
   if (is_host_bypassed) notes[count++] = "the host space was bypassed: the program has a malloc of its own";
-  if (yields_to_other_allocator)
+  if (other_allocator == OtherAllocator::sanitizer)
+    notes[count++] = "the host space was bypassed: a sanitizer has to see every block";
+  if (other_allocator == OtherAllocator::called_by_name)
     notes[count++] = "the host space was bypassed: the program calls another allocator by name";
   if (host[Counter::fallbacks] + host[Counter::failures] != 0 || config.policy(Space::host).is_auto()) {
     for (const PageSource source : config.page_sources) {

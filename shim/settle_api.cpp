@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "host/medium/long_blocks.hpp"
 #include "host/settled.hpp"
 #include "os/helper_thread.hpp"
 #include "os/memory.hpp"
@@ -33,6 +34,12 @@ bool is_valid(void* address, std::size_t size, std::uint32_t action) noexcept {
   return ensure_started() && os::is_mapped(to_pointer(start), to_number(address) + size - start);
 }
 
+// free() does not look at a small block, so it would stay settled. And it shares pages with others.
+bool is_small(const void* address) noexcept {
+  if (page_map::use_of(address) != Granule::Use::medium) return page_map::is_heap(address);
+  return !medium::long_blocks::has(to_number(address));
+}
+
 bool is_already(const hugefirst_settling& job) noexcept {
   const auto held = hold(Lock::settled);
   const settled::Range* const range = settled::ranges.find(job.start);
@@ -44,8 +51,7 @@ bool is_already(const hugefirst_settling& job) noexcept {
 Settle carry_out(const hugefirst_settling& job) noexcept {
   const os::SavedErrno saved;
   if (cuda::is_pinned_block(job.start, job.size)) return Settle::pin;
-  // free() looks only at large blocks, so a small one would stay settled after it.
-  if (page_map::is_small_heap(to_pointer(job.start))) return Settle::pageable;
+  if (is_small(to_pointer(job.start))) return Settle::pageable;
   if (is_already(job)) return job.action;
   cuda::unpin(job.start, job.size);
   // It is still pinned if a capture is under way, which unregistering would invalidate.

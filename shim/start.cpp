@@ -24,6 +24,7 @@
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
 #include "shim/libc/other_allocator.hpp"
+#include "shim/libc/page_calls.hpp"
 #include "shim/libc/symbols.hpp"
 #include "shim/live.hpp"
 #include "shim/report.hpp"
@@ -114,16 +115,16 @@ bool start_now() noexcept {
   hook_fast_path::start();
   read_options();
   check_page_size();
-  yields_to_other_allocator = !config.space_policy[Space::host] && calls_other_allocator_by_name();
-  if (yields_to_other_allocator) config.space_policy[Space::host] = Policy{HUGEFIRST_OFF};
+  other_allocator = find_other_allocator(config.space_policy[Space::host].has_value());
+  if (other_allocator != OtherAllocator::none) config.space_policy[Space::host] = Policy{HUGEFIRST_OFF};
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
   os::find_libc_functions();
-  fork::install_inner_handlers();
+  find_page_calls();
   if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
   live::start();
   host::start();
   if (!host::is_off) redirect_libc_allocator();
-  fork::install_outer_handlers();
+  fork::install_handlers();
   trace::start();
   build_chain();
   host::open_fast_path();

@@ -10,7 +10,7 @@
 #include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/pinned_cache.hpp"
 #include "gpu/pin_budget.hpp"
-#include "host/large/blocks.hpp"
+#include "host/allocator.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 #include "trace/recorder.hpp"
@@ -41,7 +41,7 @@ void finish_unpinned(std::uintptr_t start) noexcept {
     const auto held = hold(Lock::settled);
     return now_unpinned(start);
   }();
-  if (freed) large_blocks::give_back(*freed);
+  if (freed) host::give_back(*freed);
 }
 
 enum class Registration { exists, is_gone };

@@ -32,20 +32,34 @@ bool stays_normal(std::size_t size) noexcept {
   return live_blocks > max_divided_blocks && size < min_always_divided_bytes;
 }
 
+// The part of a block that had been used before it, and was resident.
+Span lent_part(const void* block, const Granule& granule) noexcept {
+  const std::size_t bytes = std::min(granule.lent_granules * huge_page_bytes, granule.size.load());
+  return bytes == 0 ? Span{} : Span{to_number(block) + granule.offset, to_number(block) + bytes};
+}
+
+bool is_lent_part_used(const void* block, const Granule& granule, const density::Probe& memory) noexcept {
+  const Span lent = lent_part(block, granule);
+  return lent.empty() || memory.shows_data(lent.data(), lent.size(), granule.was_zeroed ? 0 : density::canary);
+}
+
 // For a block that has not been resized. Another thread may be freeing it.
-bool is_seen_dense(const void* block, const Granule& granule, density::Contents contents,
-                   const density::Probe& memory) noexcept {
-  const std::size_t size = granule.size, trusted = granule.trusted_granule;
-  if (trusted == Granule::none_trusted) return memory.is_dense(block, size, contents);
-  const std::size_t offset = trusted * huge_page_bytes;
-  return memory.shows_data(static_cast<const char*>(block) + offset, saturating_minus(size, offset));
+bool is_seen_dense(const void* block, const Granule& granule, const density::Probe& memory) noexcept {
+  const std::size_t size = granule.size, offset = granule.lent_granules * huge_page_bytes;
+  if (!granule.is_trusted) return memory.is_dense(block, size, density::Contents{granule.was_zeroed.load()});
+  // A short end would say little.
+  return is_lent_part_used(block, granule, memory) &&
+         (offset + size / 4 >= size || memory.shows_data(static_cast<const char*>(block) + offset, size - offset));
 }
 
 // What has grown on huge pages would always look dense.
 bool has_been_filled(const void* block, const Granule& granule, const density::Probe& memory) noexcept {
-  const density::Contents contents{granule.was_zeroed};
+  const density::Contents contents{granule.was_zeroed.load()};
   const std::size_t offset = granule.test_granule * huge_page_bytes;
-  if (offset == 0 || offset >= granule.size) return memory.is_dense(block, granule.size, contents);
+  if (offset == 0 || offset >= granule.size) {
+    return (granule.shows_density || is_lent_part_used(block, granule, memory)) &&
+           memory.is_dense(block, granule.size, contents);
+  }
   const char* const test = static_cast<const char*>(block) + offset;
   const std::size_t length = std::min(huge_page_bytes, granule.size - offset);
   return granule.tests_by_data ? memory.shows_data(test, length) : memory.is_dense(test, length, contents);
@@ -60,14 +74,12 @@ struct FreshPart {
 
 // These two return whether the part gets huge pages on trust.
 bool begin_fresh(char* block, Granule& granule, const Guess& guess, FreshPart fresh) noexcept {
-  const bool is_trusted = guess.is_dense && sites::spend_trust(guess.site, fresh.bytes());
-  const std::size_t offset = fresh.bytes() != 0 ? static_cast<std::size_t>(fresh.start - block) : granule.size.load();
   granule.test_granule = 0;
-  granule.trusted_granule = is_trusted ? static_cast<std::uint32_t>(round_up(offset, huge_page_bytes) / huge_page_bytes)
-                                       : Granule::none_trusted;
-  granule.shows_density = !is_trusted;
-  if (!is_trusted || fresh.bytes() != 0) sites::note_block(guess.site, block);
-  return is_trusted;
+  granule.lent_granules = guess.is_dense ? static_cast<std::uint32_t>((to_number(fresh.start) - to_number(block)) / huge_page_bytes) : 0;
+  if (const Span lent = lent_part(block, granule); !lent.empty() && !granule.was_zeroed) density::write_canaries(lent);
+  granule.shows_density = !guess.is_dense;
+  sites::note_block(guess.site, block);
+  return guess.is_dense;
 }
 
 bool begin_resized(const char* block, Granule& granule, const Guess& guess, FreshPart& fresh) noexcept {
@@ -91,22 +103,22 @@ bool begin_resized(const char* block, Granule& granule, const Guess& guess, Fres
 Guess guess(sites::Key site, std::size_t size, density::Contents contents, const density::Probe& memory) noexcept {
   if (const void* const last = sites::take_block_to_judge(site, size)) {
     const Granule& granule = page_map::at(last);
-    if (is_seen_dense(last, granule, contents, memory)) sites::note_dense(site, granule.size);
+    if (is_seen_dense(last, granule, memory)) sites::note_dense(site, granule.size);
   }
-  const bool is_dense = sites::is_dense(site, size) && !stays_normal(size);
-  return {site, contents, is_dense, needs_tail(size, is_dense)};
+  const bool is_dense = !stays_normal(size) && sites::spend_trust(site, size);
+  return {site, contents, is_dense, needs_tail(size, is_dense), sites::is_hopeless(site)};
 }
 
 Guess guess_again(const void* block, const Granule& granule, std::size_t new_size,
                   const density::Probe& memory) noexcept {
-  const density::Contents contents{granule.was_zeroed};
+  const density::Contents contents{granule.was_zeroed.load()};
+  sites::forget_block(granule.site, block);
   if (round_up(new_size, huge_page_bytes) == round_up(granule.size, huge_page_bytes)) {
     return {granule.site, contents, granule.overhangs, granule.has_tail};
   }
   fills::forget(block);
-  sites::forget_block(granule.site, block);
   const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule, memory);
-  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense),
+  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense), false,
           is_dense && memory.shows_data(block, granule.size)};
 }
 
@@ -132,8 +144,7 @@ Begun begin(char* block, Granule& granule, const Guess& guess, std::size_t old_b
         {block, fresh.start, fresh.end, is_trusted ? fresh.end : fresh.start, guess.contents, is_trusted && is_fresh});
   }
   return {.has_huge_pages = guess.is_dense && fresh.end != block && (is_trusted || old_bytes != 0),
-          .is_followed = is_followed,
-          .needs_helper = guess.is_dense && trusted_bytes > 32 * MiB};
+          .is_followed = is_followed};
 }
 
 void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept {
@@ -145,10 +156,10 @@ void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept {
 std::optional<Backing> end(const void* block, const Granule& granule, const density::Probe& memory) noexcept {
   fills::forget(block);
   sites::forget_block(granule.site, block);
-  const bool is_dense = granule.shows_density
-                            ? has_been_filled(block, granule, memory)
-                            : is_seen_dense(block, granule, density::Contents{granule.was_zeroed}, memory);
+  const bool is_dense =
+      granule.shows_density ? has_been_filled(block, granule, memory) : is_seen_dense(block, granule, memory);
   if (is_dense) sites::note_dense(granule.site, granule.size);
+  // Its pages may be resident, and the next block of its site is measured on normal ones.
   if (is_dense || !granule.shows_density) return Backing::mixed;
   sites::note_sparse(granule.site);
   return granule.size <= max_kept_sparse_bytes ? std::optional(Backing::normal) : std::nullopt;

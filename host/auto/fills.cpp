@@ -1,6 +1,5 @@
 #include "host/auto/fills.hpp"
 
-#include <sched.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -13,6 +12,7 @@
 #include "os/mutex.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
+#include "runtime/page_map.hpp"
 
 namespace hf::fills {
 namespace {
@@ -163,6 +163,7 @@ bool find_other_writer(Fill& fill, const density::Probe& memory) noexcept {
 void follow(const Fresh& fresh) noexcept {
   const auto step_of = [&](const char* address) { return (address - fresh.block) / granule_bytes; };
   const Step start = step_of(fresh.start), test = step_of(fresh.huge_end);
+  page_map::at(fresh.block).is_followed = true;
   before_helper([&] {
     add({.block = fresh.block,
          .origin = fresh.block,
@@ -181,7 +182,7 @@ void follow(const Fresh& fresh) noexcept {
 }
 
 void forget(const void* block) noexcept {
-  if (used_slots == 0) return;
+  if (used_slots == 0 || !page_map::at(block).is_followed.exchange(false)) return;
   before_helper([&] {
     for (std::size_t i = 0; i < used_slots; ++i) {
       if (table[i] && table[i]->block == block) table[i].reset();
@@ -198,7 +199,7 @@ void forget_all() noexcept {
 Seen look(Look how, const density::Probe& memory) noexcept {
   Seen seen = Seen::no_fills;
   for (std::size_t i = 0; i < used_slots; ++i) {
-    while (waiting_threads != 0) sched_yield();
+    if (waiting_threads != 0) return std::max(seen, Seen::nothing_new);
     const auto held = hold(Lock::fills);
     std::optional<Fill>& slot = table[i];
     if (!slot) continue;

@@ -1,5 +1,6 @@
 #include "host/auto/helper.hpp"
 
+#include <linux/capability.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -7,13 +8,19 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <utility>
 
 #include "host/auto/fills.hpp"
+#include "host/auto/regrowth.hpp"
 #include "host/auto/schedule.hpp"
+#include "host/idle.hpp"
 #include "host/page_pool.hpp"
+#include "os/bare_thread.hpp"
+#include "os/check.hpp"
 #include "os/helper_thread.hpp"
+#include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "runtime/thread_state.hpp"
 
@@ -23,7 +30,12 @@ namespace {
 using namespace std::chrono_literals;
 using std::chrono::nanoseconds;
 
-constinit std::atomic<bool> is_running = false, is_napping = false, must_stop = false, is_refused = false;
+// A program that changes its IDs for each request would otherwise start and stop a thread each time.
+constexpr nanoseconds rest_after_pauses = 1s;
+
+constinit std::atomic<bool> runs = false, is_napping = false, is_refused = false, has_forked = false;
+constinit std::atomic<int> pauses = 0;
+constinit std::atomic<nanoseconds> last_stop{}, rests_until{};
 constinit std::atomic<long> thread_id = 0;
 constinit std::atomic<std::uint32_t> wakes = 0;
 constinit long own_pid = 0;
@@ -48,14 +60,46 @@ bool is_last_thread() noexcept {
          os::call(SYS_stat, "/proc/self/task", &status) == 0 && status.st_nlink <= 2 + 2;
 }
 
-void* run(void* /*argument*/) noexcept {
+// It needs no capability and no real-time priority, and must keep none that the program drops.
+void drop_privileges() noexcept {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> held{}, none{};
+  if (os::call(SYS_capget, &header, held.data()) == 0 && (held[0].permitted | held[1].permitted) != 0)
+    os::call(SYS_capset, &header, none.data());
+  const long policy = os::call(SYS_sched_getscheduler, 0);
+  const sched_param ordinary{};
+  if (policy == SCHED_FIFO || policy == SCHED_RR) os::call(SYS_sched_setscheduler, 0, SCHED_OTHER, &ordinary);
+}
+
+// The kernel answers with 20 less the nice value.
+void follow_nice_value() noexcept {
+  const long programs = os::call(SYS_getpriority, PRIO_PROCESS, own_pid);
+  if (programs > 0 && programs < os::call(SYS_getpriority, PRIO_PROCESS, 0))
+    os::call(SYS_setpriority, PRIO_PROCESS, 0, 20 - programs);
+}
+
+bool may_give_back() noexcept { return !os::bare_thread::is_this_one || !os::is_unmapping_watched(); }
+
+void mend_after_fork(Schedule& schedule, nanoseconds now) noexcept {
+  if (has_forked.exchange(false)) schedule.note_fork(now);
+  if (!schedule.is_time_to_mend(now)) return;
+  const bool is_unfinished = regrowth::make_pass();
+  schedule.note_mending(now, os::monotonic_time() - now, is_unfinished);
+}
+
+void run() noexcept {
   thread_id = os::call(SYS_gettid);
+  drop_privileges();
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
   Schedule schedule(os::monotonic_time());
   std::uint32_t wakes_seen = 0;
-  for (long faults = 0; !must_stop;) {
+  for (long faults = 0; pauses == 0;) {
     const nanoseconds now = os::monotonic_time();
     if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) schedule.note_news(now);
+    if (schedule.takes_turn_to_purge(now)) {
+      if (!may_give_back()) break;
+      idle::purge_unneeded();
+    }
     const fills::Seen seen = fills::look(schedule.next_look(now), density::kernel);
     if (seen == fills::Seen::progress) {
       schedule.note_news(now);
@@ -63,67 +107,103 @@ void* run(void* /*argument*/) noexcept {
       continue;
     }
     if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) schedule.note_fault(now);
-    if (schedule.takes_turn_to_purge(now)) page_pool::purge_unneeded();
 
     const bool has_fills = seen != fills::Seen::no_fills;
-    if (schedule.has_been_idle(now, has_fills) && page_pool::held_bytes() == 0) break;
-    if (!schedule.is_in_a_hurry(now) && is_last_thread()) break;
-    nap(wakes_seen, schedule.nap(now, os::monotonic_time() - now, has_fills));
+    if (!schedule.is_in_a_hurry(now)) {
+      follow_nice_value();
+      mend_after_fork(schedule, now);
+      if ((schedule.has_been_idle(now, has_fills) && idle::held_bytes() <= 4 * MiB) || is_last_thread()) break;
+    }
+    if (pauses == 0) nap(wakes_seen, schedule.nap(now, os::monotonic_time() - now, has_fills));
   }
   page_pool::is_watched = false;
-  page_pool::purge(unlimited);
-  is_running = false;
-  return nullptr;
+  runs = false;
 }
 
-// With several NUMA nodes, pages have to be faulted in by the thread that will use them.
-bool may_fault_ahead() noexcept {
-  cpu_set_t allowed{};
-  return os::call(SYS_sched_getaffinity, 0, sizeof allowed, &allowed) > 0 && CPU_COUNT(&allowed) > 1 &&
-         os::call(SYS_access, "/sys/devices/system/node/node1", F_OK) != 0;
+// A bare thread has to go past libc, where a library that watches for pages to leave would not see them go.
+// And a sanitizer has to know of every thread that runs its instrumented code.
+bool start(Call call) noexcept {
+  if (!is_sanitized && !os::is_unmapping_watched()) {
+    is_refused = !os::bare_thread::start(run);
+    return !is_refused;
+  }
+  // libc calls free with the lock held that starting a thread takes.
+  if (call == Call::release) return false;
+  const ReentrancyGuard guard;
+  const auto thread = start_helper_thread([](void*) -> void* { return run(), nullptr; }, nullptr);
+  if (thread) pthread_detach(*thread);
+  is_refused = !thread;
+  return !is_refused;
 }
+
+void nudge() noexcept {
+  ++wakes;
+  if (is_napping.exchange(false)) os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
+}
+
+// The child of vfork shares our memory, but not the thread.
+bool is_own_process() noexcept { return os::call(SYS_getpid) == own_pid; }
 
 }  // namespace
 
 void reset() noexcept {
-  is_running = is_napping = must_stop = page_pool::is_watched = false;
-  thread_id = 0;
+  runs = is_napping = has_forked = page_pool::is_watched = false;
+  thread_id = pauses = 0;
   own_pid = os::call(SYS_getpid);
+  os::bare_thread::forget_in_child();
+}
+
+bool is_running() noexcept { return runs.load(std::memory_order_relaxed); }
+
+bool keep_running(Call call) noexcept {
+  if (runs) return true;
+  if (is_refused || os::monotonic_time() < rests_until.load() || !is_own_process()) return false;
+  if (runs.exchange(true)) return true;
+  const os::SavedErrno saved;
+  // With several NUMA nodes, pages have to be faulted in by the thread that will use them.
+  fills::has_idle_core =
+      machine::allowed_cpus() > 1 && os::call(SYS_access, "/sys/devices/system/node/node1", F_OK) != 0;
+  page_pool::is_watched = true;
+  if (pauses == 0 && start(call)) return true;
+  runs = page_pool::is_watched = false;
+  return false;
 }
 
 void wake() noexcept {
-  ++wakes;
-  if (is_napping.exchange(false)) os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
-  keep_running();
+  nudge();
+  keep_running(Call::allocation);
 }
 
-void keep_running() noexcept {
-  // The child of vfork would take the thread with it.
-  if (is_running || is_refused || os::call(SYS_getpid) != own_pid || is_running.exchange(true)) return;
-  const ReentrancyGuard guard;
-  const os::SavedErrno saved;
-  fills::has_idle_core = may_fault_ahead();
-  page_pool::is_watched = true;
-  const auto thread = start_helper_thread(run, nullptr);
-  if (thread) pthread_detach(*thread);
-  is_refused = !thread;
-  if (!thread) is_running = page_pool::is_watched = false;
+void note_fork() noexcept {
+  has_forked = true;
+  keep_running(Call::release);
 }
 
-void stop() noexcept {
-  if ((!is_running && thread_id == 0) || os::call(SYS_getpid) != own_pid) return;
-  must_stop = true;
-  ++wakes;
-  os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
-  // With a bound, since by now the ID may be that of a thread of the program's.
-  const nanoseconds deadline = os::monotonic_time() + 1s;
-  while ((is_running || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < deadline)
-    sched_yield();
+Pause::Pause() noexcept {
+  ++pauses;
+  if ((!runs && thread_id == 0) || !is_own_process()) return;
+  nudge();
+  const nanoseconds now = os::monotonic_time();
+  if (now - last_stop.exchange(now) < 2 * rest_after_pauses) rests_until = now + rest_after_pauses;
+  // With a bound, since by now the ID may be that of a thread of the program's. It sleeps because a real-time thread
+  // that yielded would never let the helper run.
+  const timespec moment{0, 20'000};
+  while ((runs || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < now + 1s)
+    os::call(SYS_nanosleep, &moment, nullptr);
   thread_id = 0;
-  must_stop = false;
+}
+
+Pause::~Pause() { --pauses; }
+
+void retire() noexcept {
+  if (own_pid == 0 || !is_own_process()) return;
+  is_refused = true;
+  density::may_probe = false;
+  const Pause pause;
 }
 
 std::optional<std::string_view> shortcoming() noexcept {
+  if (!density::may_probe) return "the program confined itself, so auto stopped measuring density and ended its thread";
   if (is_refused)
     return "auto could not start its thread, so a block got huge pages only where its call site was known";
   if (thread_id == 0 || os::knows_advice(os::advice_populate_write)) return std::nullopt;

@@ -1,4 +1,4 @@
-// The thread of the auto policy. It follows fills, and gives the page pool back once the program has stopped using it.
+// The thread of the auto policy. It follows fills, gives idle memory back, and mends huge pages after a fork.
 #pragma once
 
 #include <optional>
@@ -9,14 +9,29 @@ namespace hf::helper {
 // At start-up, and in a forked child, which has no helper.
 void reset() noexcept;
 
-// Starts it if it is not running. Never from free, which libc calls with the lock that starting a thread takes.
-void keep_running() noexcept;
+bool is_running() noexcept;
+
+// Starts it if it is not running. False where there can be none, for now or for good.
+enum class Call { allocation, release };
+bool keep_running(Call call) noexcept;
 
 // The same, and has it look at once.
 void wake() noexcept;
 
-// Returns once the kernel no longer counts it among the process's threads. It starts again when it is next needed.
-void stop() noexcept;
+// In the parent.
+void note_fork() noexcept;
+
+// While one exists, the kernel does not count the helper among the process's threads.
+class Pause {
+ public:
+  Pause() noexcept;
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+  ~Pause();
+};
+
+// For a program that confines itself: its filter would not bind a running thread, and may forbid a new one.
+void retire() noexcept;
 
 // For the summary.
 std::optional<std::string_view> shortcoming() noexcept;

@@ -15,11 +15,11 @@ namespace {
 constexpr int frames_in_key = 4;
 
 // One wrong verdict makes at most this much resident, or one block.
-constexpr std::size_t max_streak_bytes = 32 * MiB;
+constexpr std::size_t max_streak_bytes = 24 * MiB, max_overdraft_bytes = 8 * MiB;
 
 struct Verdict {
   std::atomic<Key> site;
-  std::atomic<std::size_t> largest_bytes, trust_bytes, streak;
+  std::atomic<std::size_t> largest_bytes, trust_bytes, streak, sparse_streak;
   std::atomic<Key> last_site;
   std::atomic<const void*> last_block;
 };
@@ -59,16 +59,15 @@ Key key_of(const void* caller, density::Contents contents) noexcept {
   return static_cast<Key>(hash >> 32U);
 }
 
-bool is_dense(Key site, std::size_t size) noexcept {
-  const Verdict& verdict = verdict_for(site);
-  return verdict.site == site && size / 4 <= verdict.largest_bytes;
+bool spend_trust(Key site, std::size_t size) noexcept {
+  Verdict& verdict = verdict_for(site);
+  std::size_t left = verdict.trust_bytes;
+  // The last block may be longer than those before it.
+  return verdict.site == site && left != 0 && size / 4 <= verdict.largest_bytes && size <= left + max_overdraft_bytes &&
+         verdict.trust_bytes.compare_exchange_strong(left, saturating_minus(left, size));
 }
 
-bool spend_trust(Key site, std::size_t bytes) noexcept {
-  std::atomic<std::size_t>& trust = verdict_for(site).trust_bytes;
-  std::size_t left = trust;
-  return left >= bytes && trust.compare_exchange_strong(left, left - bytes);
-}
+bool is_hopeless(Key site) noexcept { return verdict_for(site).sparse_streak >= 4; }
 
 void note_block(Key site, const void* block) noexcept {
   verdict_for(site).last_site = site;
@@ -88,6 +87,7 @@ const void* take_block_to_judge(Key site, std::size_t next_size) noexcept {
 void note_dense(Key site, std::size_t size) noexcept {
   Verdict& verdict = verdict_for(site);
   if (verdict.site.exchange(site) != site) verdict.largest_bytes = verdict.streak = 0;
+  verdict.sparse_streak = 0;
   const std::size_t largest = verdict.largest_bytes =
       std::max(verdict.largest_bytes.load(), round_up(size, huge_page_bytes));
   verdict.trust_bytes = std::max(largest, std::min(largest * ++verdict.streak, max_streak_bytes));
@@ -95,6 +95,7 @@ void note_dense(Key site, std::size_t size) noexcept {
 
 void note_sparse(Key site) noexcept {
   Verdict& verdict = verdict_for(site);
+  ++verdict.sparse_streak;
   if (verdict.site == site) verdict.largest_bytes = verdict.trust_bytes = verdict.streak = 0;
 }
 

@@ -13,11 +13,11 @@ using Key = std::uint32_t;
 // Of the request that is on its way down the chain.
 Key key_of(const void* caller, density::Contents contents) noexcept;
 
-bool is_dense(Key site, std::size_t size) noexcept;
+// A site gets huge or pooled pages only for as many blocks as it has had dense ones in a row. If their data does not
+// show, it is then measured again on normal pages.
+bool spend_trust(Key site, std::size_t size) noexcept;
 
-// A site gets fresh huge pages on trust only for as many blocks as it has had dense ones in a row. If their data does
-// not show, it is then measured again on normal pages.
-bool spend_trust(Key site, std::size_t bytes) noexcept;
+bool is_hopeless(Key site) noexcept;
 
 // A site that frees nothing is judged by its last block, when it asks for one that its trust does not cover.
 void note_block(Key site, const void* block) noexcept;

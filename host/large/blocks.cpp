@@ -10,9 +10,11 @@
 #include "host/auto/helper.hpp"
 #include "host/budget.hpp"
 #include "host/huge_share.hpp"
+#include "host/large/growth.hpp"
+#include "host/page_changes.hpp"
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
-#include "host/small/heap.hpp"
+#include "host/tally.hpp"
 #include "os/check.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
@@ -48,21 +50,15 @@ void discard(char* start, std::size_t length) noexcept {
   host_budget.refund(length);
 }
 
-// Pages that the small heap has freed would add to a new peak of the process, so each 64 MiB of one they go.
-void purge_heap_at_new_peak() noexcept {
-  static constinit std::atomic<std::size_t> next_peak_bytes = 64 * MiB;
-  const std::size_t mapped = mapped_bytes.load(std::memory_order_relaxed);
-  if (mapped < next_peak_bytes.load(std::memory_order_relaxed)) return;
-  next_peak_bytes = mapped + 64 * MiB;
-  heap::purge();
-}
-
 char* map_with_entry(const Plan& plan) noexcept {
   char* const start = static_cast<char*>(pages::map(plan.backing, plan.length, plan.alignment));
   if (start == nullptr || page_map::find_or_add(start) != nullptr) return start;
   os::unmap(start, plan.length);
   return nullptr;
 }
+
+// They never come on top of kept ones, so the pool does not raise the large blocks' peak.
+void note_fresh_pages(std::size_t bytes) noexcept { tally::note_grown(saturating_minus(bytes, page_pool::purge(bytes))); }
 
 void move_from_pool(const page_pool::Run& run, char* target) noexcept {
   pages::move(run.start, run.length, target, run.length);
@@ -109,8 +105,7 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
     const bool moves = reuses && !may_be_sparse && pool != Backing::hugetlb && mapped_bytes <= max_pieced_bytes;
     old_bytes = moves ? fill_from_pool(start, body_bytes, pool) : 0;
     if (moves && has_tail) fill_tail_from_pool(start, plan);
-    // Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak.
-    page_pool::purge(body_bytes - old_bytes);
+    note_fresh_pages(body_bytes - old_bytes);
   }
   if (page_map::find_or_add(start) == nullptr ||
       (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length))) {
@@ -121,32 +116,40 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
   return start;
 }
 
-char* grow_in_place(char* start, std::size_t length, const Plan& plan) noexcept {
+char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
   const std::size_t extra = plan.length - length;
-  if (os::resize_in_place(start + length - page_bytes, page_bytes, page_bytes + extra) != 0) return nullptr;
-  if (!plan.needs_proof || pages::prove_huge(plan.backing, start + length, extra)) return start;
-  os::unmap(start + length, extra);
-  return nullptr;
-}
-
-char* grow_by_moving(char* start, std::size_t length, const Plan& plan) noexcept {
-  char* const target = map_with_entry(plan);
-  if (target == nullptr) return nullptr;
-  if (plan.needs_proof && !pages::prove_huge(plan.backing, target + length, plan.length - length)) {
-    os::unmap(target, plan.length);
+  if (plan.backing == Backing::hugetlb || !charge_host(extra)) return nullptr;
+  char* const grown = page_pool::map_or_make_room(
+      [&] { return grow_mapping(start, length, {plan.backing, plan.length, plan.alignment, plan.needs_proof}); });
+  if (grown == nullptr) {
+    host_budget.refund(extra);
     return nullptr;
   }
-  pages::move(start, length, target, plan.needs_proof ? length : plan.length);
-  return target;
+  // Under auto, pooled pages would hide how much of the new part is used.
+  const bool takes_pages = plan.backing == Backing::thp && !plan.needs_proof && mapped_bytes <= max_pieced_bytes;
+  note_fresh_pages(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing) : 0));
+  return grown;
 }
 
-char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
-  if (plan.backing == Backing::hugetlb || !charge_host(plan.length - length)) return nullptr;
-  page_pool::purge(plan.length - length);
-  char* grown = grow_in_place(start, length, plan);
-  if (grown == nullptr) grown = grow_by_moving(start, length, plan);
-  if (grown == nullptr) host_budget.refund(plan.length - length);
-  return grown;
+page_pool::State state_of(const char* block, const Granule& granule) noexcept {
+  const bool may_be_changed = granule.size > max_cleared_bytes || machine::is_all_locked() ||
+                              page_changes::has_changed_since(granule.changes_time, Span::of(block, length_of(granule)));
+  return may_be_changed ? page_pool::State::changed : page_pool::State::like_new;
+}
+
+// A program that shrinks a block by much wants the memory back. Only where the policy promises huge pages do those
+// in its last granule stay.
+void give_back_end(char* start, std::size_t old_size, const Plan& plan) noexcept {
+  const std::size_t old_length = round_up(old_size, huge_page_bytes);
+  if (plan.length < old_length) {
+    const page_pool::Run tail{start + plan.length, old_length - plan.length, plan.backing};
+    const bool is_kept = plan.backing != Backing::mixed && tail.length <= 64 * MiB;
+    is_kept ? page_pool::put(tail) : discard(tail.start, tail.length);
+  }
+  const bool may_split = plan.backing == Backing::mixed || plan.backing == Backing::normal;
+  if (!may_split || std::min(old_size, plan.length) - plan.size <= plan.size / 16) return;
+  pages::advise_size(Backing::normal, start + plan.length - huge_page_bytes, huge_page_bytes);
+  os::advise(start + plan.size, plan.length - plan.size, MADV_DONTNEED);
 }
 
 struct Counted {
@@ -170,6 +173,7 @@ struct Placed {
   std::size_t old_bytes = 0;  // At the start, in pages that were there before: the block's own, or the pool's.
   std::size_t old_size = 0;   // Before realloc.
   auto_blocks::Guess guess{};
+  page_changes::Time changes_time = page_changes::now();
 };
 
 Placed resize(void* block, const Plan& plan) noexcept {
@@ -186,18 +190,14 @@ Placed resize(void* block, const Plan& plan) noexcept {
     placed.guess = auto_blocks::guess_again(start, *granule, plan.size, density::kernel);
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   const Counted old = counted(*granule);
+  placed.changes_time = state_of(start, *granule) == page_pool::State::changed ? page_changes::long_ago() : page_changes::now();
   granule->use = Granule::Use::none;
   if (plan.length > length) placed.start = grow(start, length, plan);
   if (placed.start == nullptr) {
     granule->use = Granule::Use::block;
     return {};
   }
-  if (plan.length < length) {
-    const page_pool::Run tail{start + plan.length, length - plan.length, plan.backing};
-    // A program that shrinks a block by much wants the memory back.
-    const bool is_kept = plan.backing != Backing::mixed && tail.length <= 64 * MiB;
-    is_kept ? page_pool::put(tail) : discard(tail.start, tail.length);
-  }
+  if (plan.size < old.size) give_back_end(start, old.size, plan);
   uncount(old);
   return placed;
 }
@@ -229,12 +229,15 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   granule.policy = static_cast<std::uint16_t>(policy.value);
   granule.offset = static_cast<std::uint16_t>(plan.offset);
   granule.size = plan.size;
+  granule.has_been_ours = true;
+  granule.has_grown = request.old_block != nullptr;
+  granule.changes_time = placed.changes_time;
   const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
   if (plan.backing == Backing::mixed) {
     const auto_blocks::Begun begun = auto_blocks::begin(start, granule, placed.guess, placed.old_bytes, origin);
     if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
-    if (begun.is_followed) helper::wake();
-    if (begun.needs_helper) helper::keep_running();
+    if (begun.is_followed) placed.guess.is_hopeless ? void(helper::keep_running(helper::Call::allocation)) : helper::wake();
+    if (plan.length > page_map::longest_mixed_bytes) page_map::longest_mixed_bytes = plan.length;
   }
   granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
   granule.use.store(Granule::Use::block, std::memory_order_release);
@@ -244,14 +247,14 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   const host::Allocation made{.address = start + plan.offset,
                               .flags = granule.flags | (plan.needs_zeros ? std::uint32_t{HUGEFIRST_BLOCK_ZEROED} : 0),
                               .was_resized = placed.old_size != 0,
-                              .was_cache_hit = placed.old_size == 0 && placed.old_bytes != 0};
+                              .was_cache_hit = placed.old_size == 0 && placed.old_bytes != 0,
+                              .is_untouched = placed.old_bytes == 0 && !placed.guess.is_dense};
   add_bytes(Space::host, plan.size);
   count_placement(Space::host, made.flags);
   if (made.was_cache_hit) count(Space::host, Counter::cache_hits);
   const Settle action =
       request.settle.value_or(request.size > config.threshold_bytes ? config.settle : Settle::pageable);
   if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, placed.old_size, action);
-  purge_heap_at_new_peak();
   return made;
 }
 
@@ -288,25 +291,39 @@ host::Allocation allocate(const host::Request& request, Pages pages) noexcept {
   return pages == Pages::huge_or_normal ? place(plan, HUGEFIRST_BLOCK_FELL_BACK, request) : host::Allocation{};
 }
 
-void release(void* address, Granule& granule) noexcept {
+bool fits(const void* address, std::size_t size, Policy policy) noexcept {
+  const Granule* const granule = page_map::find_block(address);
+  return granule != nullptr && granule->policy == policy.value && size > std::max(max_small_bytes, config.threshold_bytes) &&
+         granule->usable_bytes() - size < page_bytes && (granule->flags & HUGEFIRST_BLOCK_FELL_BACK) == 0;
+}
+
+Released release(void* address, Granule& granule) noexcept {
   char* const block = static_cast<char*>(address) - granule.offset;
   if (config.reports()) huge_share::measure_freed_block(block, granule);
   const bool is_mixed = granule.backing == Backing::mixed;
   const std::optional<Backing> pool =
       is_mixed ? auto_blocks::end(block, granule, density::kernel) : granule.backing.load();
   const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
+  const page_pool::State state = state_of(block, granule);
+  const Released released{granule.usable_bytes(), pool != Backing::mixed || granule.has_grown};
   uncount(counted(granule));
   const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
   granule.use.store(Granule::Use::none, std::memory_order_release);
-  if (settled::let_go(freed)) {
-    if (!pool) return discard(block, freed.length);
-    const std::size_t body_bytes = freed.length - (tail_bytes != 0 ? huge_page_bytes : 0);
-    if (body_bytes != 0) page_pool::put({block, body_bytes, freed.backing});
-    if (tail_bytes != 0) page_pool::put({block + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
-    return;
+  const auto keep = [&](const page_pool::Run& run) {
+    if (is_mixed && state == page_pool::State::like_new) pages::advise_size(run.backing, run.start, run.length);
+    page_pool::put(run, state);
+  };
+  const std::size_t body_bytes = freed.length - (tail_bytes != 0 ? huge_page_bytes : 0);
+  if (!settled::let_go(freed)) {
+    // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
+    host_budget.refund(freed.length);
+  } else if (!pool) {
+    discard(block, freed.length);
+  } else {
+    if (body_bytes != 0) keep({block, body_bytes, freed.backing});
+    if (tail_bytes != 0) keep({block + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
   }
-  // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
-  host_budget.refund(freed.length);
+  return released;
 }
 
 void give_back(const settled::FreedBlock& block) noexcept {

@@ -10,8 +10,14 @@ namespace hf::large_blocks {
 
 host::Allocation allocate(const host::Request& request, Pages pages) noexcept;
 
-// Out of line, or its frame would be set up for every free under `off`.
-[[gnu::noinline]] void release(void* address, Granule& granule) noexcept;
+// Whether realloc has nothing to do.
+bool fits(const void* address, std::size_t size, Policy policy) noexcept;
+
+struct Released {
+  std::size_t size;
+  bool suited_a_heap;  // Under auto: it was sparse, or realloc made it.
+};
+Released release(void* address, Granule& granule) noexcept;
 
 // The last step of releasing a pinned block, once it is unregistered.
 void give_back(const settled::FreedBlock& block) noexcept;

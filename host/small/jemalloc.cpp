@@ -4,53 +4,43 @@
 #include <sys/mman.h>
 
 #include <ctime>
-#include <utility>
 
 #include "host/auto/small_heap.hpp"
-#include "host/page_pool.hpp"
+#include "host/pages.hpp"
+#include "host/small/internals.h"
+#include "os/machine.hpp"
 #include "os/memory.hpp"
-#include "runtime/config.hpp"
-#include "runtime/fast_path_limit.hpp"
+#include "os/mutex.hpp"
 #include "runtime/page_map.hpp"
-#include "runtime/thread_state.hpp"
-#include "trace/recorder.hpp"
 
 extern "C" {
 
 // Whole granules, so that the page map can say which pointers are jemalloc's.
 void* hugefirst_heap_map(std::size_t length, int protection, int flags) {
   using namespace hf;
-  const std::size_t asked = std::exchange(length, round_up(length, huge_page_bytes));
-  void* const start =
-      page_pool::map_or_make_room([&] { return os::map_aligned(length, huge_page_bytes, protection, flags); });
-  // jemalloc's last try is for just the pages that it needs. Between samples, nothing else of ours sees the call fail.
-  // With the limit at zero, later calls are seen whole.
-  if (start == nullptr && asked < huge_page_bytes && !this_thread.is_reentrant &&
-      hugefirst_sampled_limit.exchange(0) != 0) {
-    trace::note_failure({.space = HUGEFIRST_HOST, .policy = config.policy(Space::host).value}, asked,
-                        HUGEFIRST_ERROR_OUT_OF_MEMORY);
-  }
+  length = round_up(length, huge_page_bytes);
+  void* const start = os::map_aligned(length, huge_page_bytes, protection, flags);
   if (start == nullptr) return MAP_FAILED;
   os::advise(start, length, MADV_NOHUGEPAGE);
   if (!page_map::mark(start, length, Granule::Use::heap, Backing::normal)) {
     os::unmap(start, length);
     return MAP_FAILED;
   }
-  // Kept pages must not raise the peak of a heap that grows.
-  page_pool::purge(length);
   return start;
 }
 
 // An arena has mapped a region for blocks, and not for metadata.
-void hugefirst_heap_grew(void* start, std::size_t length) {
-  hf::small_heap::note_region(static_cast<char*>(start), length, hf::density::kernel);
+void hugefirst_heap_grew(void* start, std::size_t length, unsigned arena) {
+  const std::size_t arena_bytes = hf_je_active_bytes(arena);
+  if (arena_bytes >= hf::MiB) hf::machine::check_if_tight();
+  hf::small_heap::note_region(start, length, arena_bytes, hf_je_arena_count());
 }
 
-// With `retain` on, jemalloc unmaps only whole mappings: its probe at start-up, and one that it could not record.
+// It unmaps only whole mappings.
 int hugefirst_heap_unmap(void* start, std::size_t length) {
   using namespace hf;
   length = round_up(length, huge_page_bytes);
-  if (page_map::mark(start, length, Granule::Use::none, Backing::normal)) os::unmap(start, length);
+  if (page_map::mark(start, length, Granule::Use::none, Backing::normal)) pages::give_back(start, length);
   return 0;
 }
 
@@ -62,6 +52,11 @@ int hugefirst_heap_advise(void* start, std::size_t length, int advice) {
 
 // It reads the clock with its locks held, and libraries that fake the time allocate in their clock_gettime.
 void hugefirst_heap_clock(clockid_t clock, timespec* time) { hf::os::call(SYS_clock_gettime, clock, time); }
+
+// Each is a zeroed pthread_mutex_t, of which ours takes the first word.
+void hugefirst_heap_lock(void* mutex) { static_cast<hf::os::Mutex*>(mutex)->lock(); }
+void hugefirst_heap_unlock(void* mutex) { static_cast<hf::os::Mutex*>(mutex)->unlock(); }
+bool hugefirst_heap_try_lock(void* mutex) { return static_cast<hf::os::Mutex*>(mutex)->try_lock(); }
 
 }  // extern "C"
 

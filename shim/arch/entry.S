@@ -12,12 +12,18 @@ EXPORT(__libc_malloc)
         cmp     hugefirst_malloc_limit(%rip), %rdi
         jb      hf_je_malloc
         cmp     hugefirst_sampled_limit(%rip), %rdi
-        jae     hugefirst_malloc_slow
+        jae     1f
         mov     hugefirst_bytes_to_sample@gottpoff(%rip), %rax
         sub     %rdi, %fs:(%rax)
         jae     hf_je_malloc
         add     %rdi, %fs:(%rax)
         jmp     hugefirst_malloc_slow
+1:      cmp     hugefirst_counted_limit(%rip), %rdi
+        jae     hugefirst_malloc_slow
+        mov     hugefirst_thread@gottpoff(%rip), %rax
+        cmpb    $1, %fs:8(%rax)         /* Unless it is reentrant, */
+        adcl    $0, %fs:16(%rax)        /* one more allocation. */
+        jmp     hf_je_malloc
         .cfi_endproc
         .size   malloc, . - malloc
         .size   __libc_malloc, . - __libc_malloc

@@ -8,6 +8,7 @@
 #include "hooks/fast_path.hpp"
 #include "hooks/host.hpp"
 #include "host/allocator.hpp"
+#include "host/pages.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
 #include "trace/sampler.hpp"
@@ -17,8 +18,8 @@ namespace {
 
 constexpr std::size_t min_roomy_bytes = 16 * KiB;
 
-void* counted(void* block) noexcept {
-  if (counts_small_blocks && block != nullptr && !this_thread.is_reentrant) count_small_allocation();
+void* counted(void* block, std::size_t size) noexcept {
+  if ((counts_small_blocks || size > max_small_bytes) && block != nullptr && !this_thread.is_reentrant) count_small_allocation();
   return block;
 }
 
@@ -53,7 +54,7 @@ bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
   if (trace::is_on && needs_only_the_heap(size, alignment)) {
     void* const block =
         heap::allocate(heap::usual_kind, size, is_chosen ? traced_alignment(alignment) : alignment, fill);
-    if (block != nullptr) return counted(is_chosen ? recorded(block, size) : block);
+    if (block != nullptr) return counted(is_chosen ? recorded(block, size) : block, size);
   }
   hugefirst_request request = chain::request_for(Space::host, size, alignment, caller);
   if (fill == heap::Fill::zeros) request.flags |= HUGEFIRST_REQUEST_ZEROED;
@@ -72,14 +73,14 @@ void* resize_in_heap(void* block, std::size_t size, std::size_t alignment) noexc
   trace::TentativeRelease old_block(Space::host, block);
   void* const resized = heap::resize(block, heap::usual_kind, size, alignment);
   if (resized == nullptr) old_block.undo();
-  return counted(resized);
+  return counted(resized, size);
 }
 
 }  // namespace
 
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept {
   if (needs_only_the_heap(size, alignment) && !trace::is_on) {
-    if (void* const block = heap::allocate(heap::usual_kind, size, alignment, fill)) return counted(block);
+    if (void* const block = heap::allocate(heap::usual_kind, size, alignment, fill)) return counted(block, size);
   }
   return allocate_slowly(size, alignment, fill, caller);
 }
@@ -97,7 +98,6 @@ int allocate(const hugefirst_request& request, void*& address) noexcept {
 }
 
 void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
-  if (block == nullptr) return allocate(size, heap::min_alignment, heap::Fill::none, caller);
   if (size == 0) {
     hugefirst_free_slow(block);
     return nullptr;
@@ -107,6 +107,8 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   // A block that hooks will see released cannot change behind them: they get a new request, and then the release.
   const ReleaseChain release_chain = release_chains::get_host(block, release_chains::Then::keep);
   const bool is_resizable = release_chain.link == nullptr;
+  if (is_resizable && size < fast_path::unhooked_bytes && !trace::is_on && host::large_block_fits(block, size))
+    return counted(block, size);
   // That is a copy each time, so one that grows in small steps is given room, and keeps it.
   if (release_chain.size >= min_roomy_bytes && size >= release_chain.size - release_chain.size / 8) {
     if (size <= release_chain.size) return block;
@@ -124,7 +126,9 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   if (host_hook::allocate(chain::request_for(Space::host, size, alignment, caller), dispatch, address) != HUGEFIRST_OK)
     return fail();
   if (dispatch.result.has_resized) return address;
-  std::memcpy(address, block, std::min(size, usable_size(block)));
+  // Untouched pages of a sparse block stay so.
+  const Span target = Span::of(address, std::min(size, usable_size(block)));
+  pages::copy(target, block, dispatch.result.is_untouched && address == dispatch.progress.builtin_block ? target : Span{});
   hugefirst_free_slow(block);
   return address;
 }

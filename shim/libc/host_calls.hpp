@@ -5,13 +5,13 @@
 
 #include <cstddef>
 
-#include "host/small/heap.hpp"
+#include "host/heap.hpp"
 
 namespace hf::host_calls {
 
 // Sets errno on failure.
 void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill, const void* caller) noexcept;
-void* reallocate(void* block, std::size_t size, const void* caller) noexcept;
+void* reallocate(void* block, std::size_t size, const void* caller) noexcept;  // Of a block that is not null.
 
 // For the C interface, which reports a status.
 int allocate(const hugefirst_request& request, void*& address) noexcept;

@@ -28,15 +28,34 @@ void* fail(int error) noexcept {
   return nullptr;
 }
 
+// What entry.S does for malloc. `call` gives null to send a request the long way.
+template <class Call>
+[[gnu::always_inline]] inline void* try_directly(std::size_t size, Call call) noexcept {
+  const bool is_counted = !fast_path::is_direct(size);
+  if (is_counted && !fast_path::is_direct_once_counted(size)) return nullptr;
+  void* const block = call();
+  if ((is_counted || size > max_small_bytes) && block != nullptr && !this_thread.is_reentrant) count_small_allocation();
+  return block;
+}
+
+[[gnu::always_inline]] inline void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill,
+                                             const void* caller) noexcept {
+  void* const block = try_directly(
+      size, [&] { return alignment <= page_bytes ? heap::allocate_unbound(size, alignment, fill) : nullptr; });
+  return block != nullptr ? block : host_calls::allocate(size, alignment, fill, caller);
+}
+
 // glibc rounds an odd alignment up to a power of two.
 void* allocate_aligned(std::size_t alignment, std::size_t size, const void* caller) noexcept {
   if (alignment > SIZE_MAX / 2 + 1) return fail(EINVAL);
-  return host_calls::allocate(size, std::bit_ceil(std::max(alignment, heap::min_alignment)), heap::Fill::none, caller);
+  return allocate(size, std::bit_ceil(std::max(alignment, heap::min_alignment)), heap::Fill::none, caller);
 }
 
 void* resize(void* block, std::size_t size, const void* caller) noexcept {
-  if (fast_path::is_direct(size) && fast_path::is_direct(block)) return hf_je_realloc(block, size);
-  return host_calls::reallocate(block, size, caller);
+  if (block == nullptr) return allocate(size, heap::min_alignment, heap::Fill::none, caller);
+  void* const resized = try_directly(
+      size, [&] { return size != 0 && fast_path::is_direct(block) ? heap::resize_unbound(block, size) : nullptr; });
+  return resized != nullptr ? resized : host_calls::reallocate(block, size, caller);
 }
 
 }  // namespace
@@ -48,9 +67,7 @@ void* resize(void* block, std::size_t size, const void* caller) noexcept {
 extern "C" {
 
 void* calloc(std::size_t count, std::size_t size) noexcept {
-  const std::size_t bytes = product(count, size);
-  if (fast_path::is_direct(bytes)) return hf_je_calloc(count, size);
-  return host_calls::allocate(bytes, heap::min_alignment, heap::Fill::zeros, HF_CALLER);
+  return allocate(product(count, size), heap::min_alignment, heap::Fill::zeros, HF_CALLER);
 }
 
 void* realloc(void* block, std::size_t size) noexcept { return resize(block, size, HF_CALLER); }

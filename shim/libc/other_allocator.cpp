@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <array>
 
+#include "os/check.hpp"
 #include "os/loader.hpp"
+
+// Every sanitizer that has an allocator defines it.
+extern "C" [[gnu::weak, gnu::visibility("default")]] std::size_t __sanitizer_get_allocated_size(const volatile void* block);
 
 namespace hf {
 namespace {
@@ -31,12 +35,15 @@ bool imports_one(const link_map& module) noexcept {
 
 }  // namespace
 
-bool calls_other_allocator_by_name() noexcept {
+OtherAllocator find_other_allocator(bool has_host_policy) noexcept {
   const auto* module = static_cast<const link_map*>(loader::handle_of(loader::symbol(RTLD_NEXT, "malloc")));
-  if (module == nullptr || module == loader::handle_of(gnu_get_libc_version())) return false;
+  if (module == nullptr || module == loader::handle_of(gnu_get_libc_version())) return OtherAllocator::none;
+  // A build for the sanitizers does not replace malloc.
+  if (__sanitizer_get_allocated_size != nullptr && !is_sanitized) return OtherAllocator::sanitizer;
+  if (has_host_policy) return OtherAllocator::none;
   while (module->l_prev != nullptr) module = module->l_prev;
   while (module != nullptr && !imports_one(*module)) module = module->l_next;
-  return module != nullptr;
+  return module != nullptr ? OtherAllocator::called_by_name : OtherAllocator::none;
 }
 
 }  // namespace hf

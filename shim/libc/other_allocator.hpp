@@ -1,12 +1,20 @@
-// A program that is linked with jemalloc, tcmalloc or mimalloc may call it by its own names, and give those blocks to
-// free(), or malloc's to it. Then malloc has to stay that allocator's.
+// Where malloc has to stay another allocator's.
 #pragma once
 
 namespace hf {
 
-// Fixed at start-up.
-inline constinit bool yields_to_other_allocator = false;
+enum class OtherAllocator {
+  none,
+  sanitizer,
+  // A program that is linked with jemalloc, tcmalloc or mimalloc may give the blocks of mallocx and the like to free(),
+  // or malloc's to them.
+  called_by_name,
+};
 
-bool calls_other_allocator_by_name() noexcept;
+// Fixed at start-up.
+inline constinit OtherAllocator other_allocator = OtherAllocator::none;
+
+// Naming a host policy overrules the second.
+OtherAllocator find_other_allocator(bool has_host_policy) noexcept;
 
 }  // namespace hf

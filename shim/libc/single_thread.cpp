@@ -1,18 +1,23 @@
-// Calls that our helper thread would make fail, so it is stopped first. The kernel refuses some changes of namespace to
-// a process with several threads. libc makes each thread change its IDs, and aborts if only some have the capability.
+// Calls for which our helper thread is stopped. The kernel refuses some changes of namespace to a process with several
+// threads, and a change of IDs or a sandbox would leave the helper out.
 #include <grp.h>
 #include <hugefirst/types.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <unistd.h>
+
+#include <array>
+#include <cstdarg>
 
 #include "host/auto/helper.hpp"
 #include "os/loader.hpp"
+#include "os/machine.hpp"
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
 #define HF_WITHOUT_HELPER(name, parameters, ...)                   \
   extern "C" HUGEFIRST_API int name parameters {                   \
     static constinit hf::loader::Next<decltype(name)> next(#name); \
-    hf::helper::stop();                                            \
+    const hf::helper::Pause pause;                                 \
     return next.get()(__VA_ARGS__);                                \
   }
 
@@ -31,3 +36,16 @@ HF_WITHOUT_HELPER(setgroups, (size_t count, const gid_t* groups) noexcept, count
 HF_WITHOUT_HELPER(initgroups, (const char* user, gid_t group), user, group)
 // clang-format on
 // NOLINTEND(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
+
+extern "C" HUGEFIRST_API int prctl(int option, ...) noexcept {  // NOLINT(readability-inconsistent-declaration-parameter-name)
+  using namespace hf;
+  std::va_list list;
+  va_start(list, option);
+  const std::array words = {va_arg(list, long), va_arg(list, long), va_arg(list, long), va_arg(list, long)};
+  va_end(list);
+  if (option == PR_SET_NO_NEW_PRIVS || option == PR_SET_SECCOMP) helper::retire();
+  static constinit loader::Next<decltype(prctl)> next("prctl");
+  const int result = next.get()(option, words[0], words[1], words[2], words[3]);
+  if (option == PR_SET_THP_DISABLE) machine::forget_thp_setting();
+  return result;
+}

@@ -27,8 +27,8 @@ TEST_CASE("the page map knows nothing of other addresses") {
 TEST_CASE("a marked range ends exactly, also across two leaves") {
   char* const start = far_address(2) - 2 * MiB;
   REQUIRE(page_map::mark(start, 6 * MiB, Granule::Use::heap, Backing::thp));
-  CHECK((page_map::is_small_heap(start) && page_map::is_small_heap(start + 6 * MiB - 1)));
-  CHECK((!page_map::is_small_heap(start - 1) && !page_map::is_small_heap(start + 6 * MiB)));
+  CHECK((page_map::is_heap(start) && page_map::is_heap(start + 6 * MiB - 1)));
+  CHECK((!page_map::is_heap(start - 1) && !page_map::is_heap(start + 6 * MiB)));
   CHECK(page_map::at(start + 3 * MiB).backing == Backing::thp);
   std::set<void*> visited;
   page_map::for_each([&](void* address, const Granule& granule) {
@@ -47,5 +47,5 @@ TEST_CASE("a block is found only by the pointer that was handed out") {
   CHECK(page_map::find_block(start + 128) == &granule);
   CHECK(granule.usable_bytes() == 3 * MiB - 128);
   for (const std::size_t other : {0UL, 64UL, 2 * MiB + 128}) CHECK(page_map::find_block(start + other) == nullptr);
-  CHECK(!page_map::is_small_heap(start));
+  CHECK(!page_map::is_heap(start));
 }

@@ -1,0 +1,66 @@
+// Whether a heap may hand out memory that is resident all through: huge pages, or pages that another block has used.
+//
+// As the heap grows, a block now and then is put on trial, and stands for all that were added with it. What they use
+// earns a tenth of itself as credit, and what they leave unused spends it.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "core/span.hpp"
+#include "host/auto/density.hpp"
+
+namespace hf {
+
+class Trust {
+ public:
+  struct Subject {
+    Span span{};
+    bool is_clean = false, is_huge = false;
+    density::Contents contents{};
+  };
+
+  void grant(std::size_t bytes) noexcept { credit_ += static_cast<std::int64_t>(bytes); }
+
+  bool has_credit() const noexcept { return credit_ >= 0; }
+
+  bool allows_huge_pages(std::size_t size) const noexcept {
+    return credit_ > 0 && !is_in_doubt_ && (was_dense_ || size <= 2 * static_cast<std::size_t>(credit_));
+  }
+
+  // After blocks have been freed. Their waste has gone with them.
+  void note_use(std::size_t used_bytes) noexcept {
+    base_bytes_ = std::min(base_bytes_, used_bytes);
+    credit_ = std::max(credit_, -static_cast<std::int64_t>(min_step_bytes + used_bytes));
+  }
+
+  // Whether the heap will have grown enough for the next trial.
+  bool is_due(std::size_t used_bytes) const noexcept {
+    return used_bytes > base_bytes_ + min_step_bytes + (credit_ > 0 && !is_in_doubt_ ? credit_ / 2 : 0);
+  }
+
+  // `used_bytes` is without the subject. If that is too short there is no trial, and false is returned.
+  bool begin(const Subject& subject, std::size_t used_bytes, const density::Probe& memory) noexcept;
+
+  enum class Verdict { none, dense, sparse, wasteful };
+
+  // A block that is being freed stands for no waste, so only a dense one counts.
+  enum class Block : bool { stays, goes };
+  Verdict judge(Block block, std::size_t used_bytes, std::size_t max_credit_bytes,
+                const density::Probe& memory) noexcept;
+
+ private:
+  static constexpr std::size_t min_step_bytes = MiB;
+
+  enum class Evidence { pages, canaries, data };
+
+  std::int64_t credit_ = 0;
+  std::size_t base_bytes_ = 0;     // The least that has been in use since the trial began.
+  std::size_t doubtful_bytes_ = 0;  // Lent under trials that showed nothing.
+  Subject subject_{};
+  Evidence evidence_ = Evidence::pages;
+  bool is_lent_ = false, was_dense_ = false;
+  bool is_in_doubt_ = false;  // Zeros that were written to a huge page do not show, so the next trial is on normal ones.
+};
+
+}  // namespace hf

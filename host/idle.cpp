@@ -1,0 +1,87 @@
+#include "host/idle.hpp"
+
+#include <algorithm>
+#include <atomic>
+
+#include "host/medium/medium.hpp"
+#include "host/page_pool.hpp"
+#include "host/small/internals.h"
+#include "os/machine.hpp"
+
+namespace hf::idle {
+namespace {
+
+constexpr std::size_t allowed_bytes = 8 * MiB;
+
+constinit std::atomic<std::size_t> small_freed_bytes = 0;
+
+std::size_t sum_over_small(std::size_t (*bytes_of)(unsigned)) noexcept {
+  std::size_t sum = 0;
+  for (auto arena = static_cast<unsigned>(hf_je_arena_count()); arena-- > 0;) sum += bytes_of(arena);
+  return sum;
+}
+
+std::size_t sum_over_medium(std::size_t (medium::Arena::*bytes_of)() const noexcept) noexcept {
+  std::size_t sum = 0;
+  for (const medium::Arena& arena : medium::arenas()) sum += (arena.*bytes_of)();
+  return sum;
+}
+
+std::size_t purge_small(std::size_t bytes) noexcept {
+  std::size_t done = 0;
+  for (auto arena = static_cast<unsigned>(hf_je_arena_count()); arena-- > 0 && done < bytes;) {
+    if (hf_je_dirty_bytes(arena) != 0) done += hf_je_purge(arena, bytes - done);
+  }
+  return done;
+}
+
+}  // namespace
+
+std::size_t held_bytes() noexcept {
+  return page_pool::held_bytes() + sum_over_small(hf_je_dirty_bytes) + sum_over_medium(&medium::Arena::idle_bytes);
+}
+
+std::size_t used_bytes() noexcept {
+  return sum_over_small(hf_je_active_bytes) + sum_over_medium(&medium::Arena::used_bytes);
+}
+
+void make_room(std::size_t bytes, const medium::Arena* grower) noexcept {
+  const std::size_t held = held_bytes();
+  if (held <= allowed_bytes) return;
+  std::size_t left = std::min(bytes, saturating_minus(held, allowed_bytes + used_bytes() / 32));
+  left = saturating_minus(left, page_pool::purge(left));
+  for (medium::Arena& arena : medium::arenas()) {
+    const std::size_t part = &arena != grower || arena.is_outgrown() ? std::min(left, arena.spare_bytes()) : 0;
+    if (part != 0) left = saturating_minus(left, arena.purge(part));
+  }
+  purge_small(left);
+}
+
+void purge_unneeded() noexcept {
+  page_pool::purge_unneeded();
+  for (medium::Arena& arena : medium::arenas()) arena.purge_unneeded();
+  purge_small(saturating_minus(sum_over_small(hf_je_dirty_bytes), small_freed_bytes.exchange(0)));
+}
+
+void note_small_pages_freed(std::size_t bytes) noexcept { small_freed_bytes += bytes; }
+
+void trim() noexcept {
+  const std::size_t kept_pool_bytes = machine::is_tight() ? 0 : 64 * MiB;
+  page_pool::purge(saturating_minus(page_pool::held_bytes(), kept_pool_bytes));
+  for (medium::Arena& arena : medium::arenas()) {
+    if (arena.spare_bytes() > huge_page_bytes) arena.purge(arena.spare_bytes());
+  }
+  if (const std::size_t dirty = sum_over_small(hf_je_dirty_bytes); dirty > allowed_bytes)
+    purge_small(dirty - allowed_bytes / 2);
+}
+
+void purge_all() noexcept {
+  page_pool::purge(unlimited);
+  for (medium::Arena& arena : medium::arenas()) {
+    arena.unpark();
+    arena.purge(unlimited);
+  }
+  purge_small(unlimited);
+}
+
+}  // namespace hf::idle

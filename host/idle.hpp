@@ -1,0 +1,30 @@
+// The one account of memory that is resident and in no block: the page pool, and the arenas of both heaps.
+#pragma once
+
+#include <cstddef>
+
+#include "host/medium/arena.hpp"
+
+namespace hf::idle {
+
+std::size_t held_bytes() noexcept;
+
+// What the heaps have in blocks.
+std::size_t used_bytes() noexcept;
+
+// Gives back as much as one part has just taken anew, so that idle memory adds little to a peak.
+void make_room(std::size_t bytes, const medium::Arena* grower) noexcept;
+
+// As much as has been idle all the time since the last call.
+void purge_unneeded() noexcept;
+
+// For that. The other parts keep count themselves.
+void note_small_pages_freed(std::size_t bytes) noexcept;
+
+// Down to about what glibc would keep, for when nothing will come by later.
+void trim() noexcept;
+
+// With its address space.
+void purge_all() noexcept;
+
+}  // namespace hf::idle

@@ -1,0 +1,91 @@
+// One arena of the medium heap: its chunks under a lock, what it is trusted with, and the block that was freed last.
+#pragma once
+
+#include <atomic>
+
+#include "host/auto/trust.hpp"
+#include "host/medium/chunks.hpp"
+#include "os/mutex.hpp"
+#include "runtime/counters.hpp"
+
+namespace hf::medium {
+
+// Fixed at start-up: whether the process's policy is auto.
+inline constinit bool follows_density = false;
+
+// How many arenas have been used.
+inline constinit std::atomic<std::size_t> arena_count = 0;
+
+// The longest that has been freed. As glibc does, each arena keeps twice as much for the next blocks.
+inline constinit std::atomic<std::size_t> longest_freed_bytes = 0;
+
+// The API and the statistics know a block above 1 MiB as they do a large one.
+inline bool is_long(const Chunk& chunk) noexcept { return chunk.size > max_small_bytes + page_bytes; }
+
+// By its middle.
+bool is_huge(Span span) noexcept;
+
+class alignas(line_bytes) Arena {
+ public:
+  void open(std::uint8_t number) noexcept;
+
+  // A freed chunk waits here for a request like its own, and then neither call needs the lock.
+  bool may_park(const Chunk& chunk) const noexcept {
+    return chunk.size <= parks_up_to_.load(std::memory_order_relaxed) &&
+           !chunk.is_on_trial.load(std::memory_order_relaxed);
+  }
+  Chunk* swap_parked(Chunk* chunk) noexcept {
+    if (chunk == nullptr && parked_.load(std::memory_order_relaxed) == nullptr) return nullptr;
+    return os::exchange(parked_, chunk, std::memory_order_acq_rel);
+  }
+
+  struct Made {
+    Chunk* chunk = nullptr;
+    Span clean{};
+    bool prefers_discarding = false;  // To clearing by hand, since little of the block will be used.
+  };
+
+  // `unparked` is released first, if there is one.
+  Made allocate(Chunks::Order order, density::Contents contents, Chunk* unparked) noexcept;
+  bool resize(Chunk& chunk, std::size_t size) noexcept;
+  void release(Chunk& chunk) noexcept;
+  void unpark() noexcept;
+
+  // Returns how many dirty bytes went back. Without a limit, all unused address space goes too.
+  std::size_t purge(std::size_t bytes) noexcept;
+
+  // As much as has been dirty all the time since the last call.
+  void purge_unneeded() noexcept;
+
+  // These may be read without the lock.
+  std::size_t used_bytes() const noexcept { return used_bytes_.load(std::memory_order_relaxed); }
+  std::size_t idle_bytes() const noexcept {
+    return dirty_bytes_.load(std::memory_order_relaxed) + parks_up_to_.load(std::memory_order_relaxed);
+  }
+  std::size_t spare_bytes() const noexcept;
+
+  // Whether it has long been growing because its dirty space does not suit the requests.
+  bool is_outgrown() const noexcept { return clean_streak_bytes_.load(std::memory_order_relaxed) > 16 * MiB; }
+
+  os::Mutex mutex;
+  std::size_t threads = 0;  // Guarded by Lock::medium.
+
+ private:
+  template <class Carve>
+  Made add(Chunks::Order order, std::size_t old_size, density::Contents contents, Chunk* unparked,
+           Carve carve) noexcept;
+  void begin_trial(const Made& made, std::size_t old_size, density::Contents contents) noexcept;
+  Trust::Verdict end_trial(Trust::Block block) noexcept;
+  void release_held(Chunk* chunk) noexcept;
+  void publish() noexcept;
+
+  std::atomic<Chunk*> parked_ = nullptr;
+  std::atomic<std::size_t> parks_up_to_ = 0, used_bytes_ = 0, dirty_bytes_ = 0, clean_streak_bytes_ = 0;
+  std::size_t low_water_bytes_ = 0, noticed_bytes_ = 0, releases_ = 0;
+  Chunk* on_trial_ = nullptr;
+  std::size_t calls_until_trial_ = 0, bytes_until_purge_ = 0;
+  Trust trust_;
+  Chunks chunks_;
+};
+
+}  // namespace hf::medium

@@ -1,0 +1,185 @@
+#include "host/medium/chunks.hpp"
+
+#include "host/medium/granules.hpp"
+#include "os/check.hpp"
+#include "os/machine.hpp"
+
+namespace hf::medium {
+
+Chunks::Piece Chunks::piece_of(const Chunk& chunk, Span clean) noexcept {
+  return {chunk.whole(), clean, chunk.previous_size, chunk.is_last};
+}
+
+// Only one clean part can be remembered.
+Chunks::Piece Chunks::join(const Piece& left, const Piece& right) noexcept {
+  HF_ASSERT(left.whole.end == right.whole.start);
+  Span clean = left.clean.size() > right.clean.size() ? left.clean : right.clean;
+  if (left.clean.end == right.clean.start) clean = {left.clean.start, right.clean.end};
+  return {{left.whole.start, right.whole.end}, clean, left.previous_size, right.is_last};
+}
+
+Chunks::Piece Chunks::take(Chunk& chunk) noexcept {
+  HF_ASSERT(chunk.is_free && chunk.arena == arena_ && (chunk.is_last || chunk.next().previous_size == chunk.size));
+  const std::size_t dirty = chunk.dirty_bytes();
+  (dirty != 0 ? dirty_ : clean_).remove(chunk);
+  dirty_bytes_ -= dirty;
+  free_bytes_ -= chunk.size;
+  return piece_of(chunk, chunk.clean);
+}
+
+Chunk& Chunks::write(Span whole, std::size_t previous_size, bool is_last) noexcept {
+  Chunk& chunk = Chunk::at(whole.start);
+  chunk.arena = arena_;
+  chunk.is_free = false;
+  chunk.is_last = is_last;
+  chunk.is_on_trial.store(false, std::memory_order_relaxed);
+  chunk.size = whole.size();
+  chunk.previous_size = previous_size;
+  if (!is_last) chunk.next().previous_size = whole.size();
+  if (is_last && whole.end == top_end_) top_ = &chunk;
+  return chunk;
+}
+
+void Chunks::put(const Piece& piece) noexcept {
+  Chunk& chunk = write(piece.whole, piece.previous_size, piece.is_last);
+  chunk.tag = 0;
+  chunk.is_free = true;
+  chunk.clean = chunk.block() & piece.clean;
+  const std::size_t dirty = chunk.dirty_bytes();
+  (dirty != 0 ? dirty_ : clean_).add(chunk);
+  dirty_bytes_ += dirty;
+  free_bytes_ += chunk.size;
+}
+
+Chunks::Carved Chunks::cut_out(const Piece& piece, std::uintptr_t start, const Order& order) noexcept {
+  const Span lead{piece.whole.start, start}, own{start, start + order.size}, trail{own.end, piece.whole.end};
+  HF_ASSERT(start >= piece.whole.start && own.end <= piece.whole.end);
+  if (order.wants_huge_pages) {
+    const Span touched = Span{start, own.end + line_bytes}.outer(huge_page_bytes);
+    granules::make_huge(piece.clean.inner(huge_page_bytes) & touched);
+  }
+  if (!lead.empty()) put({lead, piece.clean, piece.previous_size, false});
+  Chunk& chunk = write(own, lead.empty() ? piece.previous_size : lead.size(), piece.is_last && trail.empty());
+  if (!trail.empty()) put({trail, piece.clean, own.size(), piece.is_last});
+  return {&chunk, chunk.block() & piece.clean};
+}
+
+// More than is needed, unless address space may be short.
+template <class Map>
+std::optional<Chunks::Piece> Chunks::map(std::size_t bytes, Map map_granules) noexcept {
+  const std::size_t exact = round_up(bytes, huge_page_bytes);
+  const std::size_t roomy = machine::check_if_tight() ? exact : round_up(bytes + mapped_bytes_ / 16, huge_page_bytes);
+  Span fresh = map_granules(roomy);
+  if (fresh.empty() && exact != roomy) fresh = map_granules(exact);
+  if (fresh.empty()) return std::nullopt;
+  mapped_bytes_ += fresh.size();
+  top_end_ = fresh.end;
+  return Piece{fresh, fresh, 0, true};
+}
+
+std::optional<Chunks::Piece> Chunks::map_at_top(std::size_t bytes) noexcept {
+  return map(bytes, [&](std::size_t length) { return granules::map_at(top_end_, length); });
+}
+
+std::optional<Chunks::Piece> Chunks::map_more(std::size_t bytes) noexcept {
+  if (top_ != nullptr) {
+    // A search of the bins can miss it.
+    if (top_->is_free && top_->size >= bytes) return take(*top_);
+    if (std::optional<Piece> more = map_at_top(bytes - (top_->is_free ? top_->size : 0))) {
+      if (top_->is_free) return join(take(*top_), *more);
+      top_->is_last = false;
+      more->previous_size = top_->size;
+      return more;
+    }
+  }
+  return map(bytes, [&](std::size_t length) { return granules::map_anywhere(arena_, length); });
+}
+
+Chunks::Carved Chunks::carve(const Order& order) noexcept {
+  const std::size_t room = order.size + order.alignment - line_bytes;
+  Chunk* found = dirty_.fit(room);
+  if (found == nullptr) found = clean_.fit(room);
+  const std::optional<Piece> piece = found != nullptr ? take(*found) : map_more(room);
+  if (!piece) return {};
+  // From its end only if it is dirtier there.
+  const std::size_t dirty_front = piece->clean.start - piece->whole.start;
+  const std::size_t dirty_back = piece->whole.end - piece->clean.end;
+  const bool is_from_end = !piece->clean.empty() && dirty_front + page_bytes < std::min(order.size, dirty_back);
+  const std::uintptr_t block = is_from_end ? round_down(piece->whole.end - order.size + line_bytes, order.alignment)
+                                           : round_up(piece->whole.start + line_bytes, order.alignment);
+  return cut_out(*piece, block - line_bytes, order);
+}
+
+Chunks::Carved Chunks::grow(Chunk& chunk, const Order& order) noexcept {
+  Chunk* const next = !chunk.is_last && chunk.next().is_free ? &chunk.next() : nullptr;
+  const std::size_t room = chunk.size + (next != nullptr ? next->size : 0);
+  std::optional<Piece> more;
+  if (room < order.size && ((next != nullptr ? next : &chunk) != top_ || !(more = map_at_top(order.size - room))))
+    return {};
+  Piece piece = piece_of(chunk, {});
+  if (next != nullptr) piece = join(piece, take(*next));
+  return cut_out(more ? join(piece, *more) : piece, piece.whole.start, order);
+}
+
+void Chunks::shrink(Chunk& chunk, std::size_t size) noexcept {
+  const Piece old = piece_of(chunk, {});
+  write({old.whole.start, old.whole.start + size}, old.previous_size, false);
+  release(write({old.whole.start + size, old.whole.end}, size, old.is_last));
+}
+
+void Chunks::release(Chunk& chunk, Span clean) noexcept {
+  HF_ASSERT(!chunk.is_free && chunk.arena == arena_);
+  Piece piece = piece_of(chunk, clean);
+  if (!chunk.is_last && chunk.next().is_free) piece = join(piece, take(chunk.next()));
+  if (chunk.previous_size != 0 && chunk.previous().is_free) piece = join(take(chunk.previous()), piece);
+  put(piece);
+}
+
+Chunks::Taken Chunks::cut_granules(Chunk& chunk, Span granules) noexcept {
+  const Piece piece = take(chunk);
+  const Span left{piece.whole.start, granules.start}, right{granules.end, piece.whole.end};
+  Chunk* const before = piece.previous_size != 0 ? &chunk.previous() : nullptr;
+  if (&chunk == top_ && right.empty()) {
+    top_ = before;
+    top_end_ = granules.start;
+  }
+  if (!left.empty()) {
+    put({left, piece.clean, piece.previous_size, true});
+  } else if (before != nullptr) {
+    before->is_last = true;
+  }
+  if (!right.empty()) {
+    put({right, piece.clean, 0, piece.is_last});
+  } else if (!piece.is_last) {
+    Chunk::at(right.end).previous_size = 0;
+  }
+  mapped_bytes_ -= granules.size();
+  granules::forget(granules);
+  return {.granules = granules, .dirty_bytes = granules.size() - (granules & piece.clean).size()};
+}
+
+std::optional<Chunks::Taken> Chunks::take_dirty(std::size_t bytes) noexcept {
+  Chunk* const chunk = dirty_.find_from_top(page_bytes, [](const Chunk&) { return true; });
+  if (chunk == nullptr) return std::nullopt;
+  const Span granules = chunk->whole().inner(huge_page_bytes);
+  if (granules.empty()) {
+    const std::size_t dirty = chunk->dirty_bytes();
+    take(*chunk);
+    chunk->is_free = false;
+    return Taken{.chunk = chunk, .dirty_bytes = dirty};
+  }
+  const bool ends_clean = !chunk->clean.empty() && chunk->clean.end >= granules.end;
+  const std::uintptr_t dirty_end = ends_clean ? std::min(chunk->clean.start, granules.end) : granules.end;
+  const std::uintptr_t start = round_down(saturating_minus(dirty_end, bytes), huge_page_bytes);
+  return cut_granules(*chunk, granules & Span{start, granules.end});
+}
+
+std::optional<Chunks::Taken> Chunks::take_clean_granules() noexcept {
+  const auto granules_of = [](const Chunk& chunk) { return chunk.whole().inner(huge_page_bytes); };
+  Chunk* const chunk =
+      clean_.find_from_top(huge_page_bytes, [&](const Chunk& each) { return !granules_of(each).empty(); });
+  if (chunk == nullptr) return std::nullopt;
+  return cut_granules(*chunk, granules_of(*chunk));
+}
+
+}  // namespace hf::medium

@@ -1,0 +1,75 @@
+// The chunks of one arena: cutting blocks out of free ones, joining them again, growing and shrinking. Takes no lock.
+#pragma once
+
+#include <optional>
+
+#include "host/medium/bins.hpp"
+
+namespace hf::medium {
+
+class Chunks {
+ public:
+  struct Order {
+    std::size_t size;  // With the header, in whole lines.
+    std::size_t alignment = line_bytes;
+    bool wants_huge_pages = false;  // For granules that nothing has touched.
+  };
+
+  struct Carved {
+    Chunk* chunk = nullptr;  // Null on failure.
+    Span clean{};            // Within its block.
+  };
+
+  void set_arena(std::uint8_t number) noexcept { arena_ = number; }
+
+  // Dirty space is used before clean, and clean before more is mapped.
+  Carved carve(const Order& order) noexcept;
+
+  // Where it stands.
+  Carved grow(Chunk& chunk, const Order& order) noexcept;
+  void shrink(Chunk& chunk, std::size_t size) noexcept;
+
+  void release(Chunk& chunk, Span clean = {}) noexcept;
+
+  // What a purge has taken out, to be given to the kernel once the lock is dropped: granules, or else a chunk.
+  struct Taken {
+    Span granules{};         // To unmap.
+    Chunk* chunk = nullptr;  // To discard the pages of, and release.
+    std::size_t dirty_bytes = 0;
+  };
+  std::optional<Taken> take_dirty(std::size_t bytes) noexcept;
+  std::optional<Taken> take_clean_granules() noexcept;
+
+  std::size_t mapped_bytes() const noexcept { return mapped_bytes_; }
+  std::size_t used_bytes() const noexcept { return mapped_bytes_ - free_bytes_; }
+  std::size_t dirty_bytes() const noexcept { return dirty_bytes_; }
+
+ private:
+  // Space that is in no bin, and need not have a header: writing one would settle the size of a fresh granule's pages.
+  struct Piece {
+    Span whole, clean;
+    std::size_t previous_size;
+    bool is_last;
+  };
+
+  static Piece piece_of(const Chunk& chunk, Span clean) noexcept;
+  static Piece join(const Piece& left, const Piece& right) noexcept;
+  Piece take(Chunk& chunk) noexcept;
+  Chunk& write(Span whole, std::size_t previous_size, bool is_last) noexcept;
+  void put(const Piece& piece) noexcept;
+  Carved cut_out(const Piece& piece, std::uintptr_t start, const Order& order) noexcept;
+  Taken cut_granules(Chunk& chunk, Span granules) noexcept;
+
+  template <class Map>
+  std::optional<Piece> map(std::size_t bytes, Map map_granules) noexcept;
+  std::optional<Piece> map_at_top(std::size_t bytes) noexcept;
+  std::optional<Piece> map_more(std::size_t bytes) noexcept;
+
+  std::size_t mapped_bytes_ = 0, free_bytes_ = 0, dirty_bytes_ = 0;
+  Chunk* top_ = nullptr;  // The last chunk of the mapping that grows.
+  std::uintptr_t top_end_ = 0;
+  std::uint8_t arena_ = 0;
+  Bins dirty_, clean_;
+};
+
+}  // namespace hf::medium

@@ -1,0 +1,50 @@
+// Host blocks above a page, up to 1 MiB, and under auto the shorter of the larger ones too.
+//
+// They are cut to fit and joined when freed, as in glibc's heap: no size class rounds them, a block can grow where it
+// stands, and reuse takes no system call.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "host/medium/arena.hpp"
+#include "host/request.hpp"
+#include "host/settled.hpp"
+
+namespace hf::medium {
+
+inline constexpr std::size_t max_bytes = 32 * MiB;
+
+// Null without memory.
+void* allocate(std::size_t size, std::size_t alignment, host::Fill fill) noexcept;
+void release(void* block) noexcept;
+
+// Where it stands, or by a copy. Null if it has to stay as it is.
+void* resize(void* block, std::size_t size, std::size_t alignment) noexcept;
+
+// For an address in one of the medium heap's granules.
+bool is_block(const void* address) noexcept;
+
+inline std::size_t usable_size(const void* block) noexcept { return Chunk::of(block).block().size(); }
+
+// Whether realloc has nothing to do.
+inline bool fits(const void* block, std::size_t size) noexcept {
+  const std::size_t usable = usable_size(block);
+  return size <= usable && size >= usable - usable / 8 && Chunk::of(block).tag == Chunk::of(block).live_tag();
+}
+
+// The last step of releasing a pinned block, once it is unregistered.
+void give_back(const settled::FreedBlock& block) noexcept;
+
+std::span<Arena> arenas() noexcept;
+
+// Null until the thread has asked for a block.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local Arena* own_arena = nullptr;
+
+// With Lock::medium held.
+void lock_arenas() noexcept;
+void unlock_arenas() noexcept;
+
+void restart_in_child() noexcept;
+
+}  // namespace hf::medium

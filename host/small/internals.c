@@ -1,0 +1,73 @@
+#include "host/small/internals.h"
+
+// clang-format off
+#include "jemalloc/internal/jemalloc_preamble.h"
+#include "jemalloc/internal/jemalloc_internal_includes.h"
+// clang-format on
+
+void free_default(void* block);
+
+static void* nothing(size_t size) {
+  (void)size;
+  return NULL;
+}
+
+void* hf_je_take_cached(size_t size) { return imalloc_fastpath(size, nothing); }
+void* hf_je_malloc_past_cache(size_t size) { return malloc_default(size); }
+void hf_je_free_past_cache(void* block) { free_default(block); }
+
+size_t hf_je_quick_size(const void* block) {
+  emap_alloc_ctx_t found;
+  if (emap_alloc_ctx_try_lookup_fast(tsd_get(false), &arena_emap_global, block, &found) || !found.slab) return 0;
+  return sz_index2size(found.szind);
+}
+
+bool hf_je_enlarge_cache(void) {
+  tsd_t* const thread = tsd_get(false);
+  if (!tsd_fast(thread)) return false;
+  tcache_cleanup(thread);
+  hugefirst_heap_has_full_cache = true;
+  if (!tsd_tcache_data_init(thread)) return true;
+  memset(tsd_tcachep_get(thread)->bins, 0, sizeof tsd_tcachep_get(thread)->bins);
+  tsd_tcache_enabled_set(thread, false);
+  tsd_slow_update(thread);
+  return false;
+}
+
+static pa_shard_t* pages_of(unsigned number) {
+  arena_t* const arena = arena_get(TSDN_NULL, number, false);
+  return arena != NULL && ehooks_are_default(arena_get_ehooks(arena)) ? &arena->pa_shard : NULL;
+}
+
+// They are made in order.
+size_t hf_je_arena_count(void) {
+  unsigned count = 0;
+  while (count < narenas_auto && arena_get(TSDN_NULL, count, false) != NULL) ++count;
+  return count;
+}
+
+size_t hf_je_active_bytes(unsigned arena) {
+  pa_shard_t* const pages = pages_of(arena);
+  return pages == NULL ? 0 : atomic_load_zu(&pages->nactive, ATOMIC_RELAXED) * PAGE;
+}
+
+size_t hf_je_dirty_bytes(unsigned arena) {
+  pa_shard_t* const pages = pages_of(arena);
+  return pages == NULL ? 0 : ecache_npages_get(&pages->pac.ecache_dirty) * PAGE;
+}
+
+size_t hf_je_purge(unsigned arena, size_t bytes) {
+  pa_shard_t* const pages = pages_of(arena);
+  size_t done = 0;
+  while (pages != NULL && done < bytes) {
+    ehooks_t* const hooks = pac_ehooks_get(&pages->pac);
+    edata_t* const extent = ecache_evict(TSDN_NULL, &pages->pac, hooks, &pages->pac.ecache_dirty, 0);
+    if (extent == NULL) break;
+    done += edata_size_get(extent);
+    extent_dalloc_wrapper(TSDN_NULL, &pages->pac, hooks, extent);
+  }
+  return done;
+}
+
+void hf_je_before_fork(void) { jemalloc_prefork(); }
+void hf_je_after_fork(bool is_child) { is_child ? jemalloc_postfork_child() : jemalloc_postfork_parent(); }

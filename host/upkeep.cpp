@@ -1,0 +1,48 @@
+#include "host/upkeep.hpp"
+
+#include <utility>
+
+#include "host/auto/schedule.hpp"
+#include "host/idle.hpp"
+#include "os/machine.hpp"
+
+extern "C" {
+constinit thread_local std::size_t hugefirst_heap_grown_bytes = 0, hugefirst_heap_freed_bytes = 0;
+}
+
+namespace hf::upkeep {
+namespace {
+
+// Less than this is not worth a thread.
+constexpr std::size_t min_watched_bytes = 16 * MiB;
+
+bool takes_turn_to_purge() noexcept {
+  static constinit std::atomic<helper::Schedule::Time> last_turn{};
+  const helper::Schedule::Time now = os::monotonic_time();
+  helper::Schedule::Time last = last_turn;
+  return now - last > helper::Schedule::idle_memory_life && last_turn.compare_exchange_strong(last, now);
+}
+
+void see_to_idle_memory(helper::Call call) noexcept {
+  if (machine::is_tight()) idle::trim();
+  if (helper::is_running() || idle::held_bytes() <= min_watched_bytes) return;
+  if (!medium::follows_density) {
+    if (takes_turn_to_purge()) idle::purge_unneeded();
+  } else if (!helper::keep_running(call)) {
+    idle::trim();
+  }
+}
+
+}  // namespace
+
+void act_on_tally(helper::Call call, const medium::Arena* grower) noexcept {
+  const os::SavedErrno saved;
+  const std::size_t grown = std::exchange(hugefirst_heap_grown_bytes, 0);
+  const std::size_t freed = std::exchange(hugefirst_heap_freed_bytes, 0);
+  if (grown != 0) idle::make_room(grown, grower);
+  if (freed == 0) return;
+  idle::note_small_pages_freed(freed & ~tally::account_bit);
+  see_to_idle_memory(call);
+}
+
+}  // namespace hf::upkeep

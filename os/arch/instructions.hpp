@@ -1,0 +1,48 @@
+// The few instructions that C++ has no words for.
+#pragma once
+
+#include <sys/syscall.h>
+
+#include <array>
+#include <cstdint>
+#include <cstring>
+
+namespace hf::arch {
+
+// The result, or minus the error.
+inline long system_call(long number, const std::array<long, 6>& arguments) noexcept {
+  register long fourth asm("r10") = arguments[3];
+  register long fifth asm("r8") = arguments[4];
+  register long sixth asm("r9") = arguments[5];
+  asm volatile("syscall"
+               : "+a"(number)
+               : "D"(arguments[0]), "S"(arguments[1]), "d"(arguments[2]), "r"(fourth), "r"(fifth), "r"(sixth)
+               : "rcx", "r11", "memory");
+  return number;
+}
+
+inline void pause() noexcept { __builtin_ia32_pause(); }
+
+// Static thread-local variables lie below this address, and libc's record of the thread above.
+inline char* thread_pointer() noexcept {
+  char* pointer = nullptr;
+  asm("mov %%fs:0, %0" : "=r"(pointer));
+  return pointer;
+}
+
+// Makes zeroed memory fit to be pointed at so.
+inline void set_up_thread_pointer(char* pointer) noexcept {
+  auto** const words = reinterpret_cast<char**>(pointer);
+  words[0] = words[2] = pointer;
+}
+
+// Whether a function begins as libc's wrappers do, by loading the number of this system call.
+inline bool is_plain_wrapper(const void* function, std::uint8_t number) noexcept {
+  constexpr std::array<std::uint8_t, 4> landing_pad = {0xf3, 0x0f, 0x1e, 0xfa};
+  const std::array<std::uint8_t, 5> load = {0xb8, number};
+  const auto* code = static_cast<const std::uint8_t*>(function);
+  if (std::memcmp(code, landing_pad.data(), landing_pad.size()) == 0) code += landing_pad.size();
+  return std::memcmp(code, load.data(), load.size()) == 0;
+}
+
+}  // namespace hf::arch

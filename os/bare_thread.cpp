@@ -1,0 +1,67 @@
+#include "os/bare_thread.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+
+#include "core/size.hpp"
+#include "os/memory.hpp"
+#include "os/mutex.hpp"
+
+namespace hf::os::bare_thread {
+namespace {
+
+constexpr std::size_t stack_bytes = 64 * KiB;
+
+// More than all of this library's thread-local variables take.
+constexpr std::size_t own_variables_bytes = 16 * KiB;
+
+// The stack, the thread-local variables, and a page for libc's record of the thread.
+constinit char* memory = nullptr;
+
+// The kernel clears it when it has done with that memory.
+constinit std::atomic<pid_t> thread_id = 0;
+
+int enter(void* run) noexcept {
+  is_this_one = true;
+  reinterpret_cast<void (*)() noexcept>(run)();
+  has_bare_thread = false;
+  return 0;
+}
+
+std::size_t variables_bytes() noexcept {
+  const std::uintptr_t lowest = std::min(to_number(&is_this_one), to_number(&errno));
+  return round_up(to_number(arch::thread_pointer()) - lowest + own_variables_bytes, page_bytes);
+}
+
+}  // namespace
+
+bool start(void (*run)() noexcept) noexcept {
+  while (const pid_t last = thread_id) call(SYS_futex, &thread_id, FUTEX_WAIT, last, nullptr);
+  const std::size_t below_bytes = stack_bytes + variables_bytes();
+  if (memory == nullptr) memory = static_cast<char*>(map_table(below_bytes + page_bytes));
+  if (memory == nullptr) return false;
+  arch::set_up_thread_pointer(memory + below_bytes);
+
+  // Those that sandboxes and emulators know from pthread_create.
+  constexpr int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SYSVSEM | CLONE_SIGHAND | CLONE_THREAD |
+                        CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+  const SavedErrno saved;
+  std::uint64_t blocked = UINT64_MAX;
+  call(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, &blocked, sizeof blocked);
+  has_bare_thread = true;
+  const bool has_started = clone(enter, memory + stack_bytes, flags, reinterpret_cast<void*>(run), &thread_id,
+                                 memory + below_bytes, &thread_id) > 0;
+  if (!has_started) has_bare_thread = false;
+  call(SYS_rt_sigprocmask, SIG_SETMASK, &blocked, nullptr, sizeof blocked);
+  return has_started;
+}
+
+void forget_in_child() noexcept {
+  thread_id = 0;
+  has_bare_thread = false;
+}
+
+}  // namespace hf::os::bare_thread

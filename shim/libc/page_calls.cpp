@@ -1,0 +1,143 @@
+// Calls that change pages. They are passed on as they are, and noted so that a freed block's pages can be restored.
+#include "shim/libc/page_calls.hpp"
+
+#include <hugefirst/types.h>
+#include <sys/mman.h>
+
+#include "host/auto/fills.hpp"
+#include "host/medium/granules.hpp"
+#include "host/allocator.hpp"
+#include "host/page_changes.hpp"
+#include "host/settled.hpp"
+#include "os/loader.hpp"
+#include "os/machine.hpp"
+#include "os/memory.hpp"
+#include "shim/cuda.hpp"
+
+namespace hf {
+namespace {
+
+constinit loader::Next<decltype(mprotect)> next_mprotect("mprotect");
+constinit loader::Next<decltype(pkey_mprotect)> next_pkey_mprotect("pkey_mprotect");
+constinit loader::Next<decltype(mlock)> next_mlock("mlock");
+constinit loader::Next<decltype(mlock2)> next_mlock2("mlock2");
+constinit loader::Next<decltype(mlockall)> next_mlockall("mlockall");
+constinit loader::Next<decltype(mmap)> next_mmap("mmap");
+
+// The loader cannot be asked by a caller that runs before us, such as an allocator that is starting: it may allocate.
+template <class Function, class... Arguments>
+auto pass_on(loader::Next<Function>& next, long number, Arguments... arguments) noexcept {
+  if (Function* const function = next.get_if_found()) return function(arguments...);
+  using Result = std::invoke_result_t<Function, Arguments...>;
+  const long result = os::call(number, arguments...);
+  if (result < 0) errno = static_cast<int>(-result);
+  if constexpr (std::is_pointer_v<Result>) {
+    return result < 0 ? MAP_FAILED : to_pointer(static_cast<std::uintptr_t>(result));
+  } else {
+    return result < 0 ? -1 : 0;
+  }
+}
+
+// The part at the start that is the medium heap's.
+Span medium_part(Span span) noexcept {
+  std::uintptr_t end = span.start;
+  while (end < span.end && page_map::use_of(to_pointer(end)) == Granule::Use::medium)
+    end = round_down(end, huge_page_bytes) + huge_page_bytes;
+  return {span.start, std::min(end, std::max(span.start, span.end))};
+}
+
+// Locked pages would refuse, and a pinned block's registration would keep the old pages, so that later copies went to
+// memory that the program no longer sees.
+void unsettle(Span span) noexcept {
+  if (!settled::is_used.load(std::memory_order_relaxed) || page_map::is_heap(span.data()) ||
+      !settled::is_unasked(span.start, span.size())) {
+    return;
+  }
+  cuda::keep_pageable(span.start, span.size());
+  settled::undo(span.start, span.size());
+}
+
+// What comes next in discarded pages may be sparse, whatever was there before.
+void forget_density(Span span) noexcept {
+  if (const Span part = medium_part(span); !part.empty()) return medium::granules::make_normal(part);
+  if (span.size() < huge_page_bytes / 8 || span.size() > max_block_bytes) return;
+  const Span block = page_map::mixed_block_around(span.start);
+  if (block.empty()) return;
+  fills::forget(block.data());
+  const Span granules = block & span.outer(huge_page_bytes);
+  os::advise(granules.data(), granules.size(), MADV_NOHUGEPAGE);
+}
+
+void note_advice(Span span, int advice) noexcept {
+  if (advice == MADV_DONTNEED || advice == MADV_FREE) {
+    unsettle(span);
+    return forget_density(span);
+  }
+  const Span part = medium_part(span);
+  if (part.empty() || (advice != MADV_HUGEPAGE && advice != MADV_NOHUGEPAGE)) {
+    if (!os::is_passing_advice(advice)) page_changes::note(span);
+  } else if (advice == MADV_HUGEPAGE) {
+    // As in glibc's heap this outlasts the block, until the pages are given back.
+    medium::granules::note_huge(part.outer(huge_page_bytes));
+  }
+}
+
+}  // namespace
+
+void find_page_calls() noexcept {
+  [](auto&... functions) {
+    (functions.get(), ...);
+  }(next_mprotect, next_pkey_mprotect, next_mlock, next_mlock2, next_mlockall, next_mmap);
+}
+
+}  // namespace hf
+
+using namespace hf;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+#pragma GCC visibility push(default)
+extern "C" {
+
+int madvise(void* address, std::size_t length, int advice) noexcept {
+  note_advice(Span::of(address, length), advice);
+  return os::libc_madvise(address, length, advice);
+}
+
+int mprotect(void* address, std::size_t length, int protection) noexcept {
+  page_changes::note(Span::of(address, length));
+  return pass_on(next_mprotect, SYS_mprotect, address, length, protection);
+}
+
+int pkey_mprotect(void* address, std::size_t length, int protection, int key) noexcept {
+  page_changes::note(Span::of(address, length));
+  return pass_on(next_pkey_mprotect, SYS_pkey_mprotect, address, length, protection, key);
+}
+
+int mlock(const void* address, std::size_t length) noexcept {
+  page_changes::note(Span::of(address, length));
+  return pass_on(next_mlock, SYS_mlock, address, length);
+}
+
+int mlock2(const void* address, std::size_t length, unsigned flags) noexcept {
+  page_changes::note(Span::of(address, length));
+  return pass_on(next_mlock2, SYS_mlock2, address, length, flags);
+}
+
+int mlockall(int flags) noexcept {
+  machine::note_all_locked();
+  if (!host::is_off) host::adapt_to_tight_memory();
+  return pass_on(next_mlockall, SYS_mlockall, flags);
+}
+
+void* mmap(void* address, std::size_t length, int protection, int flags, int descriptor, off_t offset) noexcept {
+  if ((flags & MAP_FIXED) != 0) page_changes::note(Span::of(address, length));
+  return pass_on(next_mmap, SYS_mmap, address, length, protection, flags, descriptor, offset);
+}
+
+void* mmap64(void* address, std::size_t length, int protection, int flags, int descriptor, off64_t offset) noexcept {
+  return mmap(address, length, protection, flags, descriptor, offset);
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
