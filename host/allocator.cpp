@@ -14,6 +14,7 @@
 #include "host/medium/medium.hpp"
 #include "host/next_allocator.hpp"
 #include "host/page_pool.hpp"
+#include "host/pages.hpp"
 #include "host/small/caches.hpp"
 #include "host/upkeep.hpp"
 #include "os/machine.hpp"
@@ -62,7 +63,8 @@ bool belongs_in_heap(const Request& request) noexcept {
   if (request.alignment > max_small_alignment) return false;
   return request.size <= max_small_bytes ||
          (request.size <= heap_limit_bytes && request.policy.is_auto() && !request.starts_on_granule &&
-          !request.settle && page_map::find_block(request.old_block) == nullptr);
+          !request.settle && page_map::find_block(request.old_block) == nullptr &&
+          !medium::is_long_and_sparse(request.old_block));
 }
 
 void count_foreign(void* block, void (*change)(Space, std::size_t)) noexcept {
@@ -126,7 +128,7 @@ Allocation place(const Request& request) noexcept {
   }
   if (belongs_in_heap(request)) return allocate_small(request, request.policy.is_auto() ? Pages::normal : pages);
   if (request.size > max_block_bytes || request.alignment > max_block_bytes) return {};
-  const Allocation made = large_blocks::allocate(request, pages);
+  const Allocation made = large_blocks::allocate(request, pages, medium::is_long_and_sparse(request.old_block));
   upkeep::after_allocation();
   return made;
 }
@@ -226,6 +228,18 @@ void release_outside_heap(void* block) noexcept {
   if (!is_off) return release_large(block);
   count_foreign(block, remove_bytes);
   next_allocator::free.get()(block);
+}
+
+void carry_over(void* target, void* source, std::size_t size, bool is_untouched) noexcept {
+  const Span whole = Span::of(target, size), pages = whole.inner(page_bytes);
+  char* const source_pages = static_cast<char*>(source) + (pages.start - whole.start);
+  if (is_untouched && is_aligned(source_pages, page_bytes) && medium::is_long_and_sparse(source) &&
+      pages::move_out(source_pages, pages.size(), pages.data())) {
+    std::memcpy(target, source, pages.start - whole.start);
+    std::memcpy(to_pointer(pages.end), source_pages + pages.size(), whole.end - pages.end);
+  } else {
+    pages::copy(whole, source, is_untouched ? whole : Span{});
+  }
 }
 
 void give_back(const settled::FreedBlock& block) noexcept {

@@ -49,6 +49,9 @@ inline void release(void* block) noexcept {
   heap::release(block, use);
 }
 
+// realloc's copy into a new block. If that is untouched, the untouched pages of a sparse source stay so.
+void carry_over(void* target, void* source, std::size_t size, bool is_untouched) noexcept;
+
 // The last step of releasing a pinned block, once it is unregistered.
 void give_back(const settled::FreedBlock& block) noexcept;
 

@@ -95,8 +95,8 @@ void* move(void* block, std::size_t usable, std::size_t size, std::size_t alignm
 }  // namespace
 
 void start_counting() noexcept {
-  allocated_offset = to_number(jemalloc::get<void*>("thread.allocatedp")) - to_number(&this_thread);
-  freed_offset = to_number(jemalloc::get<void*>("thread.deallocatedp")) - to_number(&this_thread);
+  allocated_offset = to_number(hf_je_allocated_total()) - to_number(&this_thread);
+  freed_offset = to_number(hf_je_freed_total()) - to_number(&this_thread);
 }
 
 void* allocate_medium(std::size_t size, std::size_t alignment, Fill fill) noexcept {

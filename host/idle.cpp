@@ -46,6 +46,10 @@ std::size_t used_bytes() noexcept {
 }
 
 void make_room(std::size_t bytes, const medium::Arena* grower) noexcept {
+  // Parts give whole granules.
+  static constinit std::atomic<std::size_t> owed_bytes = 0;
+  if ((owed_bytes += bytes) < huge_page_bytes) return;
+  bytes = owed_bytes.exchange(0);
   const std::size_t held = held_bytes();
   if (held <= allowed_bytes) return;
   std::size_t left = std::min(bytes, saturating_minus(held, allowed_bytes + used_bytes() / 32));

@@ -129,6 +129,14 @@ void give_back(void* start, std::size_t length) noexcept {
   if (os::unmap(start, length) != 0) os::advise(start, length, MADV_DONTNEED);
 }
 
+bool move_out(void* source, std::size_t length, void* target) noexcept {
+  if (!is_one_mapping(static_cast<char*>(source), length)) return false;
+  const bool has_moved = os::move_pages_out(source, length, target) == 0;
+  if (!has_moved && !os::is_mapped(target, length)) os::map_afresh(target, length);
+  os::advise(target, length, MADV_NOHUGEPAGE);
+  return has_moved;
+}
+
 void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept {
   for (std::size_t done = 0; done < length;) {
     char* const from = static_cast<char*>(source) + done;

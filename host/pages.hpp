@@ -31,6 +31,9 @@ void give_back(void* start, std::size_t length) noexcept;
 // memcpy, which leaves the target's clean pages untouched where they would get only zeros.
 void copy(Span target, const void* source, Span clean) noexcept;
 
+// Moves the pages of a private range onto a mapped target, and leaves fresh ones. False if they have to be copied.
+[[nodiscard]] bool move_out(void* source, std::size_t length, void* target) noexcept;
+
 // Moves the pages of a private range onto a target that is mapped, if only without access, and copies what cannot
 // move. The source is gone afterwards. The last piece is stretched to the end of the target, which keeps a growing block in one mapping.
 void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept;

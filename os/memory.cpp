@@ -117,6 +117,12 @@ int move_pages(void* address, std::size_t length, void* target, std::size_t new_
   return moved < 0 ? static_cast<int>(-moved) : 0;
 }
 
+int move_pages_out(void* address, std::size_t length, void* target) noexcept {
+  resize_in_place(address, length, length);
+  const long moved = call(SYS_mremap, address, length, length, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, target);
+  return moved < 0 ? static_cast<int>(-moved) : 0;
+}
+
 void* move_pages_anywhere(void* address, std::size_t length, std::size_t new_length) noexcept {
   const SavedErrno saved;
   void* const moved = mremap(address, length, new_length, MREMAP_MAYMOVE);

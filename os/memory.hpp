@@ -43,6 +43,9 @@ int advise(void* address, std::size_t length, int advice) noexcept;
 int resize_in_place(void* address, std::size_t length, std::size_t new_length) noexcept;
 int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept;
 
+// The source stays mapped, with no pages. Since Linux 5.7.
+int move_pages_out(void* address, std::size_t length, void* target) noexcept;
+
 // To wherever the kernel likes, which takes no more address space than the new length. Null on failure.
 void* move_pages_anywhere(void* address, std::size_t length, std::size_t new_length) noexcept;
 

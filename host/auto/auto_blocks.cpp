@@ -105,8 +105,12 @@ Guess guess(sites::Key site, std::size_t size, density::Contents contents, const
     const Granule& granule = page_map::at(last);
     if (is_seen_dense(last, granule, memory)) sites::note_dense(site, granule.size);
   }
-  const bool is_dense = !stays_normal(size) && sites::spend_trust(site, size);
-  return {site, contents, is_dense, needs_tail(size, is_dense), sites::is_hopeless(site)};
+  if (stays_normal(size) || !sites::spend_trust(site, size)) return guess_sparse(site, size, contents);
+  return {site, contents, true, needs_tail(size, true)};
+}
+
+Guess guess_sparse(sites::Key site, std::size_t size, density::Contents contents) noexcept {
+  return {site, contents, false, needs_tail(size, false), sites::is_hopeless(site)};
 }
 
 Guess guess_again(const void* block, const Granule& granule, std::size_t new_size,
@@ -118,7 +122,7 @@ Guess guess_again(const void* block, const Granule& granule, std::size_t new_siz
   }
   fills::forget(block);
   const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule, memory);
-  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense), false,
+  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense), !is_dense && sites::is_hopeless(granule.site),
           is_dense && memory.shows_data(block, granule.size)};
 }
 

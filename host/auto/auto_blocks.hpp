@@ -19,6 +19,7 @@ struct Guess {
 };
 
 Guess guess(sites::Key site, std::size_t size, density::Contents contents, const density::Probe& memory) noexcept;
+Guess guess_sparse(sites::Key site, std::size_t size, density::Contents contents) noexcept;
 
 // For a block that realloc is about to resize, from what it holds. The helper lets go of it if its length changes.
 Guess guess_again(const void* block, const Granule& granule, std::size_t new_size,

@@ -5,9 +5,12 @@
 namespace hf {
 namespace {
 
-double resident_share(Span span, const density::Probe& memory) noexcept {
+// Shares are in parts of this. A program may trap on inexact floating point.
+constexpr std::size_t whole = 1000;
+
+std::size_t resident_share(Span span, const density::Probe& memory) noexcept {
   const Span pages = span.outer(page_bytes);
-  return static_cast<double>(memory.resident_bytes(pages.data(), pages.size())) / static_cast<double>(pages.size());
+  return memory.resident_bytes(pages.data(), pages.size()) * whole / pages.size();
 }
 
 }  // namespace
@@ -24,18 +27,17 @@ bool Trust::begin(const Subject& subject, std::size_t used_bytes, const density:
     is_lent_ = subject.is_huge;
     evidence_ = !is_lent_ ? Evidence::pages : subject.span.size() <= huge_page_bytes ? Evidence::canaries : Evidence::data;
   } else {
-    is_lent_ = resident_share(subject.span, memory) >= 0.5;
+    is_lent_ = resident_share(subject.span, memory) >= whole / 2;
     evidence_ = is_lent_ ? Evidence::canaries : Evidence::pages;
   }
   if (evidence_ == Evidence::canaries) density::write_canaries(subject.span);
   return true;
 }
 
-Trust::Verdict Trust::judge(Block block, std::size_t used_bytes, std::size_t max_credit_bytes,
-                            const density::Probe& memory) noexcept {
-  const std::size_t added_bytes = std::max(saturating_minus(used_bytes, base_bytes_), subject_.span.size());
-  double share = resident_share(subject_.span, memory);
-  if (evidence_ != Evidence::pages && share >= 0.5) {
+Trust::Verdict Trust::judge(Block block, std::size_t used_bytes, const density::Probe& memory) noexcept {
+  const std::size_t added_bytes = subject_.span.size() + saturating_minus(used_bytes, base_bytes_);
+  std::size_t share = resident_share(subject_.span, memory);
+  if (evidence_ != Evidence::pages && share >= whole / 2) {
     const std::size_t written = memory.samples_unlike(subject_.span, evidence_ == Evidence::data ? 0 : density::canary);
     if (written == 0 && evidence_ == Evidence::data && subject_.contents == density::Contents::unknown) {
       doubtful_bytes_ += added_bytes;
@@ -43,20 +45,19 @@ Trust::Verdict Trust::judge(Block block, std::size_t used_bytes, std::size_t max
       return Verdict::none;
     }
     // A page of any block is resident, for its header.
-    share = std::min(share, static_cast<double>(written) / density::data_samples +
-                                page_bytes / static_cast<double>(subject_.span.size()));
+    share = std::min(share, written * whole / density::data_samples + page_bytes * whole / subject_.span.size());
   }
-  const double gain = share / 10 - (1 - share);
+  const auto gain = static_cast<std::int64_t>(share / 10 + share - whole);
   if (gain <= 0 && block == Block::goes) return Verdict::none;
 
   const bool was_lent = std::exchange(is_in_doubt_, false) || is_lent_;
-  const auto weight = static_cast<double>(added_bytes + std::exchange(doubtful_bytes_, 0));
+  const auto weight = static_cast<std::int64_t>((added_bytes + std::exchange(doubtful_bytes_, 0)) / whole);
   const auto debt = static_cast<std::int64_t>(min_step_bytes);
   const std::int64_t floor = was_lent ? -debt - static_cast<std::int64_t>(used_bytes) : std::min(credit_, -debt);
-  credit_ = std::clamp(credit_ + static_cast<std::int64_t>(gain * weight), floor,
-                       static_cast<std::int64_t>(max_credit_bytes));
+  credit_ = std::clamp(credit_ + gain * weight, floor, max_credit(used_bytes));
   was_dense_ = gain > 0;
-  return was_dense_ ? Verdict::dense : is_lent_ && credit_ < 0 ? Verdict::wasteful : Verdict::sparse;
+  if (was_dense_ || !is_lent_) return was_dense_ ? Verdict::dense : Verdict::sparse;
+  return credit_ < 0 ? Verdict::overdrawn : Verdict::wasteful;
 }
 
 }  // namespace hf

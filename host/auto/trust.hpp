@@ -20,7 +20,10 @@ class Trust {
     density::Contents contents{};
   };
 
-  void grant(std::size_t bytes) noexcept { credit_ += static_cast<std::int64_t>(bytes); }
+  // What a heap may be lent beyond its earnings: the first has it from the start, and all share it.
+  static constexpr std::size_t allowance_bytes = 12 * MiB;
+  void grant_allowance() noexcept { credit_ = (own_allowance_bytes_ = allowance_bytes) / 3 * 2; }
+  void share_allowance(std::size_t heaps) noexcept { own_allowance_bytes_ = allowance_bytes / heaps; }
 
   bool has_credit() const noexcept { return credit_ >= 0; }
 
@@ -31,7 +34,7 @@ class Trust {
   // After blocks have been freed. Their waste has gone with them.
   void note_use(std::size_t used_bytes) noexcept {
     base_bytes_ = std::min(base_bytes_, used_bytes);
-    credit_ = std::max(credit_, -static_cast<std::int64_t>(min_step_bytes + used_bytes));
+    credit_ = std::clamp(credit_, -static_cast<std::int64_t>(min_step_bytes + used_bytes), max_credit(used_bytes));
   }
 
   // Whether the heap will have grown enough for the next trial.
@@ -39,22 +42,32 @@ class Trust {
     return used_bytes > base_bytes_ + min_step_bytes + (credit_ > 0 && !is_in_doubt_ ? credit_ / 2 : 0);
   }
 
-  // `used_bytes` is without the subject. If that is too short there is no trial, and false is returned.
+  // `used_bytes` is with the subject. If that is too short there is no trial, and false is returned.
   bool begin(const Subject& subject, std::size_t used_bytes, const density::Probe& memory) noexcept;
 
-  enum class Verdict { none, dense, sparse, wasteful };
+  enum class Verdict {
+    none,
+    dense,
+    sparse,     // On pages that were not resident, so it cost nothing.
+    wasteful,   // On resident ones.
+    overdrawn,  // The same, and the credit is spent.
+  };
 
   // A block that is being freed stands for no waste, so only a dense one counts.
   enum class Block : bool { stays, goes };
-  Verdict judge(Block block, std::size_t used_bytes, std::size_t max_credit_bytes,
-                const density::Probe& memory) noexcept;
+  Verdict judge(Block block, std::size_t used_bytes, const density::Probe& memory) noexcept;
 
  private:
   static constexpr std::size_t min_step_bytes = MiB;
 
   enum class Evidence { pages, canaries, data };
 
+  std::int64_t max_credit(std::size_t used_bytes) const noexcept {
+    return static_cast<std::int64_t>(own_allowance_bytes_ + used_bytes / 16);
+  }
+
   std::int64_t credit_ = 0;
+  std::size_t own_allowance_bytes_ = 0;
   std::size_t base_bytes_ = 0;     // The least that has been in use since the trial began.
   std::size_t doubtful_bytes_ = 0;  // Lent under trials that showed nothing.
   Subject subject_{};

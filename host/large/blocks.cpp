@@ -40,6 +40,7 @@ struct Plan {
   std::size_t alignment;
   bool needs_zeros;
   bool needs_proof;
+  bool is_known_sparse;
   const void* caller;
 };
 
@@ -90,7 +91,7 @@ void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
 // `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
 char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
   const bool may_be_sparse = pool != plan.backing;
-  const bool reuses = !plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse);
+  const bool reuses = !plan.is_known_sparse && (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
   char* start = nullptr;
   if (reuses && !has_tail && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
   old_bytes = plan.length;
@@ -206,8 +207,11 @@ Placed make(const Plan& plan) noexcept {
   Placed placed;
   const bool is_mixed = plan.backing == Backing::mixed;
   const density::Contents contents{plan.needs_zeros};
-  if (is_mixed)
-    placed.guess = auto_blocks::guess(sites::key_of(plan.caller, contents), plan.size, contents, density::kernel);
+  if (is_mixed) {
+    const sites::Key site = sites::key_of(plan.caller, contents);
+    placed.guess = plan.is_known_sparse ? auto_blocks::guess_sparse(site, plan.size, contents)
+                                        : auto_blocks::guess(site, plan.size, contents, density::kernel);
+  }
   placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing,
                         placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
   return placed;
@@ -259,18 +263,20 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
 }
 
 // A program that sets a limit may count on whole granules.
-std::size_t offset_under_auto(const host::Request& request) noexcept {
+std::size_t offset_under_auto(const host::Request& request, bool follows_sparse_block) noexcept {
   const Granule* const old = page_map::find_block(request.old_block);
   if (old != nullptr && old->offset % request.alignment == 0) return old->offset;
   if (request.starts_on_granule || host_budget.is_limited()) return 0;
+  if (follows_sparse_block && is_aligned(request.old_block, request.alignment))
+    return colouring::take(to_number(request.old_block) % page_bytes);
   return colouring::next_offset(request.size, request.alignment);
 }
 
 }  // namespace
 
-host::Allocation allocate(const host::Request& request, Pages pages) noexcept {
+host::Allocation allocate(const host::Request& request, Pages pages, bool follows_sparse_block) noexcept {
   const Policy policy = request.policy;
-  const std::size_t offset = policy.is_auto() ? offset_under_auto(request) : 0;
+  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, follows_sparse_block) : 0;
   const std::size_t size = round_up(offset + std::max<std::size_t>(request.size, 1), page_bytes);
   Plan plan{.backing = policy.is_auto() && machine::thp_enabled() ? Backing::mixed : Backing::normal,
             .offset = offset,
@@ -279,6 +285,7 @@ host::Allocation allocate(const host::Request& request, Pages pages) noexcept {
             .alignment = request.alignment,
             .needs_zeros = request.fill == host::Fill::zeros,
             .needs_proof = pages == Pages::huge,
+            .is_known_sparse = follows_sparse_block && policy.is_auto(),
             .caller = request.caller};
   if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, request);
   for (const PageSource source : config.page_sources) {

@@ -8,7 +8,8 @@
 
 namespace hf::large_blocks {
 
-host::Allocation allocate(const host::Request& request, Pages pages) noexcept;
+// A sparse old block of the medium heap is followed by an untouched one that starts at the same place in its page.
+host::Allocation allocate(const host::Request& request, Pages pages, bool follows_sparse_block) noexcept;
 
 // Whether realloc has nothing to do.
 bool fits(const void* address, std::size_t size, Policy policy) noexcept;

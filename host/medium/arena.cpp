@@ -38,7 +38,7 @@ bool is_huge(Span span) noexcept { return granules::is_huge(span.start + span.si
 
 void Arena::open(std::uint8_t number) noexcept {
   chunks_.set_arena(number);
-  if (number == 0) trust_.grant(8 * MiB);
+  if (number == 0) trust_.grant_allowance();
 }
 
 std::size_t Arena::spare_bytes() const noexcept { return saturating_minus(dirty_bytes_.load(relaxed), kept_bytes()); }
@@ -52,13 +52,13 @@ void Arena::publish() noexcept {
 Trust::Verdict Arena::end_trial(Trust::Block block) noexcept {
   std::exchange(on_trial_, nullptr)->is_on_trial.store(false, relaxed);
   const std::size_t used = chunks_.used_bytes();
-  const Trust::Verdict verdict =
-      trust_.judge(block, used, 12 * MiB / std::max<std::size_t>(arena_count.load(relaxed), 1) + used / 16,
-                   density::kernel);
-  // Sparse blocks cost the program next to nothing, so trials would be most of its time.
-  constexpr std::size_t calls_between_idle_trials = 128;
-  const bool is_idle = verdict == Trust::Verdict::sparse || verdict == Trust::Verdict::none;
-  calls_until_trial_ = is_idle ? calls_between_idle_trials : 0;
+  trust_.share_allowance(arena_count.load(relaxed));
+  const Trust::Verdict verdict = trust_.judge(block, used, density::kernel);
+  // Sparse blocks cost the program next to nothing, so trials in dirty space would be most of its time. Those rest
+  // if that space was not resident; and if the block has gone again, for as long as the heap grows no further.
+  constexpr std::size_t calls_of_rest = 128;
+  const bool rests = verdict == Trust::Verdict::sparse || verdict == Trust::Verdict::none;
+  rest_ = {rests ? calls_of_rest : 0, verdict == Trust::Verdict::none ? used + huge_page_bytes : unlimited};
   return verdict;
 }
 
@@ -67,12 +67,22 @@ void Arena::begin_trial(const Made& made, std::size_t old_size, density::Content
   Trust::Subject subject{added, made.prefers_discarding, is_huge(added) && !made.prefers_discarding, contents};
   if (2 * made.clean.size() >= added.size()) {
     subject = {made.clean, true, is_huge(made.clean), contents};
-  } else if (chunks_.dirty_bytes() <= kept_bytes() || calls_until_trial_ != 0) {
+  } else if (chunks_.dirty_bytes() <= kept_bytes() || (rest_.calls != 0 && chunks_.used_bytes() <= rest_.max_used_bytes)) {
     subject = {};
   }
-  if (!trust_.begin(subject, chunks_.used_bytes() - added.size(), density::kernel)) return;
+  if (!trust_.begin(subject, chunks_.used_bytes(), density::kernel)) return;
   on_trial_ = made.chunk;
   on_trial_->is_on_trial.store(true, relaxed);
+}
+
+// Clearing by hand makes every page resident.
+bool Arena::prefers_discarding(const Chunks::Carved& carved) const noexcept {
+  const Span block = carved.chunk->block().inner(page_bytes);
+  if (block.size() < 128 * KiB || 2 * carved.clean.size() > block.size()) return false;
+  if (!trust_.has_credit() && chunks_.dirty_bytes() > kept_bytes()) return true;
+  return follows_density && block.size() >= MiB / 2 && density::may_probe &&
+         !density::kernel.is_resident(block.data() + round_down(block.size() / 2, page_bytes)) &&
+         density::kernel.resident_bytes(block.data(), block.size()) < block.size() / 8;
 }
 
 template <class Carve>
@@ -85,7 +95,7 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
     release_held(unparked);
     const std::size_t added = order.size - old_size, used = chunks_.used_bytes() + added;
     const bool is_due = follows_density && trust_.is_due(used) && density::may_probe;
-    if (is_due && on_trial_ != nullptr && end_trial(Trust::Block::stays) == Trust::Verdict::wasteful &&
+    if (is_due && on_trial_ != nullptr && end_trial(Trust::Block::stays) == Trust::Verdict::overdrawn &&
         bytes_until_purge_ == 0) {
       // Not again for long: where dense and sparse blocks are mixed, the dense ones pay for it.
       wasted_bytes = spare_bytes();
@@ -94,12 +104,10 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
     order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added) && density::may_probe &&
                              used + huge_page_bytes >= min_bytes_for_huge_pages() && machine::thp_enabled();
     const Chunks::Carved carved = carve(order);
-    made = {carved.chunk, carved.clean,
-            contents == density::Contents::zeros && order.size >= 128 * KiB && !trust_.has_credit() &&
-                chunks_.dirty_bytes() > kept_bytes()};
-    if (made.chunk != nullptr) {
+    if (carved.chunk != nullptr) {
+      made = {carved.chunk, carved.clean, contents == density::Contents::zeros && prefers_discarding(carved)};
       if (is_due) begin_trial(made, old_size, contents);
-      calls_until_trial_ = saturating_minus(calls_until_trial_, 1);
+      rest_.calls = saturating_minus(rest_.calls, 1);
       bytes_until_purge_ = saturating_minus(bytes_until_purge_, added);
       clean_streak_bytes_.store(made.clean.empty() ? 0 : clean_streak_bytes_.load(relaxed) + made.clean.size(), relaxed);
       tally::note_grown(made.clean.size());

@@ -74,6 +74,7 @@ class alignas(line_bytes) Arena {
   template <class Carve>
   Made add(Chunks::Order order, std::size_t old_size, density::Contents contents, Chunk* unparked,
            Carve carve) noexcept;
+  bool prefers_discarding(const Chunks::Carved& carved) const noexcept;
   void begin_trial(const Made& made, std::size_t old_size, density::Contents contents) noexcept;
   Trust::Verdict end_trial(Trust::Block block) noexcept;
   void release_held(Chunk* chunk) noexcept;
@@ -83,7 +84,10 @@ class alignas(line_bytes) Arena {
   std::atomic<std::size_t> parks_up_to_ = 0, used_bytes_ = 0, dirty_bytes_ = 0, clean_streak_bytes_ = 0;
   std::size_t low_water_bytes_ = 0, noticed_bytes_ = 0, releases_ = 0;
   Chunk* on_trial_ = nullptr;
-  std::size_t calls_until_trial_ = 0, bytes_until_purge_ = 0;
+  struct {
+    std::size_t calls = 0, max_used_bytes = 0;
+  } rest_;
+  std::size_t bytes_until_purge_ = 0;
   Trust trust_;
   Chunks chunks_;
 };

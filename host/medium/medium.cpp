@@ -131,12 +131,21 @@ void* resize(void* block, std::size_t size, std::size_t alignment) noexcept {
     if (wanted < chunk.size) page_changes::undo({chunk.whole().start + wanted, old.end});
     if (all_arenas[chunk.arena].resize(chunk, wanted)) return block;
   }
+  if (is_long_and_sparse(block)) return nullptr;
   const Arena::Made made = obtain(size, alignment, density::Contents::zeros);
   if (made.chunk == nullptr) return nullptr;
   void* const moved = hand_out(*made.chunk);
   pages::copy(Span::of(moved, std::min(size, old.size())), block, made.clean);
   release(block);
   return moved;
+}
+
+bool is_long_and_sparse(const void* block) noexcept {
+  if (page_map::use_of(block) != Granule::Use::medium || !is_long(Chunk::of(block))) return false;
+  if (page_changes::has_marks() || settled::is_used || machine::is_tight() || !density::may_probe) return false;
+  const Span pages = Chunk::of(block).block().inner(page_bytes);
+  const Span middle = pages & Span::of(pages.data() + round_down(pages.size() / 4, page_bytes), MiB / 2);
+  return density::kernel.resident_bytes(middle.data(), middle.size()) < middle.size() / 4;
 }
 
 bool is_block(const void* address) noexcept {

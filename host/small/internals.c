@@ -22,6 +22,9 @@ size_t hf_je_quick_size(const void* block) {
   return sz_index2size(found.szind);
 }
 
+const void* hf_je_allocated_total(void) { return tsd_thread_allocatedp_get_unsafe(tsd_get(false)); }
+const void* hf_je_freed_total(void) { return tsd_thread_deallocatedp_get_unsafe(tsd_get(false)); }
+
 bool hf_je_enlarge_cache(void) {
   tsd_t* const thread = tsd_get(false);
   if (!tsd_fast(thread)) return false;

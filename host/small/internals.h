@@ -16,6 +16,10 @@ void hf_je_free_past_cache(void* block);
 // The size of a block in a slab, if it can be told at once. Otherwise 0, whatever the pointer.
 size_t hf_je_quick_size(const void* block);
 
+// The thread's running totals of bytes. They are there even if jemalloc could not start.
+const void* hf_je_allocated_total(void);
+const void* hf_je_freed_total(void);
+
 // Swaps the thread's lean cache for a full one. False if it has none, or gets none.
 bool hf_je_enlarge_cache(void);
 

@@ -8,7 +8,6 @@
 #include "hooks/fast_path.hpp"
 #include "hooks/host.hpp"
 #include "host/allocator.hpp"
-#include "host/pages.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
 #include "trace/sampler.hpp"
@@ -126,9 +125,7 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   if (host_hook::allocate(chain::request_for(Space::host, size, alignment, caller), dispatch, address) != HUGEFIRST_OK)
     return fail();
   if (dispatch.result.has_resized) return address;
-  // Untouched pages of a sparse block stay so.
-  const Span target = Span::of(address, std::min(size, usable_size(block)));
-  pages::copy(target, block, dispatch.result.is_untouched && address == dispatch.progress.builtin_block ? target : Span{});
+  host::carry_over(address, block, std::min(size, usable_size(block)), is_resizable && dispatch.result.is_untouched);
   hugefirst_free_slow(block);
   return address;
 }

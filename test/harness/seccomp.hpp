@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include <concepts>
 #include <cstddef>
@@ -35,8 +36,9 @@ inline void fake_result(std::uint32_t call, std::uint32_t error, std::same_as<Ar
   (allow_unless(16 + 8 * arguments.index, arguments.mask, arguments.value), ...);
   code.push_back(BPF_STMT(BPF_RET | BPF_K, error == kills ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | error));
   const sock_fprog program{static_cast<unsigned short>(code.size()), code.data()};
-  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) skip("seccomp filters are not available");
+  // Past libc, or the library would know of the filter and take fewer chances.
+  syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  if (syscall(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) skip("seccomp filters are not available");
 }
 
 }  // namespace test

@@ -24,8 +24,8 @@ std::size_t count_in(const std::set<std::uintptr_t>& pages, const void* start, s
 
 const density::Probe imagined = {
     [](const void* start, std::size_t length) noexcept { return count_in(resident_pages, start, length) * page_bytes; },
-    [](const void* start, std::size_t length) noexcept {
-      return count_in(data_pages, start, length) * page_bytes * density::data_samples / length;
+    [](Span span, std::uint64_t) noexcept {
+      return count_in(data_pages, span.data(), span.size()) * page_bytes * density::data_samples / span.size();
     }};
 
 enum class Data : bool { zeros, other };
@@ -138,7 +138,7 @@ TEST_CASE_METHOD(UnderAuto, "a site is trusted for as many blocks as it has fill
   char* const unproven = allocate(4 * MiB);
   CHECK(advised_huge_bytes(unproven, 4 * MiB) == 0);
   CHECK(release(unproven) == Backing::normal);
-  CHECK(!sites::is_dense(site, 4 * MiB));
+  CHECK(!sites::spend_trust(site, 4 * MiB));
 }
 
 TEST_CASE_METHOD(UnderAuto, "a site that frees nothing is judged by its last block") {

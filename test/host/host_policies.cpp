@@ -142,7 +142,7 @@ SCENARIO(huge_only_fails_when_thp_is_taken_away, {"POLICY=huge_only", "POLICY=hu
   CHECK_LE(count, 20);
   CHECK_LE(status_bytes("VmSize"), address_space + 4 * MiB);
   CHECK(pages_of_filled(200 * KiB).are_all_huge());
-  CHECK_EQ(statistics(HUGEFIRST_HOST).failures, option("STATS").empty() ? 1 : 1002);
+  CHECK_EQ(statistics(HUGEFIRST_HOST).failures, 1002);
 }
 
 SCENARIO(huge_only_fails_with_no_source, {"no_thp & RULES=size>=500K policy=huge_only",

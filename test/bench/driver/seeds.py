@@ -13,6 +13,7 @@ from measure import BUILD, MICRO, clean_environment
 from page import table
 
 IDLE_SECONDS = 15
+MAX_SECONDS = 60
 TIME_LIMIT = 1.5
 
 
@@ -29,12 +30,16 @@ class Run:
                                         env=clean_environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                                         text=True)
         self.phases = ""
+        watchdog = threading.Timer(MAX_SECONDS, self.process.kill)
+        watchdog.start()
         for line in self.process.stdout or []:
             if line.startswith("metric="):
                 break
             self.phases += line
         else:
-            sys.exit(f"Seed {seed} failed under {contender}, with status {self.process.wait()}.")
+            watchdog.cancel()
+            sys.exit(f"Seed {seed} failed or timed out under {contender}, with status {self.process.wait()}.")
+        watchdog.cancel()
         self.seconds = float(line[7:])
         self.peak_mib = self.idle_mib = status_mib(self.process.pid, "VmHWM")
         self.timer = threading.Timer(IDLE_SECONDS if idles else 0, self.end)

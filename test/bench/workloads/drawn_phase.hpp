@@ -85,7 +85,9 @@ struct Phase {
   // Enough for a tenth of a second or so.
   std::size_t blocks() const {
     const double touched = touch == Touch::first_kilobyte ? std::min(mean_bytes(), 16 * KiB) : mean_bytes();
-    const double nanoseconds = 120 + touched / 5 + calloc_chance * mean_bytes() / 20 + resize_chance * 400;
+    const double page_tables = std::min(mean_bytes(), 32 * MiB) / 2000;
+    const double nanoseconds = 120 + touched / 5 + calloc_chance * mean_bytes() / 20 + page_tables +
+                               resize_chance * (400 + 8 * page_tables);
     return std::max(2 * live_blocks(), static_cast<std::size_t>(1e8 / nanoseconds));
   }
 
