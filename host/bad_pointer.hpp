@@ -19,7 +19,7 @@ namespace hf::host {
   static constinit WarnOnce warn_once;
   const Granule* const granule = page_map::find(block);
   if (granule != nullptr && granule->has_been_ours) refuse_pointer();
-  warn_once("free() was given a pointer that is not a live block of ours; it is left alone");
+  warn_once("free() or realloc() was given a pointer that is not a live block of ours; it is left alone");
 }
 
 }  // namespace hf::host

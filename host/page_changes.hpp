@@ -10,8 +10,13 @@
 
 namespace hf::page_changes {
 
+enum class Kind : std::uint8_t { protection = 1, lock = 2, other = 4 };
+
 // Before the change is made. Takes no lock, and any addresses will do.
-void note(Span span) noexcept;
+void note(Span span, Kind kind) noexcept;
+
+// After the program has put it right itself.
+void note_undone(Span span, Kind kind) noexcept;
 
 // Large blocks are few, and are compared with the latest changes. One that is older than those counts as changed.
 using Time = std::uint32_t;

@@ -45,7 +45,7 @@ struct Granule {
   std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
-  std::atomic<std::atomic<bool>*> changed_pages;          // medium: see host/page_changes.hpp.
+  std::atomic<std::atomic<std::uint8_t>*> changed_pages;          // medium: see host/page_changes.hpp.
   std::array<std::atomic<std::uint32_t>, 2> long_blocks;  // medium: see host/medium/long_blocks.hpp.
 
   // For an address in this granule: whether a live large block was handed out as that pointer.

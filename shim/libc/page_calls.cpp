@@ -17,11 +17,14 @@
 namespace hf {
 namespace {
 
+using page_changes::Kind;
+
 constinit loader::Next<decltype(mprotect)> next_mprotect("mprotect");
 constinit loader::Next<decltype(pkey_mprotect)> next_pkey_mprotect("pkey_mprotect");
 constinit loader::Next<decltype(mlock)> next_mlock("mlock");
 constinit loader::Next<decltype(mlock2)> next_mlock2("mlock2");
 constinit loader::Next<decltype(mlockall)> next_mlockall("mlockall");
+constinit loader::Next<decltype(munlock)> next_munlock("munlock");
 constinit loader::Next<decltype(mmap)> next_mmap("mmap");
 
 // The loader cannot be asked by a caller that runs before us, such as an allocator that is starting: it may allocate.
@@ -75,7 +78,7 @@ void note_advice(Span span, int advice) noexcept {
   }
   const Span part = medium_part(span);
   if (part.empty() || (advice != MADV_HUGEPAGE && advice != MADV_NOHUGEPAGE)) {
-    if (!os::is_passing_advice(advice)) page_changes::note(span);
+    if (!os::is_passing_advice(advice)) page_changes::note(span, Kind::other);
   } else if (advice == MADV_HUGEPAGE) {
     // As in glibc's heap this outlasts the block, until the pages are given back.
     medium::granules::note_huge(part.outer(huge_page_bytes));
@@ -87,7 +90,7 @@ void note_advice(Span span, int advice) noexcept {
 void find_page_calls() noexcept {
   [](auto&... functions) {
     (functions.get(), ...);
-  }(next_mprotect, next_pkey_mprotect, next_mlock, next_mlock2, next_mlockall, next_mmap);
+  }(next_mprotect, next_pkey_mprotect, next_mlock, next_mlock2, next_mlockall, next_munlock, next_mmap);
 }
 
 }  // namespace hf
@@ -104,23 +107,32 @@ int madvise(void* address, std::size_t length, int advice) noexcept {
 }
 
 int mprotect(void* address, std::size_t length, int protection) noexcept {
-  page_changes::note(Span::of(address, length));
-  return pass_on(next_mprotect, SYS_mprotect, address, length, protection);
+  page_changes::note(Span::of(address, length), Kind::protection);
+  const int result = pass_on(next_mprotect, SYS_mprotect, address, length, protection);
+  if (result == 0 && protection == (PROT_READ | PROT_WRITE))
+    page_changes::note_undone(Span::of(address, length), Kind::protection);
+  return result;
 }
 
 int pkey_mprotect(void* address, std::size_t length, int protection, int key) noexcept {
-  page_changes::note(Span::of(address, length));
+  page_changes::note(Span::of(address, length), Kind::other);
   return pass_on(next_pkey_mprotect, SYS_pkey_mprotect, address, length, protection, key);
 }
 
 int mlock(const void* address, std::size_t length) noexcept {
-  page_changes::note(Span::of(address, length));
+  page_changes::note(Span::of(address, length), Kind::lock);
   return pass_on(next_mlock, SYS_mlock, address, length);
 }
 
 int mlock2(const void* address, std::size_t length, unsigned flags) noexcept {
-  page_changes::note(Span::of(address, length));
+  page_changes::note(Span::of(address, length), Kind::lock);
   return pass_on(next_mlock2, SYS_mlock2, address, length, flags);
+}
+
+int munlock(const void* address, std::size_t length) noexcept {
+  const int result = pass_on(next_munlock, SYS_munlock, address, length);
+  if (result == 0) page_changes::note_undone(Span::of(address, length), Kind::lock);
+  return result;
 }
 
 int mlockall(int flags) noexcept {
@@ -130,7 +142,7 @@ int mlockall(int flags) noexcept {
 }
 
 void* mmap(void* address, std::size_t length, int protection, int flags, int descriptor, off_t offset) noexcept {
-  if ((flags & MAP_FIXED) != 0) page_changes::note(Span::of(address, length));
+  if ((flags & MAP_FIXED) != 0) page_changes::note(Span::of(address, length), Kind::other);
   return pass_on(next_mmap, SYS_mmap, address, length, protection, flags, descriptor, offset);
 }
 

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <cstdio>
 #include <cstring>
@@ -22,10 +23,11 @@ Pages pages_around(const void* address, std::size_t size) {
   constexpr std::size_t huge = 2 * MiB;
   const auto number = reinterpret_cast<std::uintptr_t>(address);
   const std::uintptr_t start = number / huge * huge, end = (number + size + huge - 1) / huge * huge;
-  // smaps speaks of whole mappings. Giving the range a flag of its own makes it one, and splits no huge page.
-  madvise(reinterpret_cast<void*>(start), end - start, MADV_DONTDUMP);
+  // smaps speaks of whole mappings. Giving the range a flag of its own makes it one, and splits no huge page. That
+  // goes past libc, or the library would take it for a change that it has to undo.
+  syscall(SYS_madvise, start, end - start, MADV_DONTDUMP);
   const std::string text = read_file("/proc/self/smaps");
-  madvise(reinterpret_cast<void*>(start), end - start, MADV_DODUMP);
+  syscall(SYS_madvise, start, end - start, MADV_DODUMP);
 
   Pages pages{end - start};
   bool is_inside = false;
@@ -50,6 +52,10 @@ Pages pages_around(const void* address, std::size_t size) {
 std::size_t status_bytes(const std::string& name) {
   const std::string text = read_file("/proc/self/status");
   return std::stoul(text.substr(text.find(name + ':') + name.size() + 1)) * KiB;
+}
+
+std::size_t huge_bytes_of_process() {
+  return std::stoul(split(read_file("/proc/self/smaps_rollup"), "AnonHugePages:").at(1)) * KiB;
 }
 
 std::size_t mapping_count() { return split(read_file("/proc/self/maps"), "\n").size(); }

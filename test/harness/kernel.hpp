@@ -18,6 +18,7 @@ Pages pages_around(const void* address, std::size_t size);
 
 // A line of /proc/self/status, such as "VmRSS", in bytes.
 std::size_t status_bytes(const std::string& name);
+std::size_t huge_bytes_of_process();
 std::size_t mapping_count();
 std::size_t descriptor_count();
 std::size_t thread_count();

@@ -4,6 +4,7 @@
 
 #include "host/auto/auto_blocks.hpp"
 #include "host/auto/schedule.hpp"
+#include "host/auto/trust.hpp"
 #include "test/harness/catch.hpp"
 #include "test/harness/regions.hpp"
 
@@ -71,15 +72,46 @@ struct UnderAuto {
 
 }  // namespace
 
-TEST_CASE_METHOD(UnderAuto, "dense means three quarters, and for calloc with data") {
-  const char* const block = test::map_granules(8 * MiB);
-  imagine_written(block, 6 * MiB - page_bytes, Data::zeros);
-  CHECK(!imagined.is_dense(block, 8 * MiB, Contents::unknown));
-  imagine_written(block, 6 * MiB, Data::zeros);
-  CHECK(imagined.is_dense(block, 8 * MiB, Contents::unknown));
-  CHECK((!imagined.is_dense(block, 8 * MiB, Contents::zeros) && !imagined.shows_data(block, 8 * MiB)));
-  imagine_written(block, 6 * MiB);
-  CHECK((imagined.is_dense(block, 8 * MiB, Contents::zeros) && imagined.shows_data(block, 8 * MiB)));
+TEST_CASE_METHOD(UnderAuto, "dense means nine tenths, and for calloc with data") {
+  const char* const block = test::map_granules(10 * MiB);
+  imagine_written(block, 9 * MiB - page_bytes, Data::zeros);
+  CHECK(!imagined.is_dense(block, 10 * MiB, Contents::unknown));
+  imagine_written(block, 9 * MiB, Data::zeros);
+  CHECK(imagined.is_dense(block, 10 * MiB, Contents::unknown));
+  CHECK((!imagined.is_dense(block, 10 * MiB, Contents::zeros) && !imagined.shows_data(block, 10 * MiB)));
+  imagine_written(block, 9 * MiB);
+  CHECK((imagined.is_dense(block, 10 * MiB, Contents::zeros) && imagined.shows_data(block, 10 * MiB)));
+}
+
+TEST_CASE_METHOD(UnderAuto, "a heap is lent huge pages while they are used, and wastes a bounded amount") {
+  constexpr std::size_t size = MiB;
+  char* const heap = test::map_granules(400 * MiB);
+  Trust trust;
+  trust.grant_allowance();
+  std::size_t used = 0;
+  bool is_on_trial = false;
+  // Returns how many of the blocks it allowed huge pages.
+  const auto grow = [&](std::size_t blocks, std::size_t written_bytes) {
+    std::size_t huge = 0;
+    for (; blocks-- > 0; used += size) {
+      const bool is_due = trust.is_due(used + size);
+      if (is_due && is_on_trial) trust.judge(Trust::Block::stays, used, imagined);
+      const bool is_huge = trust.allows_huge_pages(size);
+      if (is_due) is_on_trial = trust.begin({Span::of(heap + used, size), true, is_huge}, used + size, imagined);
+      if (is_huge) imagine_written(heap + used, size, Data::zeros);
+      imagine_written(heap + used, written_bytes);
+      huge += is_huge ? 1 : 0;
+    }
+    return huge;
+  };
+  CHECK(grow(100, size) == 100);
+  CHECK(grow(100, page_bytes) <= 12 + 10 + 10);
+  trust.note_use(used = 0);
+  resident_pages.clear();
+  data_pages.clear();
+  is_on_trial = false;
+  CHECK(grow(100, size / 4 * 3) == 0);
+  CHECK(grow(100, size) >= 85);
 }
 
 TEST_CASE_METHOD(UnderAuto, "a window opens ahead of a writer, follows it, and stops with it") {
@@ -171,4 +203,16 @@ TEST_CASE("the helper searches only after faults, purges every two seconds and e
   CHECK((schedule.takes_turn_to_purge(2001ms) && !schedule.takes_turn_to_purge(4s)));
   CHECK((!schedule.has_been_idle(10s, false) && schedule.has_been_idle(11s, false)));
   CHECK(!schedule.has_been_idle(11s, true));
+}
+
+TEST_CASE("the helper mends huge pages soon after a fork, and more rarely while the child lives") {
+  helper::Schedule schedule(0s);
+  schedule.note_fork(20s);
+  CHECK((!schedule.is_time_to_mend(20100ms) && schedule.is_time_to_mend(20250ms) && !schedule.has_been_idle(21s, false)));
+  schedule.note_mending(21s, 1ms, true);
+  CHECK((!schedule.is_time_to_mend(21400ms) && schedule.is_time_to_mend(21500ms)));
+  schedule.note_mending(22s, 100ms, true);
+  CHECK(!schedule.is_time_to_mend(26s));
+  schedule.note_mending(27s, 1ms, false);
+  CHECK((!schedule.is_time_to_mend(100s) && schedule.has_been_idle(27s, false)));
 }

@@ -72,7 +72,8 @@ SCENARIO(freed_pages_are_kept_only_up_to_a_bound, {""}) {
 }
 
 SCENARIO(the_kernel_may_take_kept_pages, {"", "POLICY=normal_only"}) {
-  char* const block = touched(32 * MiB);
+  char *const first = touched(64 * MiB), *const block = touched(32 * MiB);
+  free(opaque(first));
   free(opaque(block));
   // Reclaim drops them without writing them anywhere.
   if (madvise(opaque(block), 32 * MiB, MADV_PAGEOUT) != 0) skip("this kernel cannot be asked to reclaim");

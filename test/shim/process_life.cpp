@@ -1,11 +1,13 @@
 // Start-up, fork, threads, dlsym and exit.
 #include <dlfcn.h>
 #include <malloc.h>
+#include <sys/prctl.h>
 #include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <csignal>
 #include <cstring>
 #include <thread>
 
@@ -103,10 +105,22 @@ SCENARIO(the_library_adds_no_thread_or_descriptor, each_policy() + "bare" + "RUL
 HELPER(count_descriptors) { std::printf("%zu", descriptor_count()); }
 
 SCENARIO(a_foreign_pointer_is_left_alone, {""}) {
-  char* const block = static_cast<char*>(malloc(4 * MiB));
-  free(opaque(block));
-  CHECK_HAS(standard_error_of([&] { free(opaque(block)); }), "not a live block");
-  CHECK(opaque(malloc(4 * MiB)) != opaque(malloc(4 * MiB)));
+  alignas(4096) static std::array<char, 8192> foreign{};
+  CHECK_HAS(standard_error_of([&] { free(opaque(foreign.data() + 64)); }), "not a live block");
+}
+
+SCENARIO(a_double_free_stops_the_program, {"", "POLICY=auto", "STATS=/dev/null"}) {
+  for (const std::size_t size : {5 * KiB, 300 * KiB, 4 * MiB, 64 * MiB}) {
+    for (const bool is_by_realloc : {false, true}) {
+      const auto free_twice = [&] {
+        prctl(PR_SET_DUMPABLE, 0);
+        void* const block = opaque(malloc(size));
+        free(opaque(block));
+        free(is_by_realloc ? realloc(opaque(block), size) : opaque(block));
+      };
+      CHECK_HAS(standard_error_of([&] { CHECK_EQ(in_child(free_twice), -SIGABRT); }), "a double free");
+    }
+  }
 }
 
 SCENARIO(a_thread_that_only_frees_gets_a_cache, {""}) {
