@@ -6,6 +6,7 @@
 #include <cstring>
 #include <latch>
 #include <thread>
+#include <utility>
 
 #include "test/harness/kernel.hpp"
 #include "test/harness/scenario.hpp"
