@@ -59,6 +59,11 @@ void add(Run run) noexcept {
   total_bytes += run.length;
 }
 
+// A block on normal pages may have ended just inside its last granule.
+std::size_t surely_resident_bytes(const Run& run) noexcept {
+  return run.backing == Backing::tail ? run.used_bytes : run.backing == Backing::normal ? run.length / 2 : run.length;
+}
+
 void unmap(const Run& run) noexcept {
   pages::give_back(run.start, run.length);
   host_budget.refund(run.length);
@@ -131,7 +136,7 @@ std::size_t purge(std::size_t bytes) noexcept {
       oldest = take(storage.data(), round_up(std::min(bytes - done, max_pool_bytes), huge_page_bytes));
     }
     unmap(oldest);
-    done += oldest.length;
+    done += surely_resident_bytes(oldest);
   }
   return done;
 }

@@ -16,8 +16,8 @@ std::size_t resident_share(Span span, const density::Probe& memory) noexcept {
 }  // namespace
 
 bool Trust::begin(const Subject& subject, std::size_t used_bytes, const density::Probe& memory) noexcept {
-  base_bytes_ = used_bytes;
   if (subject.span.size() < page_bytes) return false;
+  base_bytes_ = used_bytes;
   subject_ = subject;
   if (subject.contents == density::Contents::zeros) {
     is_lent_ = subject.is_huge || !subject.is_clean;
@@ -35,12 +35,10 @@ bool Trust::begin(const Subject& subject, std::size_t used_bytes, const density:
 }
 
 Trust::Verdict Trust::judge(Block block, std::size_t used_bytes, const density::Probe& memory) noexcept {
-  const std::size_t added_bytes = subject_.span.size() + saturating_minus(used_bytes, base_bytes_);
   std::size_t share = resident_share(subject_.span, memory);
   if (evidence_ != Evidence::pages && share >= whole / 2) {
     const std::size_t written = memory.samples_unlike(subject_.span, evidence_ == Evidence::data ? 0 : density::canary);
     if (written == 0 && evidence_ == Evidence::data && subject_.contents == density::Contents::unknown) {
-      doubtful_bytes_ += added_bytes;
       is_in_doubt_ = true;
       return Verdict::none;
     }
@@ -51,7 +49,8 @@ Trust::Verdict Trust::judge(Block block, std::size_t used_bytes, const density::
   if (gain <= 0 && block == Block::goes) return Verdict::none;
 
   const bool was_lent = std::exchange(is_in_doubt_, false) || is_lent_;
-  const auto weight = static_cast<std::int64_t>((added_bytes + std::exchange(doubtful_bytes_, 0)) / whole);
+  const std::size_t added_bytes = saturating_minus(used_bytes, std::exchange(judged_bytes_, used_bytes));
+  const auto weight = static_cast<std::int64_t>(std::max(added_bytes, subject_.span.size()) / whole);
   const auto debt = static_cast<std::int64_t>(min_step_bytes);
   const std::int64_t floor = was_lent ? -debt - static_cast<std::int64_t>(used_bytes) : std::min(credit_, -debt);
   credit_ = std::clamp(credit_ + gain * weight, floor, max_credit(used_bytes));

@@ -1,6 +1,6 @@
 // Whether a heap may hand out memory that is resident all through: huge pages, or pages that another block has used.
 //
-// As the heap grows, a block now and then is put on trial, and stands for all that were added with it. What they use
+// As the heap grows, a block now and then is put on trial, and stands for all since the last verdict. What they use
 // earns a tenth of itself as credit, and what they leave unused spends it.
 #pragma once
 
@@ -27,13 +27,17 @@ class Trust {
 
   bool has_credit() const noexcept { return credit_ >= 0; }
 
-  bool allows_huge_pages(std::size_t size) const noexcept {
-    return credit_ > 0 && !is_in_doubt_ && (was_dense_ || size <= 2 * static_cast<std::size_t>(credit_));
+  // `used_bytes` is without the new block. The credit has to cover all that has been added with no verdict.
+  bool allows_huge_pages(std::size_t size, std::size_t used_bytes) const noexcept {
+    const auto credit = static_cast<std::size_t>(credit_);
+    return credit_ > 0 && !is_in_doubt_ && (was_dense_ || size <= 2 * credit) &&
+           used_bytes <= judged_bytes_ + min_step_bytes + credit;
   }
 
   // After blocks have been freed. Their waste has gone with them.
   void note_use(std::size_t used_bytes) noexcept {
     base_bytes_ = std::min(base_bytes_, used_bytes);
+    judged_bytes_ = std::min(judged_bytes_, used_bytes);
     credit_ = std::clamp(credit_, -static_cast<std::int64_t>(min_step_bytes + used_bytes), max_credit(used_bytes));
   }
 
@@ -69,7 +73,7 @@ class Trust {
   std::int64_t credit_ = 0;
   std::size_t own_allowance_bytes_ = 0;
   std::size_t base_bytes_ = 0;     // The least that has been in use since the trial began.
-  std::size_t doubtful_bytes_ = 0;  // Lent under trials that showed nothing.
+  std::size_t judged_bytes_ = 0;  // The same since the last verdict.
   Subject subject_{};
   Evidence evidence_ = Evidence::pages;
   bool is_lent_ = false, was_dense_ = false;

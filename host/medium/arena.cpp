@@ -65,7 +65,7 @@ Trust::Verdict Arena::end_trial(Trust::Block block) noexcept {
 void Arena::begin_trial(const Made& made, std::size_t old_size, density::Contents contents) noexcept {
   const Span added = made.chunk->block() & Span{made.chunk->whole().start + old_size, made.chunk->whole().end};
   Trust::Subject subject{added, made.prefers_discarding, is_huge(added) && !made.prefers_discarding, contents};
-  if (2 * made.clean.size() >= added.size()) {
+  if (made.clean.size() >= std::min(added.size() / 2, MiB / 4)) {
     subject = {made.clean, true, is_huge(made.clean), contents};
   } else if (chunks_.dirty_bytes() <= kept_bytes() || (rest_.calls != 0 && chunks_.used_bytes() <= rest_.max_used_bytes)) {
     subject = {};
@@ -101,7 +101,7 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
       wasted_bytes = spare_bytes();
       bytes_until_purge_ = 64 * wasted_bytes;
     }
-    order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added) && density::may_probe &&
+    order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added, chunks_.used_bytes()) && density::may_probe &&
                              used + huge_page_bytes >= min_bytes_for_huge_pages() && machine::thp_enabled();
     const Chunks::Carved carved = carve(order);
     if (carved.chunk != nullptr) {
@@ -209,6 +209,8 @@ void Arena::purge_unneeded() noexcept {
   purge(unneeded);
   const HeldLock held(Lock::medium, mutex);
   low_water_bytes_ = chunks_.dirty_bytes();
+  // About what a program could have filled since the last call.
+  bytes_until_purge_ = saturating_minus(bytes_until_purge_, 10 * GiB);
 }
 
 }  // namespace hf::medium

@@ -96,7 +96,7 @@ TEST_CASE_METHOD(UnderAuto, "a heap is lent huge pages while they are used, and 
     for (; blocks-- > 0; used += size) {
       const bool is_due = trust.is_due(used + size);
       if (is_due && is_on_trial) trust.judge(Trust::Block::stays, used, imagined);
-      const bool is_huge = trust.allows_huge_pages(size);
+      const bool is_huge = trust.allows_huge_pages(size, used);
       if (is_due) is_on_trial = trust.begin({Span::of(heap + used, size), true, is_huge}, used + size, imagined);
       if (is_huge) imagine_written(heap + used, size, Data::zeros);
       imagine_written(heap + used, written_bytes);

@@ -13,7 +13,7 @@ using namespace test;
 namespace {
 
 constexpr std::size_t burst_bytes = 160 * MiB, allowance_bytes = burst_bytes / 10 + 32 * MiB;
-constexpr std::array sizes_of_each_kind = {std::size_t{1000}, 64 * KiB, 3 * MiB, 40 * MiB};
+constexpr std::array sizes_of_each_kind = {std::size_t{1000}, 64 * KiB, 4000 * KiB, 40 * MiB};
 
 std::vector<char*> take_burst(std::size_t size, std::size_t touched_bytes) {
   std::vector<char*> blocks(burst_bytes / size);
@@ -54,11 +54,27 @@ SCENARIO(idle_workers_make_way_and_then_give_back, {"POLICY=auto"}) {
 
 SCENARIO(used_pages_are_not_all_handed_to_sparse_blocks, {"POLICY=auto"}) {
   for (const std::size_t size : {200 * KiB, 3 * MiB, 10 * MiB}) {
-    burst(size);
-    const std::vector<char*> blocks = take_burst(size, 100);
-    malloc_trim(0);
-    CHECK_LE(status_bytes("VmRSS"), 48 * MiB);
-    for (char* const block : blocks) free(block);
+    const auto dense_then_sparse = [&] {
+      burst(size);
+      take_burst(size, 100);
+      malloc_trim(0);
+      CHECK_LE(status_bytes("VmRSS"), 48 * MiB);
+    };
+    CHECK_EQ(in_child(dense_then_sparse), 0);
+  }
+}
+
+SCENARIO(temporaries_do_not_hide_the_sparse_blocks_that_stay, {"POLICY=auto"}) {
+  for (const std::size_t size : {100 * KiB, 2 * MiB, 6 * MiB}) {
+    const auto alternate = [&] {
+      for (std::size_t i = 0; i < 400; ++i) {
+        void* const temporary = std::memset(opaque(malloc(size + i * 1000)), 1, 100);
+        opaque(malloc(400 * KiB));
+        free(temporary);
+      }
+      CHECK_LE(status_bytes("VmRSS"), 36 * MiB);
+    };
+    CHECK_EQ(in_child(alternate), 0);
   }
 }
 

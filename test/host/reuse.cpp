@@ -81,7 +81,7 @@ SCENARIO(what_was_done_to_a_blocks_pages_ends_with_it, {"POLICY=auto", "", "STAT
       [](char* page) { return madvise(page, 4096, MADV_WIPEONFORK) == 0; },
       [](char* page) { return mlock(page, 4096) == 0; },
       [&](char* page) { return mmap(page, 4096, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == page; }};
-  for (const std::size_t size : {20 * KiB, 256 * KiB, 3 * MiB, 12 * MiB, 40 * MiB}) {
+  for (const std::size_t size : {40 * KiB, 256 * KiB, 3 * MiB, 12 * MiB, 40 * MiB}) {
     for (const auto& change : changes) {
       for (const bool shrinks_first : {false, true}) {
         char* const block = touched(size);
