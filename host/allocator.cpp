@@ -67,6 +67,13 @@ bool belongs_in_heap(const Request& request) noexcept {
           !medium::is_long_and_sparse(request.old_block));
 }
 
+// The size of a long block of the heap that holds little. On huge pages, only its data can tell.
+std::size_t sparse_bytes_of(void* block) noexcept {
+  if (page_map::use_of(block) != Granule::Use::medium || !medium::is_long(medium::Chunk::of(block))) return 0;
+  const std::size_t size = medium::usable_size(block);
+  return medium::is_long_and_sparse(block) || !density::kernel.shows_data(block, size) ? size : 0;
+}
+
 void count_foreign(void* block, void (*change)(Space, std::size_t)) noexcept {
   if (counts_small_blocks && block != nullptr) change(Space::host, next_allocator::usable_size.get()(block));
 }
@@ -128,7 +135,7 @@ Allocation place(const Request& request) noexcept {
   }
   if (belongs_in_heap(request)) return allocate_small(request, request.policy.is_auto() ? Pages::normal : pages);
   if (request.size > max_block_bytes || request.alignment > max_block_bytes) return {};
-  const Allocation made = large_blocks::allocate(request, pages, medium::is_long_and_sparse(request.old_block));
+  const Allocation made = large_blocks::allocate(request, pages, sparse_bytes_of(request.old_block));
   upkeep::after_allocation();
   return made;
 }
@@ -231,6 +238,7 @@ void release_outside_heap(void* block) noexcept {
 }
 
 void carry_over(void* target, void* source, std::size_t size, bool is_untouched) noexcept {
+  medium::note_copy(source);
   const Span whole = Span::of(target, size), pages = whole.inner(page_bytes);
   char* const source_pages = static_cast<char*>(source) + (pages.start - whole.start);
   if (is_untouched && is_aligned(source_pages, page_bytes) && medium::is_long_and_sparse(source) &&

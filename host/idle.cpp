@@ -53,7 +53,7 @@ void make_room(std::size_t bytes, const medium::Arena* grower) noexcept {
   const std::size_t held = held_bytes();
   if (held <= allowed_bytes) return;
   std::size_t left = std::min(bytes, saturating_minus(held, allowed_bytes + used_bytes() / 32));
-  left = saturating_minus(left, page_pool::purge(left));
+  left = saturating_minus(left, page_pool::purge_resident(left));
   for (medium::Arena& arena : medium::arenas()) {
     const std::size_t part = &arena != grower || arena.is_outgrown() ? std::min(left, arena.spare_bytes()) : 0;
     if (part != 0) left = saturating_minus(left, arena.purge(part));

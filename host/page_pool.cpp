@@ -59,14 +59,24 @@ void add(Run run) noexcept {
   total_bytes += run.length;
 }
 
-// A block on normal pages may have ended just inside its last granule.
-std::size_t surely_resident_bytes(const Run& run) noexcept {
-  return run.backing == Backing::tail ? run.used_bytes : run.backing == Backing::normal ? run.length / 2 : run.length;
-}
-
 void unmap(const Run& run) noexcept {
   pages::give_back(run.start, run.length);
   host_budget.refund(run.length);
+}
+
+std::size_t unmap_oldest(std::size_t bytes, std::size_t (*bytes_of)(const Run&)) noexcept {
+  std::size_t done = 0;
+  while (done < bytes && held_bytes() != 0) {
+    Run oldest;
+    {
+      const auto held = hold(Lock::page_pool);
+      if (run_count == 0) break;
+      oldest = take(storage.data(), round_up(std::min(bytes - done, max_pool_bytes), huge_page_bytes));
+    }
+    unmap(oldest);
+    done += bytes_of(oldest);
+  }
+  return done;
 }
 
 }  // namespace
@@ -127,18 +137,14 @@ Run take_tail(std::size_t used_bytes) noexcept {
 }
 
 std::size_t purge(std::size_t bytes) noexcept {
-  std::size_t done = 0;
-  while (done < bytes && held_bytes() != 0) {
-    Run oldest;
-    {
-      const auto held = hold(Lock::page_pool);
-      if (run_count == 0) break;
-      oldest = take(storage.data(), round_up(std::min(bytes - done, max_pool_bytes), huge_page_bytes));
-    }
-    unmap(oldest);
-    done += surely_resident_bytes(oldest);
-  }
-  return done;
+  return unmap_oldest(bytes, [](const Run& run) { return run.length; });
+}
+
+// A block on normal pages may have ended just inside its last granule.
+std::size_t purge_resident(std::size_t bytes) noexcept {
+  return unmap_oldest(bytes, [](const Run& run) {
+    return run.backing == Backing::tail ? run.used_bytes : run.backing == Backing::normal ? run.length / 2 : run.length;
+  });
 }
 
 void purge_unneeded() noexcept {

@@ -29,8 +29,11 @@ Run take_part(Backing backing, std::size_t length) noexcept;
 // The tail whose use is nearest to this. While there are few, only a close one, so that a choice builds up.
 Run take_tail(std::size_t used_bytes) noexcept;
 
-// Unmaps runs, the oldest first, until this many resident bytes have gone. Returns how many have.
+// Unmaps up to this many bytes, the oldest first. Returns how many.
 std::size_t purge(std::size_t bytes) noexcept;
+
+// The same, but counts only those that are surely resident.
+std::size_t purge_resident(std::size_t bytes) noexcept;
 
 std::size_t held_bytes() noexcept;
 

@@ -114,11 +114,12 @@ void advise_size(Backing backing, void* start, std::size_t length) noexcept {
 
 void copy(Span target, const void* source, Span clean) noexcept {
   const auto source_of = [&](std::uintptr_t address) { return static_cast<const char*>(source) + (address - target.start); };
-  const Span pages = (target & clean).size() >= 128 * KiB ? (target & clean).inner(page_bytes) : Span{};
+  const auto is_zero = [](const char* page) { return *page == 0 && std::memcmp(page, page + 1, page_bytes - 1) == 0; };
+  const Span pages = target.size() >= 128 * KiB ? target.inner(page_bytes) : Span{};
   std::uintptr_t done = target.start;
   for (std::uintptr_t page = pages.start; page < pages.end; page += page_bytes) {
-    const char* const from = source_of(page);
-    if (*from != 0 || std::memcmp(from, from + 1, page_bytes - 1) != 0) continue;
+    const Span own{page, page + page_bytes};
+    if (!is_zero(source_of(page)) || ((own & clean).size() != page_bytes && !is_zero(own.data()))) continue;
     std::memcpy(to_pointer(done), source_of(done), page - done);
     done = page + page_bytes;
   }

@@ -28,7 +28,7 @@ void advise_size(Backing backing, void* start, std::size_t length) noexcept;
 // Unmapping fails if it would split a mapping when the process has its limit of them. The pages still go.
 void give_back(void* start, std::size_t length) noexcept;
 
-// memcpy, which leaves the target's clean pages untouched where they would get only zeros.
+// memcpy, which writes no page of zeros over another. The clean part of the target need not be read for that.
 void copy(Span target, const void* source, Span clean) noexcept;
 
 // Moves the pages of a private range onto a mapped target, and leaves fresh ones. False if they have to be copied.

@@ -27,11 +27,11 @@ class Trust {
 
   bool has_credit() const noexcept { return credit_ >= 0; }
 
-  // `used_bytes` is without the new block. The credit has to cover all that has been added with no verdict.
+  // `used_bytes` is without the new block. Without a verdict, a heap gets its credit and one step.
   bool allows_huge_pages(std::size_t size, std::size_t used_bytes) const noexcept {
     const auto credit = static_cast<std::size_t>(credit_);
     return credit_ > 0 && !is_in_doubt_ && (was_dense_ || size <= 2 * credit) &&
-           used_bytes <= judged_bytes_ + min_step_bytes + credit;
+           used_bytes <= judged_bytes_ + min_step_bytes + credit + credit / 2;
   }
 
   // After blocks have been freed. Their waste has gone with them.

@@ -40,7 +40,7 @@ struct Plan {
   std::size_t alignment;
   bool needs_zeros;
   bool needs_proof;
-  bool is_known_sparse;
+  std::size_t sparse_bytes;  // At the start, that realloc will bring from a sparse block of the heap.
   const void* caller;
 };
 
@@ -91,7 +91,7 @@ void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
 // `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
 char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
   const bool may_be_sparse = pool != plan.backing;
-  const bool reuses = !plan.is_known_sparse && (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
+  const bool reuses = plan.sparse_bytes == 0 && (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
   char* start = nullptr;
   if (reuses && !has_tail && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
   old_bytes = plan.length;
@@ -209,7 +209,7 @@ Placed make(const Plan& plan) noexcept {
   const density::Contents contents{plan.needs_zeros};
   if (is_mixed) {
     const sites::Key site = sites::key_of(plan.caller, contents);
-    placed.guess = plan.is_known_sparse ? auto_blocks::guess_sparse(site, plan.size, contents)
+    placed.guess = plan.sparse_bytes != 0 ? auto_blocks::guess_sparse(site, plan.size, contents)
                                         : auto_blocks::guess(site, plan.size, contents, density::kernel);
   }
   placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing,
@@ -238,7 +238,9 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   granule.changes_time = placed.changes_time;
   const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
   if (plan.backing == Backing::mixed) {
-    const auto_blocks::Begun begun = auto_blocks::begin(start, granule, placed.guess, placed.old_bytes, origin);
+    // Our own copy must not pass for a writer that will go on.
+    const std::size_t old_bytes = std::max(placed.old_bytes, round_down(plan.sparse_bytes, huge_page_bytes));
+    const auto_blocks::Begun begun = auto_blocks::begin(start, granule, placed.guess, old_bytes, origin);
     if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
     if (begun.is_followed) placed.guess.is_hopeless ? void(helper::keep_running(helper::Call::allocation)) : helper::wake();
     if (plan.length > page_map::longest_mixed_bytes) page_map::longest_mixed_bytes = plan.length;
@@ -274,9 +276,9 @@ std::size_t offset_under_auto(const host::Request& request, bool follows_sparse_
 
 }  // namespace
 
-host::Allocation allocate(const host::Request& request, Pages pages, bool follows_sparse_block) noexcept {
+host::Allocation allocate(const host::Request& request, Pages pages, std::size_t sparse_bytes) noexcept {
   const Policy policy = request.policy;
-  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, follows_sparse_block) : 0;
+  const std::size_t offset = policy.is_auto() ? offset_under_auto(request, sparse_bytes != 0) : 0;
   const std::size_t size = round_up(offset + std::max<std::size_t>(request.size, 1), page_bytes);
   Plan plan{.backing = policy.is_auto() && machine::thp_enabled() ? Backing::mixed : Backing::normal,
             .offset = offset,
@@ -285,7 +287,7 @@ host::Allocation allocate(const host::Request& request, Pages pages, bool follow
             .alignment = request.alignment,
             .needs_zeros = request.fill == host::Fill::zeros,
             .needs_proof = pages == Pages::huge,
-            .is_known_sparse = follows_sparse_block && policy.is_auto(),
+            .sparse_bytes = policy.is_auto() ? std::min(sparse_bytes, request.size) : 0,
             .caller = request.caller};
   if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, request);
   for (const PageSource source : config.page_sources) {

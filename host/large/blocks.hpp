@@ -8,8 +8,9 @@
 
 namespace hf::large_blocks {
 
-// A sparse old block of the medium heap is followed by an untouched one that starts at the same place in its page.
-host::Allocation allocate(const host::Request& request, Pages pages, bool follows_sparse_block) noexcept;
+// `sparse_bytes` is the size of the old block if it is a sparse one of the heap. The new one is then untouched, and
+// starts at the same place in its page.
+host::Allocation allocate(const host::Request& request, Pages pages, std::size_t sparse_bytes) noexcept;
 
 // Whether realloc has nothing to do.
 bool fits(const void* address, std::size_t size, Policy policy) noexcept;

@@ -171,6 +171,11 @@ void Arena::release(Chunk& chunk) noexcept {
   publish();
 }
 
+void Arena::end_trial_of(const Chunk& chunk) noexcept {
+  const HeldLock held(Lock::medium, mutex);
+  if (&chunk == on_trial_) end_trial(Trust::Block::goes);
+}
+
 void Arena::unpark() noexcept {
   const HeldLock held(Lock::medium, mutex);
   parks_up_to_.store(0, relaxed);

@@ -50,6 +50,7 @@ class alignas(line_bytes) Arena {
   bool resize(Chunk& chunk, std::size_t size) noexcept;
   void release(Chunk& chunk) noexcept;
   void unpark() noexcept;
+  void end_trial_of(const Chunk& chunk) noexcept;
 
   // Returns how many dirty bytes went back. Without a limit, all unused address space goes too.
   std::size_t purge(std::size_t bytes) noexcept;

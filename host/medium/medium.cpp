@@ -132,12 +132,18 @@ void* resize(void* block, std::size_t size, std::size_t alignment) noexcept {
     if (all_arenas[chunk.arena].resize(chunk, wanted)) return block;
   }
   if (is_long_and_sparse(block)) return nullptr;
+  note_copy(block);
   const Arena::Made made = obtain(size, alignment, density::Contents::zeros);
   if (made.chunk == nullptr) return nullptr;
   void* const moved = hand_out(*made.chunk);
   pages::copy(Span::of(moved, std::min(size, old.size())), block, made.clean);
   release(block);
   return moved;
+}
+
+void note_copy(const void* block) noexcept {
+  if (page_map::use_of(block) == Granule::Use::medium && Chunk::of(block).is_on_trial.load(std::memory_order_relaxed))
+    all_arenas[Chunk::of(block).arena].end_trial_of(Chunk::of(block));
 }
 
 bool is_long_and_sparse(const void* block) noexcept {

@@ -1,5 +1,7 @@
 // Where address space counts as much as resident memory.
+#include <sched.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
@@ -84,6 +86,29 @@ SCENARIO(threads_whose_first_call_finds_no_address_space_get_null, {"POLICY=auto
   }
   leave_room(RLIMIT_AS, 0);
   is_limited.count_down();
+}
+
+SCENARIO(the_small_heap_stays_small_with_strict_overcommit_or_no_proc, {"bare"}) {
+  const TemporaryFolder folder;
+  write_file(folder / "strict", "2\n");
+  if (unshare(CLONE_NEWNS) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) skip("it needs a mount namespace");
+  if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) skip("it cannot mount");
+  const auto try_each_policy = [] {
+    for (const char* const settings : {"", "POLICY=auto"}) {
+      const Outcome outcome = run_helper("takes_small_blocks", settings);
+      CHECK_EQ(outcome.err + show(outcome.status), "0");
+    }
+  };
+  CHECK_EQ(mount((folder / "strict").c_str(), "/proc/sys/vm/overcommit_memory", nullptr, MS_BIND, nullptr), 0);
+  try_each_policy();
+  CHECK_EQ(mount("none", "/proc/sys", "tmpfs", 0, nullptr), 0);
+  try_each_policy();
+}
+
+HELPER(takes_small_blocks) {
+  for (int i = 0; i < 20'000; ++i) touched(1000);
+  CHECK_LE(status_bytes("VmData"), 64 * MiB);
+  CHECK_LE(mapping_count(), 200);
 }
 
 SCENARIO(mlockall_locks_little_more_than_the_blocks, {"POLICY=auto"}) {

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <climits>
+#include <csignal>
 #include <thread>
 
 #include "test/harness/api.hpp"
@@ -52,6 +54,36 @@ SCENARIO(a_scope_is_for_one_thread_and_nests, {""}) {
     CHECK(is_huge(new char[100], 100));
   }
   CHECK(!is_huge(malloc(100), 100));
+}
+
+SCENARIO(a_threads_policy_costs_nothing_once_the_thread_has_gone, {""}) {
+  static volatile long steps = 0;
+  signal(SIGTRAP, [](int) { steps = steps + 1; });
+  // The trap flag raises the signal after each instruction. The least of many tries leaves refills out.
+  const auto instructions = [] {
+    long least = LONG_MAX;
+    for (int i = 0; i < 50; ++i) {
+      steps = 0;
+      asm volatile("pushfq; orq $0x100, (%%rsp); popfq" ::: "memory", "cc");
+      free(opaque(malloc(64)));
+      asm volatile("pushfq; andq $~0x100, (%%rsp); popfq" ::: "memory", "cc");
+      least = std::min(least, +steps);
+    }
+    return least;
+  };
+  const long before = instructions();
+  std::jthread([&] {
+    CHECK_EQ(hugefirst_set_thread_policy(HUGEFIRST_HOST, HUGEFIRST_NORMAL_ONLY, nullptr), HUGEFIRST_OK);
+    CHECK_LE(before + 20, instructions());
+  }).join();
+  CHECK_LE(instructions(), before + 5);
+}
+
+SCENARIO(huge_only_is_refused_where_the_host_is_left_alone, {"POLICY=off"}) {
+  void* address = nullptr;
+  for (const std::size_t size : {100UL, 64 * MiB})
+    CHECK_EQ(hugefirst_allocate(HUGEFIRST_HOST, size, 0, HUGEFIRST_HUGE_ONLY, &address), HUGEFIRST_ERROR_OUT_OF_MEMORY);
+  CHECK_EQ(hugefirst_allocate(HUGEFIRST_HOST, 64 * MiB, 0, HUGEFIRST_HUGE_FIRST, &address), HUGEFIRST_OK);
 }
 
 SCENARIO(the_memory_resource_serves_containers, {""}) {

@@ -112,6 +112,21 @@ TEST_CASE("the summary says when a program has its own malloc") {
   CHECK(!contains(run({"/usr/bin/python3", "-c", ""}, "STATS=1").err, "bypassed"));
 }
 
+TEST_CASE("a sanitizer keeps its allocator") {
+  const TemporaryFolder folder;
+  const auto run_with = [&](const std::string& sanitizer, const std::string& settings) {
+    const std::string program = folder / sanitizer, source = SOURCE_DIR "/test/programs/leaky.c";
+    REQUIRE(run({"gcc", "-fsanitize=" + sanitizer, source, "-o", program}, "bare").status == 0);
+    // ThreadSanitizer cannot live with every layout that a newer kernel may draw.
+    if (run({"setarch", "-R", "true"}, "bare").status != 0) return run({program}, settings);
+    return run({"setarch", "-R", program}, settings);
+  };
+  for (const std::string settings : {"", "POLICY=auto"}) {
+    if (run_with("thread", "bare").status == 0) CHECK(run_with("thread", settings).out == "kept\n");
+    CHECK_HAS(run_with("leak", settings).err, "detected memory leaks");
+  }
+}
+
 TEST_CASE("the manual's ctypes example runs") {
   const std::string example = split(split(read_file(SOURCE_DIR "/docs/api.md"), "```python\n").at(1), "```").at(0);
   const std::string in_reach = " & +LD_LIBRARY_PATH=" + built("lib");

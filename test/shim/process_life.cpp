@@ -2,6 +2,9 @@
 #include <dlfcn.h>
 #include <malloc.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
 #include <pthread.h>
 
 #include <algorithm>
@@ -33,6 +36,39 @@ SCENARIO(beside_another_preload_in_both_orders, {"bare"}) {
       CHECK_EQ(outcome.out + outcome.err, "ab handlers 2 2 offset 0\n");
     }
   }
+}
+
+SCENARIO(growth_beside_a_hook_that_loses_mremaps_target, {"bare"}) {
+  const std::string ours = built("lib/libhugefirst.so"), other = built("test/short_mremap.so");
+  for (const std::string& preload : {ours + ':' + other, other + ':' + ours}) {
+    for (const std::string& settings : each_policy("+LD_PRELOAD=" + preload))
+      CHECK_EQ(run({built("test/leaky")}, settings).out, "kept\n");
+  }
+}
+
+SCENARIO(a_signal_handler_may_fork_inside_malloc, {"", "POLICY=auto", "STATS=/dev/null", "TRACE=@", "bare"}) {
+  static volatile sig_atomic_t forks = 0;
+  static constexpr auto arm = [] {
+    const itimerval soon{.it_interval = {}, .it_value = {0, 200 + forks % 97}};
+    setitimer(ITIMER_PROF, &soon, nullptr);
+  };
+  signal(SIGPROF, [](int) {
+    const pid_t child = fork();
+    if (child <= 0) syscall(SYS_exit_group, child);
+    waitpid(child, nullptr, 0);
+    forks = forks + 1;
+    arm();
+  });
+  arm();
+  // Enough small ones to overflow the thread's cache.
+  for (const auto& [size, count] : {std::pair(500UL, 4096), {50 * KiB, 64}, {3 * MiB, 4}, {40 * MiB, 2}}) {
+    std::vector<void*> blocks(static_cast<std::size_t>(count));
+    for (const int last = forks + 50; forks < last;) {
+      for (void*& block : blocks) CHECK((block = opaque(malloc(size))) != nullptr);
+      for (void* const block : blocks) free(block);
+    }
+  }
+  signal(SIGPROF, SIG_IGN);
 }
 
 SCENARIO(forks_beside_allocating_threads,
