@@ -24,7 +24,7 @@ set(jemalloc_options
   # Its operator new would displace the program's own, and needs libstdc++.
   --disable-cxx
   --with-lg-page=12 --with-lg-hugepage=21 --with-lg-slab-maxregs=9
-  --with-malloc-conf=retain:true,dss:disabled,oversize_threshold:0,trust_madvise:true,tcache_max:30720,tcache_gc_incr_bytes:262144)
+  --with-malloc-conf=retain:true,dss:disabled,oversize_threshold:0,trust_madvise:true,tcache_max:30720)
 
 # A patch applies only to the untouched source, so each set of patches and options has a folder of its own.
 file(GLOB jemalloc_patches CONFIGURE_DEPENDS "${CMAKE_CURRENT_LIST_DIR}/jemalloc/*.patch")

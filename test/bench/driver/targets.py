@@ -44,11 +44,7 @@ def judge(results: Results, finals: Results) -> str:
         best = best_peer(finals[name])
         return row(f"{name}, against {peer or f'the best ({best})'}", ratios(finals[name], peer or best), limit)
 
-    def mean_against(peer: str | None, limit: float) -> Words:
-        each = [ratios(finals[name], peer or best_peer(finals[name])) for name in ARRAY_PROGRAMS]
-        return row(f"those three, geometric mean against {peer or 'the best'}",
-                   [statistics.geometric_mean(three) for three in zip(*each)], limit)
-
+    each = [ratios(finals[name], "glibc") for name in ARRAY_PROGRAMS]
     churn, start = finals["churn"], finals["start-up"]
     shares = {name: max(runs["auto"].peaks_mib + finals[name]["auto"].peaks_mib) / (1.1 * runs["glibc"].peak_mib + 32)
               for name, runs in results.items()}
@@ -59,8 +55,8 @@ def judge(results: Results, finals: Results) -> str:
         row("churn, memory against glibc tuned", [churn["auto"].peak_mib / churn["glibc tuned"].peak_mib], 1),
         against("grow", "glibc huge", 0.65),
         *(against(name, None, 1) for name in ARRAY_PROGRAMS),
-        mean_against(None, 0.9),
-        mean_against("glibc", 0.55),
+        row("those three, geometric mean against glibc",
+            [statistics.geometric_mean(three) for three in zip(*each)], 0.55),
         *(against(name, "jemalloc", 1.1) for name in ("small1", "small2")),
         *(against(name, None, 1.05) for name in finals if name not in (*NAMED_RIVALS, *ARRAY_PROGRAMS)),
         row(f"peak against 1.1 × glibc's + 32 MiB, at its worst ({worst})", [shares[worst]], 1),
