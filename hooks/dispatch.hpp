@@ -38,8 +38,8 @@ struct Dispatch {
     bool has_resized = false;
     bool was_cache_hit = false;
     bool is_untouched = false;  // The block is on fresh normal pages.
-    std::uint32_t policy = 0;  // As the last hook to be called saw it.
-    std::uint64_t serial = 0;  // Of virtual memory, whose handle may be used again while it lives.
+    std::uint32_t policy = 0;   // As the last hook to be called saw it.
+    std::uint64_t serial = 0;   // Of virtual memory, whose handle may be used again while it lives.
   };
 
   Arguments arguments{};

@@ -1,12 +1,13 @@
-// The host allocator: the heaps for small and medium blocks, mappings for large ones, and under `off` the next allocator.
+// The host allocator: the heaps for small and medium blocks, mappings for large ones, and under `off` the next
+// allocator.
 #pragma once
 
 #include <malloc.h>
 
 #include <cstddef>
 
-#include "host/request.hpp"
 #include "host/heap.hpp"
+#include "host/request.hpp"
 #include "host/settled.hpp"
 #include "runtime/page_map.hpp"
 

@@ -50,7 +50,8 @@ Span unmark(Span pages, std::uint8_t kinds) noexcept {
 void note(Span span, Kind kind) noexcept {
   if (span.end <= span.start || span.end > page_map::address_limit) return;
   std::uintptr_t page = round_down(span.start, page_bytes);
-  for (; page < span.end && page_map::use_of(to_pointer(page)) == Granule::Use::medium; page += page_bytes) mark(page, kind);
+  for (; page < span.end && page_map::use_of(to_pointer(page)) == Granule::Use::medium; page += page_bytes)
+    mark(page, kind);
   if (page >= span.end) return;
   Change& change = latest[clock++ % latest.size()];
   change.start = page;

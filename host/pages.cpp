@@ -113,7 +113,9 @@ void advise_size(Backing backing, void* start, std::size_t length) noexcept {
 }
 
 void copy(Span target, const void* source, Span clean) noexcept {
-  const auto source_of = [&](std::uintptr_t address) { return static_cast<const char*>(source) + (address - target.start); };
+  const auto source_of = [&](std::uintptr_t address) {
+    return static_cast<const char*>(source) + (address - target.start);
+  };
   const auto is_zero = [](const char* page) { return *page == 0 && std::memcmp(page, page + 1, page_bytes - 1) == 0; };
   const Span pages = target.size() >= 128 * KiB ? target.inner(page_bytes) : Span{};
   std::uintptr_t done = target.start;

@@ -35,7 +35,8 @@ void copy(Span target, const void* source, Span clean) noexcept;
 [[nodiscard]] bool move_out(void* source, std::size_t length, void* target) noexcept;
 
 // Moves the pages of a private range onto a target that is mapped, if only without access, and copies what cannot
-// move. The source is gone afterwards. The last piece is stretched to the end of the target, which keeps a growing block in one mapping.
+// move. The source is gone afterwards. The last piece is stretched to the end of the target, which keeps a growing
+// block in one mapping.
 void move(void* source, std::size_t length, void* target, std::size_t target_length) noexcept;
 
 }  // namespace hf::pages

@@ -119,7 +119,8 @@ int move_pages(void* address, std::size_t length, void* target, std::size_t new_
 
 int move_pages_out(void* address, std::size_t length, void* target) noexcept {
   resize_in_place(address, length, length);
-  const long moved = call(SYS_mremap, address, length, length, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, target);
+  const long moved =
+      call(SYS_mremap, address, length, length, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, target);
   return moved < 0 ? static_cast<int>(-moved) : 0;
 }
 

@@ -27,7 +27,8 @@ Span mixed_block_around(std::uintptr_t address) noexcept {
     if (use_of(to_pointer(start)) == Granule::Use::none) continue;
     const Granule& granule = at(to_pointer(start));
     const Span block{start, start + round_up(granule.size, huge_page_bytes)};
-    return granule.use == Granule::Use::block && granule.backing == Backing::mixed && address < block.end ? block : Span{};
+    return granule.use == Granule::Use::block && granule.backing == Backing::mixed && address < block.end ? block
+                                                                                                          : Span{};
   }
   return {};
 }

@@ -27,12 +27,12 @@ struct Granule {
 
   std::atomic<Use> use;
   std::atomic<Backing> backing;
-  bool is_proved;                              // block: the kernel has confirmed every huge page.
-  std::uint8_t flags;                          // block: HUGEFIRST_BLOCK_*
-  std::uint16_t policy;                        // block
-  std::uint16_t committed_pages;               // huge_extent
-  std::uint32_t site;                          // A mixed block: see host/auto/.
-  std::uint32_t test_granule;                  // Of a grown block: the one by which its density is judged; 0 for none.
+  bool is_proved;                 // block: the kernel has confirmed every huge page.
+  std::uint8_t flags;             // block: HUGEFIRST_BLOCK_*
+  std::uint16_t policy;           // block
+  std::uint16_t committed_pages;  // huge_extent
+  std::uint32_t site;             // A mixed block: see host/auto/.
+  std::uint32_t test_granule;     // Of a grown block: the one by which its density is judged; 0 for none.
   std::atomic<bool> was_zeroed, is_trusted;
   bool overhangs, has_tail, shows_density;
   bool has_grown;                              // block: realloc made it.
@@ -41,11 +41,11 @@ struct Granule {
   std::uint32_t changes_time;                  // block: see host/page_changes.hpp.
   std::atomic<std::uint32_t> lent_granules;    // A mixed block: so many at its start had been used before.
   bool tests_by_data;                          // The test granule is on huge pages.
-  std::atomic<std::uint16_t> offset;                        // block: of the program's pointer. See host/auto/colouring.hpp.
+  std::atomic<std::uint16_t> offset;           // block: of the program's pointer. See host/auto/colouring.hpp.
   std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
-  std::atomic<std::atomic<std::uint8_t>*> changed_pages;          // medium: see host/page_changes.hpp.
+  std::atomic<std::atomic<std::uint8_t>*> changed_pages;  // medium: see host/page_changes.hpp.
   std::array<std::atomic<std::uint32_t>, 2> long_blocks;  // medium: see host/medium/long_blocks.hpp.
 
   // For an address in this granule: whether a live large block was handed out as that pointer.

@@ -25,7 +25,8 @@ struct ThreadState {
 
 // shim/arch/entry.S knows the name, and where these two are.
 static_assert(offsetof(ThreadState, is_reentrant) == 8 && offsetof(ThreadState, counters.allocations) == 16);
-[[gnu::tls_model("initial-exec"), gnu::used]] inline constinit thread_local ThreadState this_thread asm("hugefirst_thread");
+[[gnu::tls_model("initial-exec"),
+  gnu::used]] inline constinit thread_local ThreadState this_thread asm("hugefirst_thread");
 
 // What lies in the static thread-local block is as far from this_thread in every thread.
 template <class Value>

@@ -75,7 +75,8 @@ struct FreshPart {
 // These two return whether the part gets huge pages on trust.
 bool begin_fresh(char* block, Granule& granule, const Guess& guess, FreshPart fresh) noexcept {
   granule.test_granule = 0;
-  granule.lent_granules = guess.is_dense ? static_cast<std::uint32_t>((to_number(fresh.start) - to_number(block)) / huge_page_bytes) : 0;
+  granule.lent_granules =
+      guess.is_dense ? static_cast<std::uint32_t>((to_number(fresh.start) - to_number(block)) / huge_page_bytes) : 0;
   if (const Span lent = lent_part(block, granule); !lent.empty() && !granule.was_zeroed) density::write_canaries(lent);
   granule.shows_density = !guess.is_dense;
   sites::note_block(guess.site, block);
@@ -122,7 +123,11 @@ Guess guess_again(const void* block, const Granule& granule, std::size_t new_siz
   }
   fills::forget(block);
   const bool is_dense = !stays_normal(new_size) && has_been_filled(block, granule, memory);
-  return {granule.site, contents, is_dense, needs_tail(new_size, is_dense), !is_dense && sites::is_hopeless(granule.site),
+  return {granule.site,
+          contents,
+          is_dense,
+          needs_tail(new_size, is_dense),
+          !is_dense && sites::is_hopeless(granule.site),
           is_dense && memory.shows_data(block, granule.size)};
 }
 
@@ -160,8 +165,12 @@ void uncount(std::size_t size, bool overhangs, bool is_trusted) noexcept {
 std::optional<Backing> end(const void* block, const Granule& granule, const density::Probe& memory) noexcept {
   fills::forget(block);
   sites::forget_block(granule.site, block);
-  const bool is_dense =
-      granule.shows_density ? has_been_filled(block, granule, memory) : is_seen_dense(block, granule, memory);
+  // One page is quicker to ask about.
+  const bool is_sparse_again =
+      sites::is_hopeless(granule.site) &&
+      !memory.is_resident(static_cast<const char*>(block) + round_down(granule.size / 2, page_bytes));
+  const bool is_dense = !is_sparse_again && (granule.shows_density ? has_been_filled(block, granule, memory)
+                                                                   : is_seen_dense(block, granule, memory));
   if (is_dense) sites::note_dense(granule.site, granule.size);
   // Its pages may be resident, and the next block of its site is measured on normal ones.
   if (is_dense || !granule.shows_density) return Backing::mixed;

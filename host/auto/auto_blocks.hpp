@@ -15,7 +15,7 @@ struct Guess {
   bool is_dense = false;  // It may have pooled pages, which are all resident.
   bool has_tail = false;  // Its last granule has to stay on normal pages: a huge one would reach too far past its end.
   bool is_hopeless = false;  // Its site has had only sparse blocks of late.
-  bool shows_data = false;  // Its program writes more than zeros, so it needs no test on normal pages.
+  bool shows_data = false;   // Its program writes more than zeros, so it needs no test on normal pages.
 };
 
 Guess guess(sites::Key site, std::size_t size, density::Contents contents, const density::Probe& memory) noexcept;
@@ -27,7 +27,7 @@ Guess guess_again(const void* block, const Granule& granule, std::size_t new_siz
 
 struct Begun {
   bool has_huge_pages;
-  bool is_followed;   // The helper should look at it now.
+  bool is_followed;  // The helper should look at it now.
 };
 
 // Once a block stands in the page map, with normal pages from `old_bytes` on.

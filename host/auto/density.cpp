@@ -79,7 +79,8 @@ std::size_t resident_bytes(const void* start, std::size_t length) noexcept {
 constinit const Probe kernel = {resident_bytes, samples_unlike};
 
 void write_canaries(Span span) noexcept {
-  for (std::size_t i = 0; i < data_samples; ++i) static_cast<Sample*>(to_pointer(place_of_sample(span, i)))->fill(canary);
+  for (std::size_t i = 0; i < data_samples; ++i)
+    static_cast<Sample*>(to_pointer(place_of_sample(span, i)))->fill(canary);
 }
 
 bool Probe::is_resident(const void* page) const noexcept { return resident_bytes(page, page_bytes) != 0; }

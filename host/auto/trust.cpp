@@ -25,7 +25,9 @@ bool Trust::begin(const Subject& subject, std::size_t used_bytes, const density:
   } else if (subject.is_clean) {
     // Canaries must not be the first to touch a huge page, and a shorter block's neighbours touch them all.
     is_lent_ = subject.is_huge;
-    evidence_ = !is_lent_ ? Evidence::pages : subject.span.size() <= huge_page_bytes ? Evidence::canaries : Evidence::data;
+    evidence_ = !is_lent_                                ? Evidence::pages
+                : subject.span.size() <= huge_page_bytes ? Evidence::canaries
+                                                         : Evidence::data;
   } else {
     is_lent_ = resident_share(subject.span, memory) >= whole / 2;
     evidence_ = is_lent_ ? Evidence::canaries : Evidence::pages;

@@ -72,12 +72,13 @@ class Trust {
 
   std::int64_t credit_ = 0;
   std::size_t own_allowance_bytes_ = 0;
-  std::size_t base_bytes_ = 0;     // The least that has been in use since the trial began.
+  std::size_t base_bytes_ = 0;    // The least that has been in use since the trial began.
   std::size_t judged_bytes_ = 0;  // The same since the last verdict.
   Subject subject_{};
   Evidence evidence_ = Evidence::pages;
   bool is_lent_ = false, was_dense_ = false;
-  bool is_in_doubt_ = false;  // Zeros that were written to a huge page do not show, so the next trial is on normal ones.
+  bool is_in_doubt_ =
+      false;  // Zeros that were written to a huge page do not show, so the next trial is on normal ones.
 };
 
 }  // namespace hf

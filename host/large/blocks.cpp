@@ -59,7 +59,9 @@ char* map_with_entry(const Plan& plan) noexcept {
 }
 
 // They never come on top of kept ones, so the pool does not raise the large blocks' peak.
-void note_fresh_pages(std::size_t bytes) noexcept { tally::note_grown(saturating_minus(bytes, page_pool::purge(bytes))); }
+void note_fresh_pages(std::size_t bytes) noexcept {
+  tally::note_grown(saturating_minus(bytes, page_pool::purge(bytes)));
+}
 
 void move_from_pool(const page_pool::Run& run, char* target) noexcept {
   pages::move(run.start, run.length, target, run.length);
@@ -91,7 +93,8 @@ void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
 // `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
 char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
   const bool may_be_sparse = pool != plan.backing;
-  const bool reuses = plan.sparse_bytes == 0 && (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
+  const bool reuses =
+      plan.sparse_bytes == 0 && (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
   char* start = nullptr;
   if (reuses && !has_tail && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
   old_bytes = plan.length;
@@ -120,8 +123,9 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
 char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
   const std::size_t extra = plan.length - length;
   if (plan.backing == Backing::hugetlb || !charge_host(extra)) return nullptr;
-  char* const grown = page_pool::map_or_make_room(
-      [&] { return grow_mapping(start, length, {plan.backing, plan.length, plan.alignment, plan.needs_proof}); });
+  char* const grown = page_pool::map_or_make_room([&] {
+    return grow_mapping(start, length, {plan.backing, plan.length, plan.alignment, plan.needs_proof});
+  });
   if (grown == nullptr) {
     host_budget.refund(extra);
     return nullptr;
@@ -133,8 +137,9 @@ char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
 }
 
 page_pool::State state_of(const char* block, const Granule& granule) noexcept {
-  const bool may_be_changed = granule.size > max_cleared_bytes || machine::is_all_locked() ||
-                              page_changes::has_changed_since(granule.changes_time, Span::of(block, length_of(granule)));
+  const bool may_be_changed =
+      granule.size > max_cleared_bytes || machine::is_all_locked() ||
+      page_changes::has_changed_since(granule.changes_time, Span::of(block, length_of(granule)));
   return may_be_changed ? page_pool::State::changed : page_pool::State::like_new;
 }
 
@@ -191,7 +196,8 @@ Placed resize(void* block, const Plan& plan) noexcept {
     placed.guess = auto_blocks::guess_again(start, *granule, plan.size, density::kernel);
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   const Counted old = counted(*granule);
-  placed.changes_time = state_of(start, *granule) == page_pool::State::changed ? page_changes::long_ago() : page_changes::now();
+  placed.changes_time =
+      state_of(start, *granule) == page_pool::State::changed ? page_changes::long_ago() : page_changes::now();
   granule->use = Granule::Use::none;
   if (plan.length > length) placed.start = grow(start, length, plan);
   if (placed.start == nullptr) {
@@ -210,7 +216,7 @@ Placed make(const Plan& plan) noexcept {
   if (is_mixed) {
     const sites::Key site = sites::key_of(plan.caller, contents);
     placed.guess = plan.sparse_bytes != 0 ? auto_blocks::guess_sparse(site, plan.size, contents)
-                                        : auto_blocks::guess(site, plan.size, contents, density::kernel);
+                                          : auto_blocks::guess(site, plan.size, contents, density::kernel);
   }
   placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing,
                         placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
@@ -242,7 +248,8 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
     const std::size_t old_bytes = std::max(placed.old_bytes, round_down(plan.sparse_bytes, huge_page_bytes));
     const auto_blocks::Begun begun = auto_blocks::begin(start, granule, placed.guess, old_bytes, origin);
     if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
-    if (begun.is_followed) placed.guess.is_hopeless ? void(helper::keep_running(helper::Call::allocation)) : helper::wake();
+    if (begun.is_followed)
+      placed.guess.is_hopeless ? void(helper::keep_running(helper::Call::allocation)) : helper::wake();
     if (plan.length > page_map::longest_mixed_bytes) page_map::longest_mixed_bytes = plan.length;
   }
   granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
@@ -302,8 +309,9 @@ host::Allocation allocate(const host::Request& request, Pages pages, std::size_t
 
 bool fits(const void* address, std::size_t size, Policy policy) noexcept {
   const Granule* const granule = page_map::find_block(address);
-  return granule != nullptr && granule->policy == policy.value && size > std::max(max_small_bytes, config.threshold_bytes) &&
-         granule->usable_bytes() - size < page_bytes && (granule->flags & HUGEFIRST_BLOCK_FELL_BACK) == 0;
+  return granule != nullptr && granule->policy == policy.value &&
+         size > std::max(max_small_bytes, config.threshold_bytes) && granule->usable_bytes() - size < page_bytes &&
+         (granule->flags & HUGEFIRST_BLOCK_FELL_BACK) == 0;
 }
 
 Released release(void* address, Granule& granule) noexcept {

@@ -49,7 +49,7 @@ void Arena::publish() noexcept {
   low_water_bytes_ = std::min(low_water_bytes_, chunks_.dirty_bytes());
 }
 
-Trust::Verdict Arena::end_trial(Trust::Block block) noexcept {
+[[gnu::noinline]] Trust::Verdict Arena::end_trial(Trust::Block block) noexcept {
   std::exchange(on_trial_, nullptr)->is_on_trial.store(false, relaxed);
   const std::size_t used = chunks_.used_bytes();
   trust_.share_allowance(arena_count.load(relaxed));
@@ -62,12 +62,13 @@ Trust::Verdict Arena::end_trial(Trust::Block block) noexcept {
   return verdict;
 }
 
-void Arena::begin_trial(const Made& made, std::size_t old_size, density::Contents contents) noexcept {
+[[gnu::noinline]] void Arena::begin_trial(Made made, std::size_t old_size, density::Contents contents) noexcept {
   const Span added = made.chunk->block() & Span{made.chunk->whole().start + old_size, made.chunk->whole().end};
   Trust::Subject subject{added, made.prefers_discarding, is_huge(added) && !made.prefers_discarding, contents};
   if (made.clean.size() >= std::min(added.size() / 2, MiB / 4)) {
     subject = {made.clean, true, is_huge(made.clean), contents};
-  } else if (chunks_.dirty_bytes() <= kept_bytes() || (rest_.calls != 0 && chunks_.used_bytes() <= rest_.max_used_bytes)) {
+  } else if (chunks_.dirty_bytes() <= kept_bytes() ||
+             (rest_.calls != 0 && chunks_.used_bytes() <= rest_.max_used_bytes)) {
     subject = {};
   }
   if (!trust_.begin(subject, chunks_.used_bytes(), density::kernel)) return;
@@ -101,15 +102,17 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
       wasted_bytes = spare_bytes();
       bytes_until_purge_ = 64 * wasted_bytes;
     }
-    order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added, chunks_.used_bytes()) && density::may_probe &&
-                             used + huge_page_bytes >= min_bytes_for_huge_pages() && machine::thp_enabled();
+    order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added, chunks_.used_bytes()) &&
+                             density::may_probe && used + huge_page_bytes >= min_bytes_for_huge_pages() &&
+                             machine::thp_enabled();
     const Chunks::Carved carved = carve(order);
     if (carved.chunk != nullptr) {
       made = {carved.chunk, carved.clean, contents == density::Contents::zeros && prefers_discarding(carved)};
       if (is_due) begin_trial(made, old_size, contents);
       rest_.calls = saturating_minus(rest_.calls, 1);
       bytes_until_purge_ = saturating_minus(bytes_until_purge_, added);
-      clean_streak_bytes_.store(made.clean.empty() ? 0 : clean_streak_bytes_.load(relaxed) + made.clean.size(), relaxed);
+      clean_streak_bytes_.store(made.clean.empty() ? 0 : clean_streak_bytes_.load(relaxed) + made.clean.size(),
+                                relaxed);
       tally::note_grown(made.clean.size());
     }
     publish();
@@ -118,7 +121,10 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
   return made;
 }
 
-Arena::Made Arena::allocate(Chunks::Order order, density::Contents contents, Chunk* unparked) noexcept {
+// These three are flattened to keep their structs in registers. A copy through memory waits for all earlier stores, and
+// the program has often just filled a block.
+[[gnu::flatten]] Arena::Made Arena::allocate(Chunks::Order order, density::Contents contents,
+                                             Chunk* unparked) noexcept {
   const Made made = add(order, 0, contents, unparked, [&](const Chunks::Order& full) { return chunks_.carve(full); });
   if (made.chunk == nullptr) return made;
   count_in(*made.chunk);
@@ -129,7 +135,7 @@ Arena::Made Arena::allocate(Chunks::Order order, density::Contents contents, Chu
   return made;
 }
 
-bool Arena::resize(Chunk& chunk, std::size_t size) noexcept {
+[[gnu::flatten]] bool Arena::resize(Chunk& chunk, std::size_t size) noexcept {
   count_out(chunk);
   if (size > chunk.size) {
     add({size}, chunk.size, density::Contents::unknown, swap_parked(nullptr), [&](const Chunks::Order& order) {
@@ -163,7 +169,7 @@ void Arena::release_held(Chunk* chunk) noexcept {
   }
 }
 
-void Arena::release(Chunk& chunk) noexcept {
+[[gnu::flatten]] void Arena::release(Chunk& chunk) noexcept {
   if (chunk.size > longest_freed_bytes.load(relaxed)) longest_freed_bytes.store(chunk.size, relaxed);
   const HeldLock held(Lock::medium, mutex);
   if (chunk.size > parks_up_to_.load(relaxed) && !counts_small_blocks) parks_up_to_.store(chunk.size, relaxed);
@@ -183,7 +189,7 @@ void Arena::unpark() noexcept {
   publish();
 }
 
-std::size_t Arena::purge(std::size_t bytes) noexcept {
+[[gnu::noinline]] std::size_t Arena::purge(std::size_t bytes) noexcept {
   std::size_t done = 0;
   Chunk* discarded = nullptr;
   while (true) {

@@ -76,7 +76,7 @@ class alignas(line_bytes) Arena {
   Made add(Chunks::Order order, std::size_t old_size, density::Contents contents, Chunk* unparked,
            Carve carve) noexcept;
   bool prefers_discarding(const Chunks::Carved& carved) const noexcept;
-  void begin_trial(const Made& made, std::size_t old_size, density::Contents contents) noexcept;
+  void begin_trial(Made made, std::size_t old_size, density::Contents contents) noexcept;
   Trust::Verdict end_trial(Trust::Block block) noexcept;
   void release_held(Chunk* chunk) noexcept;
   void publish() noexcept;

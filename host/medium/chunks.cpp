@@ -66,7 +66,7 @@ Chunks::Carved Chunks::cut_out(const Piece& piece, std::uintptr_t start, const O
 
 // More than is needed, unless address space may be short.
 template <class Map>
-std::optional<Chunks::Piece> Chunks::map(std::size_t bytes, Map map_granules) noexcept {
+[[gnu::noinline]] std::optional<Chunks::Piece> Chunks::map(std::size_t bytes, Map map_granules) noexcept {
   const std::size_t exact = round_up(bytes, huge_page_bytes);
   const std::size_t roomy = machine::check_if_tight() ? exact : round_up(bytes + mapped_bytes_ / 16, huge_page_bytes);
   Span fresh = map_granules(roomy);

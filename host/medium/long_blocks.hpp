@@ -19,7 +19,8 @@ inline std::atomic<std::uint32_t>& entry_at(std::uintptr_t address) noexcept {
 
 inline void note(Span block) noexcept {
   const Span pages = block.outer(page_bytes);
-  const std::size_t entry = pages.size() / page_bytes * pages_per_granule + pages.start / page_bytes % pages_per_granule;
+  const std::size_t entry =
+      pages.size() / page_bytes * pages_per_granule + pages.start / page_bytes % pages_per_granule;
   entry_at(block.start).store(static_cast<std::uint32_t>(entry), std::memory_order_relaxed);
 }
 

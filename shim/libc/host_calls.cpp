@@ -19,7 +19,8 @@ namespace {
 constexpr std::size_t min_roomy_bytes = 16 * KiB;
 
 void* counted(void* block, std::size_t size) noexcept {
-  if ((counts_small_blocks || size > max_small_bytes) && block != nullptr && !this_thread.is_reentrant) count_small_allocation();
+  if ((counts_small_blocks || size > max_small_bytes) && block != nullptr && !this_thread.is_reentrant)
+    count_small_allocation();
   return block;
 }
 
@@ -107,7 +108,8 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   // A block that hooks will see released cannot change behind them: they get a new request, and then the release.
   const ReleaseChain release_chain = release_chains::get_host(block, release_chains::Then::keep);
   const bool is_resizable = release_chain.link == nullptr;
-  if (is_resizable && !host::is_off && page_map::use_of(block) == Granule::Use::none) host::refuse_unless_foreign(block);
+  if (is_resizable && !host::is_off && page_map::use_of(block) == Granule::Use::none)
+    host::refuse_unless_foreign(block);
   if (is_resizable && size < fast_path::unhooked_bytes && !trace::is_on && host::large_block_fits(block, size))
     return counted(block, size);
   // That is a copy each time, so one that grows in small steps is given room, and keeps it.

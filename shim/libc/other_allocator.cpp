@@ -9,7 +9,8 @@
 #include "os/loader.hpp"
 
 // Every sanitizer that has an allocator defines it.
-extern "C" [[gnu::weak, gnu::visibility("default")]] std::size_t __sanitizer_get_allocated_size(const volatile void* block);
+extern "C" [[gnu::weak, gnu::visibility("default")]] std::size_t __sanitizer_get_allocated_size(
+    const volatile void* block);
 
 namespace hf {
 namespace {

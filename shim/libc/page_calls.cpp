@@ -4,9 +4,9 @@
 #include <hugefirst/types.h>
 #include <sys/mman.h>
 
+#include "host/allocator.hpp"
 #include "host/auto/fills.hpp"
 #include "host/medium/granules.hpp"
-#include "host/allocator.hpp"
 #include "host/page_changes.hpp"
 #include "host/settled.hpp"
 #include "os/loader.hpp"
@@ -88,9 +88,8 @@ void note_advice(Span span, int advice) noexcept {
 }  // namespace
 
 void find_page_calls() noexcept {
-  [](auto&... functions) {
-    (functions.get(), ...);
-  }(next_mprotect, next_pkey_mprotect, next_mlock, next_mlock2, next_mlockall, next_munlock, next_mmap);
+  [](auto&... functions) { (functions.get(), ...); }(next_mprotect, next_pkey_mprotect, next_mlock, next_mlock2,
+                                                     next_mlockall, next_munlock, next_mmap);
 }
 
 }  // namespace hf

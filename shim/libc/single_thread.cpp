@@ -37,7 +37,8 @@ HF_WITHOUT_HELPER(initgroups, (const char* user, gid_t group), user, group)
 // clang-format on
 // NOLINTEND(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
 
-extern "C" HUGEFIRST_API int prctl(int option, ...) noexcept {  // NOLINT(readability-inconsistent-declaration-parameter-name)
+extern "C" HUGEFIRST_API int prctl(int option,
+                                   ...) noexcept {  // NOLINT(readability-inconsistent-declaration-parameter-name)
   using namespace hf;
   std::va_list list;
   va_start(list, option);

@@ -208,7 +208,8 @@ TEST_CASE("the helper searches only after faults, purges every two seconds and e
 TEST_CASE("the helper mends huge pages soon after a fork, and more rarely while the child lives") {
   helper::Schedule schedule(0s);
   schedule.note_fork(20s);
-  CHECK((!schedule.is_time_to_mend(20100ms) && schedule.is_time_to_mend(20250ms) && !schedule.has_been_idle(21s, false)));
+  CHECK(
+      (!schedule.is_time_to_mend(20100ms) && schedule.is_time_to_mend(20250ms) && !schedule.has_been_idle(21s, false)));
   schedule.note_mending(21s, 1ms, true);
   CHECK((!schedule.is_time_to_mend(21400ms) && schedule.is_time_to_mend(21500ms)));
   schedule.note_mending(22s, 100ms, true);

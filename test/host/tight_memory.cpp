@@ -41,7 +41,8 @@ SCENARIO(a_limit_holds_as_many_blocks_as_under_glibc, {"POLICY=auto", "bare"}) {
       for (const std::size_t size : {1000UL, 17'000UL, 1'100'000UL, 2'200'000UL, 8'500'000UL, 34'000'000UL, 1000UL})
         CHECK_LE(room - room / 10 - 32 * MiB, take_all(size));
       // One cached block can keep all of glibc's heap.
-      CHECK(!is_preloaded() || mmap(nullptr, room - 100 * MiB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+      CHECK(!is_preloaded() ||
+            mmap(nullptr, room - 100 * MiB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
     };
     CHECK_EQ(in_child(fill_with_each_size), 0);
   }

@@ -2,10 +2,10 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
 #include <climits>
 #include <csignal>
+#include <cstdlib>
+#include <cstring>
 #include <thread>
 
 #include "test/harness/api.hpp"

@@ -86,8 +86,8 @@ struct Phase {
   std::size_t blocks() const {
     const double touched = touch == Touch::first_kilobyte ? std::min(mean_bytes(), 16 * KiB) : mean_bytes();
     const double page_tables = std::min(mean_bytes(), 32 * MiB) / 2000;
-    const double nanoseconds = 120 + touched / 5 + calloc_chance * mean_bytes() / 20 + page_tables +
-                               resize_chance * (400 + 8 * page_tables);
+    const double nanoseconds =
+        120 + touched / 5 + calloc_chance * mean_bytes() / 20 + page_tables + resize_chance * (400 + 8 * page_tables);
     return std::max(2 * live_blocks(), static_cast<std::size_t>(1e8 / nanoseconds));
   }
 
