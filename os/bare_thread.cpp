@@ -25,14 +25,14 @@ constinit char* memory = nullptr;
 constinit std::atomic<pid_t> thread_id = 0;
 
 int enter(void* run) noexcept {
-  is_this_one = true;
+  is_bare_thread = true;
   reinterpret_cast<void (*)() noexcept>(run)();
   has_bare_thread = false;
   return 0;
 }
 
 std::size_t variables_bytes() noexcept {
-  const std::uintptr_t lowest = std::min(to_number(&is_this_one), to_number(&errno));
+  const std::uintptr_t lowest = std::min(to_number(&is_bare_thread), to_number(&errno));
   return round_up(to_number(arch::thread_pointer()) - lowest + own_variables_bytes, page_bytes);
 }
 

@@ -6,8 +6,6 @@
 
 namespace hf::os::bare_thread {
 
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_this_one = false;
-
 // Once the last one has returned from its function. Takes no lock of libc's.
 [[nodiscard]] bool start(void (*run)() noexcept) noexcept;
 

@@ -6,8 +6,8 @@
 #include <array>
 
 #include "core/size.hpp"
-#include "os/bare_thread.hpp"
 #include "os/loader.hpp"
+#include "os/mutex.hpp"
 
 namespace hf::os {
 namespace {
@@ -71,13 +71,13 @@ bool has_locked_pages(void* address, std::size_t length) noexcept {
 }
 
 int unmap(void* address, std::size_t length) noexcept {
-  if (bare_thread::is_this_one) return static_cast<int>(-call(SYS_munmap, address, length));
+  if (is_bare_thread) return static_cast<int>(-call(SYS_munmap, address, length));
   return error_of([&] { return munmap(address, length) == 0; });
 }
 
 int advise(void* address, std::size_t length, int advice) noexcept {
   const bool drops_pages = advice == MADV_DONTNEED || advice == MADV_FREE;
-  if (!drops_pages || bare_thread::is_this_one) return static_cast<int>(-call(SYS_madvise, address, length, advice));
+  if (!drops_pages || is_bare_thread) return static_cast<int>(-call(SYS_madvise, address, length, advice));
   return error_of([&] { return libc_madvise(address, length, advice) == 0; });
 }
 

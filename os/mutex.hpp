@@ -12,6 +12,7 @@ namespace hf::os {
 
 // While a thread runs that libc does not know of. See os/bare_thread.hpp.
 inline constinit std::atomic<bool> has_bare_thread = false;
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_bare_thread = false;
 
 inline bool is_only_thread() noexcept {
   return __libc_single_threaded != 0 && !has_bare_thread.load(std::memory_order_acquire);

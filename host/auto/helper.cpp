@@ -22,6 +22,7 @@
 #include "os/helper_thread.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "os/mutex.hpp"
 #include "runtime/thread_state.hpp"
 
 namespace hf::helper {
@@ -78,7 +79,7 @@ void follow_nice_value() noexcept {
     os::call(SYS_setpriority, PRIO_PROCESS, 0, 20 - programs);
 }
 
-bool may_give_back() noexcept { return !os::bare_thread::is_this_one || !os::is_unmapping_watched(); }
+bool may_give_back() noexcept { return !os::is_bare_thread || !os::is_unmapping_watched(); }
 
 void mend_after_fork(Schedule& schedule, nanoseconds now) noexcept {
   if (has_forked.exchange(false)) schedule.note_fork(now);

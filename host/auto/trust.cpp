@@ -10,7 +10,7 @@ constexpr std::size_t whole = 1000;
 
 std::size_t resident_share(Span span, const density::Probe& memory) noexcept {
   const Span pages = span.outer(page_bytes);
-  return memory.resident_bytes(pages.data(), pages.size()) * whole / pages.size();
+  return memory.resident_bytes(pages.data(), pages.size()) * whole / std::max(pages.size(), page_bytes);
 }
 
 }  // namespace

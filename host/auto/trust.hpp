@@ -22,7 +22,10 @@ class Trust {
 
   // What a heap may be lent beyond its earnings: the first has it from the start, and all share it.
   static constexpr std::size_t allowance_bytes = 12 * MiB;
-  void grant_allowance() noexcept { credit_ = (own_allowance_bytes_ = allowance_bytes) / 3 * 2; }
+  void grant_allowance() noexcept {
+    own_allowance_bytes_ = allowance_bytes;
+    credit_ = std::int64_t{allowance_bytes / 3 * 2};
+  }
   void share_allowance(std::size_t heaps) noexcept { own_allowance_bytes_ = allowance_bytes / heaps; }
 
   bool has_credit() const noexcept { return credit_ >= 0; }

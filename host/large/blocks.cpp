@@ -232,7 +232,7 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   char* const start = placed.start;
   Granule& granule = page_map::at(start);
   // Pairs with the store of the entry's last user, which may have been another thread.
-  const Granule::Use last_use = granule.use.load(std::memory_order_acquire);
+  [[maybe_unused]] const Granule::Use last_use = granule.use.load(std::memory_order_acquire);
   HF_ASSERT(last_use == Granule::Use::none);
   granule.backing = plan.backing;
   granule.is_proved = plan.needs_proof;
