@@ -64,7 +64,7 @@ bool belongs_in_heap(const Request& request) noexcept {
   return request.size <= max_small_bytes ||
          (request.size <= heap_limit_bytes && request.policy.is_auto() && !request.starts_on_granule &&
           !request.settle && page_map::find_block(request.old_block) == nullptr &&
-          !medium::is_long_and_sparse(request.old_block));
+          !medium::grows_into_mapping(request.old_block, request.size));
 }
 
 // The size of a long block of the heap that holds little. On huge pages, only its data can tell.
@@ -208,6 +208,16 @@ void restart_in_child() noexcept {
   caches::restart_in_child();
 }
 
+void trim_in_child() noexcept {
+  if (!is_off && medium::follows_density && idle::held_bytes() > idle::min_watched_bytes) idle::trim();
+}
+
+void make_room_for_mapping(std::size_t bytes) noexcept {
+  if (is_off || os::held_mutexes != 0 || this_thread.is_reentrant) return;
+  tally::note_grown(std::min(bytes, max_block_bytes));
+  upkeep::after_allocation();
+}
+
 void adapt_to_tight_memory() noexcept {
   raise_heap_limit(medium::max_bytes);
   idle::purge_all();
@@ -227,7 +237,11 @@ bool large_block_fits(const void* block, std::size_t size) noexcept {
   Granule* const granule = page_map::find_block(block);
   if (granule == nullptr) return refuse_unless_foreign(block);
   const large_blocks::Released released = large_blocks::release(block, *granule);
-  if (released.suited_a_heap) raise_heap_limit(released.size);
+  if (released.suited_a_heap) {
+    raise_heap_limit(released.size);
+    if (released.size <= heap_limit_bytes && released.size > medium::longest_copy_bytes)
+      medium::longest_copy_bytes = released.size;
+  }
   upkeep::after_release();
 }
 
@@ -241,8 +255,10 @@ void carry_over(void* target, void* source, std::size_t size, bool is_untouched)
   medium::note_copy(source);
   const Span whole = Span::of(target, size), pages = whole.inner(page_bytes);
   char* const source_pages = static_cast<char*>(source) + (pages.start - whole.start);
-  if (is_untouched && is_aligned(source_pages, page_bytes) && medium::is_long_and_sparse(source) &&
-      pages::move_out(source_pages, pages.size(), pages.data())) {
+  // Moved pages stay a kernel mapping of their own, and a process may have only 65,530.
+  constexpr std::size_t max_moved_blocks = 4000;
+  if (is_untouched && is_aligned(source_pages, page_bytes) && large_blocks::usage().blocks <= max_moved_blocks &&
+      medium::is_long_and_sparse(source) && pages::move_out(source_pages, pages.size(), pages.data())) {
     std::memcpy(target, source, pages.start - whole.start);
     std::memcpy(to_pointer(pages.end), source_pages + pages.size(), whole.end - pages.end);
   } else {
@@ -267,9 +283,11 @@ std::size_t usable_size(void* block) noexcept {
 
 int trim(std::size_t pad) noexcept {
   if (is_off) return next_allocator::trim.get()(pad);
-  const std::size_t before = heap::usage().held_bytes + page_pool::held_bytes();
+  // The idle account is quicker to read, but lacks the arenas that threads are bound to.
+  const auto held_bytes = [] { return idle::held_bytes() + (heap::binds_threads ? heap::usage().held_bytes : 0); };
+  const std::size_t before = held_bytes();
   heap::purge();
-  return heap::usage().held_bytes + page_pool::held_bytes() < before ? 1 : 0;
+  return held_bytes() < before ? 1 : 0;
 }
 
 struct mallinfo2 info() noexcept {

@@ -28,6 +28,12 @@ void open_fast_path() noexcept;
 void note_fork() noexcept;
 void restart_in_child() noexcept;
 
+// A child may never call us again, and has no helper until it does.
+void trim_in_child() noexcept;
+
+// For memory that the program maps itself.
+void make_room_for_mapping(std::size_t bytes) noexcept;
+
 // Once address space or locked pages have come to count.
 void adapt_to_tight_memory() noexcept;
 

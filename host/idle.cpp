@@ -73,7 +73,7 @@ void trim() noexcept {
   const std::size_t kept_pool_bytes = machine::is_tight() ? 0 : 64 * MiB;
   page_pool::purge(saturating_minus(page_pool::held_bytes(), kept_pool_bytes));
   for (medium::Arena& arena : medium::arenas()) {
-    if (arena.spare_bytes() > huge_page_bytes) arena.purge(arena.spare_bytes());
+    if (arena.spare_bytes() > huge_page_bytes) arena.purge(arena.spare_bytes(), medium::Chunks::Holes::stay);
   }
   if (const std::size_t dirty = sum_over_small(hf_je_dirty_bytes); dirty > allowed_bytes)
     purge_small(dirty - allowed_bytes / 2);

@@ -7,6 +7,9 @@
 
 namespace hf::idle {
 
+// Less than this is not worth a thread.
+inline constexpr std::size_t min_watched_bytes = 16 * MiB;
+
 std::size_t held_bytes() noexcept;
 
 // What the heaps have in blocks.

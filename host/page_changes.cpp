@@ -72,6 +72,11 @@ bool has_changed_since(Time time, Span span) noexcept {
   return clock - time > latest.size();
 }
 
+bool is_marked(std::uintptr_t address) noexcept {
+  const Mark* const own = page_map::at(to_pointer(address)).changed_pages.load(std::memory_order_acquire);
+  return own != nullptr && own[number_in_granule(address)] != 0;
+}
+
 void undo(Span span) noexcept {
   const Span marked = unmark(span.inner(page_bytes), UINT8_MAX);
   if (!marked.empty()) os::map_afresh(marked.data(), marked.size());

@@ -28,6 +28,8 @@ bool has_changed_since(Time time, Span span) noexcept;
 inline constinit std::atomic<std::size_t> marks = 0;
 inline bool has_marks() noexcept { return marks.load(std::memory_order_relaxed) != 0; }
 
+bool is_marked(std::uintptr_t address) noexcept;
+
 // Puts fresh pages in the place of the marked ones that lie wholly in a part of the medium heap.
 void undo(Span span) noexcept;
 

@@ -55,14 +55,20 @@ bool is_one_mapping(char* start, std::size_t length) noexcept {
   return error != EFAULT;
 }
 
+// Most mappings end with a granule.
 std::size_t first_mapping_bytes(char* start, std::size_t length) noexcept {
   if (is_one_mapping(start, length)) return length;
-  std::size_t fits = 0, spans = length;
-  while (spans - fits > huge_page_bytes) {
-    const std::size_t middle = round_down((fits + spans) / 2, huge_page_bytes);
-    (is_one_mapping(start, middle) ? fits : spans) = middle;
-  }
-  return fits;
+  const auto search = [&](std::size_t spans, std::size_t step) {
+    std::size_t fits = 0;
+    while (spans - fits > step) {
+      const std::size_t middle = round_up((fits + spans) / 2 - step / 2, step);
+      (is_one_mapping(start, middle) ? fits : spans) = middle;
+    }
+    return fits;
+  };
+  const std::size_t rest_of_granule = huge_page_bytes - to_number(start) % huge_page_bytes;
+  const std::size_t granules = rest_of_granule == huge_page_bytes ? search(length, huge_page_bytes) : 0;
+  return granules != 0 ? granules : search(std::min(length, rest_of_granule + page_bytes), page_bytes);
 }
 
 }  // namespace
@@ -147,10 +153,10 @@ void move(void* source, std::size_t length, void* target, std::size_t target_len
     std::size_t piece = first_mapping_bytes(from, length - done);
     const std::size_t new_piece = done + piece == length ? target_length - done : piece;
     if (piece == 0 || os::move_pages(from, piece, to, new_piece) != 0) {
-      piece = std::max(piece, huge_page_bytes);
+      piece = std::max(piece, page_bytes);
       os::protect(from, piece, PROT_READ);
       os::protect(to, done + piece == length ? target_length - done : piece, read_write);
-      std::memcpy(to, from, piece);
+      copy(Span::of(to, piece), from, {});
       give_back(from, piece);
     }
     done += piece;

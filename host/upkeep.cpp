@@ -13,9 +13,6 @@ constinit thread_local std::size_t hugefirst_heap_grown_bytes = 0, hugefirst_hea
 namespace hf::upkeep {
 namespace {
 
-// Less than this is not worth a thread.
-constexpr std::size_t min_watched_bytes = 16 * MiB;
-
 bool takes_turn_to_purge() noexcept {
   static constinit std::atomic<helper::Schedule::Time> last_turn{};
   const helper::Schedule::Time now = os::monotonic_time();
@@ -25,7 +22,7 @@ bool takes_turn_to_purge() noexcept {
 
 void see_to_idle_memory(helper::Call call) noexcept {
   if (machine::is_tight()) idle::trim();
-  if (helper::is_running() || idle::held_bytes() <= min_watched_bytes) return;
+  if (helper::is_running() || idle::held_bytes() <= idle::min_watched_bytes) return;
   if (!medium::follows_density) {
     if (takes_turn_to_purge()) idle::purge_unneeded();
   } else if (!helper::keep_running(call)) {

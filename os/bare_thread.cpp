@@ -1,6 +1,7 @@
 #include "os/bare_thread.hpp"
 
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -18,7 +19,7 @@ constexpr std::size_t stack_bytes = 64 * KiB;
 // More than all of this library's thread-local variables take.
 constexpr std::size_t own_variables_bytes = 16 * KiB;
 
-// The stack, the thread-local variables, and a page for libc's record of the thread.
+// The stack, the thread-local variables, and a page for libc's record of the thread and for the mark.
 constinit char* memory = nullptr;
 
 // The kernel clears it when it has done with that memory.
@@ -44,6 +45,9 @@ bool start(void (*run)() noexcept) noexcept {
   if (memory == nullptr) memory = static_cast<char*>(map_table(below_bytes + page_bytes));
   if (memory == nullptr) return false;
   arch::set_up_thread_pointer(memory + below_bytes);
+  advise(memory + below_bytes, page_bytes, MADV_WIPEONFORK);
+  bare_thread_mark = memory + below_bytes + page_bytes - 1;
+  *bare_thread_mark = 1;
 
   // Those that sandboxes and emulators know from pthread_create.
   constexpr int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SYSVSEM | CLONE_SIGHAND | CLONE_THREAD |

@@ -14,6 +14,9 @@ namespace hf::os {
 inline constinit std::atomic<bool> has_bare_thread = false;
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_bare_thread = false;
 
+// Once such a thread has started, a byte that is not zero, unless this process is a copy that was made without it.
+inline constinit std::atomic<char*> bare_thread_mark = nullptr;
+
 inline bool is_only_thread() noexcept {
   return __libc_single_threaded != 0 && !has_bare_thread.load(std::memory_order_acquire);
 }
@@ -71,7 +74,13 @@ class Mutex {
     return true;
   }
 
+  // A program that believes it has one thread may fork with no handlers, by _Fork or clone, and go on allocating.
+  static bool has_lost_its_holder() noexcept {
+    return __libc_single_threaded != 0 && has_bare_thread && *bare_thread_mark == 0;
+  }
+
   [[gnu::noinline]] void wait() noexcept {
+    if (has_lost_its_holder()) return;
     for (int spin = 0; spin < 100; ++spin) {
       arch::pause();
       if (state_.load(std::memory_order_relaxed) == State::unlocked && try_to_take()) return;

@@ -66,6 +66,7 @@ void in_child() noexcept {
   cuda::restart_in_child();
   settled::restart_in_child(host::give_back);
   report::restart_in_child();
+  host::trim_in_child();
 }
 
 }  // namespace

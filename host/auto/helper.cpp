@@ -192,6 +192,8 @@ Pause::Pause() noexcept {
   while ((runs || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < now + 1s)
     os::call(SYS_nanosleep, &moment, nullptr);
   thread_id = 0;
+  // The program may not call us again. It may also be in a signal handler.
+  if (os::held_mutexes == 0 && idle::held_bytes() > idle::min_watched_bytes) idle::trim();
 }
 
 Pause::~Pause() { --pauses; }

@@ -189,7 +189,7 @@ void Arena::unpark() noexcept {
   publish();
 }
 
-[[gnu::noinline]] std::size_t Arena::purge(std::size_t bytes) noexcept {
+[[gnu::noinline]] std::size_t Arena::purge(std::size_t bytes, Chunks::Holes holes) noexcept {
   std::size_t done = 0;
   Chunk* discarded = nullptr;
   while (true) {
@@ -197,7 +197,7 @@ void Arena::unpark() noexcept {
     {
       const HeldLock held(Lock::medium, mutex);
       if (discarded != nullptr) chunks_.release(*discarded, discarded->block().inner(page_bytes));
-      if (done < bytes) taken = chunks_.take_dirty(bytes - done);
+      if (done < bytes) taken = chunks_.take_dirty(bytes - done, holes);
       if (!taken && bytes == unlimited) taken = chunks_.take_clean_granules();
       publish();
       noticed_bytes_ = std::min(noticed_bytes_, idle_bytes());

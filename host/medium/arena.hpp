@@ -53,7 +53,7 @@ class alignas(line_bytes) Arena {
   void end_trial_of(const Chunk& chunk) noexcept;
 
   // Returns how many dirty bytes went back. Without a limit, all unused address space goes too.
-  std::size_t purge(std::size_t bytes) noexcept;
+  std::size_t purge(std::size_t bytes, Chunks::Holes holes = Chunks::Holes::too) noexcept;
 
   // As much as has been dirty all the time since the last call.
   void purge_unneeded() noexcept;

@@ -158,8 +158,9 @@ Chunks::Taken Chunks::cut_granules(Chunk& chunk, Span granules) noexcept {
   return {.granules = granules, .dirty_bytes = granules.size() - (granules & piece.clean).size()};
 }
 
-std::optional<Chunks::Taken> Chunks::take_dirty(std::size_t bytes) noexcept {
-  Chunk* const chunk = dirty_.find_from_top(page_bytes, [](const Chunk&) { return true; });
+std::optional<Chunks::Taken> Chunks::take_dirty(std::size_t bytes, Holes holes) noexcept {
+  Chunk* const chunk =
+      dirty_.find_from_top(holes == Holes::too ? page_bytes : 2 * huge_page_bytes, [](const Chunk&) { return true; });
   if (chunk == nullptr) return std::nullopt;
   const Span granules = chunk->whole().inner(huge_page_bytes);
   if (granules.empty()) {

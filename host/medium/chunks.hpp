@@ -37,7 +37,8 @@ class Chunks {
     Chunk* chunk = nullptr;  // To discard the pages of, and release.
     std::size_t dirty_bytes = 0;
   };
-  std::optional<Taken> take_dirty(std::size_t bytes) noexcept;
+  enum class Holes : bool { too, stay };  // Free chunks that are too short to be sure of a whole granule.
+  std::optional<Taken> take_dirty(std::size_t bytes, Holes holes = Holes::too) noexcept;
   std::optional<Taken> take_clean_granules() noexcept;
 
   std::size_t mapped_bytes() const noexcept { return mapped_bytes_; }

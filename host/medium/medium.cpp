@@ -123,15 +123,20 @@ void* resize(void* block, std::size_t size, std::size_t alignment) noexcept {
   Chunk& chunk = live_chunk(block);
   const Span old = chunk.block();
   if (!settled::undo_before_resize(old.start, old.size(), size)) return nullptr;
+  const std::size_t asked_size = size;
   // One that grows in small steps is given room for the next ones.
   if (size > old.size()) size = std::max(size, old.size() + old.size() / 16);
   if (is_aligned(block, alignment)) {
     const std::size_t wanted = chunk_size_for(size, alignment);
     if (fits(block, size) || wanted == chunk.size) return block;
-    if (wanted < chunk.size) page_changes::undo({chunk.whole().start + wanted, old.end});
+    if (wanted < chunk.size) {
+      // The next chunk's header would be on a page that is partly the program's, and may be read-only.
+      if (page_changes::is_marked(chunk.whole().start + wanted)) return block;
+      page_changes::undo({chunk.whole().start + wanted, old.end});
+    }
     if (all_arenas[chunk.arena].resize(chunk, wanted)) return block;
   }
-  if (is_long_and_sparse(block)) return nullptr;
+  if (grows_into_mapping(block, asked_size)) return nullptr;
   note_copy(block);
   const Arena::Made made = obtain(size, alignment, density::Contents::zeros);
   if (made.chunk == nullptr) return nullptr;
@@ -152,6 +157,12 @@ bool is_long_and_sparse(const void* block) noexcept {
   const Span pages = Chunk::of(block).block().inner(page_bytes);
   const Span middle = pages & Span::of(pages.data() + round_down(pages.size() / 4, page_bytes), MiB / 2);
   return density::kernel.resident_bytes(middle.data(), middle.size()) < middle.size() / 4;
+}
+
+bool grows_into_mapping(const void* block, std::size_t size) noexcept {
+  if (page_map::use_of(block) != Granule::Use::medium || !is_long(Chunk::of(block))) return false;
+  return (size > std::max(usable_size(block), longest_copy_bytes.load()) && !machine::is_tight()) ||
+         is_long_and_sparse(block);
 }
 
 bool is_block(const void* address) noexcept {

@@ -25,8 +25,14 @@ void* resize(void* block, std::size_t size, std::size_t alignment) noexcept;
 // Before realloc copies a block. Pages that have only been read look resident, and so would pass for used.
 void note_copy(const void* block) noexcept;
 
-// A copy would have to read every page of such a block. It grows into a mapping instead, and its pages move.
+// A copy would have to read every page of such a block.
 bool is_long_and_sparse(const void* block) noexcept;
+
+// As in glibc, a block that cannot grow where it stands is copied only up to the size of a mapping that was freed.
+inline constinit std::atomic<std::size_t> longest_copy_bytes = max_small_bytes;
+
+// Whether a block that has to move had better become a mapping, whose pages can move.
+bool grows_into_mapping(const void* block, std::size_t size) noexcept;
 
 // For an address in one of the medium heap's granules.
 bool is_block(const void* address) noexcept;

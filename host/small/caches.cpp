@@ -24,7 +24,7 @@ unsigned hugefirst_heap_cache_slots(std::size_t size, bool is_full) {
 namespace hf::caches {
 namespace {
 
-constexpr unsigned misses_of_busy_thread = 512;
+constexpr unsigned misses_of_busy_thread = 512, misses_for_extra_cache = 8192;
 
 constinit std::atomic<std::size_t> full_caches = 0;
 constinit thread_local unsigned misses = 0;
@@ -35,7 +35,8 @@ void leave() noexcept {
 }
 
 [[gnu::noinline]] void try_to_enlarge() noexcept {
-  if (++full_caches > 8 + 2 * machine::cpu_count() || !hf_je_enlarge_cache()) {
+  // Those that have one may have fallen idle since, so a thread that is busy for long can have one on top.
+  if (++full_caches > 8 + 2 * machine::cpu_count() + misses / misses_for_extra_cache || !hf_je_enlarge_cache()) {
     --full_caches;
     return;
   }

@@ -13,6 +13,7 @@
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "shim/cuda.hpp"
+#include "shim/start.hpp"
 
 namespace hf {
 namespace {
@@ -142,6 +143,8 @@ int mlockall(int flags) noexcept {
 
 void* mmap(void* address, std::size_t length, int protection, int flags, int descriptor, off_t offset) noexcept {
   if ((flags & MAP_FIXED) != 0) page_changes::note(Span::of(address, length), Kind::other);
+  if ((flags & MAP_ANONYMOUS) != 0 && (protection & PROT_WRITE) != 0 && has_started)
+    host::make_room_for_mapping(length);
   return pass_on(next_mmap, SYS_mmap, address, length, protection, flags, descriptor, offset);
 }
 

@@ -93,6 +93,19 @@ SCENARIO(huge_pages_come_back_after_a_fork, {"POLICY=auto"}) {
   CHECK(helper_sees_to_it([&] { return huge_bytes_of_process() + 4 * MiB >= huge_bytes; }));
 }
 
+SCENARIO(a_child_of_a_raw_fork_does_not_wait_for_the_helper, {"POLICY=auto"}) {
+  for (std::size_t i = 0; i < 30; ++i) {
+    void* const block = std::memset(opaque(malloc((200 + i) * MiB)), 1, (10 + i) * MiB);
+    const long child = syscall(SYS_fork);
+    if (child == 0) alarm(10);
+    free(opaque(block));
+    if (child == 0) syscall(SYS_exit_group, 0);
+    int status = -1;
+    waitpid(static_cast<pid_t>(child), &status, 0);
+    CHECK_EQ(status, 0);
+  }
+}
+
 SCENARIO(large_thread_local_storage_is_freed_under_libcs_lock, {"POLICY=auto", ""}) {
   void* const library = dlopen(built("test/thread_local_plugin.so").c_str(), RTLD_NOW);
   constexpr int count = 24;

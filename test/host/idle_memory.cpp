@@ -52,6 +52,22 @@ SCENARIO(idle_workers_make_way_and_then_give_back, {"POLICY=auto"}) {
   CHECK(helper_sees_to_it([] { return status_bytes("VmRSS") < 24 * MiB; }));
 }
 
+SCENARIO(a_daemon_keeps_no_freed_memory_through_fork_or_setuid, {"POLICY=auto"}) {
+  burst(64 * KiB);
+  CHECK_EQ(in_child([] { CHECK_LE(status_bytes("VmRSS"), 24 * MiB); }), 0);
+  CHECK_EQ(setuid(getuid()), 0);
+  CHECK_LE(status_bytes("VmRSS"), 24 * MiB);
+}
+
+SCENARIO(freed_memory_makes_way_for_the_programs_own_mappings, {"POLICY=auto", "POLICY=normal_only"}) {
+  for (const std::size_t size : sizes_of_each_kind) {
+    burst(size);
+    void* const own = mmap(nullptr, burst_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    munmap(std::memset(own, 1, burst_bytes), burst_bytes);
+  }
+  CHECK_LE(status_bytes("VmHWM"), burst_bytes + allowance_bytes);
+}
+
 SCENARIO(used_pages_are_not_all_handed_to_sparse_blocks, {"POLICY=auto"}) {
   for (const std::size_t size : {200 * KiB, 3 * MiB, 10 * MiB}) {
     const auto dense_then_sparse = [&] {

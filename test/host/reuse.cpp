@@ -1,6 +1,7 @@
 // A freed block comes back with no work for the kernel, and with none of what its last user did to its pages.
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include <cstring>
@@ -70,6 +71,42 @@ SCENARIO(a_sparse_block_stays_sparse_as_it_grows, {"POLICY=auto"}) {
     }
   }
   CHECK_LE(status_bytes("VmHWM"), 32 * MiB);
+}
+
+SCENARIO(untouched_blocks_stay_untouched_through_several_reallocs, {"POLICY=auto", "bare"}) {
+  for (const std::size_t first : {256 * KiB, 4 * MiB}) {
+    for (int i = 0; i < 100; ++i) {
+      void* block = malloc(first);
+      fill(block, 100);
+      for (std::size_t size = 2 * first; size <= 32 * MiB; size *= 2) block = realloc(block, size);
+      CHECK(is_filled(block, 100));
+    }
+  }
+  CHECK_LE(status_bytes("VmHWM"), 32 * MiB);
+}
+
+SCENARIO(holes_are_refilled_without_faults_where_there_is_no_helper, {"POLICY=auto", "bare"}) {
+  CHECK_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+  std::vector<char*> blocks(4000);
+  for (char*& block : blocks) block = touched(20'000);
+  const long faults = page_faults();
+  for (int round = 0; round < 5; ++round) {
+    for (std::size_t i = 0; i < blocks.size(); i += 2) free(blocks[i]);
+    for (std::size_t i = 0; i < blocks.size(); i += 2) blocks[i] = touched(20'000);
+  }
+  CHECK_LE(page_faults() - faults, 1000);
+}
+
+SCENARIO(a_read_only_block_can_shrink, {"POLICY=auto", ""}) {
+  for (const std::size_t size : {256 * KiB, 4 * MiB}) {
+    void* block = valloc(size);
+    fill(block, size);
+    CHECK_EQ(mprotect(block, size, PROT_READ), 0);
+    block = realloc(block, size / 2 + 100);
+    CHECK(is_filled(block, size / 2));
+    free(block);
+    free(touched(size));
+  }
 }
 
 SCENARIO(what_was_done_to_a_blocks_pages_ends_with_it, {"POLICY=auto", "", "STATS=/dev/null"}) {
