@@ -4,6 +4,7 @@
 
 #include "host/auto/schedule.hpp"
 #include "host/idle.hpp"
+#include "host/page_pool.hpp"
 #include "os/machine.hpp"
 
 extern "C" {
@@ -20,8 +21,14 @@ bool takes_turn_to_purge() noexcept {
   return now - last > helper::Schedule::idle_memory_life && last_turn.compare_exchange_strong(last, now);
 }
 
+// As for the pool. Others in the cgroup may need the memory before the helper comes by.
+bool heaps_hold_too_much() noexcept {
+  const std::size_t held = saturating_minus(idle::held_bytes(), page_pool::held_bytes());
+  return held > idle::min_watched_bytes && held > machine::first_memory_bytes() / 16;
+}
+
 void see_to_idle_memory(helper::Call call) noexcept {
-  if (machine::is_tight()) idle::trim();
+  if (machine::is_tight() || heaps_hold_too_much()) idle::trim();
   if (helper::is_running() || idle::held_bytes() <= idle::min_watched_bytes) return;
   if (!medium::follows_density) {
     if (takes_turn_to_purge()) idle::purge_unneeded();

@@ -154,5 +154,6 @@ HELPER(fills_a_cgroup_twice) {
   std::vector<char*> blocks(25);
   for (char*& block : blocks) block = touched(8 * MiB);
   for (char* const block : blocks) free(block);
-  std::memset(mmap(nullptr, 200 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, 200 * MiB);
+  // Past our wrapper, which would make room for it.
+  CHECK(syscall(SYS_mmap, 0L, 200 * MiB, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1L, 0L) != -1);
 }
