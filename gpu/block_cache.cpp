@@ -19,6 +19,16 @@ BlockCache::Shelf& BlockCache::shelf_for(int device) noexcept {
   return caches_[shelves_ == Shelves::one ? 0 : static_cast<std::size_t>(device)];
 }
 
+void BlockCache::enter_cache(Record& record) noexcept {
+  Shelf& shelf = shelf_for(record.block.context.device);
+  HF_ASSERT(record.state == State::being_freed && record.bin != nullptr);
+  record.state = State::cached;
+  record.bin->push(record);
+  shelf.by_age.push(record);
+  shelf.bytes += record.block.charge;
+  ++shelf.blocks;
+}
+
 void BlockCache::leave_cache(Record& record) noexcept {
   if (record.state != State::cached) return;
   Shelf& shelf = shelf_for(record.block.context.device);
@@ -76,14 +86,8 @@ bool BlockCache::cache(DeviceAddress address, std::size_t capacity_bytes) noexce
   const auto held = hold(Lock::cuda_tables);
   Record* const record = records_.find(address);
   if (record == nullptr) return false;
-  Shelf& shelf = shelf_for(record->block.context.device);
-  HF_ASSERT(record->state == State::being_freed && record->bin != nullptr);
-  record->state = State::cached;
-  record->bin->push(*record);
-  shelf.by_age.push(*record);
-  shelf.bytes += record->block.charge;
-  ++shelf.blocks;
-  return shelf.is_over(capacity_bytes);
+  enter_cache(*record);
+  return shelf_for(record->block.context.device).is_over(capacity_bytes);
 }
 
 BlockCache::Reuse BlockCache::reuse(const Block& wanted, std::size_t alignment) noexcept {
@@ -93,7 +97,9 @@ BlockCache::Reuse BlockCache::reuse(const Block& wanted, std::size_t alignment) 
   Record* record = bin != nullptr ? bin->newest : nullptr;
   const bool has_candidates = record != nullptr;
   for (int tried = 0; record != nullptr && tried < max_candidates; ++tried, record = record->in_bin.older) {
-    if (record->block.size < wanted.size || (record->block.address & (alignment - 1)) != 0) continue;
+    if (!record->block.is_reusable || record->block.size < wanted.size ||
+        (record->block.address & (alignment - 1)) != 0)
+      continue;
     leave_cache(*record);
     record->block.policy = wanted.policy;
     record->block.forks = wanted.forks;
@@ -108,13 +114,31 @@ std::optional<Block> BlockCache::evict(int shelf, std::size_t capacity_bytes) no
   Record& record = *shelf_for(shelf).by_age.oldest;
   const Block block = record.block;
   leave_cache(record);
+  // Erased now: the driver may give the address to another thread before its free returns.
   records_.erase(block.address);
+  shelf_for(shelf).leaving_bytes += block.charge;
   return block;
 }
 
-std::size_t BlockCache::cached_bytes(int shelf) noexcept {
+void BlockCache::finish_eviction(const Block& block, Evicted outcome) noexcept {
   const auto held = hold(Lock::cuda_tables);
-  return shelf_for(shelf).bytes;
+  Shelf& shelf = shelf_for(block.context.device);
+  shelf.leaving_bytes -= block.charge;
+  if (outcome == Evicted::is_gone) return void(++shelf.evictions);
+  Record stuck{block, State::being_freed, bins_.find(key_of(block))};
+  stuck.block.is_reusable = false;
+  if (stuck.bin == nullptr || records_.find(block.address) != nullptr) return;
+  if (Record* const record = records_.put(block.address, stuck)) enter_cache(*record);
+}
+
+BlockCache::Contents BlockCache::contents(int shelf) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  return shelf_for(shelf);
+}
+
+std::size_t BlockCache::cached_bytes(int shelf) noexcept {
+  const Contents now = contents(shelf);
+  return now.bytes + now.leaving_bytes;
 }
 
 bool BlockCache::note_use(DeviceAddress address, Use use) noexcept {

@@ -70,6 +70,19 @@ class BlockCache {
 
   // Takes the least recently used block out, if the shelf is over this size or has too many blocks.
   std::optional<Block> evict(int shelf, std::size_t capacity_bytes) noexcept;
+
+  // Has to follow. A block that the driver still has stays in the cache, to be evicted again and never reused.
+  enum class Evicted : bool { is_gone, is_stuck };
+  void finish_eviction(const Block& block, Evicted outcome) noexcept;
+
+  struct Contents {
+    std::size_t bytes = 0, blocks = 0;  // That are cached.
+    std::size_t leaving_bytes = 0;      // That are being evicted.
+    std::uint64_t evictions = 0;        // That have finished, and given memory back.
+  };
+  Contents contents(int shelf) noexcept;
+
+  // With those that are being evicted.
   std::size_t cached_bytes(int shelf) noexcept;
 
   enum class Use { look, share };
@@ -93,10 +106,8 @@ class BlockCache {
 
   struct Bin : LinkedList<Record, &Record::in_bin> {};
 
-  struct Shelf {
+  struct Shelf : Contents {
     LinkedList<Record, &Record::in_age> by_age;
-    std::size_t bytes = 0;
-    std::size_t blocks = 0;
 
     bool is_over(std::size_t capacity_bytes) const noexcept {
       return bytes > capacity_bytes || blocks > max_cached_blocks;
@@ -108,6 +119,7 @@ class BlockCache {
 
   static BinKey key_of(const Block& block) noexcept;
   Shelf& shelf_for(int device) noexcept;
+  void enter_cache(Record& record) noexcept;
   void leave_cache(Record& record) noexcept;
 
   Shelves shelves_;

@@ -38,7 +38,7 @@ long to_word(Argument argument) noexcept {
 // The result, or minus the error. Another preloaded library may wrap libc's functions, and allocate in them.
 template <class... Arguments>
 long call(long number, Arguments... arguments) noexcept {
-  return arch::system_call(number, {to_word(arguments)...});
+  return arch::system_call(number, to_word(arguments)...);
 }
 
 inline std::chrono::nanoseconds monotonic_time() noexcept {

@@ -73,7 +73,7 @@ add_executable(command_tests
 target_link_libraries(command_tests PRIVATE test_catch)
 target_compile_options(command_tests PRIVATE -Og)
 target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
-                           WITH_CUDA=$<BOOL:${HUGEFIRST_WITH_CUDA}>)
+                           WITH_CUDA=$<BOOL:${HUGEFIRST_WITH_CUDA}> CUDA_HEADER="${CUDA_INCLUDE_DIR}/cuda.h")
 catch_discover_tests(command_tests TEST_PREFIX "command." PROPERTIES SKIP_REGULAR_EXPRESSION "the.rest.is.skipped")
 
 add_library(fake_verbs SHARED cli/fake_verbs.c)

@@ -79,7 +79,6 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Context&
   }
   if (block.policy.is_p2p() && p2p::prepare(block.address, context)) block.flags |= HUGEFIRST_BLOCK_P2P;
   Cache::account_live(block);
-  check_room(cache);
   return Cache::hand_out(block);
 }
 

@@ -1,6 +1,8 @@
 // Freed device or pinned blocks, kept whole for the next request of their class, and the accounts of all such blocks.
 #pragma once
 
+#include <unistd.h>
+
 #include <cstddef>
 
 #include "gpu/block_cache.hpp"
@@ -57,14 +59,24 @@ class Cache : public Memory {
     return found;
   }
 
-  // Even during a capture: without the cache, the program's call would have had this memory.
-  bool empty_for_memory() const noexcept { return shrink(0, device_sync::Need::for_memory); }
-
-  // Makes a call, and once more if giving back the cache could help.
+  // Makes a call, and once more if giving back the cache could help. That is done even during a capture: without the
+  // cache, the program's call would have had this memory.
   template <class Make>
   CUresult retrying(Make make) const noexcept {
+    const std::uint64_t evictions = blocks.contents(this->shelf()).evictions;
     const CUresult result = make();
-    return result == CUDA_ERROR_OUT_OF_MEMORY && empty_for_memory() ? make() : result;
+    if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    shrink(0, device_sync::Need::for_memory);
+    return wait_for_evictions() != evictions ? make() : result;
+  }
+
+  // For those of other threads. Returns how many have given memory back.
+  std::uint64_t wait_for_evictions() const noexcept {
+    while (true) {
+      const BlockCache::Contents now = blocks.contents(this->shelf());
+      if (now.leaving_bytes == 0) return now.evictions;
+      usleep(100);
+    }
   }
 
   // For a block that begin_free found live. Waits as the driver would, and keeps it. False if it has to be freed.
@@ -90,16 +102,20 @@ class Cache : public Memory {
     return result;
   }
 
-  // Really frees blocks until the cache is within a size. Returns whether it freed any.
-  bool shrink(std::size_t capacity_bytes, device_sync::Need need = Memory::eviction_need) const noexcept {
+  // Really frees blocks until the cache is within a size. That waits for the device.
+  void shrink(std::size_t capacity_bytes, device_sync::Need need = Memory::eviction_need) const noexcept {
+    std::size_t tries = blocks.contents(this->shelf()).blocks;
+    if (tries == 0) return;
     const device_sync::SyncGuard guard(this->device, need);
-    bool has_freed = false;
-    while (const auto block = guard ? blocks.evict(this->shelf(), capacity_bytes) : std::nullopt) {
-      Memory::free(*block);
-      account_gone(*block, false);
-      has_freed = true;
+    for (; guard && tries != 0; --tries) {
+      const auto block = blocks.evict(this->shelf(), capacity_bytes);
+      if (!block) break;
+      const CUresult result = Memory::free(*block);
+      const bool is_gone = result == CUDA_SUCCESS || result == CUDA_ERROR_INVALID_VALUE ||
+                           result == CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
+      if (is_gone) account_gone(*block, false);
+      blocks.finish_eviction(*block, is_gone ? BlockCache::Evicted::is_gone : BlockCache::Evicted::is_stuck);
     }
-    return has_freed;
   }
 
   static void forget_context(const Context& context) noexcept { blocks.forget_context(context, account_gone); }

@@ -1,6 +1,8 @@
 // The one list of driver functions. Exports, dlsym, cuGetProcAddress and our own calls all follow it.
 #pragma once
 
+#ifndef __ASSEMBLER__
+
 // Declares every version of each function under its own name, instead of macros for the newest.
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
@@ -18,6 +20,7 @@ CUresult cuStreamBeginCaptureToGraph(CUstream, CUgraph, const CUgraphNode*, cons
 decltype(cuStreamBeginCaptureToGraph) cuStreamBeginCaptureToGraph_ptsz;
 #endif
 #if CUDA_VERSION < 12040
+CUresult cuGreenCtxCreate(void*, void*, CUdevice, unsigned int);
 CUresult cuCtxFromGreenCtx(CUcontext*, void*);
 #endif
 #if CUDA_VERSION < 12050
@@ -35,7 +38,23 @@ CUresult cuMemcpy3DBatchAsync_v2(size_t, void*, unsigned long long, CUstream);
 decltype(cuMemcpyBatchAsync_v2) cuMemcpyBatchAsync_v2_ptsz;
 decltype(cuMemcpy3DBatchAsync_v2) cuMemcpy3DBatchAsync_v2_ptsz;
 #endif
+#if CUDA_VERSION < 13020
+CUresult cuStreamBeginCaptureToCig(CUstream, void*);
+CUresult cuStreamEndCaptureToCig(CUstream);
+CUresult cuMemcpyWithAttributesAsync(CUdeviceptr, CUdeviceptr, size_t, void*, CUstream);
+CUresult cuMemcpy3DWithAttributesAsync(void*, unsigned long long, CUstream);
+decltype(cuStreamBeginCaptureToCig) cuStreamBeginCaptureToCig_ptsz;
+decltype(cuStreamEndCaptureToCig) cuStreamEndCaptureToCig_ptsz;
+decltype(cuMemcpyWithAttributesAsync) cuMemcpyWithAttributesAsync_ptsz;
+decltype(cuMemcpy3DWithAttributesAsync) cuMemcpy3DWithAttributesAsync_ptsz;
+#endif
+#if CUDA_VERSION < 13030
+CUresult cuStreamBeginRecaptureToGraph(CUstream, CUstreamCaptureMode, CUgraph, void*, void*);
+decltype(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
+#endif
 }
+
+#endif
 
 // X(symbol, number of parameters, handler in shim/). The 32-bit functions without _v2 are left to the driver.
 // clang-format off
@@ -100,6 +119,10 @@ decltype(cuMemcpy3DBatchAsync_v2) cuMemcpy3DBatchAsync_v2_ptsz;
   X(cuMemcpy3DBatchAsync_ptsz,        5, copy_unseen)                   \
   X(cuMemcpy3DBatchAsync_v2,          4, copy_unseen)                   \
   X(cuMemcpy3DBatchAsync_v2_ptsz,     4, copy_unseen)                   \
+  X(cuMemcpyWithAttributesAsync,      5, copy_unseen)                   \
+  X(cuMemcpyWithAttributesAsync_ptsz, 5, copy_unseen)                   \
+  X(cuMemcpy3DWithAttributesAsync,    3, copy_unseen)                   \
+  X(cuMemcpy3DWithAttributesAsync_ptsz, 3, copy_unseen)                 \
   X(cuGraphAddMemcpyNode,             6, copy_unseen)                   \
   X(cuGraphMemcpyNodeSetParams,       2, copy_unseen)                   \
   X(cuGraphExecMemcpyNodeSetParams,   4, copy_unseen)                   \
@@ -121,7 +144,8 @@ decltype(cuMemcpy3DBatchAsync_v2) cuMemcpy3DBatchAsync_v2_ptsz;
   X(cuCtxDestroy,                     1, destroy_context)               \
   X(cuCtxDestroy_v2,                  1, destroy_context)               \
   X(cuCtxDetach,                      1, detach_context)                \
-  X(cuCtxFromGreenCtx,                2, from_green_context)            \
+  X(cuGreenCtxCreate,                 4, use_green_context)             \
+  X(cuCtxFromGreenCtx,                2, use_green_context)             \
   X(cuDevicePrimaryCtxRetain,         2, retain_primary)                \
   X(cuDevicePrimaryCtxRelease,        1, release_primary)               \
   X(cuDevicePrimaryCtxRelease_v2,     1, release_primary)               \
@@ -135,6 +159,12 @@ decltype(cuMemcpy3DBatchAsync_v2) cuMemcpy3DBatchAsync_v2_ptsz;
   X(cuStreamBeginCapture_v2_ptsz,     2, begin_capture<per_thread>)     \
   X(cuStreamBeginCaptureToGraph,      6, begin_capture<legacy>)         \
   X(cuStreamBeginCaptureToGraph_ptsz, 6, begin_capture<per_thread>)     \
+  X(cuStreamBeginRecaptureToGraph,    5, begin_capture<legacy>)         \
+  X(cuStreamBeginRecaptureToGraph_ptsz, 5, begin_capture<per_thread>)   \
+  X(cuStreamBeginCaptureToCig,        2, begin_capture<legacy>)         \
+  X(cuStreamBeginCaptureToCig_ptsz,   2, begin_capture<per_thread>)     \
+  X(cuStreamEndCaptureToCig,          1, end_capture<legacy>)           \
+  X(cuStreamEndCaptureToCig_ptsz,     1, end_capture<per_thread>)       \
   X(cuStreamEndCapture,               2, end_capture<legacy>)           \
   X(cuStreamEndCapture_ptsz,          2, end_capture<per_thread>)       \
   X(cuStreamDestroy,                  1, destroy_stream)                \

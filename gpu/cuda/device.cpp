@@ -11,9 +11,6 @@
 namespace hf::device {
 namespace {
 
-// Other processes fill the device too, and a program whose every request hits would never notice.
-constexpr std::uint32_t frees_between_checks = 4096;
-
 bool is_stream_ordered(const hugefirst_request& request) noexcept {
   return request.call == HUGEFIRST_CALL_ASYNC || request.call == HUGEFIRST_CALL_POOL;
 }
@@ -78,11 +75,6 @@ DriverAllocation allocate_as_asked(const hugefirst_request& request, const Alloc
     Cache::account_live(block);
   }
   count_placement(Space::device, block.flags);
-  // Small stream-ordered calls are too quick and too many for this.
-  if ((!is_pooled || block.charge > device->total_bytes() / 100) &&
-      device_blocks.cached_bytes(call.context.device) != 0) {
-    check_room(cache);
-  }
   return out;
 }
 
@@ -101,11 +93,13 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
   if (state == BlockCache::Freeing::State::unknown) return call.forward(address);
   if (state == BlockCache::Freeing::State::was_freed) return call.forward(to_pointer(unknown_address));
   const Cache cache(block.context.device);
-  if (call.kind != ReleaseCall::Kind::basic || !cache.keep(block))
-    return Cache::release(block, [&] { return call.forward(address); });
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint32_t frees = 0;
-  if (++frees % frees_between_checks == 0) check_room(cache);
-  return CUDA_SUCCESS;
+  const bool is_basic = call.kind == ReleaseCall::Kind::basic;
+  if (is_basic && cache.is_on() && !device_sync::is_forbidden()) cache.gpu.keep_up_with_free_bytes();
+  if (is_basic && cache.keep(block)) return CUDA_SUCCESS;
+  const CUresult result = Cache::release(block, [&] { return call.forward(address); });
+  // Only such a call waits for the device anyway.
+  if (is_basic && result == CUDA_SUCCESS && cache.capacity_bytes() == 0) cache.shrink(0);
+  return result;
 }
 
 void forget_context(const Context& context) noexcept {

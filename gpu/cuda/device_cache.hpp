@@ -30,11 +30,4 @@ struct Memory {
 
 using Cache = hf::Cache<Memory>;
 
-// Empties the cache if the device has become short of memory.
-inline void check_room(const Cache& cache) noexcept {
-  if (!cache.is_on() || device_sync::is_forbidden()) return;
-  cache.gpu.look_at_free_bytes();
-  if (cache.capacity_bytes() == 0) cache.shrink(0);
-}
-
 }  // namespace hf::device

@@ -49,6 +49,15 @@ std::optional<std::size_t> Device::look_at_free_bytes() noexcept {
   return free;
 }
 
+void Device::keep_up_with_free_bytes() noexcept {
+  // Other processes fill the device too.
+  constexpr std::uint32_t frees_between_looks = 4096;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint32_t frees = 0;
+  const std::size_t used = budget_.used_bytes(), before = used_at_last_look_.load(std::memory_order_relaxed);
+  if (std::max(used, before) - std::min(used, before) > total_bytes_ / 100 || ++frees % frees_between_looks == 0)
+    look_at_free_bytes();
+}
+
 Device::Refusal Device::charge(std::size_t bytes) noexcept {
   if (!budget_.charge(bytes)) return Refusal::limit;
   if (reserve_bytes_ == 0) return Refusal::none;

@@ -28,7 +28,11 @@ class Device {
   std::optional<std::size_t> look_at_free_bytes() noexcept;
   void note_free_bytes(std::size_t bytes) noexcept {
     is_tight_.store(bytes < total_bytes_ / 10, std::memory_order_relaxed);
+    used_at_last_look_.store(budget_.used_bytes(), std::memory_order_relaxed);
   }
+
+  // For each free. It asks only once our own use has moved by a hundredth of the device, and now and then.
+  void keep_up_with_free_bytes() noexcept;
 
   enum class Refusal { none, limit, reserve };
 
@@ -41,6 +45,7 @@ class Device {
  private:
   std::atomic<bool> is_known_ = false;
   std::atomic<bool> is_tight_ = false;
+  std::atomic<std::size_t> used_at_last_look_ = unlimited;
   int ordinal_ = 0;
   std::size_t total_bytes_ = 0;
   std::size_t reserve_bytes_ = 0;

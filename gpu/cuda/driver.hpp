@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <type_traits>
+#include <utility>
 
 #include "gpu/cuda/cuda_functions.hpp"
 #include "runtime/locks.hpp"
@@ -14,13 +15,31 @@ namespace hf {
 template <class Signature>
 struct DriverFunction;
 
+// The interposer after us that this thread is in, if it is in one.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local const void* current_interposer = nullptr;
+
 template <class... Parameters>
 struct DriverFunction<CUresult(Parameters...)> {
-  CUresult (*address)(Parameters...) = nullptr;  // Null in a driver that is too old to have it.
+  // Null in a driver that is too old to have it. The first is that of an interposer after us, if there is one.
+  CUresult (*address)(Parameters...) = nullptr;
+  CUresult (*own)(Parameters...) = nullptr;
 
   CUresult operator()(Parameters... arguments) const noexcept {
     HF_ASSERT(locks::holds_none_from(first_inner_lock));
-    return address != nullptr ? address(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+    if (address == own) return call_own(arguments...);
+    const void* const outer = std::exchange(current_interposer, reinterpret_cast<const void*>(address));
+    const CUresult result = address(arguments...);
+    current_interposer = outer;
+    return result;
+  }
+
+  // Whether that interposer has asked the driver's library for the function, and been given ours.
+  bool is_calling_back() const noexcept {
+    return address != own && current_interposer == reinterpret_cast<const void*>(address);
+  }
+
+  CUresult call_own(Parameters... arguments) const noexcept {
+    return own != nullptr ? own(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
   }
 };
 

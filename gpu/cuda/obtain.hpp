@@ -22,6 +22,7 @@ class Obtainer {
   // The same, and once more if giving back the cache could help.
   template <class Make>
   CUresult insisting(std::size_t charge, Make make) noexcept {
+    if (charge > cache_.gpu.total_bytes()) return once(charge, make);
     return cache_.retrying([&] { return once(charge, make); });
   }
 

@@ -249,10 +249,13 @@ void stop_pinning_on_copy() noexcept {
 bool charge(std::size_t bytes, std::size_t limit_bytes) noexcept {
   Budget& budget = pin_budget::budget;
   if (budget.charge_within(limit_bytes, bytes)) return true;
+  release_freed_blocks();
+  pinned::cache.wait_for_evictions();
   const auto excess = [&] { return saturating_minus(budget.used_bytes() + bytes, limit_bytes); };
   // Nothing gives way in vain.
   if (bytes > limit_bytes || excess() > pinned_blocks.cached_bytes(0) + bytes_pinned_on_copy()) return false;
   pinned::cache.shrink(saturating_minus(pinned_blocks.cached_bytes(0), excess()));
+  pinned::cache.wait_for_evictions();
   while (!budget.charge_within(limit_bytes, bytes)) {
     if (!unpin_least_recently_copied()) return false;
   }

@@ -9,15 +9,12 @@
 
 namespace hf::arch {
 
-// The result, or minus the error.
-inline long system_call(long number, const std::array<long, 6>& arguments) noexcept {
-  register long fourth asm("r10") = arguments[3];
-  register long fifth asm("r8") = arguments[4];
-  register long sixth asm("r9") = arguments[5];
-  asm volatile("syscall"
-               : "+a"(number)
-               : "D"(arguments[0]), "S"(arguments[1]), "d"(arguments[2]), "r"(fourth), "r"(fifth), "r"(sixth)
-               : "rcx", "r11", "memory");
+// The result, or minus the error. The arguments are plain values, since a call to read one would overwrite registers.
+inline long system_call(long number, long a = 0, long b = 0, long c = 0, long d = 0, long e = 0, long f = 0) noexcept {
+  register long r10 asm("r10") = d;
+  register long r8 asm("r8") = e;
+  register long r9 asm("r9") = f;
+  asm volatile("syscall" : "+a"(number) : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9) : "rcx", "r11", "memory");
   return number;
 }
 

@@ -14,11 +14,7 @@ namespace hf::cuda {
 
 template <class Make>
 CUresult begin_context(CUcontext* out, CUdevice ordinal, contexts::Role role, Make make) noexcept {
-  CUresult result = make();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY && device::Device::get(ordinal) != nullptr &&
-      device::Cache(ordinal).empty_for_memory()) {
-    result = make();
-  }
+  const CUresult result = device::Device::get(ordinal) != nullptr ? device::Cache(ordinal).retrying(make) : make();
   if (const Context context = result == CUDA_SUCCESS ? contexts::identify(*out, role) : Context{}) {
     contexts::count_retains(context, 1);
     device::p2p::connect_contexts();
@@ -76,7 +72,7 @@ CUresult release_primary(auto real, CUdevice ordinal) noexcept {
 }
 
 // Green contexts share their primary context's memory, and waiting for one does not wait for the others.
-CUresult from_green_context(auto real, auto... arguments) noexcept {
+CUresult use_green_context(auto real, auto... arguments) noexcept {
   device_sync::stop_caching();
   return real(arguments...);
 }
@@ -99,8 +95,8 @@ CUresult begin_capture(auto real, CUstream stream, auto... rest) noexcept {
 }
 
 template <DefaultStream meaning>
-CUresult end_capture(auto real, CUstream stream, CUgraph* graph) noexcept {
-  const CUresult result = real(stream, graph);
+CUresult end_capture(auto real, CUstream stream, auto... graph) noexcept {
+  const CUresult result = real(stream, graph...);
   if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
       result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED) {
     device_sync::capture_ended(explicit_stream<meaning>(stream));

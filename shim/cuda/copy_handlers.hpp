@@ -80,10 +80,13 @@ CUresult copy_async(auto real, auto to, auto from, std::size_t size, CUstream st
   if (before_copy(to, from, size) && size <= max_staged_bytes && sight(from) == pinning::Sighting::pinned) {
     if (const auto result = copy_staged(real, to, from, size, stream)) return *result;
   }
+  // Asked before and after, since another thread may pin or unpin it meanwhile.
+  const auto is_pinned = [&] {
+    return sight(to) == pinning::Sighting::pinned || sight(from) == pinning::Sighting::pinned;
+  };
+  const bool was_pinned = is_pinned();
   const CUresult result = real(to, from, size, stream);
-  // Asked afterwards, since another thread may have pinned it meanwhile. Unpinning would itself have waited.
-  const bool must_wait =
-      result == CUDA_SUCCESS && (sight(to) == pinning::Sighting::pinned || sight(from) == pinning::Sighting::pinned);
+  const bool must_wait = result == CUDA_SUCCESS && (was_pinned || is_pinned());
   return must_wait ? driver.cuStreamSynchronize(explicit_stream<meaning>(stream)) : result;
 }
 

@@ -1,4 +1,4 @@
-// An export for each function in the list, with the parameters that cuda.h declares.
+// What shim/arch/cuda_entry.S jumps to for each function in the list, with the parameters that cuda.h declares.
 #include <string_view>
 #include <tuple>
 
@@ -14,12 +14,12 @@ namespace {
 template <class... Parameters>
 std::tuple<Parameters...> parameters_of(CUresult (*)(Parameters...));
 
-// Programs count on queries and stream-ordered calls to return while the device is busy.
-constexpr bool may_wait(std::string_view name) {
-  return name.find("Async") == std::string_view::npos && !name.starts_with("cuPointer") &&
-         !name.starts_with("cuStream") && !name.starts_with("cuMemHostGet") &&
-         !name.starts_with("cuMemGetAddressRange") && !name.starts_with("cuGetProc");
+// Only where the driver itself waits for the whole device may we. A stream may be waiting for the caller of any other.
+consteval bool waits_for_device(std::string_view name) {
+  return name == "cuMemFree_v2" || name == "cuMemFreeHost" || name == "cuMemHostUnregister";
 }
+
+constexpr bool is_null(auto first) { return first == decltype(first){}; }
 
 }  // namespace
 
@@ -35,15 +35,16 @@ constexpr bool may_wait(std::string_view name) {
 #define HF_EACH_8(F, name) HF_EACH_7(F, name), F(name, 7)
 #define HF_EACH_9(F, name) HF_EACH_8(F, name), F(name, 8)
 
-#define HF_EXPORT(name, count, handler)                                                       \
-  extern "C" HUGEFIRST_API CUresult name(HF_EACH_##count(HF_PARAMETER, name)) {               \
-    using namespace hf;                                                                       \
-    using namespace hf::cuda;                                                                 \
-    if (!ensure_started() || !find_driver()) return CUDA_ERROR_NOT_INITIALIZED;               \
-    const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};              \
-    if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name)); \
-    if constexpr (may_wait(#name)) pinning::release_freed_blocks();                           \
-    return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                 \
+#define HF_EXPORT(name, count, handler)                                                                 \
+  extern "C" CUresult hugefirst_##name(HF_EACH_##count(HF_PARAMETER, name)) {                           \
+    using namespace hf;                                                                                 \
+    using namespace hf::cuda;                                                                           \
+    if (!ensure_started() || !find_driver()) return CUDA_ERROR_NOT_INITIALIZED;                         \
+    if (driver.name.is_calling_back()) return driver.name.call_own(HF_EACH_##count(HF_ARGUMENT, name)); \
+    const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};                        \
+    if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name));           \
+    if (waits_for_device(#name) && !is_null(a0)) pinning::release_freed_blocks();                       \
+    return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                           \
   }
 
-HF_INTERCEPTED_FUNCTIONS(HF_EXPORT)  // NOLINT(readability-inconsistent-declaration-parameter-name)
+HF_INTERCEPTED_FUNCTIONS(HF_EXPORT)

@@ -79,7 +79,6 @@ CUresult memory_info(auto real, std::size_t* free, std::size_t* total) noexcept 
     gpu->note_free_bytes(*free);
     *free = std::min(saturating_minus(*free + cached, gpu->reserve_bytes()),
                      saturating_minus(budget.limit_bytes(), saturating_minus(budget.used_bytes(), cached)));
-    if (gpu->cache_capacity_bytes() == 0) device::Cache(ordinal).shrink(0);
   }
   return result;
 }

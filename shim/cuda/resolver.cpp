@@ -17,10 +17,16 @@ struct Entry {
   std::string_view name;
   void* (*ours)();
   void* (*drivers)();
+  void* (*next)();  // The same, or a later interposer's.
+
+  bool stands_before(const void* function) const noexcept {
+    return function != nullptr && (function == drivers() || function == next());
+  }
 };
 
-#define HF_ENTRY(name, ...)                                     \
-  Entry{#name, [] { return reinterpret_cast<void*>(&::name); }, \
+#define HF_ENTRY(name, ...)                                      \
+  Entry{#name, [] { return reinterpret_cast<void*>(&::name); },  \
+        [] { return reinterpret_cast<void*>(driver.name.own); }, \
         [] { return reinterpret_cast<void*>(driver.name.address); }},
 constexpr std::array entries = {HF_INTERCEPTED_FUNCTIONS(HF_ENTRY)};
 #undef HF_ENTRY
@@ -38,11 +44,11 @@ void* redirect(const Entry& entry) noexcept {
 // dlsym for an intercepted name. The driver is looked for first, so that dlerror ends up telling of the real lookup.
 void* find_driver_symbol(void* handle, const char* name) noexcept {
   const Entry& entry = *entry_named(name);
-  void* const drivers = find_driver() ? entry.drivers() : nullptr;
-  void* const found = loader::symbol(handle, name);
-  if (drivers != nullptr && (found == drivers || found == entry.ours())) return redirect(entry);
+  const bool has_driver = find_driver();
+  void* found = loader::symbol(handle, name);
   // Our export must not make a missing driver, or a function that an old one lacks, look present.
-  return found == entry.ours() ? loader::symbol(RTLD_NEXT, name) : found;
+  if (found == entry.ours() && !(has_driver && entry.drivers() != nullptr)) found = loader::symbol(RTLD_NEXT, name);
+  return found == entry.ours() || (has_driver && entry.stands_before(found)) ? redirect(entry) : found;
 }
 
 }  // namespace
@@ -50,7 +56,7 @@ void* find_driver_symbol(void* handle, const char* name) noexcept {
 void* stand_in_for(void* function, const char* name, int version) noexcept {
   bool is_intercepted_name = false;
   for (const Entry& entry : entries) {
-    if (entry.drivers() == function) return redirect(entry);
+    if (entry.stands_before(function) || function == entry.ours()) return redirect(entry);
     std::string_view symbol = entry.name;
     is_intercepted_name = is_intercepted_name || take_until(symbol, "_") == name;
   }

@@ -9,5 +9,7 @@ extern "C" void* hugefirst_choose_dlsym(void* handle, const char* name) noexcept
   // Or an early lookup could still find libc's allocator.
   if (handle != RTLD_NEXT && handle != RTLD_DEFAULT) ensure_started();
   void* const for_driver = handle == RTLD_NEXT || name == nullptr ? nullptr : cuda::dlsym_for(name);
-  return for_driver != nullptr ? for_driver : loader::real_dlsym();
+  // Quota keepers and profilers interpose it too.
+  static constinit loader::Next<void*(void*, const char*)> next("dlsym");
+  return for_driver != nullptr ? for_driver : reinterpret_cast<void*>(next.get());
 }

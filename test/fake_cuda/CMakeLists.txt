@@ -1,7 +1,8 @@
 add_library(fake_cuda_objects OBJECT
-  contexts.cpp copies.cpp devices.cpp heap.cpp memory.cpp pinned.cpp pointers.cpp resolver.cpp streams.cpp
-  virtual_memory.cpp)
+  contexts.cpp copies.cpp devices.cpp heap.cpp memory.cpp newer.cpp pinned.cpp pointers.cpp resolver.cpp
+  streams.cpp virtual_memory.cpp)
 target_link_libraries(fake_cuda_objects PUBLIC cuda_header)
+target_include_directories(fake_cuda_objects PRIVATE "${PROJECT_SOURCE_DIR}")
 
 function(add_fake_driver target folder exports)
   add_library(${target} SHARED $<TARGET_OBJECTS:fake_cuda_objects>)

@@ -89,7 +89,10 @@ TEST_CASE_METHOD(WithCache, "the cache's bytes follow any series of calls") {
     if (random() % 2 == 0) {
       add_and_cache(block);
       cached[block.address] = block.size;
-    } else if (const auto taken = random() % 4 == 0 ? cache.evict(0, 0) : cache.reuse(block, 1).block) {
+    } else if (const auto evicted = random() % 4 == 0 ? cache.evict(0, 0) : std::nullopt) {
+      cache.finish_eviction(*evicted, BlockCache::Evicted::is_gone);
+      REQUIRE(cached.erase(evicted->address) == 1);
+    } else if (const auto taken = cache.reuse(block, 1).block) {
       REQUIRE(cached.erase(taken->address) == 1);
     }
     std::size_t bytes = 0;

@@ -74,7 +74,7 @@ SCENARIO(the_default_cache_is_a_fiftieth_and_only_while_a_tenth_is_free, {""}) {
   const CUdeviceptr kept = freed_block(total / 50 - 2 * MiB);
   CHECK(driver_has(kept));
   const CUdeviceptr ballast = device_block(really_free_bytes() - total / 20);
-  CHECK(!driver_has(kept) && !driver_has(freed_block(4 * MiB)));
+  CHECK(!driver_has(freed_block(4 * MiB)) && !driver_has(kept));
   CU(cuMemFree(ballast));
   CHECK(driver_has(freed_block(4 * MiB)));
 }

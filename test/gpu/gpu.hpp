@@ -78,6 +78,9 @@ inline std::size_t free_bytes() {
   return free;
 }
 
+// A call in which the driver waits for the whole device, and so may we.
+inline void make_a_call_that_waits() { CU(cuMemFree(device_block(256))); }
+
 inline int device_attribute(CUdevice_attribute which) {
   int value = 0;
   CU(cuDeviceGetAttribute(&value, which, 0));

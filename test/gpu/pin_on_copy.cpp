@@ -117,7 +117,7 @@ SCENARIO(a_pinned_block_can_be_resized_and_freed_in_a_callback, with_and_without
   const Delay delay(buffers.stream);
   CU(cuLaunchHostFunc(buffers.stream, free, block));
   CU(cuStreamSynchronize(buffers.stream));
-  free_bytes();
+  make_a_call_that_waits();
   CHECK(!is_page_locked(block) && !is_page_locked(buffers.host));
   if (is_preloaded()) CHECK_EQ(limits().pin_used_bytes, 0);
 }
@@ -215,7 +215,7 @@ SCENARIO(threads_copy_resize_and_free_under_a_tight_limit, {"SETTLE=pin & PIN_LI
     });
   }
   for (std::thread& thread : threads) thread.join();
-  free_bytes();
+  make_a_call_that_waits();
   CHECK(limits().pin_used_bytes == 0 && status_bytes("VmLck") == 0);
   CHECK_LE(statistics(HUGEFIRST_PINNED).peak_bytes, limits().pin_limit_bytes);
 }
@@ -251,7 +251,7 @@ SCENARIO(a_freed_block_holds_up_neither_queries_nor_malloc, {"SETTLE=pin & HOST_
   attribute<int>(CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, buffers.device);
   CU(cuMemcpyHtoDAsync(buffers.device, buffers.host, 100, buffers.stream));
   CHECK(!delay.is_over());
-  free_bytes();
+  make_a_call_that_waits();
   CHECK(limits().pin_used_bytes == buffer_size && limits().host_used_bytes <= 100 * MiB);
 }
 
@@ -260,7 +260,7 @@ SCENARIO(a_block_that_stays_registered_is_not_reused, {"SETTLE=pin"}) {
   const Buffers buffers;
   free(opaque(buffers.host));
   fake_cuda_fail("cuMemHostUnregister", 0, 1, CUDA_ERROR_UNKNOWN);
-  free_bytes();
+  make_a_call_that_waits();
   CHECK(is_page_locked(buffers.host) && opaque(malloc(buffer_size)) != buffers.host);
 }
 

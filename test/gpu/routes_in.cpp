@@ -139,6 +139,35 @@ SCENARIO(a_program_with_a_static_runtime_is_caught, {"bare"}) {
     CHECK(outcome.status == 0 && device_count("allocations") >= 18 && device_count("cache_hits") != 0);
 }
 
+SCENARIO(another_interposer_works_before_us_and_after, {"bare"}) {
+  use_device();
+  const std::string ours = built("lib/libhugefirst.so"), keeper = built("test/quota_keeper.so");
+  for (const std::string& preload : {ours + ':' + keeper, keeper + ':' + ours}) {
+    for (const char* const route : {"next", "handle", "resolver"}) {
+      const Outcome outcome = run_helper(
+          "under_a_quota", "bare & DEVICE_POLICY=huge_only & +LD_PRELOAD=" + preload + " & +KEEPER_ROUTE=" + route);
+      CHECK_EQ(outcome.err + outcome.out, "done");
+    }
+  }
+}
+
+HELPER(under_a_quota) {
+  use_device();
+  check_is_caught(cuMemAlloc);
+  CUdeviceptr address = 0;
+  CHECK_EQ(cuMemAlloc(&address, 512 * MiB), CUDA_ERROR_OUT_OF_MEMORY);
+  std::printf("done");
+}
+
+SCENARIO(each_export_starts_with_instructions_that_ucx_can_move, {""}) {
+  use_device();
+  for (const char* const name : {"cuMemAlloc_v2", "cuMemAllocPitch_v2", "cuMemFree_v2", "cuMemFreeAsync", "cuMemMap"}) {
+    constexpr unsigned char move_to_eax = 0xb8;
+    const auto* const code = by_dlsym<unsigned char>(name);
+    CHECK(code[0] == move_to_eax && code[5] == move_to_eax && code[10] == move_to_eax);
+  }
+}
+
 // UCX overwrites the start of the function that dlsym gives it with a jump to its own.
 SCENARIO(a_neighbour_may_patch_our_functions, {"DEVICE_POLICY=huge_only"}) {
   use_device();

@@ -41,7 +41,7 @@ SCENARIO(banks_are_pinned_in_the_background_and_outlive_the_free, {""}) {
   CHECK(opaque(malloc(4 * bank)) != block);
   if (is_test_driver()) CHECK_EQ(fake_cuda_calls("*"), calls);
   CHECK(is_page_locked(block + 3 * bank) && limits().pin_used_bytes == 4 * bank);
-  free_bytes();
+  make_a_call_that_waits();
   CHECK(!is_page_locked(block) && !is_page_locked(block + 3 * bank) && limits().pin_used_bytes == 0);
   CHECK(opaque(malloc(4 * bank)) == block);
 }

@@ -1,5 +1,6 @@
 // The library from outside: what it links and exports, what it prints, and what a small malloc costs.
 #include <nlohmann/json.hpp>
+#include <regex>
 #include <set>
 
 #include "test/harness/command.hpp"
@@ -48,6 +49,24 @@ TEST_CASE("the library exports the reviewed list") {
     exported.insert(name);
   CHECK(exported == expected);
 }
+
+#if WITH_CUDA
+TEST_CASE("each function of cuda.h that may allocate, free, copy or capture is intercepted or has been reviewed") {
+  const std::string header = read_file(CUDA_HEADER), exports = '\n' + read_file(SOURCE_DIR "/test/data/exports.txt");
+  const std::string reviewed = '\n' + read_file(SOURCE_DIR "/test/data/cuda-left-alone.txt");
+  const std::regex matters("Alloc|Free|apture|Memcpy.*Async|^cu.*(Ctx|Array|Mem).*(Create|Destroy|Reset|Release)");
+  std::size_t seen = 0;
+  for (const std::string& declaration : split(header, "CUresult CUDAAPI ")) {
+    const std::string name = declaration.substr(0, declaration.find_first_of("_( "));
+    if (!name.starts_with("cu") || !std::regex_search(name, matters)) continue;
+    ++seen;
+    CAPTURE(name);
+    CHECK((contains(exports, '\n' + name + '\n') || contains(exports, '\n' + name + '_') ||
+           contains(reviewed, '\n' + name + '\n')));
+  }
+  CHECK(seen > 50);
+}
+#endif
 
 TEST_CASE("a bad option gets one line and the default") {
   const Outcome outcome = run({"echo", "ran"}, "THRESHOLD=big & HOST_POLICY=");

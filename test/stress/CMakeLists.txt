@@ -5,8 +5,6 @@ target_compile_definitions(stress_scenarios PRIVATE WITH_CUDA=$<BOOL:${HUGEFIRST
 if(HUGEFIRST_SANITIZERS)
   target_link_libraries(stress_scenarios PRIVATE hugefirst::hugefirst)
   target_compile_definitions(stress_scenarios PRIVATE IS_LINKED=1)
-  target_sources(hugefirst_library PRIVATE seen_mappings.c)
-  target_link_options(hugefirst_library PRIVATE LINKER:--wrap,syscall)
   foreach(name malloc calloc realloc memalign free malloc_trim)
     target_link_options(hugefirst_library PRIVATE "LINKER:--defsym,hugefirst_test_${name}=${name}")
   endforeach()
