@@ -4,6 +4,7 @@
 #include <span>
 
 #include "cli/doctor/doctor.hpp"
+#include "cli/doctor/gpu_trials.hpp"
 #include "cli/duration.hpp"
 #include "cli/failure.hpp"
 #include "cli/report/commands.hpp"
@@ -105,6 +106,8 @@ void add_doctor(CLI::App& app, int& status) {
   CLI::App* const command =
       app.add_subcommand("doctor", "Show what this machine allows, and how to fix what is missing");
   command->add_flag("--json", arguments->is_json, "Write JSON.");
+  command->add_flag("--test-gpu", arguments->tests_gpu,
+                    "Check and time the library on the first GPU, in about a minute.");
   const auto parse = [](std::string_view text) {
     return parse_size(text) > 0UL && parse_size(text) <= max_block_bytes ? parse_size(text) : std::nullopt;
   };
@@ -181,6 +184,7 @@ int dispatch(std::span<char*> words) {
   add_export(app, status);
 
   if (words.size() == 2 && words[1] == trial_argument) return make_trial_allocation();
+  if (words.size() == 3 && words[1] == gpu_trial_argument) return make_gpu_trial(words[2]);
   const bool is_run = words.size() > 1 && (words[1] == run_command->get_name() || words[1] == tune_command->get_name());
   const auto dashes = is_run ? std::ranges::find(words, std::string_view("--")) : words.end();
   try {

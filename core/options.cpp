@@ -107,6 +107,15 @@ bool set_settle(std::string_view value, Config& config, Writer& complaint) noexc
   return store(parse_settle(value), config.settle, "pageable, lock or pin", complaint);
 }
 
+// It becomes the end of a file's name.
+bool set_device_group(std::string_view value, Config& config, Writer& complaint) noexcept {
+  const bool is_name = value.size() <= 128 &&
+                       std::ranges::none_of(value, [](unsigned char letter) { return letter == '/' || letter < ' '; });
+  const std::string_view name = is_keyword(value, {"none", "off"}) ? "" : value;
+  return store(is_name ? std::optional(name) : std::nullopt, config.device_group,
+               "a name of up to 128 bytes with no slash, or none", complaint);
+}
+
 bool set_run_folder(std::string_view value, Config& config, Writer& /*complaint*/) noexcept {
   config.run_folder = value;
   return true;
@@ -126,8 +135,10 @@ constexpr std::array table = {
            set_list<&Config::plugins, check_plugin_list>},
     Option{"HOST_LIMIT", "AMOUNT", "none", "Most host memory behind malloc, per process.",
            set_amount<&Config::host_limit, unlimited>},
-    Option{"DEVICE_LIMIT", "AMOUNT", "none", "Most memory on each GPU, per process.",
+    Option{"DEVICE_LIMIT", "AMOUNT", "none", "Most memory on each GPU, per process or group.",
            set_amount<&Config::device_limit, unlimited>},
+    Option{"DEVICE_GROUP", "NAME", "none", "This user's processes with the same name share one DEVICE_LIMIT.",
+           set_device_group},
     Option{"DEVICE_RESERVE", "AMOUNT", "0", "Memory that is always left free on each GPU.",
            set_amount<&Config::device_reserve, 0>},
     Option{"DEVICE_CACHE", "AMOUNT", "2%", "Most freed memory kept for reuse on each GPU; 0 for no cache.",

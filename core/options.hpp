@@ -35,6 +35,7 @@ struct Config {
   std::string_view plugins;
   Amount host_limit;
   Amount device_limit;
+  std::string_view device_group;
   Amount device_reserve{0};
   Amount device_cache{20'000, Amount::Unit::millionths};
   Amount pin_limit;

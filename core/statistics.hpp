@@ -114,6 +114,7 @@ struct Statistics {
   std::uint64_t pid = 0;
   std::uint64_t processes = 1;  // More than one in a sum that the command has made.
   std::optional<PlaceInJob> place{};
+  std::string_view device_group{};
   PerSpace<std::string_view> policies{};
   PerSpace<PerCounter<std::uint64_t>> counts{};
   std::span<const RuleCount> rules;

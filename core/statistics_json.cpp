@@ -6,6 +6,7 @@ void write_json(const Statistics& statistics, Writer& out) noexcept {
   out("{\n  \"format\": ", statistics_format, ",\n  \"program\": ", JsonString{statistics.program},
       ",\n  \"hostname\": ", JsonString{statistics.hostname}, ",\n  \"pid\": ", statistics.pid);
   if (statistics.place) out(",\n  \"rank\": ", statistics.place->rank, ",\n  \"ranks\": ", statistics.place->ranks);
+  if (!statistics.device_group.empty()) out(",\n  \"device_group\": ", JsonString{statistics.device_group});
   for (const Space space : spaces) {
     out(",\n  \"", space_names[space], "\": {\n    \"policy\": ", JsonString{statistics.policies[space]});
     for (const CounterKey& key : counter_keys) {

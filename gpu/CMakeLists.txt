@@ -1,5 +1,5 @@
 target_sources(hugefirst_parts PRIVATE
-  block_cache.cpp shared_pages.cpp)
+  block_cache.cpp group_share.cpp shared_pages.cpp)
 
 if(HUGEFIRST_WITH_CUDA)
   target_sources(hugefirst_parts PRIVATE

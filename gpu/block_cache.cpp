@@ -27,6 +27,7 @@ void BlockCache::enter_cache(Record& record) noexcept {
   shelf.by_age.push(record);
   shelf.bytes += record.block.charge;
   ++shelf.blocks;
+  shelf.publish();
 }
 
 void BlockCache::leave_cache(Record& record) noexcept {
@@ -37,6 +38,8 @@ void BlockCache::leave_cache(Record& record) noexcept {
   shelf.by_age.remove(record);
   shelf.bytes -= record.block.charge;
   --shelf.blocks;
+  ++shelf.departures;
+  shelf.publish();
   record.state = State::live;
 }
 
@@ -82,12 +85,14 @@ void BlockCache::erase(DeviceAddress address) noexcept {
   records_.erase(address);
 }
 
-bool BlockCache::cache(DeviceAddress address, std::size_t capacity_bytes) noexcept {
+BlockCache::Shelved BlockCache::cache(DeviceAddress address, std::size_t capacity_bytes) noexcept {
   const auto held = hold(Lock::cuda_tables);
   Record* const record = records_.find(address);
-  if (record == nullptr) return false;
+  if (record == nullptr) return Shelved::within;
+  const Shelf& shelf = shelf_for(record->block.context.device);
+  if (shelf.closures != 0) return Shelved::closed;
   enter_cache(*record);
-  return shelf_for(record->block.context.device).is_over(capacity_bytes);
+  return shelf.is_over(capacity_bytes) ? Shelved::over : Shelved::within;
 }
 
 BlockCache::Reuse BlockCache::reuse(const Block& wanted, std::size_t alignment) noexcept {
@@ -113,10 +118,10 @@ std::optional<Block> BlockCache::evict(int shelf, std::size_t capacity_bytes) no
   if (!shelf_for(shelf).is_over(capacity_bytes)) return std::nullopt;
   Record& record = *shelf_for(shelf).by_age.oldest;
   const Block block = record.block;
+  shelf_for(shelf).leaving_bytes += block.charge;
   leave_cache(record);
   // Erased now: the driver may give the address to another thread before its free returns.
   records_.erase(block.address);
-  shelf_for(shelf).leaving_bytes += block.charge;
   return block;
 }
 
@@ -124,7 +129,8 @@ void BlockCache::finish_eviction(const Block& block, Evicted outcome) noexcept {
   const auto held = hold(Lock::cuda_tables);
   Shelf& shelf = shelf_for(block.context.device);
   shelf.leaving_bytes -= block.charge;
-  if (outcome == Evicted::is_gone) return void(++shelf.evictions);
+  shelf.publish();
+  if (outcome == Evicted::is_gone) return void(++shelf.departures);
   Record stuck{block, State::being_freed, bins_.find(key_of(block))};
   stuck.block.is_reusable = false;
   if (stuck.bin == nullptr || records_.find(block.address) != nullptr) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -57,8 +58,21 @@ class BlockCache {
   Freeing begin_free(DeviceAddress address) noexcept;
   void erase(DeviceAddress address) noexcept;
 
-  // Returns whether the shelf is now over this size, or has too many blocks.
-  bool cache(DeviceAddress address, std::size_t capacity_bytes) noexcept;
+  // A shelf is over if it has more than this size, or too many blocks. A closed one leaves the block as it was.
+  enum class Shelved { within, over, closed };
+  Shelved cache(DeviceAddress address, std::size_t capacity_bytes) noexcept;
+
+  // While memory is short, so that other threads do not fill a shelf as fast as it is emptied.
+  class Closure {
+   public:
+    Closure(BlockCache& cache, int shelf) noexcept : closures_(cache.shelf_for(shelf).closures) { ++closures_; }
+    Closure(const Closure&) = delete;
+    Closure& operator=(const Closure&) = delete;
+    ~Closure() { --closures_; }
+
+   private:
+    std::atomic<int>& closures_;
+  };
 
   struct Reuse {
     std::optional<Block> block;
@@ -78,12 +92,15 @@ class BlockCache {
   struct Contents {
     std::size_t bytes = 0, blocks = 0;  // That are cached.
     std::size_t leaving_bytes = 0;      // That are being evicted.
-    std::uint64_t evictions = 0;        // That have finished, and given memory back.
+    std::uint64_t departures = 0;       // Changes when a block leaves, and again when the driver has it back.
   };
   Contents contents(int shelf) noexcept;
 
   // With those that are being evicted.
   std::size_t cached_bytes(int shelf) noexcept;
+
+  // From now on, that figure is kept there too.
+  void mirror_cached_bytes(int shelf, std::atomic<std::uint64_t>* mirror) noexcept { shelf_for(shelf).mirror = mirror; }
 
   enum class Use { look, share };
 
@@ -108,6 +125,12 @@ class BlockCache {
 
   struct Shelf : Contents {
     LinkedList<Record, &Record::in_age> by_age;
+    std::atomic<std::uint64_t>* mirror = nullptr;
+    std::atomic<int> closures = 0;
+
+    void publish() const noexcept {
+      if (mirror != nullptr) mirror->store(bytes + leaving_bytes, std::memory_order_release);
+    }
 
     bool is_over(std::size_t capacity_bytes) const noexcept {
       return bytes > capacity_bytes || blocks > max_cached_blocks;

@@ -73,6 +73,7 @@ constinit std::atomic<pid_t> reporter = 0;
 // Static, since the last thread may be on a small signal stack.
 constinit std::array<char, statistics_text_bytes> text_buffer{};
 constinit std::array<char, 2 * PATH_MAX> path_buffer{};
+constinit std::array<char, 256> group_note{};
 constinit std::array<RuleCount, max_rules> rule_counts{};
 
 bool program_has_its_own_malloc() noexcept {
@@ -108,6 +109,8 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   if (huge_share::is_unavailable()) notes[count++] = "measuring the huge share needs /proc and Linux 6.7 or later";
   if (const auto shortcoming = helper::shortcoming()) notes[count++] = *shortcoming;
   if (const auto shortcoming = cuda::shortcoming()) notes[count++] = *shortcoming;
+  if (!config.device_group.empty() && is_worth_showing(Space::device, statistics.counts[Space::device]))
+    notes[count++] = Writer(group_note)("the device limit is shared with the group ", config.device_group).view();
   if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 && !os::knows_advice(os::advice_collapse)) {
     notes[count++] = "pinned blocks get transparent huge pages only on Linux 6.1 or later";
   }
@@ -213,11 +216,12 @@ void finish(Ending ending) noexcept {
 
   const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
              pinned = policy_name(config.policy(Space::pinned));
-  std::array<std::string_view, 12> notes;
+  std::array<std::string_view, 16> notes;
   Statistics statistics{.program = program.data(),
                         .hostname = process::identity().hostname,
                         .pid = static_cast<std::uint64_t>(pid),
                         .place = process::place(),
+                        .device_group = config.device_group,
                         .policies = {host.view(), device.view(), pinned.view()},
                         .counts = read_counters(),
                         .rules = rules::read_counts(rule_counts),

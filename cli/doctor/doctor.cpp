@@ -46,11 +46,12 @@ int doctor(const DoctorArguments& arguments) {
   examine_host(findings, arguments.buffer_bytes);
   examine_gpus(findings, config);
   examine_rdma(findings, arguments.buffer_bytes);
+  const bool has_passed = !arguments.tests_gpu || test_gpu(findings);
   const auto& document = findings.document;
   fmt::print("{}", arguments.is_json ? document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
                                      : checks_text(document["checks"]));
   if (std::fflush(stdout) != 0) throw Failure(1, "cannot write to standard output: {}", std::strerror(errno));
-  return 0;
+  return has_passed ? 0 : 1;
 }
 
 }  // namespace hf::cli

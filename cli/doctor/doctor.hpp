@@ -8,7 +8,7 @@
 namespace hf::cli {
 
 struct DoctorArguments {
-  bool is_json = false;
+  bool is_json = false, tests_gpu = false;
   std::size_t buffer_bytes = GiB;
 };
 

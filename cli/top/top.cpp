@@ -12,6 +12,7 @@
 #include "cli/failure.hpp"
 #include "cli/table.hpp"
 #include "cli/top/prometheus.hpp"
+#include "os/ledger.hpp"
 
 namespace hf::cli {
 namespace {
@@ -53,6 +54,25 @@ std::string live_table(const std::vector<LiveProcess>& processes) {
   return text;
 }
 
+std::string groups_table() {
+  Text<ledger::max_path_bytes> folder;
+  if (ledger::find_folder(folder, ledger::IfMissing::fail) != 0) return "";
+  std::vector<Row> rows;
+  std::error_code ignored;
+  for (const auto& file : std::filesystem::directory_iterator(folder.c_str(), ignored)) {
+    const auto group = ledger::look(file.path().c_str());
+    if (!group || group->members == 0) continue;
+    const std::string name = file.path().filename();
+    rows.push_back({printable(after(name, ledger::gpu_id_digits + 1)), printable(first(name, 8)),
+                    grouped(group->members), bytes_text(group->cached_bytes), bytes_text(group->used_bytes),
+                    group->limit_bytes != unlimited ? bytes_text(group->limit_bytes) : "-"});
+  }
+  if (rows.empty()) return "";
+  std::ranges::sort(rows);
+  rows.insert(rows.begin(), {"device group", "GPU", "processes", "cached", "held", "limit"});
+  return '\n' + table_text(rows, 2);
+}
+
 void draw_screen(std::string_view table, std::size_t processes) {
   const std::size_t height = window_size().ws_row;
   // Lines that are too long are cut, not wrapped.
@@ -83,7 +103,8 @@ int top(const TopArguments& arguments) {
   const bool is_screen = !arguments.is_once && !arguments.is_prometheus && !is_file && isatty(STDOUT_FILENO) != 0;
   while (true) {
     const std::vector<LiveProcess> processes = find_live_processes();
-    const std::string text = arguments.is_prometheus ? prometheus_text(processes) : live_table(processes);
+    const std::string text =
+        arguments.is_prometheus ? prometheus_text(processes) : live_table(processes) + groups_table();
     if (is_file) replace_file(arguments.output, text);
     if (is_screen) draw_screen(text, processes.size());
     if (!is_file && !is_screen) fmt::print("{}", text);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <functional>
 
 #include "gpu/block_cache.hpp"
 #include "gpu/cuda/device_sync.hpp"
@@ -60,21 +61,22 @@ class Cache : public Memory {
   }
 
   // Makes a call, and once more if giving back the cache could help. That is done even during a capture: without the
-  // cache, the program's call would have had this memory.
-  template <class Make>
-  CUresult retrying(Make make) const noexcept {
-    const std::uint64_t evictions = blocks.contents(this->shelf()).evictions;
+  // cache, the program's call would have had this memory. `insist` may go on trying, while the cache stays empty.
+  template <class Make, class Insist = std::identity>
+  CUresult retrying(Make make, Insist insist = {}) const noexcept {
+    const std::uint64_t departures = blocks.contents(this->shelf()).departures;
     const CUresult result = make();
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
+    const BlockCache::Closure closure(blocks, this->shelf());
     shrink(0, device_sync::Need::for_memory);
-    return wait_for_evictions() != evictions ? make() : result;
+    return insist(wait_for_evictions() != departures ? make() : result);
   }
 
-  // For those of other threads. Returns how many have given memory back.
+  // For those of other threads. Returns the count of departures.
   std::uint64_t wait_for_evictions() const noexcept {
     while (true) {
       const BlockCache::Contents now = blocks.contents(this->shelf());
-      if (now.leaving_bytes == 0) return now.evictions;
+      if (now.leaving_bytes == 0) return now.departures;
       usleep(100);
     }
   }
@@ -88,8 +90,10 @@ class Cache : public Memory {
       return false;
     }
     remove_bytes(space, block.size);
-    if (blocks.cache(block.address, capacity)) shrink(capacity);
-    return true;
+    const BlockCache::Shelved shelved = blocks.cache(block.address, capacity);
+    if (shelved == BlockCache::Shelved::over) shrink(capacity);
+    if (shelved == BlockCache::Shelved::closed) add_bytes(space, block.size);
+    return shelved != BlockCache::Shelved::closed;
   }
 
   // For such a block that is not kept. It stays the program's if `free` fails.

@@ -181,6 +181,7 @@ decltype(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
   X(cuDeviceCanAccessPeer)                  \
   X(cuDeviceGetAttribute)                   \
   X(cuDeviceGetCount)                       \
+  X(cuDeviceGetUuid_v2)                     \
   X(cuDevicePrimaryCtxGetState)             \
   X(cuMemGetAllocationGranularity)          \
   X(cuMemGetAllocationPropertiesFromHandle) \

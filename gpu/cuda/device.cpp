@@ -7,6 +7,7 @@
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "gpu/cuda/virtual_memory.hpp"
+#include "os/helper_thread.hpp"
 
 namespace hf::device {
 namespace {
@@ -78,6 +79,37 @@ DriverAllocation allocate_as_asked(const hugefirst_request& request, const Alloc
   return out;
 }
 
+void* empty_cache_on_request(void* ordinal) {
+  this_thread.is_reentrant = true;
+  const Cache cache(static_cast<int>(to_number(ordinal)));
+  const GroupShare& share = cache.gpu.share();
+  while (true) {
+    auto request = share.wait_for_request(std::chrono::hours(1));
+    if (!request) continue;
+    // Until the member that asked has had time to take the room.
+    const BlockCache::Closure closure(device_blocks, cache.device);
+    for (; request; request = share.wait_for_request(std::chrono::milliseconds(50))) {
+      cache.shrink(0, device_sync::Need::whenever_possible);
+      cache.wait_for_evictions();
+      share.answer(*request);
+    }
+  }
+}
+
+// In a group, a process may keep a cache only with a thread that gives it up when another member needs the room.
+bool may_cache(const Cache& cache) noexcept {
+  if (!cache.gpu.share()) return true;
+  enum class Thread { untried, missing, running };
+  static constinit std::array<std::atomic<Thread>, max_devices> threads{};
+  std::atomic<Thread>& thread = threads[static_cast<std::size_t>(cache.device)];
+  Thread state = thread.load(std::memory_order_relaxed);
+  if (state == Thread::untried && cache.is_on() && thread.compare_exchange_strong(state, Thread::missing) &&
+      start_helper_thread(empty_cache_on_request, to_pointer(static_cast<std::uintptr_t>(cache.device)))) {
+    thread = state = Thread::running;
+  }
+  return state == Thread::running;
+}
+
 }  // namespace
 
 DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call) noexcept {
@@ -95,7 +127,7 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
   const Cache cache(block.context.device);
   const bool is_basic = call.kind == ReleaseCall::Kind::basic;
   if (is_basic && cache.is_on() && !device_sync::is_forbidden()) cache.gpu.keep_up_with_free_bytes();
-  if (is_basic && cache.keep(block)) return CUDA_SUCCESS;
+  if (is_basic && may_cache(cache) && cache.keep(block)) return CUDA_SUCCESS;
   const CUresult result = Cache::release(block, [&] { return call.forward(address); });
   // Only such a call waits for the device anyway.
   if (is_basic && result == CUDA_SUCCESS && cache.capacity_bytes() == 0) cache.shrink(0);

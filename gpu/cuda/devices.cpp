@@ -1,7 +1,9 @@
 #include "gpu/cuda/devices.hpp"
 
 #include <array>
+#include <cstring>
 
+#include "gpu/block_cache.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
@@ -12,6 +14,19 @@ namespace {
 
 constinit std::array<Device, max_devices> devices{};
 
+// Returns an errno value, and 0 for none.
+int find_ledger(int ordinal, Writer& path) noexcept {
+  CUuuid uuid{};
+  if (driver.cuDeviceGetUuid_v2(&uuid, ordinal) != CUDA_SUCCESS) return ENODEV;
+  if (const int error = ledger::find_folder(path, ledger::IfMissing::create)) return error;
+  ledger::remove_unused_files(path.c_str());
+  path('/');
+  constexpr std::string_view digits = "0123456789abcdef";
+  for (const unsigned char byte : uuid.bytes) path(digits[byte / 16], digits[byte % 16]);
+  path('-', config.device_group);
+  return 0;
+}
+
 }  // namespace
 
 Device* Device::get(int ordinal) noexcept {
@@ -21,17 +36,56 @@ Device* Device::get(int ordinal) noexcept {
   std::size_t total = 0;
   if (driver.cuDeviceTotalMem_v2(&total, ordinal) != CUDA_SUCCESS) return nullptr;
 
-  const auto held = hold(Lock::cuda_tables);
-  if (!device.is_known_) {
+  Text<ledger::max_path_bytes> path;
+  const bool has_group = !config.device_group.empty();
+  int error = has_group ? find_ledger(ordinal, path) : 0;
+  {
+    const auto held = hold(Lock::cuda_tables);
+    if (device.is_known_) return &device;
     device.ordinal_ = ordinal;
     device.total_bytes_ = total;
     device.reserve_bytes_ = config.device_reserve.of(total);
     // Without context IDs, which came with CUDA 12, a reset that we did not see would leave dead blocks in the cache.
     device.cache_bytes_ = driver.cuCtxGetId.address != nullptr ? config.device_cache.of(total) : 0;
     device.budget_.set_limit(config.device_limit.of(total));
+    if (has_group && error == 0) error = device.share_.join(path.view(), device.budget_.limit_bytes());
+    if (device.share_) device_blocks.mirror_cached_bytes(ordinal, &device.share_.cached_bytes());
     device.is_known_ = true;
   }
+  if (has_group) device.tell_of_group(error);
   return &device;
+}
+
+void Device::tell_of_group(int error) const noexcept {
+  static constinit WarnOnce warn_once;
+  const Printable name{config.device_group};
+  const ledger::Totals all = totals();
+  if (error != 0) {
+    warn_once("cannot join the group ", name, " in /dev/shm, so HUGEFIRST_DEVICE_LIMIT is this process's own: ",
+              error == EUSERS ? "it has 1,023 members already" : strerrordesc_np(error));
+  } else if (all.limit_bytes == unlimited) {
+    warn_once("the group ", name, " limits nothing until a member sets HUGEFIRST_DEVICE_LIMIT");
+  } else if (all.limit_bytes != all.largest_limit_bytes) {
+    warn_once("members of the group ", name, " disagree about HUGEFIRST_DEVICE_LIMIT on GPU ", ordinal_, ", from ",
+              Bytes{all.limit_bytes}, " to ", Bytes{all.largest_limit_bytes},
+              "; the smallest holds while its member lives");
+  }
+}
+
+ledger::Totals Device::totals() const noexcept {
+  if (share_) return share_.totals();
+  return {.members = 1,
+          .used_bytes = budget_.used_bytes(),
+          .cached_bytes = device_blocks.cached_bytes(ordinal_),
+          .limit_bytes = budget_.limit_bytes()};
+}
+
+void Device::leave_groups_in_child() noexcept {
+  if (config.device_group.empty()) return;
+  for (Device& device : devices) {
+    if (device.share_) device_blocks.mirror_cached_bytes(device.ordinal_, nullptr);
+    device.share_.forget_in_child();
+  }
 }
 
 std::optional<std::size_t> Device::look_at_free_bytes() noexcept {
@@ -60,11 +114,15 @@ void Device::keep_up_with_free_bytes() noexcept {
 
 Device::Refusal Device::charge(std::size_t bytes) noexcept {
   if (!budget_.charge(bytes)) return Refusal::limit;
+  if (!share_.charge(bytes)) {
+    budget_.refund(bytes);
+    return Refusal::limit;
+  }
   if (reserve_bytes_ == 0) return Refusal::none;
   // Our own total is checked as well, which holds with no context to ask through, and between racing threads.
   const bool fits = budget_.used_bytes() <= saturating_minus(total_bytes_, reserve_bytes_) &&
                     bytes <= saturating_minus(look_at_free_bytes().value_or(total_bytes_), reserve_bytes_);
-  if (!fits) budget_.refund(bytes);
+  if (!fits) refund(bytes);
   return fits ? Refusal::none : Refusal::reserve;
 }
 
@@ -73,8 +131,13 @@ void Device::report(Refusal refusal, std::size_t asked_bytes) noexcept {
   static constinit WarnOnce warn_of_limit, warn_of_reserve;
   count(Space::device, Counter::limit_refusals);
   if (refusal == Refusal::limit) {
+    const ledger::Totals all = totals();
+    Text<256> users;
+    if (share_)
+      users(" by the ", all.members, all.members == 1 ? " process" : " processes", " of the group ",
+            Printable{config.device_group});
     warn_of_limit("HUGEFIRST_DEVICE_LIMIT refused ", Bytes{asked_bytes}, " on GPU ", ordinal_, ": ",
-                  Bytes{budget_.used_bytes()}, " of ", Bytes{budget_.limit_bytes()}, " are in use");
+                  Bytes{all.used_bytes}, " of ", Bytes{all.limit_bytes}, " are in use", users.view());
   } else {
     warn_of_reserve("HUGEFIRST_DEVICE_RESERVE refused ", Bytes{asked_bytes}, " on GPU ", ordinal_, ": ",
                     Bytes{budget_.used_bytes()}, " are in use, ", Bytes{look_at_free_bytes().value_or(total_bytes_)},

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "gpu/cuda/contexts.hpp"
+#include "gpu/group_share.hpp"
 #include "runtime/budget.hpp"
 
 namespace hf::device {
@@ -17,6 +18,12 @@ class Device {
   std::size_t total_bytes() const noexcept { return total_bytes_; }
   std::size_t reserve_bytes() const noexcept { return reserve_bytes_; }
   const Budget& budget() const noexcept { return budget_; }
+  const GroupShare& share() const noexcept { return share_; }
+
+  // The limit and what counts against it: the group's, or this process's if it is in none.
+  ledger::Totals totals() const noexcept;
+
+  static void leave_groups_in_child() noexcept;
 
   // DEVICE_CACHE, or 0 while less than a tenth of the device is free.
   std::size_t cache_capacity_bytes() const noexcept {
@@ -37,12 +44,17 @@ class Device {
   enum class Refusal { none, limit, reserve };
 
   [[nodiscard]] Refusal charge(std::size_t bytes) noexcept;
-  void refund(std::size_t bytes) noexcept { budget_.refund(bytes); }
+  void refund(std::size_t bytes) noexcept {
+    share_.refund(bytes);
+    budget_.refund(bytes);
+  }
 
   // Counts a refusal that giving back the cache did not cure, and says so the first time.
   void report(Refusal refusal, std::size_t asked_bytes) noexcept;
 
  private:
+  void tell_of_group(int error) const noexcept;
+
   std::atomic<bool> is_known_ = false;
   std::atomic<bool> is_tight_ = false;
   std::atomic<std::size_t> used_at_last_look_ = unlimited;
@@ -51,6 +63,7 @@ class Device {
   std::size_t reserve_bytes_ = 0;
   std::size_t cache_bytes_ = 0;
   Budget budget_{Space::device};
+  GroupShare share_;
 };
 
 }  // namespace hf::device

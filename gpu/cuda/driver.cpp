@@ -5,17 +5,6 @@
 #include "runtime/locks.hpp"
 
 namespace hf {
-namespace {
-
-template <class Signature>
-void find(DriverFunction<Signature>& function, void* library, const char* name) noexcept {
-  function.own = reinterpret_cast<Signature*>(loader::symbol(library, name));
-  auto* const next = function.own != nullptr ? reinterpret_cast<Signature*>(loader::symbol(RTLD_NEXT, name)) : nullptr;
-  function.address = next != nullptr ? next : function.own;
-  if (function.address != function.own) loader::keep_loaded(reinterpret_cast<const void*>(next));
-}
-
-}  // namespace
 
 bool look_for_driver() noexcept {
   const os::SavedErrno saved;
@@ -23,7 +12,7 @@ bool look_for_driver() noexcept {
   void* const library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
   Driver found;
   if (library != nullptr) {
-#define HF_FIND(name, ...) find(found.name, library, #name);
+#define HF_FIND(name, ...) found.name.find(library, #name);
     HF_INTERCEPTED_FUNCTIONS(HF_FIND)
     HF_CALLED_FUNCTIONS(HF_FIND)
 #undef HF_FIND

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "gpu/cuda/cuda_functions.hpp"
+#include "os/loader.hpp"
 #include "runtime/locks.hpp"
 
 namespace hf {
@@ -23,6 +24,13 @@ struct DriverFunction<CUresult(Parameters...)> {
   // Null in a driver that is too old to have it. The first is that of an interposer after us, if there is one.
   CUresult (*address)(Parameters...) = nullptr;
   CUresult (*own)(Parameters...) = nullptr;
+
+  void find(void* library, const char* name) noexcept {
+    own = reinterpret_cast<decltype(own)>(loader::symbol(library, name));
+    void* const next = own != nullptr ? loader::symbol(RTLD_NEXT, name) : nullptr;
+    address = next != nullptr ? reinterpret_cast<decltype(own)>(next) : own;
+    if (address != own) loader::keep_loaded(next);
+  }
 
   CUresult operator()(Parameters... arguments) const noexcept {
     HF_ASSERT(locks::holds_none_from(first_inner_lock));

@@ -19,11 +19,18 @@ class Obtainer {
     return result;
   }
 
-  // The same, and once more if giving back the cache could help.
+  // The same, and once more if giving back the cache could help, or those of the group's other members.
   template <class Make>
   CUresult insisting(std::size_t charge, Make make) noexcept {
     if (charge > cache_.gpu.total_bytes()) return once(charge, make);
-    return cache_.retrying([&] { return once(charge, make); });
+    const auto attempt = [&] { return once(charge, make); };
+    return cache_.retrying(attempt, [&](CUresult result) {
+      // A member whose cache was empty when it was asked may have filled it since.
+      for (int round = 0; round < 8 && result == CUDA_ERROR_OUT_OF_MEMORY && cache_.gpu.share().make_room(charge);
+           ++round)
+        result = attempt();
+      return result;
+    });
   }
 
   // When the request has finally failed.

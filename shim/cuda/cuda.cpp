@@ -57,6 +57,7 @@ void note_fork() noexcept { pinned::note_fork(); }
 
 // A parent that has only loaded the driver leaves its child free to use it.
 void restart_in_child() noexcept {
+  device::Device::leave_groups_in_child();
   if (contexts::any_known()) driver_state = DriverState::forked;
 }
 
@@ -112,7 +113,7 @@ int query_limits(int ordinal, hugefirst_limits& limits) noexcept {
   limits.device_total_bytes = gpu->total_bytes();
   limits.device_reserved_bytes = gpu->reserve_bytes();
   limits.device_usable_bytes =
-      std::min(saturating_minus(gpu->total_bytes(), gpu->reserve_bytes()), gpu->budget().limit_bytes());
+      std::min(saturating_minus(gpu->total_bytes(), gpu->reserve_bytes()), gpu->totals().limit_bytes);
   limits.device_cached_bytes = device_blocks.cached_bytes(ordinal);
   limits.device_used_bytes = saturating_minus(gpu->budget().used_bytes(), limits.device_cached_bytes);
   for (int peer = 0; peer < std::min(count, max_devices); ++peer) {

@@ -72,13 +72,12 @@ CUresult memory_info(auto real, std::size_t* free, std::size_t* total) noexcept 
   const int ordinal = result == CUDA_SUCCESS ? contexts::current().device : -1;
   device::Device* const gpu = device::Device::get(ordinal);
   if (gpu == nullptr) return result;
-  const Budget& budget = gpu->budget();
-  if (total != nullptr) *total = std::min(*total, budget.limit_bytes());
+  const ledger::Totals all = gpu->totals();
+  if (total != nullptr) *total = std::min(*total, all.limit_bytes);
   if (free != nullptr) {
-    const std::size_t cached = device_blocks.cached_bytes(ordinal);
     gpu->note_free_bytes(*free);
-    *free = std::min(saturating_minus(*free + cached, gpu->reserve_bytes()),
-                     saturating_minus(budget.limit_bytes(), saturating_minus(budget.used_bytes(), cached)));
+    *free = std::min(saturating_minus(*free + all.cached_bytes, gpu->reserve_bytes()),
+                     saturating_minus(all.limit_bytes, all.live_bytes()));
   }
   return result;
 }
@@ -86,7 +85,7 @@ CUresult memory_info(auto real, std::size_t* free, std::size_t* total) noexcept 
 CUresult total_memory(auto real, std::size_t* total, CUdevice ordinal) noexcept {
   const CUresult result = real(total, ordinal);
   const device::Device* const gpu = result == CUDA_SUCCESS ? device::Device::get(ordinal) : nullptr;
-  if (gpu != nullptr) *total = std::min(*total, gpu->budget().limit_bytes());
+  if (gpu != nullptr) *total = std::min(*total, gpu->totals().limit_bytes);
   return result;
 }
 

@@ -9,6 +9,7 @@
 #include "os/loader.hpp"
 #include "runtime/counters.hpp"
 #include "shim/cuda.hpp"
+#include "shim/cuda/nvml.hpp"
 
 namespace hf::cuda {
 namespace {
@@ -72,7 +73,7 @@ void* stand_in_for(void* function, const char* name, int version) noexcept {
 
 void* dlsym_for(const char* name) noexcept {
   const bool is_intercepted = name[0] == 'c' && name[1] == 'u' && entry_named(name) != nullptr;
-  return is_intercepted ? reinterpret_cast<void*>(&find_driver_symbol) : nullptr;
+  return is_intercepted ? reinterpret_cast<void*>(&find_driver_symbol) : nvml::dlsym_for(name);
 }
 
 }  // namespace hf::cuda

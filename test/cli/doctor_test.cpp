@@ -71,3 +71,26 @@ TEST_CASE("doctor asks the driver about each GPU") {
   CHECK((poorer["gpus"][0]["peers"].empty() && poorer["gpus"][0]["supports_dmabuf"] == false));
   CHECK_HAS(check_named(poorer, "GPU 0").dump(), "nvidia-peermem");
 }
+
+TEST_CASE("doctor tests a GPU with the library and without, and says how to avoid what fails") {
+  if (!WITH_CUDA) SKIP_REST("the test driver needs cuda.h");
+  const auto tested = [](const std::string& settings, int status) {
+    const Outcome outcome = run({built("bin/hugefirst"), "doctor", "--test-gpu", "--json"},
+                                "bare & +LD_LIBRARY_PATH=" + built("fake-cuda") + settings);
+    CAPTURE(outcome.out);
+    CHECK(outcome.status == status);
+    return nlohmann::json::parse(outcome.out);
+  };
+  const auto good = tested(" & DEVICE_LIMIT=1M", 0);
+  for (const char* const name : {"interception", "contents", "errors", "waits", "capture", "reset", "IPC", "P2P",
+                                 "limit", "pinned", "pinned dma-buf", "pinned fork"}) {
+    CHECK(check_named(good, name)["status"] == "ok");
+  }
+  CHECK(good["gpu_times"].size() == 5);
+  CHECK(good["gpu_times"]["allocate_and_free_1_MiB"]["driver_microseconds"] > 0);
+
+  const auto poor = tested(" & FAKE_CUDA_WITHOUT=sync_memops", 1);
+  CHECK(check_named(poor, "P2P")["fix"] == "export HUGEFIRST_DEVICE_POLICY=huge_first");
+  CHECK(check_named(poor, "waits")["status"] == "ok");
+  CHECK_HAS(check_named(tested(" & FAKE_CUDA_MIB=4", 1), "contents").dump(), "even without the library");
+}

@@ -185,7 +185,8 @@ TEST_CASE("completion and the man page know every command and flag") {
   };
   CHECK(completed("t") == Words{"tune", "top"});
   CHECK(completed("run --policy huge_o") == Words{"huge_only", "huge_only_p2p"});
-  CHECK(completed("run --device-") == Words{"--device-policy", "--device-limit", "--device-reserve", "--device-cache"});
+  CHECK(completed("run --device-") ==
+        Words{"--device-policy", "--device-limit", "--device-group", "--device-reserve", "--device-cache"});
   std::string page = read_file(SOURCE_DIR "/packaging/hugefirst.1");
   std::erase(page, '\\');
   for (const std::string& name : completed("''")) {

@@ -16,3 +16,9 @@ endfunction()
 
 add_fake_driver(fake_cuda fake-cuda exports.map)
 add_fake_driver(fake_cuda_11 fake-cuda/old exports_cuda11.map)
+add_fake_driver(fake_cuda_12 fake-cuda/12 exports_cuda12.map)
+
+add_library(fake_nvml SHARED nvml.c)
+target_link_options(fake_nvml PRIVATE LINKER:-Bsymbolic)
+set_target_properties(fake_nvml PROPERTIES
+  OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fake-cuda")

@@ -13,7 +13,7 @@ extern "C" {
 /* After `skip` more calls of the function with this symbol, `times` calls fail with `error`. "*" is any function. */
 __attribute__((weak)) void fake_cuda_fail(const char* symbol, int skip, int times, int error);
 
-/* How often it has been called. "*" counts every function. */
+/* How often it has been called. "*" counts every function, and "waits" the waits for a whole context. */
 __attribute__((weak)) long fake_cuda_calls(const char* symbol);
 
 #ifdef __cplusplus

@@ -67,7 +67,8 @@ void fake_cuda_fail(const char* symbol, int skip, int times, int error) {
 long fake_cuda_calls(const char* symbol) {
   const std::lock_guard lock(state().mutex);
   long calls = 0;
-  for (const auto& [name, function] : functions()) calls += name == symbol || *symbol == '*' ? function.calls : 0;
+  for (const auto& [name, function] : functions())
+    calls += name == symbol || (*symbol == '*' && name != "waits") ? function.calls : 0;
   return calls;
 }
 
@@ -110,6 +111,16 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
   return check_device(device);
 }
 
+// Of CUDA_VISIBLE_DEVICES it knows only the order.
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  FAKE_ENTER();
+  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  *uuid = {{static_cast<char>(0xa0 + (visible != nullptr && *visible == '1' ? 1 - device : device))}};
+  return check_device(device);
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) { return cuDeviceGetUuid_v2(uuid, device); }
+
 CUresult cuDeviceTotalMem_v2(std::size_t* bytes, CUdevice device) {
   FAKE_ENTER();
   if (bytes == nullptr) return CUDA_ERROR_INVALID_VALUE;
@@ -122,6 +133,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT:
       *value = step;
+      break;
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      *value = 7;
       break;
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
       *value = has_feature("dmabuf") ? 1 : 0;

@@ -114,6 +114,8 @@ void submit(const Stream& stream, std::function<void()> run) {
 void wait_for(const Stream& stream) { wait_until({{stream, stream->submitted}}); }
 
 void wait_for(CUcontext context) {
+  static Function& waits = function_named("waits");
+  ++waits.calls;
   std::vector<std::pair<Stream, std::size_t>> marks;
   for_each_stream(context, [&](const Stream& stream) {
     if (stream->finished != stream->submitted) marks.emplace_back(stream, stream->submitted);

@@ -1,8 +1,9 @@
 # These are linked against the test driver and do not remember where it is, so they take whichever libcuda.so.1 they find.
 add_executable(gpu_scenarios
-  device_cache.cpp device_hooks.cpp device_limits.cpp device_policies.cpp driver_answers.cpp failing_driver.cpp
-  pin_on_copy.cpp pinned_blocks.cpp random_calls.cpp routes_in.cpp settling.cpp traced.cpp waits.cpp)
+  device_cache.cpp device_groups.cpp device_hooks.cpp device_limits.cpp device_policies.cpp driver_answers.cpp
+  failing_driver.cpp pin_on_copy.cpp pinned_blocks.cpp random_calls.cpp routes_in.cpp settling.cpp traced.cpp waits.cpp)
 target_link_libraries(gpu_scenarios PRIVATE test_scenario fake_cuda)
+target_link_options(gpu_scenarios PRIVATE LINKER:-z,dynamic-undefined-weak)
 set_target_properties(gpu_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 discover_scenarios(gpu gpu_scenarios "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-cuda")
 

@@ -30,7 +30,7 @@ struct WithCache {
   bool add_and_cache(const Block& block, std::size_t capacity_bytes = unlimited) {
     REQUIRE(cache.add(block, note_gone));
     REQUIRE(cache.begin_free(block.address).state == State::was_live);
-    return cache.cache(block.address, capacity_bytes);
+    return cache.cache(block.address, capacity_bytes) == BlockCache::Shelved::over;
   }
 };
 

@@ -1,9 +1,10 @@
-// Seeded random call sequences give the same results with the preload as without.
+// Seeded random call sequences give the same results and waits with the preload as without.
 #include <algorithm>
 #include <array>
 #include <cstring>
 #include <random>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "test/gpu/gpu.hpp"
@@ -146,7 +147,12 @@ class Walk {
 
 HELPER(random_walk) {
   Walk walk(static_cast<unsigned>(std::stoul(arguments().at(0))));
-  for (int i = 0; i < 2500; ++i) walk.step();
+  const auto waits = [] { return is_test_driver() ? fake_cuda_calls("waits") : 0; };
+  for (int i = 0; i < 2500; ++i) {
+    const long before = waits();
+    walk.step();
+    std::puts(waits() != before ? "waited" : "did not wait");
+  }
   if (is_preloaded() && option("POLICY") != "off") CHECK_LE(20, statistics(HUGEFIRST_DEVICE).cache_hits);
 }
 
@@ -165,5 +171,30 @@ SCENARIO(random_call_sequences_cannot_tell, {"bare"}) {
       const std::string where = "seed " + std::to_string(seed) + ", line " + std::to_string(line) + ": ";
       CHECK_EQ(where + got[line], where + expected[line]);
     }
+  }
+}
+
+// Each thread keeps within its part of the device, less the quarter that rounding may add.
+SCENARIO(random_threads_that_fit_together_are_never_refused,
+         {"bare & FAKE_CUDA_MIB=256", "FAKE_CUDA_MIB=256 & DEVICE_CACHE=100%", "DEVICE_LIMIT=256M & DEVICE_CACHE=1G",
+          "DEVICE_LIMIT=256M & DEVICE_CACHE=1G & DEVICE_GROUP=random" + std::to_string(getpid())}) {
+  CUcontext context = use_device();
+  std::vector<std::jthread> threads;
+  for (unsigned seed = 1; seed <= 4; ++seed) {
+    threads.emplace_back([=] {
+      CU(cuCtxSetCurrent(context));
+      CUstream stream = new_stream();
+      std::minstd_rand random(seed);
+      for (int i = 0; i < 1500; ++i) {
+        const std::size_t size = 1 + random() % (48 * MiB);
+        const bool is_async = random() % 4 == 0;
+        CUdeviceptr block = 0;
+        CU(is_async ? cuMemAllocAsync(&block, size, stream) : cuMemAlloc(&block, size));
+        if (random() % 8 == 0)
+          CU(cuLaunchHostFunc(
+              stream, [](void*) { usleep(200); }, nullptr));
+        CU(cuMemFree(block));
+      }
+    });
   }
 }

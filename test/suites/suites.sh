@@ -6,7 +6,14 @@ sources=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 # shellcheck disable=SC2034
 declare -A needs=([cpython]=libpython3.11-testsuite [stress-ng]=stress-ng:stress-ng [redis]=redis-tools
-  [php]=php-cli:php [man]=man-db:man [jvm]=default-jdk-headless:javac [node]=nodejs:node [go]=golang-go:go [build]=make:make)
+  [php]=php-cli:php [man]=man-db:man [jvm]=default-jdk-headless:javac [node]=nodejs:node [go]=golang-go:go [build]=make:make
+  [numba]=python3-numba [bindings-11]='' [bindings-13]='' [lookups]='' [ucx]='')
+
+# What Debian lacks comes from conda-forge.
+# shellcheck disable=SC2034
+declare -A conda_needs=([bindings-11]='cuda-bindings=11.8 python=3.11' [bindings-13]='cuda-bindings=13.2 python=3.11'
+  [lookups]='--no-deps cuda-compat-impl' [ucx]='ucx=1.22 cuda-cudart=13 cuda-compat-impl')
+build_folder=$sources/../../build
 
 suite_cpython() {
   local modules=(array ctypes mmap zlib)
@@ -84,4 +91,27 @@ suite_build() {
   local core=$sources/../../core objects=(launcher.o options.o policy.o rule.o size.o statistics_json.o summary.o text.o)
   echo "make -j4 and g++ give the same ${#objects[@]} objects"
   make -B -j4 -f /dev/null VPATH="$core" CXXFLAGS="-std=c++20 -O2 -I'$core/..' -I'$core/../include'" "${objects[@]}" >&2 && sha256sum "${objects[@]}"
+}
+
+# Many fail on the test driver, which has no compiler, modules or events. The same ones have to.
+suite_numba() {
+  local driver=$build_folder/fake-cuda/12
+  LD_LIBRARY_PATH=$driver NUMBA_CUDA_DRIVER=$driver/libcuda.so.1 NUMBA_CACHE_DIR=$PWD \
+    /usr/bin/python3 -B "$sources/numba_results.py"
+}
+
+use_bindings() {
+  echo "allocates, copies and frees"
+  LD_LIBRARY_PATH=$build_folder/fake-cuda "$build_folder/conda/bindings-$1/bin/python" "$sources/cuda_bindings.py"
+}
+
+suite_bindings_11() { use_bindings 11; }
+suite_bindings_13() { use_bindings 13; }
+
+suite_lookups() {
+  LD_LIBRARY_PATH=$build_folder/conda/lookups/cuda-compat /usr/bin/python3 "$sources/cuda_lookups.py" "$sources/../data/exports.txt"
+}
+
+suite_ucx() {
+  LD_LIBRARY_PATH=$build_folder/conda/ucx/cuda-compat:$build_folder/conda/ucx/lib /usr/bin/python3 "$sources/ucx_hooks.py"
 }

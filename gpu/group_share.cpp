@@ -1,0 +1,80 @@
+#include "gpu/group_share.hpp"
+
+#include <algorithm>
+#include <climits>
+
+#include "os/syscall.hpp"
+
+namespace hf {
+namespace {
+
+// For a member that is stopped, or whose device stays busy.
+constexpr std::chrono::seconds patience(5);
+
+// Up to half a millisecond, and by chance, so that two who collide do not do so again.
+void wait_a_moment() noexcept {
+  const timespec moment{0, os::monotonic_time().count() % 499 * 1000};
+  os::call(SYS_nanosleep, &moment, nullptr);
+}
+
+}  // namespace
+
+int GroupShare::join(std::string_view path, std::size_t limit_bytes) noexcept {
+  Writer{path_}(path);
+  membership_ = ledger::join(path_.data(), limit_bytes);
+  return membership_.error;
+}
+
+// Each says what it wants before it reads what the others do, so of two that race at least one sees the other.
+bool GroupShare::charge(std::size_t bytes) noexcept {
+  if (!*this) return true;
+  ledger::Seat& seat = *membership_.seat;
+  std::optional<std::chrono::nanoseconds> deadline;
+  while (true) {
+    seat.wanted_bytes += bytes;
+    const ledger::Totals all = membership_.ledger->totals();
+    const bool fits = all.used_bytes + all.wanted_bytes <= all.limit_bytes;
+    if (fits) seat.used_bytes += bytes;
+    seat.wanted_bytes -= bytes;
+    if (fits) return true;
+    if (!deadline) deadline = os::monotonic_time() + patience;
+    const ledger::Totals living = totals();
+    if (living.used_bytes + bytes > living.limit_bytes || os::monotonic_time() > *deadline) return false;
+    wait_a_moment();
+  }
+}
+
+void GroupShare::refund(std::size_t bytes) const noexcept {
+  if (*this) membership_.seat->used_bytes -= bytes;
+}
+
+ledger::Totals GroupShare::totals() const noexcept {
+  ledger::look(path_.data());
+  return membership_.ledger->totals();
+}
+
+std::optional<std::uint32_t> GroupShare::wait_for_request(std::chrono::nanoseconds time) const noexcept {
+  const std::uint32_t answered = membership_.seat->answered_request;
+  const timespec limit{time.count() / std::nano::den, time.count() % std::nano::den};
+  os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAIT, answered, &limit);
+  const std::uint32_t request = membership_.ledger->last_request;
+  return request != answered ? std::optional(request) : std::nullopt;
+}
+
+bool GroupShare::make_room(std::size_t bytes) const noexcept {
+  if (!*this) return false;
+  if (const ledger::Totals all = totals(); all.live_bytes() + bytes > all.limit_bytes) return false;
+  const std::uint32_t request = ++membership_.ledger->last_request;
+  os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAKE, INT_MAX);
+  const auto has_yet_to_answer = [&](const ledger::Seat& seat) {
+    return &seat != membership_.seat && seat.cached_bytes != 0 &&
+           static_cast<std::int32_t>(seat.answered_request - request) < 0;
+  };
+  for (const auto deadline = os::monotonic_time() + patience; os::monotonic_time() < deadline; totals()) {
+    if (std::ranges::none_of(membership_.ledger->seats(), has_yet_to_answer)) return true;
+    wait_a_moment();
+  }
+  return false;
+}
+
+}  // namespace hf
