@@ -43,6 +43,20 @@ void BlockCache::leave_cache(Record& record) noexcept {
   record.state = State::live;
 }
 
+BlockCache::Bin* BlockCache::bin_for(const Block& block) noexcept {
+  Bin* const bin = bins_.find(key_of(block));
+  return bin != nullptr ? bin : bins_.put(key_of(block), {});
+}
+
+bool BlockCache::put_unusable(const Block& block) noexcept {
+  Record unusable{block, State::being_freed, bin_for(block)};
+  unusable.block.is_reusable = false;
+  if (unusable.bin == nullptr || records_.find(block.address) != nullptr) return false;
+  Record* const record = records_.put(block.address, unusable);
+  if (record != nullptr) enter_cache(*record);
+  return record != nullptr;
+}
+
 bool BlockCache::add(const Block& block, Gone gone) noexcept {
   const auto held = hold(Lock::cuda_tables);
   if (Record* const old = records_.find(block.address)) {
@@ -51,8 +65,7 @@ bool BlockCache::add(const Block& block, Gone gone) noexcept {
   }
   Record record{block};
   if (block.is_reusable) {
-    record.bin = bins_.find(key_of(block));
-    if (record.bin == nullptr) record.bin = bins_.put(key_of(block), {});
+    record.bin = bin_for(block);
     record.block.is_reusable = record.bin != nullptr;
   }
   return records_.put(block.address, record) != nullptr;
@@ -131,10 +144,13 @@ void BlockCache::finish_eviction(const Block& block, Evicted outcome) noexcept {
   shelf.leaving_bytes -= block.charge;
   shelf.publish();
   if (outcome == Evicted::is_gone) return void(++shelf.departures);
-  Record stuck{block, State::being_freed, bins_.find(key_of(block))};
-  stuck.block.is_reusable = false;
-  if (stuck.bin == nullptr || records_.find(block.address) != nullptr) return;
-  if (Record* const record = records_.put(block.address, stuck)) enter_cache(*record);
+  // Without its bin, its context has ended.
+  if (bins_.find(key_of(block)) != nullptr) put_unusable(block);
+}
+
+bool BlockCache::discard(const Block& block) noexcept {
+  const auto held = hold(Lock::cuda_tables);
+  return put_unusable(block);
 }
 
 BlockCache::Contents BlockCache::contents(int shelf) noexcept {

@@ -89,6 +89,9 @@ class BlockCache {
   enum class Evicted : bool { is_gone, is_stuck };
   void finish_eviction(const Block& block, Evicted outcome) noexcept;
 
+  // Caches a block that has no record, never to be reused. False without memory.
+  bool discard(const Block& block) noexcept;
+
   struct Contents {
     std::size_t bytes = 0, blocks = 0;  // That are cached.
     std::size_t leaving_bytes = 0;      // That are being evicted.
@@ -142,6 +145,8 @@ class BlockCache {
 
   static BinKey key_of(const Block& block) noexcept;
   Shelf& shelf_for(int device) noexcept;
+  Bin* bin_for(const Block& block) noexcept;
+  bool put_unusable(const Block& block) noexcept;
   void enter_cache(Record& record) noexcept;
   void leave_cache(Record& record) noexcept;
 

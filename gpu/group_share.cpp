@@ -1,15 +1,15 @@
 #include "gpu/group_share.hpp"
 
-#include <algorithm>
 #include <climits>
+#include <utility>
 
 #include "os/syscall.hpp"
 
 namespace hf {
 namespace {
 
-// For a member that is stopped, or whose device stays busy.
-constexpr std::chrono::seconds patience(5);
+// For a member that is stopped in the middle of a charge.
+constexpr std::chrono::seconds patience(1);
 
 // Up to half a millisecond, and by chance, so that two who collide do not do so again.
 void wait_a_moment() noexcept {
@@ -53,28 +53,24 @@ ledger::Totals GroupShare::totals() const noexcept {
   return membership_.ledger->totals();
 }
 
-std::optional<std::uint32_t> GroupShare::wait_for_request(std::chrono::nanoseconds time) const noexcept {
-  const std::uint32_t answered = membership_.seat->answered_request;
-  const timespec limit{time.count() / std::nano::den, time.count() % std::nano::den};
-  os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAIT, answered, &limit);
-  const std::uint32_t request = membership_.ledger->last_request;
-  return request != answered ? std::optional(request) : std::nullopt;
+std::size_t GroupShare::others_loose_bytes() const noexcept {
+  std::size_t bytes = 0;
+  for (const ledger::Seat& seat : membership_.ledger->seats())
+    bytes += &seat != membership_.seat ? seat.cached_bytes + seat.wanted_bytes : 0;
+  return bytes;
 }
 
-bool GroupShare::make_room(std::size_t bytes) const noexcept {
-  if (!*this) return false;
-  if (const ledger::Totals all = totals(); all.live_bytes() + bytes > all.limit_bytes) return false;
-  const std::uint32_t request = ++membership_.ledger->last_request;
+void GroupShare::request_room() const noexcept {
+  ++membership_.ledger->last_request;
   os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAKE, INT_MAX);
-  const auto has_yet_to_answer = [&](const ledger::Seat& seat) {
-    return &seat != membership_.seat && seat.cached_bytes != 0 &&
-           static_cast<std::int32_t>(seat.answered_request - request) < 0;
-  };
-  for (const auto deadline = os::monotonic_time() + patience; os::monotonic_time() < deadline; totals()) {
-    if (std::ranges::none_of(membership_.ledger->seats(), has_yet_to_answer)) return true;
-    wait_a_moment();
-  }
-  return false;
+  wait_a_moment();
+}
+
+bool GroupShare::wait_for_request(std::uint32_t& request, std::chrono::nanoseconds time) const noexcept {
+  const timespec limit{time.count() / std::nano::den, time.count() % std::nano::den};
+  os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAIT, request, &limit);
+  const std::uint32_t before = std::exchange(request, last_request());
+  return request != before;
 }
 
 }  // namespace hf

@@ -17,14 +17,19 @@ class GroupShare {
   [[nodiscard]] bool charge(std::size_t bytes) noexcept;
   void refund(std::size_t bytes) const noexcept;
 
-  // These four are for a member.
+  // The rest is for a member.
   ledger::Totals totals() const noexcept;
   std::atomic<std::uint64_t>& cached_bytes() const noexcept { return membership_.seat->cached_bytes; }
-  std::optional<std::uint32_t> wait_for_request(std::chrono::nanoseconds time) const noexcept;
-  void answer(std::uint32_t request) const noexcept { membership_.seat->answered_request = request; }
 
-  // Has the other members empty their caches. Returns whether a charge that failed is worth trying again.
-  bool make_room(std::size_t bytes) const noexcept;
+  // What the others have cached, or want and have not yet taken.
+  std::size_t others_loose_bytes() const noexcept;
+
+  // Tells all members to empty their caches, and gives them a moment.
+  void request_room() const noexcept;
+  std::uint32_t last_request() const noexcept { return membership_.ledger->last_request; }
+
+  // For a later one than `request`, which it then becomes. False if none has come.
+  bool wait_for_request(std::uint32_t& request, std::chrono::nanoseconds time) const noexcept;
 
  private:
   ledger::Membership membership_;

@@ -73,8 +73,8 @@ Membership try_to_join(const char* path, std::size_t limit_bytes) noexcept {
   Seat& seat = ledger->all_seats[number];
   vacate(seat);
   seat.pid = static_cast<std::uint64_t>(os::call(SYS_getpid));
+  if (limit_bytes == unlimited) limit_bytes = look(path).value_or(Totals{}).limit_bytes;
   seat.limit_bytes = limit_bytes == unlimited ? 0 : std::max<std::size_t>(limit_bytes, 1);
-  seat.answered_request = ledger->last_request.load();
   return {ledger, &seat};
 }
 

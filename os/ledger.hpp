@@ -21,7 +21,6 @@ struct alignas(64) Seat {
   std::atomic<std::uint64_t> used_bytes;   // With the cache.
   std::atomic<std::uint64_t> cached_bytes;
   std::atomic<std::uint64_t> wanted_bytes;  // By charges that are being decided.
-  std::atomic<std::uint32_t> answered_request;
 };
 
 struct Totals {
@@ -58,7 +57,8 @@ struct Membership {
   int error = 0;
 };
 
-// For the life of the process. A forked child has neither the seat nor the mapping.
+// For the life of the process. Without a limit of its own, it takes the group's. A forked child has neither the seat
+// nor the mapping.
 Membership join(const char* path, std::size_t limit_bytes) noexcept;
 
 // Vacates the seats of members that have ended, and adds up the others.

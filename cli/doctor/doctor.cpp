@@ -44,9 +44,9 @@ int doctor(const DoctorArguments& arguments) {
   Findings findings;
   const Config config = examine_options(findings);
   examine_host(findings, arguments.buffer_bytes);
-  examine_gpus(findings, config);
+  if (!arguments.tests_gpu) examine_gpus(findings, config);
+  const bool has_passed = !arguments.tests_gpu || test_gpu(findings, config);
   examine_rdma(findings, arguments.buffer_bytes);
-  const bool has_passed = !arguments.tests_gpu || test_gpu(findings);
   const auto& document = findings.document;
   fmt::print("{}", arguments.is_json ? document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
                                      : checks_text(document["checks"]));

@@ -29,8 +29,8 @@ struct Findings {
 
 void examine_host(Findings& findings, std::size_t buffer_bytes);
 void examine_gpus(Findings& findings, const Config& config);
-// After examine_gpus. Returns whether all went well.
-bool test_gpu(Findings& findings);
+// That and more. Returns whether all went well.
+bool test_gpu(Findings& findings, const Config& config);
 void examine_rdma(Findings& findings, std::size_t buffer_bytes);
 
 // Drivers are opened by name, so that the command runs on machines that lack them. -1 if the function is missing.

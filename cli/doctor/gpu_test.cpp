@@ -11,18 +11,20 @@ namespace {
 
 constexpr std::chrono::seconds time_for_trial(15), time_for_all_trials(120);
 
+constexpr std::string_view too_slow = "it did not end in time";
+
 struct Seen {
   bool is_whole;
   std::string text;  // Or why there is none.
 };
 
 Seen see_trial(std::string_view name, const Variables& variables, Deadline last_deadline) {
-  if (Deadline::clock::now() >= last_deadline) return {false, "not tried, since the time was up"};
+  if (Deadline::clock::now() >= last_deadline) return {false, "the time was up"};
   const TimedRun run =
       run_timed({std::filesystem::read_symlink("/proc/self/exe"), std::string(gpu_trial_argument), std::string(name)},
                 variables, std::min(last_deadline, Deadline::clock::now() + time_for_trial));
   if (run.end == TimedRun::End::by_interrupt) throw Failure(130, "interrupted");
-  if (run.end == TimedRun::End::at_deadline) return {false, "it did not end in time"};
+  if (run.end == TimedRun::End::at_deadline) return {false, std::string(too_slow)};
   if (run.wait_status == 0) return {true, run.last_output};
   return {false, fmt::format("it ended with {}: {}", ending_text(run.wait_status), trim(run.last_errors))};
 }
@@ -38,17 +40,18 @@ bool judge_trial(Findings& findings, const GpuTrial& trial, Deadline deadline) {
     const std::string_view name = take_until(value, "=");
     variables.emplace_back(fmt::format("{}{}", option_prefix, name), value);
   }
-  const Seen wanted =
-      trial.expected.empty() ? see_trial(trial.name, {}, deadline) : Seen{true, std::string(trial.expected)};
-  if (!wanted.is_whole) {
-    findings.add(trial.name, Health::note, "cannot be tried, even without the library: " + wanted.text);
+  const Seen alone = see_trial(trial.name, {}, deadline);
+  if (!alone.is_whole) {
+    findings.add(trial.name, Health::note, "not tried, since without the library " + alone.text);
     return true;
   }
   const Seen got = see_trial(trial.name, variables, deadline);
-  const bool is_right = got.is_whole && got.text == wanted.text;
+  findings.document["gpu_checks"][std::string(trial.name)] = {{"driver", alone.text}, {"hugefirst", got.text}};
+  const std::string_view wanted = trial.expected.empty() ? alone.text : trial.expected;
+  const bool is_right = got.is_whole && got.text == wanted;
   findings.add(
       trial.name, is_right ? Health::ok : Health::problem,
-      is_right ? std::string(trial.finding) : fmt::format("expected {}but with the library {}", wanted.text, got.text),
+      is_right ? std::string(trial.finding) : fmt::format("expected {}but with the library {}", wanted, got.text),
       export_line(trial.avoided_by));
   return is_right;
 }
@@ -76,11 +79,15 @@ bool judge_times(Findings& findings, Deadline deadline) {
 
 }  // namespace
 
-bool test_gpu(Findings& findings) {
+bool test_gpu(Findings& findings, const Config& config) {
   const Deadline deadline = Deadline::clock::now() + time_for_all_trials;
   remove_own_variables();
-  const Seen first = findings.document["gpus"].empty() ? Seen{false, "there is no GPU to test"}
-                                                       : see_trial(gpu_trials().front().name, {}, deadline);
+  Seen first = see_trial(gpu_trials().front().name, {}, deadline);
+  // A driver that hangs would hang this process too.
+  if (first.text != too_slow) {
+    examine_gpus(findings, config);
+    if (findings.document["gpus"].empty()) first = {false, "there is no GPU to test"};
+  }
   if (!first.is_whole) {
     findings.add("GPU test", Health::problem, first.text);
     return false;

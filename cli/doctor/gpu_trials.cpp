@@ -47,6 +47,13 @@ class TrialGpu {
     need("cuCtxSetCurrent", context);
   }
 
+  // Under a tenth free, the library keeps no cache, and a trial of it would prove nothing.
+  void need_room_for_cache() const {
+    std::size_t free = 0, total = 0;
+    need("cuMemGetInfo_v2", &free, &total);
+    if (free < total / 10 + 32 * MiB) throw Failure(1, "the GPU is too full for a cache");
+  }
+
   Address allocate(std::size_t size) const {
     Address block = 0;
     need("cuMemAlloc_v2", &block, size);
@@ -89,7 +96,7 @@ const std::atomic<bool>& keep_busy(const TrialGpu& gpu) {
   return is_over;
 }
 
-void try_cache(const TrialGpu& gpu) {
+void try_interception(const TrialGpu& gpu) {
   for (int i = 0; i < 10; ++i) gpu.release(gpu.allocate(MiB));
   hugefirst_statistics device{};
   call_in(RTLD_DEFAULT, "hugefirst_read_statistics", std::uint32_t{HUGEFIRST_DEVICE}, &device, sizeof device);
@@ -194,8 +201,8 @@ void try_pinned(const TrialGpu& gpu) {
 void try_pinned_dmabuf(const TrialGpu& gpu) {
   constexpr int dmabuf = 1;
   int descriptor = -1;
-  see("export",
-      gpu.call("cuMemGetHandleForAddressRange", &descriptor, gpu.pin(tried_bytes), tried_bytes, dmabuf, 0ULL));
+  gpu.need("cuMemGetHandleForAddressRange", &descriptor, gpu.pin(tried_bytes), tried_bytes, dmabuf, 0ULL);
+  see("exported", descriptor >= 0 ? 1 : 0);
 }
 
 int status_of_child(const std::function<void()>& work) {
@@ -240,14 +247,16 @@ void time_each(const TrialGpu& gpu) {
   time("fork_beside_96_MiB_pinned", 9, [] { status_of_child([] {}); });
 }
 
+constexpr std::string_view no_cache = "DEVICE_CACHE=0";
+
 constexpr std::array trials = {
-    GpuTrial{"interception", "the library sees calls that are looked up by name", "", try_cache, "calls 10; "},
-    GpuTrial{"contents", "reused blocks keep what is written", "DEVICE_CACHE=0", try_contents},
-    GpuTrial{"errors", "bad frees and queries get the driver's errors", "DEVICE_CACHE=0", try_errors},
-    GpuTrial{"waits", "calls wait for a busy stream as the driver's do", "DEVICE_CACHE=0", try_waits},
-    GpuTrial{"capture", "a capture survives an allocation and a free", "DEVICE_CACHE=0", try_capture},
+    GpuTrial{"interception", "the library sees calls that are looked up by name", "", try_interception, "calls 10; "},
+    GpuTrial{"contents", "reused blocks keep what is written", no_cache, try_contents},
+    GpuTrial{"errors", "bad frees and queries get the driver's errors", no_cache, try_errors},
+    GpuTrial{"waits", "calls wait for a busy stream as the driver's do", no_cache, try_waits},
+    GpuTrial{"capture", "a capture survives an allocation and a free", no_cache, try_capture},
     GpuTrial{"reset", "a reset takes cached blocks along", "POLICY=off", try_reset},
-    GpuTrial{"IPC", "an exported block is not reused", "DEVICE_CACHE=0", try_ipc},
+    GpuTrial{"IPC", "an exported block is not reused", no_cache, try_ipc},
     GpuTrial{"P2P", "blocks are aligned for GPUDirect, and have SYNC_MEMOPS", "DEVICE_POLICY=huge_first", try_p2p,
              "offset 0; SYNC_MEMOPS 1; ", "DEVICE_POLICY=huge_first_p2p"},
     GpuTrial{"limit", "a limit shows as the total, and holds", "DEVICE_LIMIT=none", try_limit,
@@ -266,7 +275,9 @@ int make_gpu_trial(std::string_view name) {
   const auto* const trial = std::ranges::find(trials, name, &GpuTrial::name);
   if (trial == trials.end() && name != timing_trial)
     throw Failure(usage_status, "no trial is named {}", printable(name));
-  (trial != trials.end() ? trial->run : time_each)(TrialGpu());
+  const TrialGpu gpu;
+  if (trial != trials.end() && trial->avoided_by == no_cache) gpu.need_room_for_cache();
+  (trial != trials.end() ? trial->run : time_each)(gpu);
   return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "gpu/cuda/basic_blocks.hpp"
 
 #include "core/device_sizes.hpp"
+#include "gpu/cuda/group_cache.hpp"
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "runtime/config.hpp"
@@ -30,8 +31,9 @@ CUresult obtain(Obtainer& obtainer, std::size_t roomy_size, std::size_t fallback
 }
 
 void give_back(const Block& block) noexcept {
-  Cache::free(block);
-  Cache::account_gone(block, false);
+  const Cache cache(block.context.device);
+  Cache::discard(block);
+  if (!may_cache(cache)) cache.shrink(0);
 }
 
 // We hand out only the driver's own base pointers, so the one way to more alignment is a page of the block's own.

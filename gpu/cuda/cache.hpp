@@ -61,13 +61,21 @@ class Cache : public Memory {
   }
 
   // Makes a call, and once more if giving back the cache could help. That is done even during a capture: without the
-  // cache, the program's call would have had this memory. `insist` may go on trying, while the cache stays empty.
-  template <class Make, class Insist = std::identity>
-  CUresult retrying(Make make, Insist insist = {}) const noexcept {
+  // cache, the program's call would have had this memory.
+  template <class Make>
+  CUresult retrying(Make make) const noexcept {
+    return retrying(
+        make, [] { return true; }, std::identity{});
+  }
+
+  // `could_help` spares a hopeless call the wait. `insist` may go on trying, while the cache stays empty.
+  template <class Make, class CouldHelp, class Insist>
+  CUresult retrying(Make make, CouldHelp could_help, Insist insist) const noexcept {
     const std::uint64_t departures = blocks.contents(this->shelf()).departures;
     const CUresult result = make();
     if (result != CUDA_ERROR_OUT_OF_MEMORY) return result;
     const BlockCache::Closure closure(blocks, this->shelf());
+    if (!could_help()) return result;
     shrink(0, device_sync::Need::for_memory);
     return insist(wait_for_evictions() != departures ? make() : result);
   }
@@ -120,6 +128,13 @@ class Cache : public Memory {
       if (is_gone) account_gone(*block, false);
       blocks.finish_eviction(*block, is_gone ? BlockCache::Evicted::is_gone : BlockCache::Evicted::is_stuck);
     }
+  }
+
+  // For a charged block that nobody has seen. It goes with the next eviction, since a free would wait for the device.
+  static void discard(const Block& block) noexcept {
+    if (blocks.discard(block)) return;
+    Memory::free(block);
+    account_gone(block, false);
   }
 
   static void forget_context(const Context& context) noexcept { blocks.forget_context(context, account_gone); }

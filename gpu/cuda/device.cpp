@@ -4,10 +4,10 @@
 #include "gpu/cuda/basic_blocks.hpp"
 #include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/driver_call.hpp"
+#include "gpu/cuda/group_cache.hpp"
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "gpu/cuda/virtual_memory.hpp"
-#include "os/helper_thread.hpp"
 
 namespace hf::device {
 namespace {
@@ -68,6 +68,7 @@ DriverAllocation allocate_as_asked(const hugefirst_request& request, const Alloc
     obtainer.report_refusal(call.size);
     return {result};
   }
+  if (is_pooled) device->note_pooled(block.charge);
   block.address = to_number(out.address);
   block.flags = out.flags;
   if (request.call == HUGEFIRST_CALL_VIRTUAL) {
@@ -77,37 +78,6 @@ DriverAllocation allocate_as_asked(const hugefirst_request& request, const Alloc
   }
   count_placement(Space::device, block.flags);
   return out;
-}
-
-void* empty_cache_on_request(void* ordinal) {
-  this_thread.is_reentrant = true;
-  const Cache cache(static_cast<int>(to_number(ordinal)));
-  const GroupShare& share = cache.gpu.share();
-  while (true) {
-    auto request = share.wait_for_request(std::chrono::hours(1));
-    if (!request) continue;
-    // Until the member that asked has had time to take the room.
-    const BlockCache::Closure closure(device_blocks, cache.device);
-    for (; request; request = share.wait_for_request(std::chrono::milliseconds(50))) {
-      cache.shrink(0, device_sync::Need::whenever_possible);
-      cache.wait_for_evictions();
-      share.answer(*request);
-    }
-  }
-}
-
-// In a group, a process may keep a cache only with a thread that gives it up when another member needs the room.
-bool may_cache(const Cache& cache) noexcept {
-  if (!cache.gpu.share()) return true;
-  enum class Thread { untried, missing, running };
-  static constinit std::array<std::atomic<Thread>, max_devices> threads{};
-  std::atomic<Thread>& thread = threads[static_cast<std::size_t>(cache.device)];
-  Thread state = thread.load(std::memory_order_relaxed);
-  if (state == Thread::untried && cache.is_on() && thread.compare_exchange_strong(state, Thread::missing) &&
-      start_helper_thread(empty_cache_on_request, to_pointer(static_cast<std::uintptr_t>(cache.device)))) {
-    thread = state = Thread::running;
-  }
-  return state == Thread::running;
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ namespace {
 
 struct alignas(64) Counts {
   std::atomic<int> guards, captures, endings;
+  std::atomic<int> frees;  // Guards that a capture does not mind.
 };
 
 // The first is for any_device.
@@ -40,9 +41,17 @@ bool is_allowed(int device, Need need) noexcept {
   return counts_of(device).endings == 0 && (need == Need::for_memory || !is_capturing);
 }
 
-bool has_guards(int device) noexcept {
-  if (device != any_device) return counts_of(device).guards + counts_of(any_device).guards != 0;
-  return std::ranges::any_of(table, [](const Counts& counts) { return counts.guards != 0; });
+bool has_guards(int device, Reason reason) noexcept {
+  const auto has_any = [&](const Counts& counts) {
+    return counts.guards != 0 || (reason == Reason::ending && counts.frees != 0);
+  };
+  if (device != any_device) return has_any(counts_of(device)) || has_any(counts_of(any_device));
+  return std::ranges::any_of(table, has_any);
+}
+
+std::atomic<int>& count_for(int device, Need need) noexcept {
+  const bool only_frees = device != any_device && (need == Need::for_memory || need == Need::whenever_possible);
+  return only_frees ? counts_of(device).frees : counts_of(device).guards;
 }
 
 std::uintptr_t key_of(CUstream stream) noexcept {
@@ -51,11 +60,11 @@ std::uintptr_t key_of(CUstream stream) noexcept {
 
 }  // namespace
 
-SyncGuard::SyncGuard(int device, Need need) noexcept : device_(device) {
+SyncGuard::SyncGuard(int device, Need need) noexcept : count_(count_for(device, need)) {
   while (true) {
-    ++counts_of(device).guards;
+    ++count_;
     is_granted_ = is_allowed(device, need == Need::whenever_possible ? Need::for_memory : need);
-    if (!is_granted_) --counts_of(device).guards;
+    if (!is_granted_) --count_;
     if (is_granted_ || need != Need::whenever_possible) break;
     usleep(100);
   }
@@ -68,12 +77,12 @@ SyncGuard::SyncGuard(int device, Need need) noexcept : device_(device) {
 
 SyncGuard::~SyncGuard() {
   if (is_relaxed_) driver.cuThreadExchangeStreamCaptureMode(&mode_);
-  if (is_granted_) --counts_of(device_).guards;
+  if (is_granted_) --count_;
 }
 
 NoSyncScope::NoSyncScope(int device, Reason reason) noexcept : device_(device), reason_(reason) {
   change(device, reason, 1);
-  for (int round = 0; has_guards(device); ++round) round < 100 ? sched_yield() : usleep(100);
+  for (int round = 0; has_guards(device, reason); ++round) round < 100 ? sched_yield() : usleep(100);
 }
 
 NoSyncScope::~NoSyncScope() { change(device_, reason_, -1); }

@@ -28,7 +28,8 @@ enum class Need {
   whenever_possible,  // The same, but waits for the ending instead. The caller must hold no other guard.
 };
 
-// Leave to disturb a device. Whoever comes to forbid that waits until the guard is gone.
+// Leave to disturb a device. Whoever comes to forbid that waits until the guard is gone, unless it could have been
+// granted meanwhile too and is for one device.
 class SyncGuard {
  public:
   explicit SyncGuard(int device = any_device, Need need = Need::routine) noexcept;
@@ -39,7 +40,7 @@ class SyncGuard {
   explicit operator bool() const noexcept { return is_granted_; }
 
  private:
-  int device_;
+  std::atomic<int>& count_;
   bool is_granted_ = false;
   bool is_relaxed_ = false;
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/device_sizes.hpp"
 #include "gpu/block_cache.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
@@ -69,15 +70,17 @@ void Device::tell_of_group(int error) const noexcept {
     warn_once("members of the group ", name, " disagree about HUGEFIRST_DEVICE_LIMIT on GPU ", ordinal_, ", from ",
               Bytes{all.limit_bytes}, " to ", Bytes{all.largest_limit_bytes},
               "; the smallest holds while its member lives");
+    // A cache hit is not charged again, and so could pass a lower limit.
+    share_.request_room();
   }
 }
 
 ledger::Totals Device::totals() const noexcept {
   if (share_) return share_.totals();
-  return {.members = 1,
-          .used_bytes = budget_.used_bytes(),
-          .cached_bytes = device_blocks.cached_bytes(ordinal_),
-          .limit_bytes = budget_.limit_bytes()};
+  // This first, since an eviction refunds its bytes before they stop being cached.
+  const std::size_t cached = device_blocks.cached_bytes(ordinal_);
+  return {
+      .members = 1, .used_bytes = budget_.used_bytes(), .cached_bytes = cached, .limit_bytes = budget_.limit_bytes()};
 }
 
 void Device::leave_groups_in_child() noexcept {
@@ -112,6 +115,17 @@ void Device::keep_up_with_free_bytes() noexcept {
     look_at_free_bytes();
 }
 
+bool Device::could_fit_without_caches(std::size_t bytes) noexcept {
+  if (bytes == 0) return true;
+  const std::size_t blocks = device_blocks.contents(ordinal_).blocks;
+  const ledger::Totals all = totals();
+  if (bytes > total_bytes_ || all.live_bytes() + bytes > all.limit_bytes) return false;
+  // A small block may be all that keeps its page, and the driver takes back what a pool does not use.
+  const std::size_t loose =
+      all.cached_bytes + blocks * device_sizes::page + pooled_bytes_.load(std::memory_order_relaxed);
+  return loose == 0 || bytes + reserve_bytes_ <= look_at_free_bytes().value_or(total_bytes_) + loose;
+}
+
 Device::Refusal Device::charge(std::size_t bytes) noexcept {
   if (!budget_.charge(bytes)) return Refusal::limit;
   if (!share_.charge(bytes)) {
@@ -132,10 +146,13 @@ void Device::report(Refusal refusal, std::size_t asked_bytes) noexcept {
   count(Space::device, Counter::limit_refusals);
   if (refusal == Refusal::limit) {
     const ledger::Totals all = totals();
-    Text<256> users;
+    Text<384> users;
     if (share_)
       users(" by the ", all.members, all.members == 1 ? " process" : " processes", " of the group ",
             Printable{config.device_group});
+    if (share_ && all.live_bytes() + asked_bytes <= all.limit_bytes && share_.others_loose_bytes() != 0)
+      users("; a member that is stopped, or whose GPU stays busy, has not given up ",
+            Bytes{share_.others_loose_bytes()});
     warn_of_limit("HUGEFIRST_DEVICE_LIMIT refused ", Bytes{asked_bytes}, " on GPU ", ordinal_, ": ",
                   Bytes{all.used_bytes}, " of ", Bytes{all.limit_bytes}, " are in use", users.view());
   } else {

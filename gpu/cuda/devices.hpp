@@ -41,6 +41,10 @@ class Device {
   // For each free. It asks only once our own use has moved by a hundredth of the device, and now and then.
   void keep_up_with_free_bytes() noexcept;
 
+  // False only where that is certain.
+  bool could_fit_without_caches(std::size_t bytes) noexcept;
+  void note_pooled(std::size_t bytes) noexcept { pooled_bytes_.fetch_add(bytes, std::memory_order_relaxed); }
+
   enum class Refusal { none, limit, reserve };
 
   [[nodiscard]] Refusal charge(std::size_t bytes) noexcept;
@@ -58,6 +62,7 @@ class Device {
   std::atomic<bool> is_known_ = false;
   std::atomic<bool> is_tight_ = false;
   std::atomic<std::size_t> used_at_last_look_ = unlimited;
+  std::atomic<std::size_t> pooled_bytes_ = 0;  // Ever taken from pools, which may still hold it.
   int ordinal_ = 0;
   std::size_t total_bytes_ = 0;
   std::size_t reserve_bytes_ = 0;

@@ -2,8 +2,29 @@
 #pragma once
 
 #include "gpu/cuda/device_cache.hpp"
+#include "os/syscall.hpp"
 
 namespace hf::device {
+
+// Makes a call that needs at least this much, and again while giving back caches could help: ours, then the group's.
+template <class Make>
+CUresult make_with_room(const Cache& cache, std::size_t bytes, Make make) noexcept {
+  // For a member that is stopped, or whose device stays busy.
+  constexpr std::chrono::seconds patience(5);
+  const GroupShare& share = cache.gpu.share();
+  const auto could_help = [&] { return cache.gpu.could_fit_without_caches(bytes); };
+  return cache.retrying(make, could_help, [&](CUresult result) {
+    const auto deadline = os::monotonic_time() + patience;
+    while (share && result == CUDA_ERROR_OUT_OF_MEMORY && os::monotonic_time() < deadline) {
+      const bool was_any_loose = share.others_loose_bytes() != 0;
+      share.request_room();
+      result = make();
+      if (result != CUDA_ERROR_OUT_OF_MEMORY || !could_help() || (!was_any_loose && share.others_loose_bytes() == 0))
+        break;
+    }
+    return result;
+  });
+}
 
 class Obtainer {
  public:
@@ -19,18 +40,9 @@ class Obtainer {
     return result;
   }
 
-  // The same, and once more if giving back the cache could help, or those of the group's other members.
   template <class Make>
   CUresult insisting(std::size_t charge, Make make) noexcept {
-    if (charge > cache_.gpu.total_bytes()) return once(charge, make);
-    const auto attempt = [&] { return once(charge, make); };
-    return cache_.retrying(attempt, [&](CUresult result) {
-      // A member whose cache was empty when it was asked may have filled it since.
-      for (int round = 0; round < 8 && result == CUDA_ERROR_OUT_OF_MEMORY && cache_.gpu.share().make_room(charge);
-           ++round)
-        result = attempt();
-      return result;
-    });
+    return make_with_room(cache_, charge, [&] { return once(charge, make); });
   }
 
   // When the request has finally failed.

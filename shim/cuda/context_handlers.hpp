@@ -4,8 +4,8 @@
 #include <tuple>
 
 #include "gpu/cuda/contexts.hpp"
-#include "gpu/cuda/device_cache.hpp"
 #include "gpu/cuda/device_sync.hpp"
+#include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "gpu/cuda/pinning.hpp"
 #include "shim/cuda/intercepted.hpp"
@@ -14,7 +14,8 @@ namespace hf::cuda {
 
 template <class Make>
 CUresult begin_context(CUcontext* out, CUdevice ordinal, contexts::Role role, Make make) noexcept {
-  const CUresult result = device::Device::get(ordinal) != nullptr ? device::Cache(ordinal).retrying(make) : make();
+  const CUresult result =
+      device::Device::get(ordinal) != nullptr ? device::make_with_room(device::Cache(ordinal), 0, make) : make();
   if (const Context context = result == CUDA_SUCCESS ? contexts::identify(*out, role) : Context{}) {
     contexts::count_retains(context, 1);
     device::p2p::connect_contexts();

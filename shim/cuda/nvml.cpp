@@ -61,9 +61,11 @@ int query(std::string_view name, void* device, void* out) noexcept {
   const ledger::Totals group = totals_on(device);
   const std::size_t limit = std::min(group.limit_bytes, config.device_limit.of(memory.total));
   if (limit == unlimited) return result;
+  const std::size_t reserve = config.device_reserve.of(memory.total);
   memory.total = std::min<std::uint64_t>(memory.total, limit);
   memory.used = std::min<std::uint64_t>(memory.total, group.live_bytes());
-  memory.free = std::min<std::uint64_t>(memory.free + group.cached_bytes, memory.total - memory.used);
+  memory.free =
+      std::min<std::uint64_t>(saturating_minus(memory.free + group.cached_bytes, reserve), memory.total - memory.used);
   if constexpr (requires { memory.reserved; }) {
     memory.reserved = memory.total - memory.used - memory.free;
   } else {

@@ -83,14 +83,19 @@ TEST_CASE("doctor tests a GPU with the library and without, and says how to avoi
   };
   const auto good = tested(" & DEVICE_LIMIT=1M", 0);
   for (const char* const name : {"interception", "contents", "errors", "waits", "capture", "reset", "IPC", "P2P",
-                                 "limit", "pinned", "pinned dma-buf", "pinned fork"}) {
+                                 "limit", "pinned", "pinned fork"}) {
     CHECK(check_named(good, name)["status"] == "ok");
   }
+  // The test driver exports no pinned memory, even its own.
+  CHECK_HAS(check_named(good, "pinned dma-buf").dump(), "not tried");
   CHECK(good["gpu_times"].size() == 5);
   CHECK(good["gpu_times"]["allocate_and_free_1_MiB"]["driver_microseconds"] > 0);
 
   const auto poor = tested(" & FAKE_CUDA_WITHOUT=sync_memops", 1);
   CHECK(check_named(poor, "P2P")["fix"] == "export HUGEFIRST_DEVICE_POLICY=huge_first");
   CHECK(check_named(poor, "waits")["status"] == "ok");
-  CHECK_HAS(check_named(tested(" & FAKE_CUDA_MIB=4", 1), "contents").dump(), "even without the library");
+
+  const auto cramped = tested(" & FAKE_CUDA_MIB=32", 0);
+  CHECK_HAS(check_named(cramped, "contents").dump(), "too full for a cache");
+  CHECK_HAS(check_named(cramped, "limit").dump(), "not tried");
 }

@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <deque>
+#include <optional>
 #include <random>
 
 #include "test/gpu/gpu.hpp"
@@ -32,6 +33,8 @@ class Member {
     kill(process_.pid(), SIGKILL);
     process_.finish();
   }
+
+  Process& process() { return process_; }
 
  private:
   static Words command_for(Words words) {
@@ -98,15 +101,42 @@ SCENARIO(an_idle_members_cache_gives_way, {"bare"}) {
   CHECK_EQ(try_to_take(90), "90 granted");
 }
 
+// Its stream waits for this thread, so its cache cannot go. Its own calls must not wait for that.
+HELPER(caches_a_little_and_is_busy) {
+  use_device();
+  CU(cuMemFree(device_block(2 * MiB)));
+  CUstream stream = new_stream();
+  CU(cuLaunchHostFunc(
+      new_stream(), [](void*) { pause(); }, nullptr));
+  std::puts("ready");
+  std::fflush(stdout);
+  while (fake_cuda_calls("cuMemFree_v2") == 0) usleep(1000);
+  CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+  std::puts("captures");
+  stay();
+}
+
+SCENARIO(a_member_that_cannot_give_way_holds_up_only_those_who_need_its_cache, {"bare"}) {
+  need_test_driver();
+  Member busy(in_group(), {"caches_a_little_and_is_busy"});
+  const Member idle(in_group(), {"holds_and_caches", "2", "60"});
+  CHECK_EQ(try_to_take(70), "98 granted");
+  busy.process().wait_for_output("captures");
+  CHECK_HAS(run_helper("takes", in_group(), {"98", "0"}).err, "has not given up 2 MiB");
+}
+
 SCENARIO(members_that_disagree_are_told_and_the_smallest_limit_holds, {"bare"}) {
   use_device();
-  const Member member(in_group(), {"holds_and_caches", "60", "0"});
+  std::optional<Member> member(std::in_place, in_group(), Words{"holds_and_caches", "60", "0"});
   const Outcome generous = run_helper("takes", in_group("DEVICE_LIMIT=1G"), {"50", "0"});
   CHECK_EQ(generous.out, "40 refused");
   CHECK_HAS(generous.err, "disagree about HUGEFIRST_DEVICE_LIMIT on GPU 0, from 100 MiB to 1 GiB");
   CHECK_EQ(try_to_take(50, in_group("DEVICE_LIMIT=none")), "40 refused");
   CHECK_EQ(try_to_take(20, in_group("DEVICE_LIMIT=70M")), "10 refused");
   CHECK_EQ(try_to_take(40), "40 granted");
+  const Member heir(in_group("DEVICE_LIMIT=none"), {"holds_and_caches", "2", "0"});
+  member.reset();
+  CHECK_EQ(try_to_take(100, in_group("DEVICE_LIMIT=none")), "98 refused");
   CHECK_HAS(run_helper("takes", "DEVICE_GROUP=../x", {"2", "0"}).err, "expected a name");
 }
 
@@ -228,5 +258,6 @@ SCENARIO(nvml_shows_the_group, {"bare"}) {
   CHECK_EQ(answer(in_group()), "100 free and 0 used of 100");
   const Member member(in_group(), {"holds_and_caches", "60", "20"});
   CHECK_EQ(answer(in_group("DEVICE_LIMIT=none")), "40 free and 60 used of 100");
+  CHECK_EQ(answer(in_group("DEVICE_RESERVE=3G")), "20 free and 80 used of 100");
   CHECK_EQ(answer("DEVICE_LIMIT=100M"), "3072 free and 1024 used of 4096");
 }

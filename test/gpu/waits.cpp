@@ -51,6 +51,31 @@ SCENARIO(nothing_but_a_free_waits_on_a_device_that_is_nearly_full, {"", "SETTLE=
   CHECK_EQ(really_free_bytes(), free_bytes());
 }
 
+SCENARIO(a_request_that_the_cache_cannot_help_does_not_wait, {"bare", "", "DEVICE_LIMIT=2G", "DEVICE_RESERVE=1G"}) {
+  need_test_driver();
+  use_device();
+  device_block(GiB);
+  CU(cuMemFree(device_block(MiB)));
+  CUstream idle = new_stream();
+  const std::size_t too_much = free_bytes() + 64 * MiB;
+  const Blockade blockade;
+  CUdeviceptr address = 0;
+  standard_error_of([&] {
+    CHECK_EQ(cuMemAlloc(&address, too_much), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK_EQ(cuMemAllocAsync(&address, too_much, idle), CUDA_ERROR_OUT_OF_MEMORY);
+  });
+  blockade.lift();
+}
+
+SCENARIO(aligning_a_block_does_not_wait, {"RULES=space=device size>=64K policy=huge_first_p2p"}) {
+  need_test_driver();
+  use_device();
+  device_block(1000);
+  const Blockade blockade;
+  CHECK_EQ(device_block(70'000) % (64 * KiB), 0);
+  blockade.lift();
+}
+
 SCENARIO(memory_that_another_thread_is_evicting_is_not_refused,
          {"DEVICE_LIMIT=64M & DEVICE_CACHE=64M", "DEVICE_CACHE=64M & FAKE_CUDA_MIB=96"}) {
   need_test_driver();
