@@ -1,11 +1,9 @@
 // Start-up. The first malloc can come before any constructor, ours and libc's included.
 #pragma once
 
-#include <atomic>
+#include "runtime/config.hpp"
 
 namespace hf {
-
-inline constinit std::atomic<bool> has_started = false;
 
 // False for a call that start-up itself has made, which has to do without the rest of the library.
 bool start_now() noexcept;

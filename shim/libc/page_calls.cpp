@@ -12,8 +12,8 @@
 #include "os/loader.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "runtime/config.hpp"
 #include "shim/cuda.hpp"
-#include "shim/start.hpp"
 
 namespace hf {
 namespace {
