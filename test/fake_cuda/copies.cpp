@@ -45,12 +45,16 @@ CUresult copy(To to_address, Side to_side, From from_address, Side from_side, st
   return CUDA_SUCCESS;
 }
 
-CUresult fill(CUdeviceptr address, unsigned char value, std::size_t size, CUstream handle) {
+CUresult fill(CUdeviceptr address, unsigned char value, std::size_t size, CUstream handle, Timing timing) {
   Stream stream;
   FAKE_TRY(find_stream(handle, NullStream::legacy, stream));
   Place place;
   FAKE_TRY(locate(address, size, Side::device, place));
+  const Kind kind = allocation_around(address)->kind;
   submit(stream, [=] { std::memset(place.bytes, value, size); });
+  // Even the plain form waits only for memory that the host can see.
+  if (timing == Timing::waits && (kind == Kind::pinned || kind == Kind::registered || kind == Kind::managed))
+    wait_for(stream);
   return CUDA_SUCCESS;
 }
 
@@ -105,10 +109,10 @@ CUresult cuGraphMemcpyNodeSetParams(CUgraphNode /*node*/, const CUDA_MEMCPY3D* /
 
 CUresult cuMemsetD8_v2(CUdeviceptr address, unsigned char value, std::size_t size) {
   FAKE_ENTER();
-  return fill(address, value, size, nullptr);
+  return fill(address, value, size, nullptr, Timing::waits);
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, std::size_t size, CUstream stream) {
   FAKE_ENTER();
-  return fill(address, value, size, stream);
+  return fill(address, value, size, stream, Timing::async);
 }
