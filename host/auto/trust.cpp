@@ -45,7 +45,8 @@ Trust::Verdict Trust::judge(Block block, std::size_t used_bytes, const density::
       return Verdict::none;
     }
     // A page of any block is resident, for its header.
-    share = std::min(share, written * whole / density::data_samples + page_bytes * whole / subject_.span.size());
+    const std::size_t one_page = page_bytes * whole / std::max(subject_.span.size(), page_bytes);
+    share = std::min(share, written * whole / density::data_samples + one_page);
   }
   const auto gain = static_cast<std::int64_t>(share / 10 + share - whole);
   if (gain <= 0 && block == Block::goes) return Verdict::none;
