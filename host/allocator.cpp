@@ -228,7 +228,10 @@ Malloc direct_malloc_for_thread() noexcept {
   return is_off ? next_allocator::malloc.get() : this_thread.is_bound ? hf_je_malloc : nullptr;
 }
 
-bool large_block_fits(const void* block, std::size_t size) noexcept {
+bool still_fits(const void* block, std::size_t size) noexcept {
+  if (page_map::use_of(block) == Granule::Use::medium)
+    return heap::usual_kind == heap::Kind::normal && !settled::is_used.load(std::memory_order_relaxed) &&
+           medium::fits(block, size);
   return large_blocks::fits(block, size, config.policy(Space::host));
 }
 

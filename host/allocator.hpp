@@ -43,8 +43,8 @@ Malloc direct_malloc_for_thread() noexcept;
 
 Allocation allocate(const Request& request) noexcept;
 
-// Whether realloc has nothing to do for a large block, under the process's policy.
-bool large_block_fits(const void* block, std::size_t size) noexcept;
+// Whether realloc has nothing to do for a medium or large block, under the process's policy.
+bool still_fits(const void* block, std::size_t size) noexcept;
 
 void release_outside_heap(void* block) noexcept;
 

@@ -110,7 +110,7 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   const bool is_resizable = release_chain.link == nullptr;
   if (is_resizable && !host::is_off && page_map::use_of(block) == Granule::Use::none)
     host::refuse_unless_foreign(block);
-  if (is_resizable && size < fast_path::unhooked_bytes && !trace::is_on && host::large_block_fits(block, size))
+  if (is_resizable && size < fast_path::unhooked_bytes && !trace::is_on && host::still_fits(block, size))
     return counted(block, size);
   // That is a copy each time, so one that grows in small steps is given room, and keeps it.
   if (release_chain.size >= min_roomy_bytes && size >= release_chain.size - release_chain.size / 8) {

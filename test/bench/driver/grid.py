@@ -56,7 +56,7 @@ def measure_all(only: Words, against: Words, draws: bool) -> dict[str, str]:
     ratios: Ratios = {name: {} for name in names}
     for habit, threads in itertools.product(only or HABITS, THREADS):
         for size in SIZES:
-            for name, ratio in measure_cell((habit, size, threads), names, rounds=2).items():
+            for name, ratio in measure_cell((habit, size, threads), names, rounds=4).items():
                 ratios[name][habit, size, threads] = ratio
         for name in names:
             print(f"{habit:9}{threads} {name:11}", *(f"{ratios[name][habit, size, threads]:7.2f}" for size in SIZES),
