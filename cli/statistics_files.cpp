@@ -94,7 +94,8 @@ void JobStatistics::add(const JobStatistics& other) {
     for (const CounterKey& key : counter_keys) {
       std::uint64_t& total = counts_[space][key.counter];
       const std::uint64_t value = other.counts_[space][key.counter];
-      total = key.counter == Counter::peak_bytes ? std::max(total, value) : total + value;
+      const bool is_peak = key.counter == Counter::peak_bytes || key.counter == Counter::mapped_peak_bytes;
+      total = is_peak ? std::max(total, value) : total + value;
     }
   }
   hosts_.insert(other.hosts_.begin(), other.hosts_.end());

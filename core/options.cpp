@@ -91,6 +91,13 @@ bool set_live(std::string_view value, Config& config, Writer& complaint) noexcep
                complaint);
 }
 
+bool set_mappings(std::string_view value, Config& config, Writer& complaint) noexcept {
+  const bool is_auto = is_keyword(value, {"auto"}) || is_yes(value);
+  if (!is_auto && !is_no(value)) return complaint("expected auto or off"), false;
+  config.mappings = is_auto;
+  return true;
+}
+
 bool set_trace(std::string_view value, Config& config, Writer& complaint) noexcept {
   if (!check_path(value, complaint)) return false;
   config.trace_folder = is_yes(value) ? "hugefirst-traces" : is_no(value) ? "" : value;
@@ -129,6 +136,8 @@ constexpr std::array table = {
            set_policy<Space::pinned>},
     Option{"THRESHOLD", "SIZE", "1M", "huge_first keeps blocks up to this size on normal pages.", set_threshold},
     Option{"PAGES", "LIST", "thp", "Sources of huge host pages, in order: thp, hugetlb.", set_pages},
+    Option{"MAPPINGS", "auto|off", "auto under auto, else off",
+           "Huge pages for dense memory that does not come from malloc.", set_mappings},
     Option{"RULES", "RULES", "none", "Policies by space, size, device and caller. The first match wins.",
            set_list<&Config::rules, check_rules>},
     Option{"HOOKS", "PLUGINS", "none", "Plugins in chain order, each a path or a shipped name, with arguments.",

@@ -31,6 +31,7 @@ struct Config {
   PerSpace<std::optional<Policy>> space_policy{};
   std::size_t threshold_bytes = MiB;
   PageSources page_sources;
+  std::optional<bool> mappings;
   std::string_view rules;
   std::string_view plugins;
   Amount host_limit;
@@ -48,6 +49,7 @@ struct Config {
   std::string_view run_folder;
 
   Policy policy(Space space) const noexcept { return space_policy[space].value_or(common_policy); }
+  bool follows_mappings() const noexcept { return mappings.value_or(policy(Space::host).is_auto()); }
   bool reports() const noexcept { return prints_summary || is_live || !statistics_path.empty() || !run_folder.empty(); }
 };
 

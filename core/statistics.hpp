@@ -44,6 +44,10 @@ enum class Counter : std::uint8_t {
   pin_refused_bytes,
   lock_refused_bytes,
   uncopied_bytes,
+  mapped_bytes,
+  mapped_peak_bytes,
+  mapped_measured_bytes,
+  mapped_measured_huge_bytes,
 };
 
 struct CounterKey {
@@ -81,6 +85,10 @@ inline constexpr std::array counter_keys = {
     CounterKey{Counter::pin_refused_bytes, "pin_refused_bytes", HUGEFIRST_HOST},
     CounterKey{Counter::lock_refused_bytes, "lock_refused_bytes", HUGEFIRST_HOST},
     CounterKey{Counter::uncopied_bytes, "uncopied_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::mapped_bytes, "mapped_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::mapped_peak_bytes, "mapped_peak_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::mapped_measured_bytes, "mapped_measured_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::mapped_measured_huge_bytes, "mapped_measured_huge_bytes", HUGEFIRST_HOST},
 };
 
 template <class Value>

@@ -1,6 +1,7 @@
 // The summary is a table with a column for each space that was used, and a row for each thing worth saying.
 #include <algorithm>
 
+#include "core/size.hpp"
 #include "core/statistics.hpp"
 
 namespace hf {
@@ -38,6 +39,11 @@ constexpr std::array rows = {
     Row{"measured huge share", Counter::measured_bytes, Shown::always},
 };
 
+// Rounded down, so that 100% means all of it.
+std::uint64_t percent(std::uint64_t part, std::uint64_t whole) noexcept {
+  return static_cast<std::uint64_t>(__uint128_t{part} * 100 / whole);
+}
+
 void write_cell(Counter counter, const Counts& counts, Writer& cell) noexcept {
   const std::uint64_t value = counts[counter];
   if (counter == Counter::peak_bytes) {
@@ -47,9 +53,16 @@ void write_cell(Counter counter, const Counts& counts, Writer& cell) noexcept {
   } else if (value == 0) {
     cell('-');
   } else {
-    // Rounded down, so that 100% means all of it.
-    cell(static_cast<std::uint64_t>(__uint128_t{counts[Counter::measured_huge_bytes]} * 100 / value), '%');
+    cell(percent(counts[Counter::measured_huge_bytes], value), '%');
   }
+}
+
+void write_mappings(const Counts& host, Writer& out) noexcept {
+  if (host[Counter::mapped_peak_bytes] < huge_page_bytes) return;
+  out("  mapped outside malloc: ", Bytes{host[Counter::mapped_peak_bytes]}, " at the peak");
+  if (const std::uint64_t measured = host[Counter::mapped_measured_bytes]; measured != 0)
+    out(", measured huge share ", percent(host[Counter::mapped_measured_huge_bytes], measured), '%');
+  out('\n');
 }
 
 void write_settling(const Counts& host, Writer& out) noexcept {
@@ -102,6 +115,7 @@ void write_summary(const Statistics& statistics, Writer& out) noexcept {
               [&](Space space, Writer& cell) { write_cell(row.counter, statistics.counts[space], cell); });
   }
 
+  write_mappings(statistics.counts[Space::host], out);
   write_settling(statistics.counts[Space::host], out);
   std::size_t number = 0;
   for (const RuleCount& rule : statistics.rules) {

@@ -165,6 +165,7 @@ void start() noexcept {
   const Policy policy = config.policy(Space::host);
   is_off = policy.is_off();
   counts_small_blocks = config.reports();
+  helper::reset();
   fast_path::set_limit(fast_path::Reason::policy, first_special_size(policy));
   if (is_off) {
     if (config.host_limit.is_set()) warn("HUGEFIRST_HOST_LIMIT has no effect while the host policy is off");
@@ -176,7 +177,6 @@ void start() noexcept {
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
   small_heap::may_turn_huge = medium::follows_density = policy.is_auto();
   raise_heap_limit(first_heap_limit_bytes);
-  helper::reset();
   jemalloc::start();
   if (counts_small_blocks) heap::start_counting();
 }

@@ -52,7 +52,7 @@ class ModuleRange {
   std::atomic<std::size_t> length_ = 0;
 };
 
-inline constinit ModuleRange loader_code, driver_code;
+inline constinit ModuleRange own_code, loader_code, driver_code;
 
 // The path of the module that holds an address; empty for generated code. Takes no lock.
 std::string_view module_path(const void* address) noexcept;

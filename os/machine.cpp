@@ -79,6 +79,14 @@ bool thp_enabled() noexcept {
          remembered(process_has_thp, [] { return os::call(SYS_prctl, PR_GET_THP_DISABLE) != 1; });
 }
 
+bool thp_needs_advice() noexcept {
+  static constinit std::atomic<Answer> is_on_request = Answer::unknown;
+  return thp_enabled() && remembered(is_on_request, [] {
+    std::array<char, 64> buffer{};
+    return os::read_file(thp_mode_path(), buffer).find("[always]") == std::string_view::npos;
+  });
+}
+
 void forget_thp_setting() noexcept { process_has_thp = Answer::unknown; }
 
 bool is_tight() noexcept { return tight.load(std::memory_order_relaxed); }

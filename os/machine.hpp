@@ -15,6 +15,9 @@ const char* thp_mode_path() noexcept;
 // Whether advised memory can get transparent huge pages now: the system's mode, and this process's prctl setting.
 bool thp_enabled() noexcept;
 
+// The same, and that other memory gets none.
+bool thp_needs_advice() noexcept;
+
 // After the program has changed that setting.
 void forget_thp_setting() noexcept;
 

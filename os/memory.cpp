@@ -13,10 +13,12 @@ namespace hf::os {
 namespace {
 
 constinit loader::Next<decltype(madvise)> next_madvise("madvise");
+constinit loader::Next<decltype(munmap)> next_munmap("munmap");
 
 template <class Call>
 int error_of(Call succeeded) noexcept {
   const SavedErrno saved;
+  const OwnCall own;
   return succeeded() ? 0 : errno;
 }
 
@@ -43,8 +45,8 @@ void* map_aligned(std::size_t length, std::size_t alignment, int protection, int
   return to_pointer(start);
 }
 
-bool map_at(void* address, std::size_t length, int protection) noexcept {
-  const long mapped = call(SYS_mmap, address, length, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+bool map_at(void* address, std::size_t length, int protection, int extra_flags) noexcept {
+  const long mapped = call(SYS_mmap, address, length, protection, MAP_PRIVATE | MAP_ANONYMOUS | extra_flags, -1, 0);
   if (mapped >= 0 && mapped != to_word(address)) call(SYS_munmap, mapped, length);
   return mapped == to_word(address);
 }
@@ -94,12 +96,19 @@ int libc_madvise(void* address, std::size_t length, int advice) noexcept {
   return next_madvise.get()(address, length, advice);
 }
 
-void find_libc_functions() noexcept { next_madvise.get(); }
+void find_libc_functions() noexcept {
+  loader::own_code.set(reinterpret_cast<const void*>(&find_libc_functions));
+  next_madvise.get();
+  next_munmap.get();
+}
 
 bool is_unmapping_watched() noexcept {
   static constinit std::atomic<void* const*> slot = nullptr;
   if (slot == nullptr) slot = loader::own_import("munmap");
-  return slot == nullptr || !arch::is_plain_wrapper(*slot, SYS_munmap);
+  if (slot == nullptr) return true;
+  const void* const function = *slot;
+  return !arch::is_plain_wrapper(
+      loader::own_code.contains(function) ? reinterpret_cast<const void*>(next_munmap.get()) : function, SYS_munmap);
 }
 
 int protect(void* address, std::size_t length, int protection) noexcept {
@@ -110,15 +119,17 @@ int resize_in_place(void* address, std::size_t length, std::size_t new_length) n
   return error_of([&] { return mremap(address, length, new_length, 0) != MAP_FAILED; });
 }
 
-// Some hooks on mremap lose its fifth argument. So they are told that the pages leave by a call that changes nothing.
+void announce_leaving(void* address, std::size_t length) noexcept { resize_in_place(address, length, length); }
+
+// Past libc, since some hooks on mremap lose its fifth argument.
 int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept {
-  resize_in_place(address, length, length);
+  announce_leaving(address, length);
   const long moved = call(SYS_mremap, address, length, new_length, MREMAP_MAYMOVE | MREMAP_FIXED, target);
   return moved < 0 ? static_cast<int>(-moved) : 0;
 }
 
 int move_pages_out(void* address, std::size_t length, void* target) noexcept {
-  resize_in_place(address, length, length);
+  announce_leaving(address, length);
   const long moved =
       call(SYS_mremap, address, length, length, MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, target);
   return moved < 0 ? static_cast<int>(-moved) : 0;
@@ -126,6 +137,7 @@ int move_pages_out(void* address, std::size_t length, void* target) noexcept {
 
 void* move_pages_anywhere(void* address, std::size_t length, std::size_t new_length) noexcept {
   const SavedErrno saved;
+  const OwnCall own;
   void* const moved = mremap(address, length, new_length, MREMAP_MAYMOVE);
   return moved != MAP_FAILED ? moved : nullptr;
 }

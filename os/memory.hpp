@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "os/syscall.hpp"
 
@@ -12,6 +13,19 @@ namespace hf::os {
 inline constexpr int advice_populate_write = 23;
 inline constexpr int advice_collapse = 25;
 inline constexpr int advice_remove_guards = 103;
+
+// While one exists, a call on mappings that reaches our exports is ours, or is one that has been there already.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_in_own_call = false;
+class OwnCall {
+ public:
+  OwnCall() noexcept = default;
+  OwnCall(const OwnCall&) = delete;
+  OwnCall& operator=(const OwnCall&) = delete;
+  ~OwnCall() { is_in_own_call = was_; }
+
+ private:
+  bool was_ = std::exchange(is_in_own_call, true);
+};
 
 // Whether the kernel has it at all.
 bool knows_advice(int advice) noexcept;
@@ -24,7 +38,7 @@ void* map(std::size_t length, int protection, int extra_flags = 0) noexcept;
 void* map_aligned(std::size_t length, std::size_t alignment, int protection, int extra_flags = 0) noexcept;
 
 // At this very address, if that is vacant.
-[[nodiscard]] bool map_at(void* address, std::size_t length, int protection) noexcept;
+[[nodiscard]] bool map_at(void* address, std::size_t length, int protection, int extra_flags = 0) noexcept;
 
 // Fresh normal pages in the place of whatever is mapped there.
 void map_afresh(void* address, std::size_t length) noexcept;
@@ -42,6 +56,9 @@ int unmap(void* address, std::size_t length) noexcept;
 int advise(void* address, std::size_t length, int advice) noexcept;
 int resize_in_place(void* address, std::size_t length, std::size_t new_length) noexcept;
 int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept;
+
+// Tells those libraries, by a call that changes nothing, of pages that are about to be moved past libc.
+void announce_leaving(void* address, std::size_t length) noexcept;
 
 // The source stays mapped, with no pages. Since Linux 5.7.
 int move_pages_out(void* address, std::size_t length, void* target) noexcept;

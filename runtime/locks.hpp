@@ -31,6 +31,9 @@ enum class Lock : std::size_t {
   extents,
   page_pool,
 
+  // Taken only by a thread that holds no other, and never waited for without a limit, but by fork().
+  mappings,
+
   // The recorder keeps the mutexes of these in memory that a forked child finds zeroed, so fork() takes none.
   trace_thread_buffers,
   trace_modules,
@@ -58,6 +61,13 @@ inline void take(Lock lock, os::Mutex& mutex) noexcept {
   HF_ASSERT(holds_none_from(lock));
   mutex.lock();
   if constexpr (has_checks) held_ranks |= 1U << rank_of(lock);
+}
+
+inline bool try_take(Lock lock) noexcept {
+  HF_ASSERT(holds_none_from(lock));
+  if (!mutexes[rank_of(lock)].try_lock()) return false;
+  if constexpr (has_checks) held_ranks |= 1U << rank_of(lock);
+  return true;
 }
 
 inline void drop(Lock lock, os::Mutex& mutex) noexcept {

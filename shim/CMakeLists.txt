@@ -1,7 +1,7 @@
 add_library(hugefirst_library SHARED
   api.cpp fork.cpp live.cpp no_exceptions.cpp report.cpp settle_api.cpp start.cpp arch/entry.S libc/atfork.cpp
-  libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp libc/malloc.cpp libc/other_allocator.cpp libc/page_calls.cpp
-  libc/single_thread.cpp libc/symbols.cpp)
+  libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp libc/malloc.cpp libc/mapping_calls.cpp libc/other_allocator.cpp
+  libc/page_calls.cpp libc/single_thread.cpp libc/symbols.cpp)
 add_library(hugefirst::hugefirst ALIAS hugefirst_library)
 target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_parts hugefirst_guest)
 target_compile_options(hugefirst_library PRIVATE $<TARGET_PROPERTY:hugefirst_parts,COMPILE_OPTIONS>)
@@ -12,6 +12,8 @@ endif()
 target_link_options(hugefirst_library PRIVATE
   "LINKER:--version-script=${exports}" LINKER:-Bsymbolic-functions LINKER:-z,defs
   LINKER:-z,nodelete
+  # Our own calls of these go through the table of imports, which is where UCX puts its hooks.
+  LINKER:--export-dynamic-symbol=munmap LINKER:--export-dynamic-symbol=mremap
   # This gathers the small variables away from the large buffers, so start-up touches fewer pages.
   LINKER:--sort-section=alignment)
 set_target_properties(hugefirst_library PROPERTIES OUTPUT_NAME hugefirst LINK_DEPENDS "${exports}")

@@ -13,6 +13,7 @@
 #include "hooks/rules.hpp"
 #include "host/auto/helper.hpp"
 #include "host/huge_share.hpp"
+#include "host/mappings/share.hpp"
 #include "os/file.hpp"
 #include "os/loader.hpp"
 #include "os/machine.hpp"
@@ -202,6 +203,7 @@ void start() noexcept {
 
 void restart_in_child() noexcept {
   restart_counters();
+  mappings::share::restart_in_child();
   rules::restart_counts();
   if (!config.reports()) return;
   standard_error.close_copy();
@@ -213,6 +215,7 @@ void finish(Ending ending) noexcept {
   pid_t pid = reporter == 0 ? -1 : getpid();
   if (!reporter.compare_exchange_strong(pid, 0)) return;
   huge_share::measure_live_memory();
+  mappings::share::measure_live();
 
   const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
              pinned = policy_name(config.policy(Space::pinned));

@@ -16,6 +16,8 @@
 #include "hooks/rules.hpp"
 #include "host/allocator.hpp"
 #include "host/auto/density.hpp"
+#include "host/mappings/mappings.hpp"
+#include "os/check.hpp"
 #include "os/loader.hpp"
 #include "os/memory.hpp"
 #include "os/warn.hpp"
@@ -23,6 +25,7 @@
 #include "runtime/process.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
+#include "shim/libc/mapping_calls.hpp"
 #include "shim/libc/other_allocator.hpp"
 #include "shim/libc/page_calls.hpp"
 #include "shim/libc/symbols.hpp"
@@ -76,6 +79,7 @@ void check_page_size() noexcept {
   warn("pages here are of ", Bytes{getauxval(AT_PAGESZ)}, ", not ", Bytes{page_bytes},
        ", so host and pinned memory are left alone");
   config.space_policy[Space::host] = config.space_policy[Space::pinned] = Policy{HUGEFIRST_OFF};
+  config.mappings = false;
 }
 
 void build_chain() noexcept {
@@ -93,6 +97,7 @@ void build_chain() noexcept {
   const os::SavedErrno saved;
   ensure_started();
   report::start();
+  if (mappings::is_on) mappings::note_static_data();
   // With no module, and before the loader's own handler is registered: so it runs after every library's destructors.
   if (trace::is_on) abi::__cxa_atexit([](void*) { trace::finish(); }, nullptr, nullptr);
   plugins::load_all();
@@ -115,11 +120,13 @@ bool start_now() noexcept {
   hook_fast_path::start();
   read_options();
   check_page_size();
+  const bool follows_mappings = config.follows_mappings();
   other_allocator = find_other_allocator(config.space_policy[Space::host].has_value());
   if (other_allocator != OtherAllocator::none) config.space_policy[Space::host] = Policy{HUGEFIRST_OFF};
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
   os::find_libc_functions();
   find_page_calls();
+  find_mapping_calls();
   if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
   live::start();
   host::start();
@@ -128,6 +135,7 @@ bool start_now() noexcept {
   trace::start();
   build_chain();
   host::open_fast_path();
+  mappings::is_on = follows_mappings && other_allocator != OtherAllocator::sanitizer && !is_sanitized;
   has_started = true;
   return true;
 }

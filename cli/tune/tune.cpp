@@ -38,6 +38,7 @@ std::vector<Contender> contenders_for(const JobStatistics& job) {
   const bool has_large_blocks = host[Counter::huge_requests] != 0;
   const Variables::value_type automatic("HUGEFIRST_POLICY", "auto");
   std::vector<Contender> contenders = {{}, {{automatic}}};
+  if (host[Counter::mapped_peak_bytes] >= 8 * MiB) contenders.push_back({{automatic, {"HUGEFIRST_MAPPINGS", "off"}}});
   if (has_large_blocks) contenders.push_back({{{"HUGEFIRST_POLICY", "huge_first"}}});
   if (host[Counter::allocations] > 100'000 && host[Counter::peak_bytes] > 64 * MiB) {
     contenders.push_back({{{"HUGEFIRST_POLICY", "huge_first"}, {"HUGEFIRST_THRESHOLD", "0"}}});
@@ -147,7 +148,7 @@ class Tuner {
     const auto folder = RunFolder::make_private();
     JobStatistics job;
     if (folder) {
-      run({{"HUGEFIRST_RUN_FOLDER", folder->path()}});
+      run({{"HUGEFIRST_RUN_FOLDER", folder->path()}, {"HUGEFIRST_MAPPINGS", "auto"}});
       job.add_finished_files(folder->path());
       std::filesystem::remove_all(folder->path());
     }

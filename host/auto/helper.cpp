@@ -16,6 +16,8 @@
 #include "host/auto/regrowth.hpp"
 #include "host/auto/schedule.hpp"
 #include "host/idle.hpp"
+#include "host/mappings/table.hpp"
+#include "host/mappings/watch.hpp"
 #include "host/page_pool.hpp"
 #include "os/bare_thread.hpp"
 #include "os/check.hpp"
@@ -23,6 +25,7 @@
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
+#include "runtime/config.hpp"
 #include "runtime/thread_state.hpp"
 
 namespace hf::helper {
@@ -93,29 +96,43 @@ void run() noexcept {
   drop_privileges();
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
   Schedule schedule(os::monotonic_time());
+  mappings::Watch watch(os::monotonic_time());
+  const bool has_heaps = !config.policy(Space::host).is_off();
+  nanoseconds next_roll_call{};
   std::uint32_t wakes_seen = 0;
   for (long faults = 0; pauses == 0;) {
     const nanoseconds now = os::monotonic_time();
-    if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) schedule.note_news(now);
-    if (schedule.takes_turn_to_purge(now)) {
-      if (!may_give_back()) break;
-      idle::purge_unneeded();
+    if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) {
+      schedule.note_news(now);
+      watch.note_news(now);
+    }
+    if (schedule.takes_turn_to_purge(now) && has_heaps) {
+      if (may_give_back()) {
+        idle::purge_unneeded();
+      } else if (!mappings::needs_watching || idle::held_bytes() > idle::min_watched_bytes) {
+        break;
+      }
     }
     const fills::Seen seen = fills::look(schedule.next_look(now), density::kernel);
+    const long latest_faults = seen != fills::Seen::progress || mappings::needs_watching ? faults_of_process() : faults;
+    const nanoseconds busy = os::monotonic_time() - now;
+    const nanoseconds until_next_turn = mappings::is_on ? watch.take_turn(now + busy, latest_faults) : Schedule::longest_nap;
     if (seen == fills::Seen::progress) {
       schedule.note_news(now);
       schedule.note_fault(now);
       continue;
     }
-    if (const long latest = faults_of_process(); std::exchange(faults, latest) != latest) schedule.note_fault(now);
+    if (std::exchange(faults, latest_faults) != latest_faults) schedule.note_fault(now);
 
     const bool has_fills = seen != fills::Seen::no_fills;
     if (!schedule.is_in_a_hurry(now)) {
-      follow_nice_value();
+      if (now >= next_roll_call) follow_nice_value();
       mend_after_fork(schedule, now);
-      if ((schedule.has_been_idle(now, has_fills) && idle::held_bytes() <= 4 * MiB) || is_last_thread()) break;
+      const bool is_needed = mappings::needs_watching || (has_heaps && idle::held_bytes() > 4 * MiB);
+      if ((schedule.has_been_idle(now, has_fills) && !is_needed) || (now >= next_roll_call && is_last_thread())) break;
+      if (now >= next_roll_call) next_roll_call = now + Schedule::longest_nap;
     }
-    if (pauses == 0) nap(wakes_seen, schedule.nap(now, os::monotonic_time() - now, has_fills));
+    if (pauses == 0) nap(wakes_seen, std::min(schedule.nap(now, busy, has_fills), until_next_turn));
   }
   page_pool::is_watched = false;
   runs = false;
@@ -124,7 +141,8 @@ void run() noexcept {
 // A bare thread has to go past libc, where a library that watches for pages to leave would not see them go.
 // And a sanitizer has to know of every thread that runs its instrumented code.
 bool start(Call call) noexcept {
-  if (!is_sanitized && !os::is_unmapping_watched()) {
+  // The caller of mmap may hold any lock.
+  if (call == Call::mapping || (!is_sanitized && !os::is_unmapping_watched())) {
     is_refused = !os::bare_thread::start(run);
     return !is_refused;
   }
@@ -135,11 +153,6 @@ bool start(Call call) noexcept {
   if (thread) pthread_detach(*thread);
   is_refused = !thread;
   return !is_refused;
-}
-
-void nudge() noexcept {
-  ++wakes;
-  if (is_napping.exchange(false)) os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
 }
 
 // The child of vfork shares our memory, but not the thread.
@@ -170,6 +183,11 @@ bool keep_running(Call call) noexcept {
   return false;
 }
 
+void nudge() noexcept {
+  ++wakes;
+  if (is_napping.exchange(false)) os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
+}
+
 void wake() noexcept {
   nudge();
   keep_running(Call::allocation);
@@ -193,7 +211,7 @@ Pause::Pause() noexcept {
     os::call(SYS_nanosleep, &moment, nullptr);
   thread_id = 0;
   // The program may not call us again. It may also be in a signal handler.
-  if (os::held_mutexes == 0 && idle::held_bytes() > idle::min_watched_bytes) idle::trim();
+  if (os::held_mutexes == 0 && !config.policy(Space::host).is_off() && idle::held_bytes() > idle::min_watched_bytes) idle::trim();
 }
 
 Pause::~Pause() { --pauses; }

@@ -1,4 +1,4 @@
-// The thread of the auto policy. It follows fills, gives idle memory back, and mends huge pages after a fork.
+// The thread of the auto policy. It follows fills, of mappings too, gives idle memory back, and mends huge pages after a fork.
 #pragma once
 
 #include <optional>
@@ -12,11 +12,14 @@ void reset() noexcept;
 bool is_running() noexcept;
 
 // Starts it if it is not running. False where there can be none, for now or for good.
-enum class Call { allocation, release };
+enum class Call { allocation, release, mapping };
 bool keep_running(Call call) noexcept;
 
 // The same, and has it look at once.
 void wake() noexcept;
+
+// Has it look at once, if it is running.
+void nudge() noexcept;
 
 // In the parent.
 void note_fork() noexcept;

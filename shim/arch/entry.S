@@ -1,4 +1,6 @@
-/* The three exports whose exact instructions matter. Each leaves by a jump, so the return address stays the caller's. */
+/* The exports whose exact instructions matter. */
+
+#include <sys/syscall.h>
 
 #define EXPORT(name) .globl name; .type name, @function; name:
 
@@ -66,5 +68,39 @@ EXPORT(dlsym)
         jmp     *%rax
         .cfi_endproc
         .size   dlsym, . - dlsym
+
+/* Defined in C++, they would be inlined into our own calls, which have to go through the table of imports. */
+#define FORWARD(name) .p2align 5; EXPORT(name) .cfi_startproc; jmp hugefirst_##name; .p2align 5; .cfi_endproc; \
+        .size name, . - name
+FORWARD(munmap)
+FORWARD(mremap)
+
+/* With no frame of its own, since a caller may clone onto another stack, or return from a signal. */
+        .p2align 5
+EXPORT(syscall)
+        .cfi_startproc
+        lea     -SYS_mmap(%rdi), %eax
+        cmp     $(SYS_munmap - SYS_mmap), %eax      /* With mprotect between them. */
+        jbe     1f
+        cmp     $SYS_mremap, %edi
+        je      1f
+        cmp     $SYS_madvise, %edi
+        je      1f
+        jmp     *hugefirst_next_syscall(%rip)
+1:      mov     8(%rsp), %rax
+        push    %rdi
+        .cfi_adjust_cfa_offset 8
+        mov     %rsi, %rdi
+        mov     %rdx, %rsi
+        mov     %rcx, %rdx
+        mov     %r8, %rcx
+        mov     %r9, %r8
+        mov     %rax, %r9
+        call    hugefirst_mapping_syscall
+        pop     %rdx
+        .cfi_adjust_cfa_offset -8
+        ret
+        .cfi_endproc
+        .size   syscall, . - syscall
 
         .section .note.GNU-stack, "", @progbits

@@ -6,14 +6,15 @@
 
 #include "host/allocator.hpp"
 #include "host/auto/fills.hpp"
+#include "host/mappings/mappings.hpp"
 #include "host/medium/granules.hpp"
 #include "host/page_changes.hpp"
 #include "host/settled.hpp"
 #include "os/loader.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
-#include "runtime/config.hpp"
 #include "shim/cuda.hpp"
+#include "shim/libc/pass_on.hpp"
 
 namespace hf {
 namespace {
@@ -26,21 +27,6 @@ constinit loader::Next<decltype(mlock)> next_mlock("mlock");
 constinit loader::Next<decltype(mlock2)> next_mlock2("mlock2");
 constinit loader::Next<decltype(mlockall)> next_mlockall("mlockall");
 constinit loader::Next<decltype(munlock)> next_munlock("munlock");
-constinit loader::Next<decltype(mmap)> next_mmap("mmap");
-
-// The loader cannot be asked by a caller that runs before us, such as an allocator that is starting: it may allocate.
-template <class Function, class... Arguments>
-auto pass_on(loader::Next<Function>& next, long number, Arguments... arguments) noexcept {
-  if (Function* const function = next.get_if_found()) return function(arguments...);
-  using Result = std::invoke_result_t<Function, Arguments...>;
-  const long result = os::call(number, arguments...);
-  if (result < 0) errno = static_cast<int>(-result);
-  if constexpr (std::is_pointer_v<Result>) {
-    return result < 0 ? MAP_FAILED : to_pointer(static_cast<std::uintptr_t>(result));
-  } else {
-    return result < 0 ? -1 : 0;
-  }
-}
 
 // The part at the start that is the medium heap's.
 Span medium_part(Span span) noexcept {
@@ -90,7 +76,7 @@ void note_advice(Span span, int advice) noexcept {
 
 void find_page_calls() noexcept {
   [](auto&... functions) { (functions.get(), ...); }(next_mprotect, next_pkey_mprotect, next_mlock, next_mlock2,
-                                                     next_mlockall, next_munlock, next_mmap);
+                                                     next_mlockall, next_munlock);
 }
 
 }  // namespace hf
@@ -103,6 +89,8 @@ extern "C" {
 
 int madvise(void* address, std::size_t length, int advice) noexcept {
   note_advice(Span::of(address, length), advice);
+  if (mappings::follows_call()) mappings::note_advice(mappings::pages_of(address, length), advice);
+  const os::OwnCall own;
   return os::libc_madvise(address, length, advice);
 }
 
@@ -111,12 +99,15 @@ int mprotect(void* address, std::size_t length, int protection) noexcept {
   const int result = pass_on(next_mprotect, SYS_mprotect, address, length, protection);
   if (result == 0 && protection == (PROT_READ | PROT_WRITE))
     page_changes::note_undone(Span::of(address, length), Kind::protection);
+  if (result == 0 && mappings::follows_call()) mappings::note_protection(mappings::pages_of(address, length), protection);
   return result;
 }
 
 int pkey_mprotect(void* address, std::size_t length, int protection, int key) noexcept {
   page_changes::note(Span::of(address, length), Kind::other);
-  return pass_on(next_pkey_mprotect, SYS_pkey_mprotect, address, length, protection, key);
+  const int result = pass_on(next_pkey_mprotect, SYS_pkey_mprotect, address, length, protection, key);
+  if (result == 0 && mappings::follows_call()) mappings::note_protection(mappings::pages_of(address, length), protection);
+  return result;
 }
 
 int mlock(const void* address, std::size_t length) noexcept {
@@ -139,17 +130,6 @@ int mlockall(int flags) noexcept {
   machine::note_all_locked();
   if (!host::is_off) host::adapt_to_tight_memory();
   return pass_on(next_mlockall, SYS_mlockall, flags);
-}
-
-void* mmap(void* address, std::size_t length, int protection, int flags, int descriptor, off_t offset) noexcept {
-  if ((flags & MAP_FIXED) != 0) page_changes::note(Span::of(address, length), Kind::other);
-  if ((flags & MAP_ANONYMOUS) != 0 && (protection & PROT_WRITE) != 0 && has_started)
-    host::make_room_for_mapping(length);
-  return pass_on(next_mmap, SYS_mmap, address, length, protection, flags, descriptor, offset);
-}
-
-void* mmap64(void* address, std::size_t length, int protection, int flags, int descriptor, off64_t offset) noexcept {
-  return mmap(address, length, protection, flags, descriptor, offset);
 }
 
 }  // extern "C"

@@ -1,6 +1,6 @@
 add_compile_options(-O2)
 
-foreach(name micro habit random_program)
+foreach(name micro habit mapping_habit random_program)
   add_executable(${name} workloads/${name}.cpp)
 endforeach()
 

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import allocators
 import grid
+import mappings
 import overheads
 import page
 import seeds
 from measure import BUILD, ROOT
 
-PARTS = ["allocators", "grid", "seeds", "pairs", "tracing", "gpu"]
+PARTS = ["allocators", "grid", "seeds", "mappings", "pairs", "tracing", "gpu"]
 
 
 def gpu() -> None:
@@ -53,6 +54,8 @@ def main() -> None:
                 tables = grid.measure_all(arguments.only, arguments.against, writes)
             elif part == "seeds":
                 tables = seeds.measure_all(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
+            elif part == "mappings":
+                tables = mappings.measure_all(folder, arguments.rounds, arguments.only)
             else:
                 tables = (overheads.small_pairs if part == "pairs" else overheads.tracing)(folder, arguments.rounds)
             for title, text in tables.items():

@@ -40,6 +40,7 @@ enum class Touch { all, zeros, share, first_kilobyte, strided, later, mixed };
 enum class Life { brief, queue, stack, random, batch };
 enum class Threads { one, busy, by_turns, short_lived, handing_off, idle_crowd };
 enum class Resize { none, small_steps, doubling, halving, any_size };
+enum class Source { malloc, mapped, committed, purged };
 
 struct Phase {
   double min_bytes, max_bytes, live_bytes;
@@ -52,6 +53,7 @@ struct Phase {
   double resize_chance, calloc_chance, align_chance;
   double kept_share;  // Of the blocks that are live at its end.
   std::size_t forks;
+  Source source;  // A committed block is reserved first. A purged one is filled and discarded before its use.
 
   explicit Phase(Random& random)
       : min_bytes(random.between(16, 48 * MiB)),
@@ -71,7 +73,10 @@ struct Phase {
         calloc_chance(random.one_of(0.0, 0.0, 0.25, 1.0)),
         align_chance(random.one_of(0.0, 0.0, 0.0, 0.1, 1.0)),
         kept_share(random.one_of(0.0, 0.0, 0.02, 0.3, 1.0)),
-        forks(random.happens(0.15) ? 1 + random.below(4) : 0) {}
+        forks(random.happens(0.15) ? 1 + random.below(4) : 0),
+        source(min_bytes >= 32 * KiB && random.happens(0.4)
+                   ? random.one_of(Source::mapped, Source::mapped, Source::committed, Source::purged)
+                   : Source::malloc) {}
 
   double mean_bytes() const {
     return min_bytes == max_bytes ? min_bytes : (max_bytes - min_bytes) / std::log(max_bytes / min_bytes);
@@ -88,7 +93,8 @@ struct Phase {
     const double page_tables = std::min(mean_bytes(), 32 * MiB) / 2000;
     const double nanoseconds =
         120 + touched / 5 + calloc_chance * mean_bytes() / 20 + page_tables + resize_chance * (400 + 8 * page_tables);
-    return std::max(2 * live_blocks(), static_cast<std::size_t>(1e8 / nanoseconds));
+    const double faults = source == Source::malloc ? 0 : 3000 + (source == Source::purged ? mean_bytes() : touched) / 3;
+    return std::max(2 * live_blocks(), static_cast<std::size_t>(1e8 / (nanoseconds + faults)));
   }
 
   void print() const {
@@ -97,10 +103,11 @@ struct Phase {
     constexpr std::array lives = {"brief", "queue", "stack", "random", "batch"};
     constexpr std::array crews = {"thread", "busy", "by turns", "short-lived", "handing off", "then idle"};
     constexpr std::array resizes = {"none", "small steps", "doubling", "halving", "any size"};
+    constexpr std::array sources = {"blocks", "mappings", "committed mappings", "purged mappings"};
     std::printf(
-        "%zu blocks of %.0f to %.0f B, %zu live (%s), %s (%.2f); %zu %s; realloc %s %.2f, calloc %.2f, "
+        "%zu %s of %.0f to %.0f B, %zu live (%s), %s (%.2f); %zu %s; realloc %s %.2f, calloc %.2f, "
         "aligned %.2f; keeps %.2f; %zu forks\n",
-        blocks(), min_bytes, max_bytes, live_blocks(), lives[static_cast<std::size_t>(life)],
+        blocks(), sources[static_cast<std::size_t>(source)], min_bytes, max_bytes, live_blocks(), lives[static_cast<std::size_t>(life)],
         touches[static_cast<std::size_t>(touch)], touched_share, thread_count, crews[static_cast<std::size_t>(threads)],
         resizes[static_cast<std::size_t>(resize)], resize_chance, calloc_chance, align_chance, kept_share, forks);
   }

@@ -2,6 +2,7 @@
 //
 // It prints each phase with its time, then "metric=<seconds>", and idles until its standard input ends.
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -24,6 +25,7 @@ struct Block {
   char* start = nullptr;
   std::size_t size = 0;
   char mark = 0;  // In its first byte.
+  bool is_mapped = false;
 };
 
 void check(bool holds, const char* what) {
@@ -47,9 +49,22 @@ template <int depth = 6>
   return static_cast<char*>(block);
 }
 
+char* checked(void* mapping) {
+  check(mapping != MAP_FAILED, "mmap or mremap failed");
+  return static_cast<char*>(mapping);
+}
+
+char* map(std::size_t size, Source source) {
+  const int protection = source == Source::committed ? PROT_NONE : PROT_READ | PROT_WRITE;
+  char* const start = checked(mmap(nullptr, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  if (source == Source::committed) check(mprotect(start, size, PROT_READ | PROT_WRITE) == 0, "mprotect failed");
+  if (source == Source::purged) check(madvise(std::memset(start, 1, size), size, MADV_DONTNEED) == 0, "madvise failed");
+  return start;
+}
+
 void release(Block& block) {
   check(block.start == nullptr || *block.start == block.mark, "a block has changed");
-  std::free(block.start);
+  block.is_mapped ? check(munmap(block.start, block.size) == 0, "munmap failed") : std::free(block.start);
   block = {};
 }
 
@@ -61,15 +76,15 @@ class Worker {
   }
 
   Block make() {
-    Block block{nullptr, any_size(), static_cast<char>(1 + random_.below(100))};
+    Block block{nullptr, any_size(), static_cast<char>(1 + random_.below(100)), phase_.source != Source::malloc};
     const std::size_t alignment = random_.happens(phase_.align_chance) ? random_.one_of(64U, 64U, 256U, 4096U) : 0;
     const bool is_zeroed = alignment == 0 && random_.happens(phase_.calloc_chance);
     const Touch touch = phase_.touch == Touch::mixed ? static_cast<Touch>(random_.below(5)) : phase_.touch;
     const Resize resize = random_.happens(phase_.resize_chance) ? phase_.resize : Resize::none;
     const std::size_t whole = block.size;
     if (resize == Resize::doubling) block.size = whole / 16 + 1;
-    block.start = obtain(nullptr, block.size, alignment, is_zeroed);
-    check(!is_zeroed || (block.start[0] == 0 && block.start[block.size / 2] == 0), "calloc gave more than zeros");
+    block.start = block.is_mapped ? map(block.size, phase_.source) : obtain(nullptr, block.size, alignment, is_zeroed);
+    check(!(is_zeroed || block.is_mapped) || (block.start[0] == 0 && block.start[block.size / 2] == 0), "a new block holds more than zeros");
     use(block, 0, touch);
     if (resize == Resize::halving) change(block, whole / 2 + 1, touch);
     if (resize == Resize::any_size) change(block, any_size(), touch);
@@ -110,7 +125,7 @@ class Worker {
 
   void change(Block& block, std::size_t size, Touch touch) const {
     const std::size_t old_size = std::exchange(block.size, size);
-    block.start = obtain(block.start, size, 0, false);
+    block.start = block.is_mapped ? checked(mremap(block.start, old_size, size, MREMAP_MAYMOVE)) : obtain(block.start, size, 0, false);
     check(*block.start == block.mark, "realloc lost the contents");
     use(block, old_size, touch);
   }

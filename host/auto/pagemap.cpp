@@ -1,0 +1,43 @@
+#include "host/auto/pagemap.hpp"
+
+#include <fcntl.h>
+#include <linux/close_range.h>
+
+#include <array>
+#include <climits>
+
+#include "core/size.hpp"
+#include "os/memory.hpp"
+
+namespace hf {
+namespace {
+
+constexpr std::uint64_t is_present = std::uint64_t{1} << 63U, is_exclusive = std::uint64_t{1} << 56U;
+constexpr std::size_t granule_pages = huge_page_bytes / page_bytes;
+
+}  // namespace
+
+// In the shared table, the file would take a number that the program expects to get.
+Pagemap::Pagemap() noexcept {
+  if (os::call(SYS_close_range, 0, UINT_MAX, CLOSE_RANGE_UNSHARE) == 0) file_.emplace("/proc/self/pagemap", O_RDONLY);
+}
+
+Pagemap::Pages Pagemap::count(const char* granule) const noexcept {
+  if (!file_) return {};
+  std::array<std::uint64_t, granule_pages> entries{};
+  os::call(SYS_pread64, file_->descriptor(), entries.data(), sizeof entries, to_number(granule) / page_bytes * 8);
+  Pages pages;
+  for (const std::uint64_t entry : entries) {
+    pages.present += (entry & is_present) != 0 ? 1 : 0;
+    pages.own += (entry & is_exclusive) != 0 ? 1 : 0;
+  }
+  return pages;
+}
+
+bool Pagemap::collapse_if_dense(char* granule) const noexcept {
+  const auto [present, own] = count(granule);
+  if (own == present && own >= granule_pages / 16 * 15) os::advise(granule, huge_page_bytes, os::advice_collapse);
+  return own < present;
+}
+
+}  // namespace hf

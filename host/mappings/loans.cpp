@@ -1,0 +1,94 @@
+#include "host/mappings/loans.hpp"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+
+#include "host/auto/density.hpp"
+#include "os/machine.hpp"
+
+namespace hf::mappings::loans {
+namespace {
+
+constexpr std::size_t first_budget_bytes = 20 * MiB;
+
+// Advice divides the kernel's mappings, of which a process may have only 65,530.
+constexpr std::size_t max_ranges = 8000;
+
+// Each of several fills at once gets its share.
+std::size_t window_granules() noexcept {
+  std::size_t fills = 0;
+  ranges.for_each(everywhere, [&](const Range& range) {
+    fills += range.state == State::lent && range.span.size() >= huge_page_bytes ? 1 : 0;
+  });
+  return std::clamp<std::size_t>(budget_bytes() / huge_page_bytes / (fills + 1), 2, 32);
+}
+
+}  // namespace
+
+bool is_worthwhile() noexcept {
+  return density::may_probe && ranges.count() < max_ranges && !machine::is_all_locked() && machine::thp_needs_advice();
+}
+
+std::size_t budget_bytes() noexcept {
+  return first_budget_bytes + (ranges.bytes(State::filled) + ranges.bytes(State::dense)) / 16;
+}
+
+std::size_t available_bytes() noexcept { return budget_bytes() - std::min(budget_bytes(), ranges.bytes(State::lent)); }
+
+void set_state(Span span, State state) noexcept {
+  ranges.for_each(span, [&](Range range) {
+    if (is_advised(state) != is_advised(range.state)) {
+      os::advise(range.span.data(), range.span.size(), is_advised(state) ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+      range.is_divided = true;
+    }
+    range.state = state;
+    if (state == State::lent) range.lent_at = os::monotonic_time();
+    ranges.put(range);
+  });
+}
+
+void lend_from(std::uintptr_t edge, Direction direction) noexcept {
+  const std::size_t window = window_granules();
+  Span run;
+  const auto lend_run = [&] { set_state(std::exchange(run, {}), State::lent); };
+  for (std::size_t i = 0; i < window && run.size() + huge_page_bytes <= available_bytes(); ++i) {
+    const std::uintptr_t start = direction == Direction::up ? edge + i * huge_page_bytes : edge - (i + 1) * huge_page_bytes;
+    const Span granule = {start, start + huge_page_bytes};
+    const std::optional<Range> range = ranges.holding(granule);
+    if (!range || range->state > State::lent || range->protection == PROT_READ) break;
+    if (range->state == State::lent || density::kernel.resident_bytes(granule.data(), huge_page_bytes) != 0) {
+      lend_run();
+    } else {
+      run = run.empty() ? granule : Span{std::min(run.start, start), std::max(run.end, granule.end)};
+    }
+  }
+  lend_run();
+}
+
+bool holds_data(Span span) noexcept {
+  constexpr std::size_t max_samples = 8;
+  // Static, since the caller's stack may be small.
+  static constinit std::array<std::array<std::uint64_t, page_bytes / 8>, max_samples> copies{};
+  const std::size_t resident = density::kernel.resident_bytes(span.data(), span.size());
+  if (span.empty() || resident < span.size() - span.size() / 10) return false;
+
+  const std::size_t pages = span.size() / page_bytes, samples = std::min(pages, max_samples), part = pages / samples;
+  std::array<iovec, max_samples> places{};
+  std::size_t count = 0;
+  for (std::size_t i = 0; i < samples; ++i) {
+    // Each at another offset in its part, so that no stride hits them all.
+    char* const page = span.data() + (i * part + (i * 37 + 11) % part) * page_bytes;
+    // Reading an absent page would wake a program that serves its own faults.
+    if (resident == span.size() || density::kernel.is_resident(page)) places[count++] = {page, page_bytes};
+  }
+  const iovec target{copies.data(), sizeof copies};
+  const long bytes = os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, places.data(), count, 0L);
+  const auto written = std::count_if(copies.begin(), copies.begin() + std::max(bytes, 0L) / long{page_bytes}, [](const auto& page) {
+    return std::ranges::any_of(page, [](std::uint64_t word) { return word != 0; });
+  });
+  return static_cast<std::size_t>(written) >= samples - samples / 8;
+}
+
+}  // namespace hf::mappings::loans

@@ -1,0 +1,27 @@
+// Advice on the program's memory. What is advised before it is filled is a loan, and all loans together are bounded,
+// so that a wrong guess wastes little. Everything here needs an Access.
+#pragma once
+
+#include <cstddef>
+
+#include "host/mappings/table.hpp"
+
+namespace hf::mappings::loans {
+
+// Whether advice would help: the kernel gives huge pages on request and not otherwise, and we can check the outcome.
+bool is_worthwhile() noexcept;
+
+std::size_t budget_bytes() noexcept;
+std::size_t available_bytes() noexcept;
+
+// Gives the ranges in a span this state, and the kernel the advice that goes with it.
+void set_state(Span span, State state) noexcept;
+
+// Lends the untouched granules that follow an address, upwards or downwards, as far as one fill may have loans.
+enum class Direction { up, down };
+void lend_from(std::uintptr_t edge, Direction direction) noexcept;
+
+// Whether nearly all the pages of a span have been written with something other than zeros, by a sample of them.
+bool holds_data(Span span) noexcept;
+
+}  // namespace hf::mappings::loans

@@ -1,0 +1,16 @@
+// How much of the program's own memory is on huge pages, by the kernel's account.
+#pragma once
+
+#include "core/span.hpp"
+
+namespace hf::mappings::share {
+
+// Before a span is unmapped. It needs an Access.
+void measure_leaving(Span span) noexcept;
+
+// What is mapped now, in the place of the last such measurement. It takes the lock itself.
+void measure_live() noexcept;
+
+void restart_in_child() noexcept;
+
+}  // namespace hf::mappings::share
