@@ -14,6 +14,7 @@ _hugefirst() {
   case $before in
     --*policy) choices='auto huge_first huge_only normal_only huge_first_p2p huge_only_p2p normal_only_p2p off' ;;
     --settle) choices='pageable lock pin' ;;
+    --mappings) choices='auto off' ;;
     --pages) choices='thp hugetlb hugetlb,thp' ;;
     --format | -f) choices='pprof perfetto folded' ;;
     --hooks) choices='fail forbid spill' ;;

@@ -42,6 +42,10 @@ void copy_figures(const LiveFigures& figures, LiveProcess& process) {
     own.budget_used_bytes = figures.budgets[space].used_bytes;
     own.budget_limit_bytes = figures.budgets[space].limit_bytes;
   }
+  const auto& host = process.spaces[Space::host].counts;
+  process.mapped_bytes = host[Counter::mapped_bytes];
+  process.mapped_peak_bytes = host[Counter::mapped_peak_bytes];
+  process.mapped_huge_share = share_of(host[Counter::mapped_measured_huge_bytes], host[Counter::mapped_measured_bytes]);
 }
 
 }  // namespace

@@ -22,6 +22,8 @@ struct LiveProcess {
   std::string program;
   std::uint64_t resident_bytes = 0;
   PerSpace<LiveSpace> spaces{};
+  std::uint64_t mapped_bytes = 0, mapped_peak_bytes = 0;  // What it has mapped outside malloc, if it follows that.
+  std::optional<double> mapped_huge_share;
 };
 
 // The largest first.

@@ -55,14 +55,35 @@ constexpr std::array metrics = {
            if_limited<&LiveSpace::budget_limit_bytes>},
 };
 
+struct ProcessMetric {
+  std::string_view name, help;
+  std::optional<double> (*value)(const LiveProcess&);
+};
+
+constexpr std::array process_metrics = {
+    ProcessMetric{"resident_bytes", "Resident host memory.",
+                  [](const LiveProcess& process) { return std::optional(static_cast<double>(process.resident_bytes)); }},
+    ProcessMetric{"mapped_bytes", "Writable private memory that does not come from malloc, touched or not.",
+                  [](const LiveProcess& process) {
+                    return process.mapped_peak_bytes != 0 ? std::optional(static_cast<double>(process.mapped_bytes))
+                                                          : std::nullopt;
+                  }},
+    ProcessMetric{"mapped_huge_ratio", "The share of its resident part that is on huge pages.",
+                  [](const LiveProcess& process) { return process.mapped_huge_share; }},
+};
+
 }  // namespace
 
 std::string prometheus_text(const std::vector<LiveProcess>& processes) {
   std::string text = heading("processes", "Processes that show live statistics.") +
                      fmt::format("hugefirst_processes {}\n", processes.size());
-  text += heading("resident_bytes", "Resident host memory.");
-  for (const LiveProcess& process : processes)
-    text += fmt::format("hugefirst_resident_bytes{{{}}} {}\n", labels_of(process), process.resident_bytes);
+  for (const ProcessMetric& metric : process_metrics) {
+    text += heading(metric.name, metric.help);
+    for (const LiveProcess& process : processes) {
+      if (const auto value = metric.value(process))
+        text += fmt::format("hugefirst_{}{{{}}} {}\n", metric.name, labels_of(process), *value);
+    }
+  }
   for (const Metric& metric : metrics) {
     text += heading(metric.name, metric.help);
     for (const LiveProcess& process : processes) {

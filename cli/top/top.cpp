@@ -22,6 +22,10 @@ winsize window_size() {
   return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_row > 3 ? window : winsize{24, 200, 0, 0};
 }
 
+std::string percent_text(std::optional<double> share) {
+  return share ? fmt::format("{:.0f}%", std::floor(100 * *share)) : "-";
+}
+
 std::string live_table(const std::vector<LiveProcess>& processes) {
   if (processes.empty())
     return "No process that you may read has live statistics on. Start one with HUGEFIRST_LIVE=1, or hugefirst run "
@@ -36,12 +40,16 @@ std::string live_table(const std::vector<LiveProcess>& processes) {
       rows.push_back({space == Space::host ? std::to_string(process.pid) : "", space == Space::host ? name : "",
                       std::string(space_names[space]), own.policy, bytes_text(own.counts[Counter::live_bytes]),
                       bytes_text(own.counts[Counter::peak_bytes]),
-                      own.huge_share ? fmt::format("{:.0f}%", std::floor(100 * *own.huge_share)) : "-",
+                      percent_text(own.huge_share),
                       grouped(own.counts[Counter::fallbacks]), grouped(own.counts[Counter::failures]),
                       grouped(own.counts[Counter::cache_hits]),
                       own.budget_limit_bytes != 0 ? fmt::format("{} of {}", bytes_text(own.budget_used_bytes),
                                                                 bytes_text(own.budget_limit_bytes))
                                                   : "-"});
+    }
+    if (process.mapped_peak_bytes >= huge_page_bytes) {
+      rows.push_back({"", "", "mapped", "auto", bytes_text(process.mapped_bytes), bytes_text(process.mapped_peak_bytes),
+                      percent_text(process.mapped_huge_share), "-", "-", "-", "-"});
     }
   }
   // A narrow terminal does without the failures, the peak and the policy.

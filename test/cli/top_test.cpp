@@ -66,6 +66,30 @@ time.sleep(100))";
   CHECK(!contains(hugefirst({"top", "--prometheus"}).out, "pid=\"" + pid + '"'));
 }
 
+TEST_CASE("top shows what a program maps itself") {
+  const char* const script = R"(
+import mmap, time
+held = mmap.mmap(-1, 256 << 20, mmap.MAP_PRIVATE)
+for _ in range(128):
+    held.write(b"x" * (1 << 20))
+print("ready", flush=True)
+time.sleep(100))";
+  Process process({"/usr/bin/python3", "-c", script}, "LIVE=1 & POLICY=auto");
+  process.wait_for_output("ready");
+  const std::string pid = std::to_string(process.pid());
+  const auto is_mostly_huge = [&] {
+    const std::string text = hugefirst({"top", "--prometheus"}).out;
+    return contains(text, "mapped_huge_ratio{pid=\"" + pid + '"') && metric_of(text, "mapped_huge_ratio", pid) > 0.9;
+  };
+  for (int i = 0; i < 200 && !is_mostly_huge(); ++i) usleep(100'000);
+  CHECK(is_mostly_huge());
+  CHECK(std::stol(split(read_file("/proc/" + pid + "/smaps_rollup"), "AnonHugePages:").at(1)) >= 115 << 10);
+  CHECK(std::abs(metric_of(hugefirst({"top", "--prometheus"}).out, "mapped_bytes", pid) / (1 << 20) - 260) < 5);
+  CHECK_HAS(hugefirst({"top"}).out, " mapped ");
+  kill(process.pid(), SIGKILL);
+  process.finish();
+}
+
 TEST_CASE("top shows device and pinned memory") {
   if (!WITH_CUDA) SKIP_REST("the test driver needs cuda.h");
   Process process({built("test/gpu_scenarios"), "--body", "holds_every_space"},

@@ -1,0 +1,223 @@
+// Which of the program's own memory gets huge pages, and which must not.
+#include <sys/syscall.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "test/host/own_mappings.hpp"
+
+using namespace test;
+
+namespace {
+
+const Settings following = {"POLICY=auto", "MAPPINGS=auto", "POLICY=off & MAPPINGS=Auto"};
+
+// It is there for one scenario, and untouched in the others.
+std::array<char, 96 * MiB> static_array;
+
+void check_peak(std::size_t touched_bytes) {
+  CHECK_LE(status_bytes("VmHWM"), touched_bytes + touched_bytes / 10 + 32 * MiB);
+}
+
+}  // namespace
+
+SCENARIO(a_dense_mapping_is_faulted_in_as_huge_pages, following) {
+  need_thp();
+  for (const char value : {char{1}, char{0}}) {
+    char* const start = map_own(128 * MiB);
+    write_slowly(start, 128 * MiB, value);
+    CHECK(helper_sees_to_it([&] { return pages_around(start, 128 * MiB).huge_bytes >= 120 * MiB; }));
+    CHECK_EQ(std::count(start, start + 128 * MiB, value), 128 * MiB);
+  }
+  CHECK_LE(page_faults(), 256 * MiB / 4096 / 2);
+}
+
+SCENARIO(a_mapping_that_was_filled_in_any_order_turns_huge, {"POLICY=auto"}) {
+  need_thp();
+  char* const start = map_own(64 * MiB);
+  for (std::size_t page = 0; page < 64 * MiB / 4096; ++page) start[page * 4099 * 4096 % (64 * MiB)] = 1;
+  CHECK(turns_huge(start, 64 * MiB));
+}
+
+SCENARIO(mappings_are_left_alone_unless_asked, {"", "POLICY=auto & MAPPINGS=off", "POLICY=off", "bare"}) {
+  char* const start = map_own(32 * MiB);
+  write_slowly(start, 32 * MiB);
+  CHECK_EQ(thread_count(), 1);
+  if (contains(read_file("/sys/kernel/mm/transparent_hugepage/enabled"), "[always]")) skip("THP is always on");
+  CHECK_EQ(pages_around(start, 32 * MiB).huge_bytes, 0);
+}
+
+SCENARIO(a_reservation_turns_huge_as_it_is_committed, {"POLICY=auto"}) {
+  need_thp();
+  for (const bool by_mprotect : {true, false}) {
+    char* const start = map_own(GiB, PROT_NONE, private_anonymous | MAP_NORESERVE);
+    for (std::size_t at = 0; at < 64 * MiB; at += MiB / 2) {
+      if (by_mprotect) CHECK_EQ(mprotect(start + at, MiB / 2, readable_and_writable), 0);
+      if (!by_mprotect) map_own(MiB / 2, readable_and_writable, private_anonymous | MAP_FIXED, start + at);
+      write_slowly(start + at, MiB / 2);
+    }
+    CHECK(turns_huge(start, 64 * MiB));
+  }
+  check_peak(128 * MiB);
+}
+
+SCENARIO(small_mappings_share_huge_pages, {"POLICY=auto"}) {
+  need_thp();
+  for (const std::size_t size : {MiB, 256 * KiB, 300 * KiB + 4096}) {
+    const std::size_t before = huge_bytes_of_process();
+    const long faults = page_faults();
+    for (std::size_t done = 0; done < 64 * MiB; done += size) {
+      char* const start = map_own(size);
+      CHECK(is_zero(start, 64));
+      write_slowly(start, size);
+    }
+    CHECK_LE(52 * MiB, huge_bytes_of_process() - before);
+    CHECK_LE(page_faults() - faults, 64 * MiB / 4096 / 3);
+  }
+  check_peak(192 * MiB);
+}
+
+SCENARIO(static_data_turns_huge_where_it_is_dense, {"POLICY=auto"}) {
+  need_thp();
+  write_slowly(static_array.data(), 48 * MiB);
+  CHECK(turns_huge(static_array.data(), 48 * MiB));
+  write_sparsely(static_array.data(), static_array.size());
+  check_peak(48 * MiB);
+}
+
+SCENARIO(a_heap_that_grows_by_sbrk_turns_huge, {"POLICY=auto"}) {
+  need_thp();
+  char* const start = static_cast<char*>(sbrk(0));
+  for (std::size_t at = 0; at < 64 * MiB; at += MiB) write_slowly(static_cast<char*>(sbrk(MiB)), MiB);
+  CHECK(turns_huge(start, 64 * MiB));
+  CHECK_EQ(brk(start), 0);
+  CHECK(sbrk(256 * MiB) == start);
+  write_sparsely(start, 256 * MiB);
+  CHECK_LE(status_bytes("VmRSS"), 32 * MiB);
+}
+
+SCENARIO(a_populated_mapping_is_huge_at_once, {"POLICY=auto"}) {
+  need_thp();
+  char* const start = map_own(32 * MiB, readable_and_writable, private_anonymous | MAP_POPULATE);
+  CHECK_LE(32 * MiB, pages_around(start, 32 * MiB).resident_bytes);
+  CHECK_LE(30 * MiB, pages_around(start, 32 * MiB).huge_bytes);
+}
+
+SCENARIO(sparse_mappings_stay_small_after_dense_ones, following) {
+  char* const start = map_own(2 * GiB);
+  write_slowly(start, 32 * MiB);
+  write_sparsely(start, 2 * GiB);
+  for (int i = 0; i < 16; ++i) write_slowly(map_own(MiB), MiB);
+  for (int i = 0; i < 500; ++i) write_sparsely(map_own(MiB), MiB);
+  for (int i = 0; i < 50; ++i) write_sparsely(map_own(16 * MiB), 16 * MiB);
+  let_the_helper_look();
+  check_peak((48 + 8 + 2 + 4) * MiB);
+}
+
+SCENARIO(a_mapping_that_is_only_read_stays_small, {"POLICY=auto"}) {
+  char* const start = map_own(256 * MiB);
+  CHECK(is_zero(start, 256 * MiB));
+  for (int i = 0; i < 8; ++i) let_the_helper_look();
+  write_sparsely(start, 256 * MiB);
+  check_peak(MiB);
+}
+
+SCENARIO(a_purged_range_does_not_swell_again, {"POLICY=auto"}) {
+  using Purge = void (*)(char*, std::size_t);
+  const std::array<Purge, 4> purges = {
+      [](char* start, std::size_t size) { madvise(start, size, MADV_DONTNEED); },
+      [](char* start, std::size_t size) { syscall(SYS_madvise, start, size, MADV_DONTNEED); },
+      [](char* start, std::size_t size) { map_own(size, readable_and_writable, private_anonymous | MAP_FIXED, start); },
+      [](char* start, std::size_t size) {
+        madvise(start, size, MADV_FREE);
+        madvise(start, size, MADV_PAGEOUT);
+      }};
+  for (const Purge purge : purges) {
+    char* const start = map_own(96 * MiB);
+    write_slowly(start, 96 * MiB);
+    purge(start, 96 * MiB);
+    const std::size_t before = status_bytes("RssAnon");
+    write_sparsely(start, 96 * MiB);
+    let_the_helper_look();
+    CHECK_LE(status_bytes("RssAnon"), before + 28 * MiB);
+    munmap(start, 96 * MiB);
+  }
+}
+
+SCENARIO(the_programs_own_advice_wins, {"POLICY=auto"}) {
+  need_thp();
+  write_slowly(map_own(16 * MiB), 16 * MiB);
+  char* const normal = map_own(32 * MiB);
+  CHECK_EQ(madvise(normal, 32 * MiB, MADV_NOHUGEPAGE), 0);
+  for (int round = 0; round < 2; ++round) {
+    write_slowly(normal, 32 * MiB);
+    CHECK_EQ(pages_around(normal + 2 * MiB, 28 * MiB).huge_bytes, 0);
+    madvise(normal, 32 * MiB, MADV_DONTNEED);
+  }
+  char* const huge = map_own(64 * MiB);
+  CHECK_EQ(madvise(huge, 64 * MiB, MADV_HUGEPAGE), 0);
+  for (int round = 0; round < 2; ++round) {
+    write_sparsely(huge, 64 * MiB);
+    let_the_helper_look();
+    CHECK_LE(60 * MiB, pages_around(huge, 64 * MiB).huge_bytes);
+    madvise(huge, 64 * MiB, MADV_DONTNEED);
+  }
+}
+
+SCENARIO(stacks_and_shared_and_executable_memory_are_left_alone, {"POLICY=auto"}) {
+  if (!contains(read_file("/sys/kernel/mm/transparent_hugepage/enabled"), "[madvise]")) skip("THP is not on request");
+  write_slowly(map_own(16 * MiB), 16 * MiB);
+  char* const made_executable = map_own(16 * MiB);
+  CHECK_EQ(mprotect(made_executable, 16 * MiB, readable_and_writable | PROT_EXEC), 0);
+  for (char* const start : {made_executable, map_own(16 * MiB, readable_and_writable | PROT_EXEC),
+                            map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_STACK),
+                            map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_GROWSDOWN),
+                            map_own(16 * MiB, readable_and_writable, MAP_SHARED | MAP_ANONYMOUS)}) {
+    write_slowly(start, 16 * MiB);
+    CHECK_EQ(pages_around(start + 2 * MiB, 12 * MiB).huge_bytes, 0);
+  }
+}
+
+SCENARIO(threads_that_fill_their_own_mappings_all_get_huge_pages, {"POLICY=auto"}) {
+  need_thp();
+  std::array<char*, 4> starts{};
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(starts.size());
+    for (char*& start : starts) threads.emplace_back([&] { fill(start = map_own(32 * MiB), 32 * MiB); });
+  }
+  for (char* const start : starts) CHECK(turns_huge(start, 32 * MiB) && is_filled(start, 32 * MiB));
+  check_peak(128 * MiB);
+}
+
+SCENARIO(a_fork_does_not_copy_the_programs_mappings, {"POLICY=auto"}) {
+  char* const start = map_own(64 * MiB);
+  fill(start, 64 * MiB);
+  CHECK_EQ(in_child([&] {
+             write_slowly(map_own(16 * MiB), 16 * MiB);
+             CHECK(is_filled(start, 64 * MiB));
+             const Words parts = split(read_file("/proc/self/smaps_rollup"), "Private_Dirty:");
+             CHECK_LE(std::stol(parts.at(1)) * KiB, 32 * MiB);
+           }),
+           0);
+}
+
+SCENARIO(the_statistics_show_mapped_memory, {"bare"}) {
+  need_thp();
+  const TemporaryFolder folder;
+  CHECK_HAS(run_helper("maps_and_unmaps", "POLICY=auto & STATS=1").err, "mapped outside malloc: 22");
+  run_helper("maps_and_unmaps", "POLICY=auto & STATS=" + folder / "statistics.json");
+  const std::string json = read_file(folder / "statistics.json");
+  const auto mib = [&](const std::string& key) { return std::stol(split(json, '"' + key + "\":").at(1)) / MiB; };
+  CHECK_EQ(mib("mapped_peak_bytes") - mib("mapped_bytes"), 64);
+  CHECK(mib("mapped_measured_bytes") >= 96 && mib("mapped_measured_bytes") <= 96 + 32);
+  CHECK_LE(88, mib("mapped_measured_huge_bytes"));
+}
+
+HELPER(maps_and_unmaps) {
+  char *const kept = map_own(64 * MiB), *const gone = map_own(64 * MiB);
+  write_slowly(kept, 32 * MiB);
+  write_slowly(gone, 64 * MiB);
+  CHECK(turns_huge(kept, 32 * MiB) && turns_huge(gone, 64 * MiB));
+  munmap(gone, 64 * MiB);
+}
