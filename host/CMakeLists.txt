@@ -4,7 +4,7 @@ target_sources(hugefirst_parts PRIVATE
   auto/auto_blocks.cpp auto/density.cpp auto/fills.cpp auto/helper.cpp auto/pagemap.cpp auto/regrowth.cpp
   auto/sites.cpp auto/small_heap.cpp auto/trust.cpp
   large/blocks.cpp large/growth.cpp
-  mappings/fresh.cpp mappings/loans.cpp mappings/mappings.cpp mappings/ranges.cpp mappings/remap.cpp mappings/share.cpp
+  mappings/fresh.cpp mappings/loans.cpp mappings/mappings.cpp mappings/ranges.cpp mappings/remap.cpp mappings/share.cpp mappings/static_data.cpp
   mappings/table.cpp mappings/watch.cpp
   medium/arena.cpp medium/chunks.cpp medium/granules.cpp medium/medium.cpp
   small/caches.cpp small/extents.cpp small/internals.c small/jemalloc.cpp)

@@ -82,9 +82,9 @@ bool thp_enabled() noexcept {
 bool thp_needs_advice() noexcept {
   static constinit std::atomic<Answer> is_on_request = Answer::unknown;
   return thp_enabled() && remembered(is_on_request, [] {
-    std::array<char, 64> buffer{};
-    return os::read_file(thp_mode_path(), buffer).find("[always]") == std::string_view::npos;
-  });
+           std::array<char, 64> buffer{};
+           return os::read_file(thp_mode_path(), buffer).find("[always]") == std::string_view::npos;
+         });
 }
 
 void forget_thp_setting() noexcept { process_has_thp = Answer::unknown; }

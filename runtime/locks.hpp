@@ -18,6 +18,7 @@ enum class Lock : std::size_t {
   pinning,
 
   // fork() takes these, then jemalloc's own, and then the next group.
+  mappings,  // Held during another library's hook on mremap. Only fork() waits for it without a limit.
   hooks,
   links,
   fast_path_limit,
@@ -31,16 +32,13 @@ enum class Lock : std::size_t {
   extents,
   page_pool,
 
-  // Taken only by a thread that holds no other, and never waited for without a limit, but by fork().
-  mappings,
-
   // The recorder keeps the mutexes of these in memory that a forked child finds zeroed, so fork() takes none.
   trace_thread_buffers,
   trace_modules,
   trace_file,
 };
 
-inline constexpr Lock first_inner_lock = Lock::hooks;
+inline constexpr Lock first_inner_lock = Lock::mappings;
 inline constexpr Lock first_lock_under_jemalloc = Lock::extents;
 inline constexpr Lock first_trace_lock = Lock::trace_thread_buffers;
 

@@ -61,8 +61,9 @@ struct ProcessMetric {
 };
 
 constexpr std::array process_metrics = {
-    ProcessMetric{"resident_bytes", "Resident host memory.",
-                  [](const LiveProcess& process) { return std::optional(static_cast<double>(process.resident_bytes)); }},
+    ProcessMetric{
+        "resident_bytes", "Resident host memory.",
+        [](const LiveProcess& process) { return std::optional(static_cast<double>(process.resident_bytes)); }},
     ProcessMetric{"mapped_bytes", "Writable private memory that does not come from malloc, touched or not.",
                   [](const LiveProcess& process) {
                     return process.mapped_peak_bytes != 0 ? std::optional(static_cast<double>(process.mapped_bytes))

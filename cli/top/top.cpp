@@ -39,8 +39,7 @@ std::string live_table(const std::vector<LiveProcess>& processes) {
       const std::string name = printable(process.program) + (process.rank ? fmt::format(" [{}]", *process.rank) : "");
       rows.push_back({space == Space::host ? std::to_string(process.pid) : "", space == Space::host ? name : "",
                       std::string(space_names[space]), own.policy, bytes_text(own.counts[Counter::live_bytes]),
-                      bytes_text(own.counts[Counter::peak_bytes]),
-                      percent_text(own.huge_share),
+                      bytes_text(own.counts[Counter::peak_bytes]), percent_text(own.huge_share),
                       grouped(own.counts[Counter::fallbacks]), grouped(own.counts[Counter::failures]),
                       grouped(own.counts[Counter::cache_hits]),
                       own.budget_limit_bytes != 0 ? fmt::format("{} of {}", bytes_text(own.budget_used_bytes),

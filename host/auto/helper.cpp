@@ -75,6 +75,21 @@ void drop_privileges() noexcept {
   if (policy == SCHED_FIFO || policy == SCHED_RR) os::call(SYS_sched_setscheduler, 0, SCHED_OTHER, &ordinary);
 }
 
+// Since Linux 6.12 a thread with a short time slice runs as soon as it wakes, though it gets no more time in all.
+void ask_for_short_slices() noexcept {
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t slice_nanoseconds, deadline, period;
+  } attributes{};
+  if (os::call(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) != 0 || attributes.policy != SCHED_OTHER)
+    return;
+  attributes.slice_nanoseconds = 300'000;
+  os::call(SYS_sched_setattr, 0, &attributes, 0);
+}
+
 // The kernel answers with 20 less the nice value.
 void follow_nice_value() noexcept {
   const long programs = os::call(SYS_getpriority, PRIO_PROCESS, own_pid);
@@ -94,6 +109,7 @@ void mend_after_fork(Schedule& schedule, nanoseconds now) noexcept {
 void run() noexcept {
   thread_id = os::call(SYS_gettid);
   drop_privileges();
+  ask_for_short_slices();
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
   Schedule schedule(os::monotonic_time());
   mappings::Watch watch(os::monotonic_time());
@@ -116,7 +132,8 @@ void run() noexcept {
     const fills::Seen seen = fills::look(schedule.next_look(now), density::kernel);
     const long latest_faults = seen != fills::Seen::progress || mappings::needs_watching ? faults_of_process() : faults;
     const nanoseconds busy = os::monotonic_time() - now;
-    const nanoseconds until_next_turn = mappings::is_on ? watch.take_turn(now + busy, latest_faults) : Schedule::longest_nap;
+    const nanoseconds until_next_turn =
+        mappings::is_on ? watch.take_turn(now + busy, latest_faults) : Schedule::longest_nap;
     if (seen == fills::Seen::progress) {
       schedule.note_news(now);
       schedule.note_fault(now);
@@ -211,7 +228,8 @@ Pause::Pause() noexcept {
     os::call(SYS_nanosleep, &moment, nullptr);
   thread_id = 0;
   // The program may not call us again. It may also be in a signal handler.
-  if (os::held_mutexes == 0 && !config.policy(Space::host).is_off() && idle::held_bytes() > idle::min_watched_bytes) idle::trim();
+  if (os::held_mutexes == 0 && !config.policy(Space::host).is_off() && idle::held_bytes() > idle::min_watched_bytes)
+    idle::trim();
 }
 
 Pause::~Pause() { --pauses; }

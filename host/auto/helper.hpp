@@ -1,4 +1,5 @@
-// The thread of the auto policy. It follows fills, of mappings too, gives idle memory back, and mends huge pages after a fork.
+// The thread of the auto policy. It follows fills, of mappings too, gives idle memory back, and mends huge pages after
+// a fork.
 #pragma once
 
 #include <optional>

@@ -14,6 +14,7 @@ constexpr std::size_t max_packed_bytes = 8 * MiB;
 
 constinit Span last;
 constinit bool is_trusted = false;
+constinit std::atomic<bool> may_pack = true;
 constinit int spare_flags = 0;
 
 // A trial costs as much as ten calls of mmap, so they grow rarer while they fail.
@@ -25,7 +26,7 @@ void remember(Span span) noexcept {
   untried_bytes += span.size();
 }
 
-bool may_lend() noexcept { return is_trusted && !machine::is_tight() && loans::is_worthwhile(); }
+bool may_lend() noexcept { return is_trusted && loans::is_worthwhile(); }
 
 // Downwards, as the kernel places mappings.
 bool extend_spare(std::size_t length, int flags) noexcept {
@@ -65,7 +66,7 @@ void judge_last_if_in(Span span) noexcept {
 }
 
 Span pack(std::size_t length, int flags) noexcept {
-  if (length >= max_packed_bytes || !may_lend() || loans::available_bytes() < length) return {};
+  if (length >= max_packed_bytes || !may_pack || !may_lend() || loans::available_bytes() < length) return {};
   if (!spare.empty() && flags != spare_flags) return {};
   if (spare.size() < length && !extend_spare(length, flags)) return {};
   const Span span = {spare.end - length, spare.end};
@@ -74,6 +75,8 @@ Span pack(std::size_t length, int flags) noexcept {
   remember(span);
   return span;
 }
+
+void stop_packing() noexcept { may_pack = false; }
 
 void welcome(Span span) noexcept {
   remember(span);

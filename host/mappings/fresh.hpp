@@ -12,8 +12,13 @@ namespace hf::mappings::fresh {
 void judge_last() noexcept;
 void judge_last_if_in(Span span) noexcept;
 
-// A small mapping for the program, next to the last one so that they share huge pages. Empty if that is unlikely to pay.
+// A small mapping for the program, next to the last one so that they share huge pages. Empty if that is unlikely to
+// pay.
 Span pack(std::size_t length, int flags) noexcept;
+
+// A packed mapping may be resident from the start, which a program that serves its own faults would not expect.
+// This needs no Access.
+void stop_packing() noexcept;
 
 // Memory that has just become writable.
 void welcome(Span span) noexcept;

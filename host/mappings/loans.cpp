@@ -16,26 +16,30 @@ constexpr std::size_t first_budget_bytes = 20 * MiB;
 // Advice divides the kernel's mappings, of which a process may have only 65,530.
 constexpr std::size_t max_ranges = 8000;
 
-// Each of several fills at once gets its share.
-std::size_t window_granules() noexcept {
-  std::size_t fills = 0;
-  ranges.for_each(everywhere, [&](const Range& range) {
-    fills += range.state == State::lent && range.span.size() >= huge_page_bytes ? 1 : 0;
-  });
-  return std::clamp<std::size_t>(budget_bytes() / huge_page_bytes / (fills + 1), 2, 32);
-}
+// Loans that were resident when the program advised against huge pages. They are spent, but no longer marked.
+constinit std::size_t written_off_bytes = 0;
+
+// One fill leaves a part to the others.
+std::size_t window_granules() noexcept { return std::min<std::size_t>(budget_bytes() / huge_page_bytes * 2 / 3, 64); }
 
 }  // namespace
 
 bool is_worthwhile() noexcept {
-  return density::may_probe && ranges.count() < max_ranges && !machine::is_all_locked() && machine::thp_needs_advice();
+  return density::may_probe && ranges.count() < max_ranges && !machine::is_tight() && machine::thp_needs_advice();
 }
 
 std::size_t budget_bytes() noexcept {
-  return first_budget_bytes + (ranges.bytes(State::filled) + ranges.bytes(State::dense)) / 16;
+  return first_budget_bytes + (ranges.bytes(State::filled) + ranges.bytes(State::dense)) / 12;
 }
 
-std::size_t available_bytes() noexcept { return budget_bytes() - std::min(budget_bytes(), ranges.bytes(State::lent)); }
+std::size_t available_bytes() noexcept {
+  written_off_bytes = std::min(written_off_bytes, ranges.bytes(State::own_normal));
+  return saturating_minus(budget_bytes(), ranges.bytes(State::lent) + written_off_bytes);
+}
+
+void write_off(Span span) noexcept {
+  if (density::may_probe) written_off_bytes += density::kernel.resident_bytes(span.data(), span.size());
+}
 
 void set_state(Span span, State state) noexcept {
   ranges.for_each(span, [&](Range range) {
@@ -54,7 +58,8 @@ void lend_from(std::uintptr_t edge, Direction direction) noexcept {
   Span run;
   const auto lend_run = [&] { set_state(std::exchange(run, {}), State::lent); };
   for (std::size_t i = 0; i < window && run.size() + huge_page_bytes <= available_bytes(); ++i) {
-    const std::uintptr_t start = direction == Direction::up ? edge + i * huge_page_bytes : edge - (i + 1) * huge_page_bytes;
+    const std::uintptr_t start =
+        direction == Direction::up ? edge + i * huge_page_bytes : edge - (i + 1) * huge_page_bytes;
     const Span granule = {start, start + huge_page_bytes};
     const std::optional<Range> range = ranges.holding(granule);
     if (!range || range->state > State::lent || range->protection == PROT_READ) break;
@@ -85,9 +90,9 @@ bool holds_data(Span span) noexcept {
   }
   const iovec target{copies.data(), sizeof copies};
   const long bytes = os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, places.data(), count, 0L);
-  const auto written = std::count_if(copies.begin(), copies.begin() + std::max(bytes, 0L) / long{page_bytes}, [](const auto& page) {
-    return std::ranges::any_of(page, [](std::uint64_t word) { return word != 0; });
-  });
+  const auto written = std::count_if(
+      copies.begin(), copies.begin() + std::max(bytes, 0L) / long{page_bytes},
+      [](const auto& page) { return std::ranges::any_of(page, [](std::uint64_t word) { return word != 0; }); });
   return static_cast<std::size_t>(written) >= samples - samples / 8;
 }
 

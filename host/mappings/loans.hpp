@@ -9,10 +9,14 @@
 namespace hf::mappings::loans {
 
 // Whether advice would help: the kernel gives huge pages on request and not otherwise, and we can check the outcome.
+// Not under a limit on address space, where there may be no room to move a divided mapping.
 bool is_worthwhile() noexcept;
 
 std::size_t budget_bytes() noexcept;
 std::size_t available_bytes() noexcept;
+
+// Keeps a loan on the books that has passed into the state own_normal.
+void write_off(Span span) noexcept;
 
 // Gives the ranges in a span this state, and the kernel the advice that goes with it.
 void set_state(Span span, State state) noexcept;

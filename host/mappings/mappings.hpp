@@ -13,7 +13,8 @@ inline bool follows_call() noexcept { return is_on && !os::is_in_own_call; }
 
 // The pages that a call acts on. Empty if the kernel will refuse the address or the length.
 inline Span pages_of(const void* address, std::size_t length) noexcept {
-  const bool is_valid = is_aligned(address, page_bytes) && to_number(address) < everywhere.end && length < everywhere.end;
+  const bool is_valid =
+      is_aligned(address, page_bytes) && to_number(address) < everywhere.end && length < everywhere.end;
   return is_valid ? Span::of(address, round_up(length, page_bytes)) : Span{};
 }
 
@@ -32,11 +33,9 @@ void note_unmap(Span span) noexcept;
 void note_advice(Span span, int advice) noexcept;
 
 // After a call that succeeded.
+void note_advised(Span span, int advice) noexcept;
 void note_protection(Span span, int protection) noexcept;
 void note_break(std::uintptr_t old_end, std::uintptr_t new_end) noexcept;
-
-// The zeroed data of the modules that have been loaded since the last call. It takes the loader's lock.
-void note_static_data() noexcept;
 
 // For this folder. The first needs an Access, and the second must have none.
 void note_purge(Span span, State state) noexcept;

@@ -15,6 +15,8 @@ bool is_one_mapping(Span span) noexcept {
   return os::call(SYS_mremap, span.start, span.size(), all_addresses, 0L) != -EFAULT;
 }
 
+bool is_in_pieces(Span span) noexcept { return !is_one_mapping(span) && os::is_mapped(span.data(), span.size()); }
+
 // Whether the span would be one mapping without us.
 bool is_divided_by_us(Span span) noexcept {
   std::optional<Range> first;
@@ -23,10 +25,11 @@ bool is_divided_by_us(Span span) noexcept {
   const auto own_advice = [](const Range& range) { return std::max(range.state, State::left_alone); };
   ranges.for_each(span, [&](const Range& range) {
     if (!first) first = range;
-    if (range.protection == first->protection && own_advice(range) == own_advice(*first)) like_bytes += range.span.size();
+    if (range.protection == first->protection && own_advice(range) == own_advice(*first))
+      like_bytes += range.span.size();
     is_divided = is_divided || range.is_divided;
   });
-  return is_divided && like_bytes == span.size() && !is_one_mapping(span) && os::is_mapped(span.data(), span.size());
+  return is_divided && like_bytes == span.size() && is_in_pieces(span);
 }
 
 // The longest end of a span that is one mapping.
@@ -56,17 +59,32 @@ long reserve_like(Span span, std::size_t length) noexcept {
   return -ENOMEM;
 }
 
-// The last piece goes first: it takes the growth, and so it is the one that the kernel may refuse.
-long move_in_pieces(Span span, std::size_t growth, int flags, std::uintptr_t target) noexcept {
-  os::announce_leaving(span.data(), span.size());
-  for (Span rest = span; !rest.empty(); growth = 0) {
+// The last piece goes first: it takes the growth, and so it is the one that the kernel is likely to refuse. Returns the
+// error, and leaves in `rest` what has not moved.
+long move_pieces(Span& rest, std::size_t growth, int flags, std::uintptr_t target) noexcept {
+  for (; !rest.empty(); growth = 0) {
     const Span piece = last_piece(rest);
     const long moved = os::call(SYS_mremap, piece.start, piece.size(), piece.size() + growth, flags | MREMAP_FIXED,
-                                target + (piece.start - span.start));
+                                target + (piece.start - rest.start));
     if (moved < 0) return moved;
     rest.end = piece.start;
   }
-  return static_cast<long>(target);
+  return 0;
+}
+
+// All or nothing. A target that we reserved goes with a failure, but for any pieces that could not return.
+long move_in_pieces(Span span, std::size_t growth, int flags, std::uintptr_t target) noexcept {
+  os::announce_leaving(span.data(), span.size());
+  Span rest = span;
+  const long error = move_pieces(rest, growth, flags, target);
+  if (error == 0) return static_cast<long>(target);
+  Span away = {target + rest.size(), target + span.size()};
+  const bool is_reserved = (flags & MREMAP_FIXED) == 0;
+  if (is_reserved) os::call(SYS_munmap, target, rest.size());
+  if (is_reserved || !away.empty()) os::call(SYS_munmap, away.end, growth);
+  if (!away.empty() && ((flags & MREMAP_DONTUNMAP) != 0 || os::map_at(to_pointer(rest.end), away.size(), PROT_NONE)))
+    move_pieces(away, 0, MREMAP_MAYMOVE, rest.end);
+  return error;
 }
 
 long remap_in_pieces(const Remap& call, Span span, std::size_t new_length,
@@ -84,21 +102,24 @@ long remap_in_pieces(const Remap& call, Span span, std::size_t new_length,
     if (grown != -ENOMEM || (call.flags & MREMAP_MAYMOVE) == 0) return grown;
   }
   const long target = reserve_like(span, new_length);
-  if (target < 0) {
-    // Under a limit there may be no room for both. With one advice throughout, the pieces mostly join again.
-    loans::set_state(span, State::plain);
-    os::advise(span.data(), span.size(), MADV_NOHUGEPAGE);
-    const long moved = make(call);
-    return moved == -EFAULT ? -ENOMEM : moved;
-  }
-  const long moved = move_in_pieces(span, growth, call.flags, static_cast<std::uintptr_t>(target));
-  if (moved < 0 && os::is_mapped(span.data(), span.size())) os::call(SYS_munmap, target, new_length);
-  return moved;
+  return target < 0 ? target : move_in_pieces(span, growth, call.flags, static_cast<std::uintptr_t>(target));
+}
+
+// Under a limit there may be no room for a target beside the source. With one advice throughout, the pieces mostly
+// join.
+long remap_rejoined(const Remap& call, Span span, long (*make)(const Remap&) noexcept) noexcept {
+  ranges.for_each(span, [](const Range& range) {
+    if (is_advised(range.state)) loans::set_state(range.span, State::plain);
+    if (range.state != State::own_huge) os::advise(range.span.data(), range.span.size(), MADV_NOHUGEPAGE);
+  });
+  const long moved = make(call);
+  return moved == -EFAULT ? -ENOMEM : moved;
 }
 
 // Anything else gets the kernel's own answer, which does not depend on the pieces.
 bool needs_one_mapping(const Remap& call, Span span, std::size_t new_length) noexcept {
-  if (!is_aligned(call.address, page_bytes) || span.empty() || new_length == 0 || new_length >= everywhere.end / 1024) return false;
+  if (!is_aligned(call.address, page_bytes) || span.empty() || new_length == 0 || new_length >= everywhere.end / 1024)
+    return false;
   if (call.flags == 0 || call.flags == MREMAP_MAYMOVE) return new_length > span.size();
   if ((call.flags & ~(MREMAP_FIXED | MREMAP_DONTUNMAP)) != MREMAP_MAYMOVE) return false;
   if ((call.flags & MREMAP_DONTUNMAP) != 0 && new_length != span.size()) return false;
@@ -136,12 +157,15 @@ long remap(const Remap& call, long (*make)(const Remap&) noexcept) noexcept {
   {
     // Held throughout, since another thread may be given the old addresses as soon as they are free.
     const Access access(span);
-    if (!access) return make(call);
+    const bool needs_one = needs_one_mapping(call, span, new_length);
+    // Without the table, the pieces have to be taken for ours.
+    if (!access) return needs_one && is_in_pieces(span) ? remap_in_pieces(call, span, new_length, make) : make(call);
     keep_spare_out_of(Span::of(call.address, std::max(span.size(), new_length)));
     if ((call.flags & MREMAP_FIXED) != 0) keep_spare_out_of(pages_of(call.target, new_length));
     fresh::judge_last_if_in(span);
-    const bool is_in_pieces = needs_one_mapping(call, span, new_length) && is_divided_by_us(span);
-    result = is_in_pieces ? remap_in_pieces(call, span, new_length, make) : make(call);
+    const bool is_divided = needs_one && is_divided_by_us(span);
+    result = is_divided ? remap_in_pieces(call, span, new_length, make) : make(call);
+    if (is_divided && result == -ENOMEM && call.flags == MREMAP_MAYMOVE) result = remap_rejoined(call, span, make);
     if (result < 0) return result;
     const Span now = Span::of(to_pointer(static_cast<std::uintptr_t>(result)), new_length);
     if (span.empty()) ranges.erase(now);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "os/memory.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 
@@ -29,7 +30,8 @@ bool take_lock() noexcept {
 }
 
 void note_missed(Span span) noexcept {
-  for (std::uintptr_t seen = missed_start; span.start < seen && !missed_start.compare_exchange_weak(seen, span.start);) {
+  for (std::uintptr_t seen = missed_start;
+       span.start < seen && !missed_start.compare_exchange_weak(seen, span.start);) {
   }
   for (std::uintptr_t seen = missed_end; span.end > seen && !missed_end.compare_exchange_weak(seen, span.end);) {
   }
@@ -37,7 +39,10 @@ void note_missed(Span span) noexcept {
 
 [[gnu::cold]] void leave_missed_alone() noexcept {
   const std::uintptr_t end = missed_end.exchange(0);
-  ranges.for_each({missed_start.exchange(everywhere.end), end}, [](Range range) {
+  const Span missed = {missed_start.exchange(everywhere.end), end};
+  if (!(spare & missed).empty()) spare = {};
+  ranges.for_each(missed, [](Range range) {
+    if (is_advised(range.state)) os::advise(range.span.data(), range.span.size(), MADV_NOHUGEPAGE);
     if (range.state < State::left_alone) range.state = State::left_alone;
     ranges.put(range);
   });

@@ -22,7 +22,7 @@ constexpr std::size_t min_dense_bytes = huge_page_bytes - huge_page_bytes / 10;
 
 // How much one look searches: the ends of so many ranges, where most fills begin, and a slice of all the rest.
 constexpr std::size_t searched_ranges = 24, searched_granules = 48;
-constinit std::uintptr_t range_cursor = 0, granule_cursor = 0;
+constinit std::uintptr_t range_cursor = 0, granule_cursor = 0, collapse_cursor = 0;
 
 Span granule_at(std::uintptr_t address) noexcept { return Span{address, address + 1}.outer(huge_page_bytes); }
 std::size_t resident_bytes(Span span) noexcept { return density::kernel.resident_bytes(span.data(), span.size()); }
@@ -47,13 +47,15 @@ bool check_loans(Time now) noexcept {
   bool has_progress = false;
   for (std::uintptr_t at = 0;;) {
     const Access access;
-    const auto loan = access ? find_from(at, [](const Range& range) { return range.state == State::lent; }) : std::nullopt;
+    const auto loan = access && ranges.bytes(State::lent) != 0
+                          ? find_from(at, [](const Range& range) { return range.state == State::lent; })
+                          : std::nullopt;
     if (!loan) return has_progress;
     const Span piece = loan->span & granule_at(loan->span.start);
     at = piece.end;
     if (resident_bytes(piece) == 0) {
       const bool is_needed_elsewhere = loans::available_bytes() < loans::budget_bytes() / 2;
-      if (is_needed_elsewhere && now - loan->lent_at > 50ms) loans::set_state(piece, State::plain);
+      if (is_needed_elsewhere && now - loan->lent_at > 10ms) loans::set_state(piece, State::plain);
     } else if (loans::holds_data(piece)) {
       note_filled(piece);
       has_progress = true;
@@ -78,9 +80,9 @@ bool examine(Span granule) noexcept {
   const bool is_written = Pagemap().count(granule.data()).own * page_bytes >= min_dense_bytes;
   const Access access;
   const std::optional<Range> range = access ? ranges.holding(granule) : std::nullopt;
-  if (!range || range->state != State::plain || !loans::is_worthwhile()) return false;
+  if (!range || range->state != State::plain || machine::check_if_tight() || !loans::is_worthwhile()) return false;
   if (!loans::holds_data(granule)) {
-    if (!is_written) return false;
+    if (!is_written || resident_bytes(granule) < min_dense_bytes) return false;
     forgive_loans_beside(granule);
   }
   note_filled(granule);
@@ -112,7 +114,8 @@ bool search() noexcept {
     if (span.empty()) break;
     const Span low = span & Span{span.start, span.start + 2 * huge_page_bytes};
     has_progress = examine_all(low) || has_progress;
-    has_progress = examine_all(span & Span{std::max(low.end, span.end - 2 * huge_page_bytes), span.end}) || has_progress;
+    has_progress =
+        examine_all(span & Span{std::max(low.end, span.end - 2 * huge_page_bytes), span.end}) || has_progress;
   }
   for (std::size_t left = searched_granules * huge_page_bytes; left != 0;) {
     Span span = next_searchable(granule_cursor);
@@ -132,8 +135,9 @@ bool collapse_some(Time now) noexcept {
     {
       const Access access;
       if (!access || ranges.bytes(State::filled) == 0) return false;
-      const auto range = find_from(0, [](const Range& other) { return other.state == State::filled; });
-      if (!range) return false;
+      const auto range = find_from(collapse_cursor, [](const Range& other) { return other.state == State::filled; });
+      collapse_cursor = range ? range->span.start : 0;
+      if (!range) continue;
       granule = granule_at(range->span.start);
       loans::set_state(range->span & granule, State::dense);
       const std::optional<Range> whole = ranges.holding(granule);
@@ -147,7 +151,9 @@ bool collapse_some(Time now) noexcept {
 
 }  // namespace
 
-void Watch::note_news(Time now) noexcept { next_look_ = std::min(next_look_, now + Schedule::longest_nap_among_faults); }
+void Watch::note_news(Time now) noexcept {
+  next_look_ = std::min(next_look_, now + Schedule::longest_nap_among_faults);
+}
 
 Time Watch::take_turn(Time now, long faults) noexcept {
   if (config.is_live && now >= next_measurement_ && Pagemap().is_open()) {
@@ -165,8 +171,9 @@ Time Watch::take_turn(Time now, long faults) noexcept {
     }
     // Looking takes a third of a core during a fill, and a fortieth while it finds nothing.
     const Time end = os::monotonic_time(), busy = end - now;
-    const Time by_age = std::max(std::clamp<Time>((now - last_progress_) / 8, 100us, Schedule::longest_nap_among_faults),
-                                 (now - last_fault_) / 8);
+    const Time by_age =
+        std::max(std::clamp<Time>((now - last_progress_) / 8, 100us, Schedule::longest_nap_among_faults),
+                 (now - last_fault_) / 8);
     next_look_ = end + std::min(std::max(by_age, (now - last_progress_ < 20ms ? 2 : 40) * busy), Schedule::longest_nap);
   }
   // It stalls the program's faults, and a fill gains more from the loans.

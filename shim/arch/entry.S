@@ -86,6 +86,10 @@ EXPORT(syscall)
         je      1f
         cmp     $SYS_madvise, %edi
         je      1f
+        cmp     $SYS_userfaultfd, %edi
+        je      1f
+        cmp     $SYS_seccomp, %edi
+        je      1f
         jmp     *hugefirst_next_syscall(%rip)
 1:      mov     8(%rsp), %rax
         push    %rdi
@@ -96,7 +100,7 @@ EXPORT(syscall)
         mov     %r8, %rcx
         mov     %r9, %r8
         mov     %rax, %r9
-        call    hugefirst_mapping_syscall
+        call    hugefirst_watched_syscall
         pop     %rdx
         .cfi_adjust_cfa_offset -8
         ret

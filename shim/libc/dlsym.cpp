@@ -1,5 +1,6 @@
 // dlsym, for the driver's names, which have to lead to us whichever library is asked.
-#include "host/mappings/mappings.hpp"
+#include "host/mappings/static_data.hpp"
+#include "host/mappings/table.hpp"
 #include "os/loader.hpp"
 #include "shim/cuda.hpp"
 #include "shim/libc/mapping_calls.hpp"

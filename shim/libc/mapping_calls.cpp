@@ -1,6 +1,8 @@
 // Calls that make, move and end the program's own mappings.
 #include "shim/libc/mapping_calls.hpp"
 
+#include <dlfcn.h>
+#include <linux/seccomp.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -9,8 +11,11 @@
 #include <string_view>
 
 #include "host/allocator.hpp"
+#include "host/auto/helper.hpp"
+#include "host/mappings/fresh.hpp"
 #include "host/mappings/mappings.hpp"
 #include "host/mappings/remap.hpp"
+#include "host/mappings/static_data.hpp"
 #include "host/page_changes.hpp"
 #include "os/memory.hpp"
 #include "runtime/config.hpp"
@@ -32,20 +37,22 @@ constinit loader::Next<decltype(mremap)> next_mremap("mremap");
 constinit loader::Next<decltype(sbrk)> next_sbrk("sbrk");
 constinit loader::Next<decltype(brk)> next_brk("brk");
 
-long syscall_before_start(long number, long first, long second, long third, long fourth, long fifth, long sixth) noexcept {
+long syscall_before_start(long number, long first, long second, long third, long fourth, long fifth,
+                          long sixth) noexcept {
   return as_libc_result<long>(os::call(number, first, second, third, fourth, fifth, sixth));
 }
 
 long as_kernel_result(void* address) noexcept { return address == MAP_FAILED ? -errno : os::to_word(address); }
 
 long map_by_libc(const Map& call) noexcept {
-  return as_kernel_result(
-      pass_on(next_mmap, SYS_mmap, call.address, call.length, call.protection, call.flags, call.descriptor, call.offset));
+  return as_kernel_result(pass_on(next_mmap, SYS_mmap, call.address, call.length, call.protection, call.flags,
+                                  call.descriptor, call.offset));
 }
 
 long remap_by_libc(const Remap& call) noexcept {
   const os::OwnCall own;
-  return as_kernel_result(pass_on(next_mremap, SYS_mremap, call.address, call.length, call.new_length, call.flags, call.target));
+  return as_kernel_result(
+      pass_on(next_mremap, SYS_mremap, call.address, call.length, call.new_length, call.flags, call.target));
 }
 
 long map_by_kernel(const Map& call) noexcept {
@@ -80,8 +87,8 @@ void find_mapping_calls() noexcept {
 }
 
 void* dlsym_for_patchers(const char* name) noexcept {
-  constexpr std::array<std::string_view, 5> dropping = {"munmap", "mremap", "madvise", "brk", "sbrk"};
-  return std::ranges::count(dropping, name) != 0 ? reinterpret_cast<void*>(next_definition) : nullptr;
+  constexpr std::array<std::string_view, 7> names = {"mmap", "mmap64", "munmap", "mremap", "madvise", "brk", "sbrk"};
+  return std::ranges::count(names, name) != 0 ? reinterpret_cast<void*>(next_definition) : nullptr;
 }
 
 }  // namespace hf
@@ -97,19 +104,23 @@ extern "C" {
   return pass_on(next_munmap, SYS_munmap, address, length);
 }
 
-[[gnu::used]] void* hugefirst_mremap(void* address, std::size_t length, std::size_t new_length, int flags, void* target) noexcept {
-  const Remap call{address, length, new_length, flags, (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? target : nullptr};
+[[gnu::used]] void* hugefirst_mremap(void* address, std::size_t length, std::size_t new_length, int flags,
+                                     void* target) noexcept {
+  const Remap call{address, length, new_length, flags,
+                   (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? target : nullptr};
   const int error = errno;
   const long result = follows_call() ? mappings::remap(call, remap_by_libc) : remap_by_libc(call);
   errno = error;
   return as_libc_result<void*>(result);
 }
 
-// For the five calls on mappings, with the number last. Allocators and hooks make them so, to get past other hooks.
-[[gnu::used]] long hugefirst_mapping_syscall(void* address, std::size_t length, long third, long fourth, long fifth, long sixth,
-                               int number) noexcept {
+// For the calls that entry.S picks out, with the number last. Allocators and hooks map so, to get past other hooks.
+[[gnu::used]] long hugefirst_watched_syscall(void* address, std::size_t length, long third, long fourth, long fifth,
+                                             long sixth, int number) noexcept {
   const auto narrow = [](long word) { return static_cast<int>(word); };
   const auto by_kernel = [&] { return os::call(number, address, length, third, fourth, fifth, sixth); };
+  if (number == SYS_userfaultfd) mappings::fresh::stop_packing();
+  if (number == SYS_seccomp && to_number(address) <= SECCOMP_SET_MODE_FILTER && third != 0) helper::retire();
   if (!follows_call()) return as_libc_result<long>(by_kernel());
   if (number == SYS_mmap) {
     return as_libc_result<long>(
@@ -125,6 +136,7 @@ extern "C" {
   if (number == SYS_munmap) mappings::note_unmap(span);
   if (number == SYS_madvise) mappings::note_advice(span, narrow(third));
   const long result = by_kernel();
+  if (number == SYS_madvise && result == 0) mappings::note_advised(span, narrow(third));
   if (number == SYS_mprotect && result == 0) mappings::note_protection(span, narrow(third));
   return as_libc_result<long>(result);
 }
@@ -145,6 +157,13 @@ void* mmap(void* address, std::size_t length, int protection, int flags, int des
 
 void* mmap64(void* address, std::size_t length, int protection, int flags, int descriptor, off64_t offset) noexcept {
   return mmap(address, length, protection, flags, descriptor, offset);
+}
+
+int dlclose(void* handle) noexcept {
+  static constinit loader::Next<int(void*)> next("dlclose");
+  const int result = next.get()(handle);
+  if (follows_call()) mappings::note_static_data();
+  return result;
 }
 
 void* sbrk(std::intptr_t change) noexcept {

@@ -90,8 +90,12 @@ extern "C" {
 int madvise(void* address, std::size_t length, int advice) noexcept {
   note_advice(Span::of(address, length), advice);
   if (mappings::follows_call()) mappings::note_advice(mappings::pages_of(address, length), advice);
-  const os::OwnCall own;
-  return os::libc_madvise(address, length, advice);
+  const int result = [&] {
+    const os::OwnCall own;
+    return os::libc_madvise(address, length, advice);
+  }();
+  if (result == 0 && mappings::follows_call()) mappings::note_advised(mappings::pages_of(address, length), advice);
+  return result;
 }
 
 int mprotect(void* address, std::size_t length, int protection) noexcept {
@@ -99,14 +103,16 @@ int mprotect(void* address, std::size_t length, int protection) noexcept {
   const int result = pass_on(next_mprotect, SYS_mprotect, address, length, protection);
   if (result == 0 && protection == (PROT_READ | PROT_WRITE))
     page_changes::note_undone(Span::of(address, length), Kind::protection);
-  if (result == 0 && mappings::follows_call()) mappings::note_protection(mappings::pages_of(address, length), protection);
+  if (result == 0 && mappings::follows_call())
+    mappings::note_protection(mappings::pages_of(address, length), protection);
   return result;
 }
 
 int pkey_mprotect(void* address, std::size_t length, int protection, int key) noexcept {
   page_changes::note(Span::of(address, length), Kind::other);
   const int result = pass_on(next_pkey_mprotect, SYS_pkey_mprotect, address, length, protection, key);
-  if (result == 0 && mappings::follows_call()) mappings::note_protection(mappings::pages_of(address, length), protection);
+  if (result == 0 && mappings::follows_call())
+    mappings::note_protection(mappings::pages_of(address, length), protection);
   return result;
 }
 

@@ -1,4 +1,5 @@
 // Which of the program's own memory gets huge pages, and which must not.
+#include <dlfcn.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -11,9 +12,6 @@ using namespace test;
 namespace {
 
 const Settings following = {"POLICY=auto", "MAPPINGS=auto", "POLICY=off & MAPPINGS=Auto"};
-
-// It is there for one scenario, and untouched in the others.
-std::array<char, 96 * MiB> static_array;
 
 void check_peak(std::size_t touched_bytes) {
   CHECK_LE(status_bytes("VmHWM"), touched_bytes + touched_bytes / 10 + 32 * MiB);
@@ -77,12 +75,18 @@ SCENARIO(small_mappings_share_huge_pages, {"POLICY=auto"}) {
   check_peak(192 * MiB);
 }
 
-SCENARIO(static_data_turns_huge_where_it_is_dense, {"POLICY=auto"}) {
+SCENARIO(static_data_turns_huge_where_it_is_dense, {"bare"}) {
   need_thp();
-  write_slowly(static_array.data(), 48 * MiB);
-  CHECK(turns_huge(static_array.data(), 48 * MiB));
-  write_sparsely(static_array.data(), static_array.size());
-  check_peak(48 * MiB);
+  const Outcome outcome = run_helper("fills_static_data", "POLICY=auto & +LD_PRELOAD=" + built("test/large_static.so"));
+  CHECK_EQ(outcome.err + show(outcome.status), "0");
+}
+
+HELPER(fills_static_data) {
+  char* const array = static_cast<char*>(dlsym(RTLD_DEFAULT, "large_array"));
+  write_slowly(array, 16 * MiB);
+  CHECK(turns_huge(array, 16 * MiB));
+  write_sparsely(array, 64 * MiB);
+  check_peak(16 * MiB);
 }
 
 SCENARIO(a_heap_that_grows_by_sbrk_turns_huge, {"POLICY=auto"}) {
@@ -142,6 +146,44 @@ SCENARIO(a_purged_range_does_not_swell_again, {"POLICY=auto"}) {
     CHECK_LE(status_bytes("RssAnon"), before + 28 * MiB);
     munmap(start, 96 * MiB);
   }
+}
+
+SCENARIO(purges_and_advice_do_not_make_room_for_more_waste, {"POLICY=auto"}) {
+  char* const start = map_own(256 * MiB);
+  write_slowly(start, 8 * MiB);
+  for (std::size_t at = 8 * MiB; at < 256 * MiB; at += 2 * MiB) {
+    write_slowly(start + at, 8192);
+    madvise(start + at + 4096, 4096, MADV_DONTNEED);
+    let_the_helper_look();
+  }
+  check_peak(9 * MiB);
+  munmap(start, 256 * MiB);
+  for (const int lead : {8, 1}) {
+    for (int i = 0; i < lead; ++i) write_slowly(map_own(MiB), MiB);
+    for (int i = 0; i < 64; ++i) {
+      write_slowly(map_own(MiB), MiB);
+      char* const sparse = map_own(MiB);
+      madvise(sparse, MiB, MADV_NOHUGEPAGE);
+      write_sparsely(sparse, MiB);
+    }
+  }
+  check_peak(140 * MiB);
+}
+
+SCENARIO(a_librarys_static_data_is_followed_until_it_is_unloaded, {"POLICY=auto"}) {
+  need_thp();
+  void* const library = dlopen(built("test/large_static.so").c_str(), RTLD_NOW);
+  char* const array = static_cast<char*>(dlsym(library, "large_array"));
+  write_slowly(array, 32 * MiB);
+  CHECK(turns_huge(array, 32 * MiB));
+  CHECK_EQ(dlclose(library), 0);
+  // As a thread's stack would come, unseen.
+  char* const place = array + 4096 - reinterpret_cast<std::uintptr_t>(array) % 4096;
+  const auto libc_mmap = reinterpret_cast<decltype(&mmap)>(dlsym(dlopen("libc.so.6", RTLD_NOW), "mmap"));
+  CHECK(libc_mmap(place, 63 * MiB, readable_and_writable, private_anonymous | MAP_FIXED_NOREPLACE, -1, 0) == place);
+  const std::size_t before = mapping_count();
+  write_slowly(place, 48 * MiB);
+  CHECK_LE(mapping_count(), before);
 }
 
 SCENARIO(the_programs_own_advice_wins, {"POLICY=auto"}) {
@@ -205,7 +247,7 @@ SCENARIO(a_fork_does_not_copy_the_programs_mappings, {"POLICY=auto"}) {
 SCENARIO(the_statistics_show_mapped_memory, {"bare"}) {
   need_thp();
   const TemporaryFolder folder;
-  CHECK_HAS(run_helper("maps_and_unmaps", "POLICY=auto & STATS=1").err, "mapped outside malloc: 22");
+  CHECK_HAS(run_helper("maps_and_unmaps", "POLICY=auto & STATS=1").err, "mapped outside malloc: 128");
   run_helper("maps_and_unmaps", "POLICY=auto & STATS=" + folder / "statistics.json");
   const std::string json = read_file(folder / "statistics.json");
   const auto mib = [&](const std::string& key) { return std::stol(split(json, '"' + key + "\":").at(1)) / MiB; };

@@ -10,6 +10,7 @@
 #include <random>
 #include <thread>
 
+#include "test/harness/seccomp.hpp"
 #include "test/host/own_mappings.hpp"
 
 using namespace test;
@@ -112,6 +113,9 @@ SCENARIO(bad_calls_on_mappings_get_the_kernels_errors, with_and_without) {
   CHECK_EQ(error_of(mremap(start, size, 2 * size, 64)), EINVAL);
   CHECK_EQ(error_of(mremap(start, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start + MiB)), EINVAL);
   CHECK_EQ(error_of(sbrk(INTPTR_MAX / 2)), ENOMEM);
+  CHECK_EQ(try_map(start, size, MAP_PRIVATE | MAP_FIXED), EBADF);
+  CHECK(mremap(start, size, size - MiB, 0) == start && mremap(start, size - MiB, size, 0) == start);
+  fill(start + size - MiB, MiB, 2);
   // The program's own divisions still count.
   CHECK_EQ(mprotect(start + 32 * MiB, MiB, PROT_READ), 0);
   CHECK_EQ(error_of(mremap(start, size, 2 * size, MREMAP_MAYMOVE)), EFAULT);
@@ -119,6 +123,35 @@ SCENARIO(bad_calls_on_mappings_get_the_kernels_errors, with_and_without) {
   errno = EDOM;
   CHECK_EQ(munmap(mremap(map_own(MiB), MiB, 16 * MiB, MREMAP_MAYMOVE), 16 * MiB), 0);
   CHECK_EQ(errno, EDOM);
+}
+
+SCENARIO(a_move_that_is_refused_leaves_the_mapping_whole, with_and_without) {
+  constexpr std::size_t size = 64 * MiB;
+  constexpr long sys_mseal = 462;
+  char *const start = partly_written(size), *const target = map_own(2 * size, PROT_NONE);
+  if (syscall(sys_mseal, target, 4096L, 0L) != 0) skip("mseal needs Linux 6.10");
+  CHECK_EQ(error_of(mremap(start, size, 2 * size, MREMAP_MAYMOVE | MREMAP_FIXED, target)), EPERM);
+  check_as_written(start, size);
+}
+
+SCENARIO(a_program_that_serves_its_own_faults_gets_empty_mappings, {"POLICY=auto"}) {
+  for (int i = 0; i < 8; ++i) write_slowly(map_own(MiB), MiB);
+  // Whether or not it is allowed.
+  syscall(SYS_userfaultfd, 0);
+  for (int i = 0; i < 8; ++i) {
+    char* const start = map_own(MiB);
+    std::array<unsigned char, MiB / 4096> resident{};
+    CHECK(mincore(start, MiB, resident.data()) == 0 && is_zero(resident.data(), resident.size()));
+    write_slowly(start, MiB);
+  }
+}
+
+SCENARIO(a_confined_program_makes_only_its_own_calls_on_mappings, {"POLICY=auto"}) {
+  prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  for (const std::uint32_t call : {SYS_openat, SYS_open, SYS_mincore, SYS_clone, SYS_madvise}) fake_result(call, kills);
+  fill(map_own(16 * MiB), 16 * MiB);
+  CHECK(is_zero(map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_POPULATE), 16 * MiB));
+  for (int i = 0; i < 8; ++i) fill(map_own(MiB), MiB);
 }
 
 SCENARIO(the_place_beside_a_small_mapping_can_be_had, with_and_without) {
@@ -162,6 +195,12 @@ SCENARIO(mappings_fit_under_a_limit_as_they_would_without_us, with_and_without) 
   CHECK(grown != MAP_FAILED);
   check_as_written(static_cast<char*>(grown), 256 * MiB);
   for (int i = 0; i < 48; ++i) fill(map_own(MiB), MiB);
+  // With room for a second mapping of the new size, but not for the growth on top of it.
+  const rlimit wider{status_bytes("VmSize") + 520 * MiB, RLIM_INFINITY};
+  CHECK_EQ(setrlimit(RLIMIT_AS, &wider), 0);
+  void* const again = mremap(grown, 288 * MiB, 512 * MiB, MREMAP_MAYMOVE);
+  CHECK(again != MAP_FAILED);
+  check_as_written(static_cast<char*>(again), 256 * MiB);
 }
 
 SCENARIO(threads_and_signal_handlers_map_and_unmap_at_random, with_and_without) {
@@ -202,9 +241,7 @@ SCENARIO(threads_and_signal_handlers_map_and_unmap_at_random, with_and_without) 
       if (random() % 8 != 0) fill(start, written = size, seed);
     }
   };
-  {
-    const std::jthread first(work, 1), second(work, 2), third(work, 3);
-  }
+  { const std::jthread first(work, 1), second(work, 2), third(work, 3); }
   CHECK_LE(1, handled.load());
 }
 

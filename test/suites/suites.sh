@@ -22,8 +22,12 @@ suite_cpython() {
     memoryio memoryview os pickle posix pty queue re resource set sort sqlite3 ssl struct sys thread threading
     threading_local tracemalloc unicode wait4 weakref xml_etree_c)
   [[ $1 != all ]] || modules=()
-  PYTHONMALLOC=malloc /usr/bin/python3.11 -m test -j "$(nproc)" --timeout 900 --junit-xml results.xml "${modules[@]/#/test_}" >&2 || true
-  /usr/bin/python3.11 "$sources/python_results.py" results.xml && rm results.xml
+  # With its objects from malloc, and then from its own mappings.
+  for allocator in malloc pymalloc; do
+    PYTHONMALLOC=$allocator /usr/bin/python3.11 -m test -j "$(nproc)" --timeout 900 --junit-xml results.xml "${modules[@]/#/test_}" >&2 || true
+    /usr/bin/python3.11 "$sources/python_results.py" results.xml && rm results.xml || return
+    [[ $1 != quick ]] || break
+  done
 }
 
 suite_stress_ng() {

@@ -10,7 +10,8 @@ from measure import BUILD, ROOT, WORKLOADS, Runs, Words, compare, preloaded
 from page import figure, table
 from workloads import PYTHON
 
-CONTENDERS = {"glibc": [], "off": preloaded(POLICY="auto", MAPPINGS="off"), "auto": preloaded(POLICY="auto")}
+CONTENDERS: dict[str, Words] = {
+    "glibc": [], "off": preloaded(POLICY="auto", MAPPINGS="off"), "auto": preloaded(POLICY="auto")}
 JAVA_FLAG = ["JAVA_TOOL_OPTIONS=-XX:+UseTransparentHugePages"]
 HABITS = ["dense", "zeros", "committed", "arenas", "remapped", "sbrk", "sparse", "purged", "dense-then-sparse"]
 

@@ -107,9 +107,10 @@ struct Phase {
     std::printf(
         "%zu %s of %.0f to %.0f B, %zu live (%s), %s (%.2f); %zu %s; realloc %s %.2f, calloc %.2f, "
         "aligned %.2f; keeps %.2f; %zu forks\n",
-        blocks(), sources[static_cast<std::size_t>(source)], min_bytes, max_bytes, live_blocks(), lives[static_cast<std::size_t>(life)],
-        touches[static_cast<std::size_t>(touch)], touched_share, thread_count, crews[static_cast<std::size_t>(threads)],
-        resizes[static_cast<std::size_t>(resize)], resize_chance, calloc_chance, align_chance, kept_share, forks);
+        blocks(), sources[static_cast<std::size_t>(source)], min_bytes, max_bytes, live_blocks(),
+        lives[static_cast<std::size_t>(life)], touches[static_cast<std::size_t>(touch)], touched_share, thread_count,
+        crews[static_cast<std::size_t>(threads)], resizes[static_cast<std::size_t>(resize)], resize_chance,
+        calloc_chance, align_chance, kept_share, forks);
   }
 };
 

@@ -95,7 +95,8 @@ constexpr Habit habits[] = {
      }},
     {"untouched-loop",
      [] {
-       for (int round = 0; round < 500'000; ++round) munmap(map(round % 2 == 0 ? 4 * KiB : 64 * KiB), round % 2 == 0 ? 4 * KiB : 64 * KiB);
+       for (int round = 0; round < 500'000; ++round)
+         munmap(map(round % 2 == 0 ? 4 * KiB : 64 * KiB), round % 2 == 0 ? 4 * KiB : 64 * KiB);
      }},
 };
 

@@ -84,7 +84,8 @@ class Worker {
     const std::size_t whole = block.size;
     if (resize == Resize::doubling) block.size = whole / 16 + 1;
     block.start = block.is_mapped ? map(block.size, phase_.source) : obtain(nullptr, block.size, alignment, is_zeroed);
-    check(!(is_zeroed || block.is_mapped) || (block.start[0] == 0 && block.start[block.size / 2] == 0), "a new block holds more than zeros");
+    check(!(is_zeroed || block.is_mapped) || (block.start[0] == 0 && block.start[block.size / 2] == 0),
+          "a new block holds more than zeros");
     use(block, 0, touch);
     if (resize == Resize::halving) change(block, whole / 2 + 1, touch);
     if (resize == Resize::any_size) change(block, any_size(), touch);
@@ -125,7 +126,8 @@ class Worker {
 
   void change(Block& block, std::size_t size, Touch touch) const {
     const std::size_t old_size = std::exchange(block.size, size);
-    block.start = block.is_mapped ? checked(mremap(block.start, old_size, size, MREMAP_MAYMOVE)) : obtain(block.start, size, 0, false);
+    block.start = block.is_mapped ? checked(mremap(block.start, old_size, size, MREMAP_MAYMOVE))
+                                  : obtain(block.start, size, 0, false);
     check(*block.start == block.mark, "realloc lost the contents");
     use(block, old_size, touch);
   }
