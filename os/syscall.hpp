@@ -41,11 +41,14 @@ long call(long number, Arguments... arguments) noexcept {
   return arch::system_call(number, to_word(arguments)...);
 }
 
-inline std::chrono::nanoseconds monotonic_time() noexcept {
+inline std::chrono::nanoseconds time_by(clockid_t clock) noexcept {
   timespec now{};
-  call(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+  call(SYS_clock_gettime, clock, &now);
   return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
+
+inline std::chrono::nanoseconds monotonic_time() noexcept { return time_by(CLOCK_MONOTONIC); }
+inline std::chrono::nanoseconds cpu_time_of_thread() noexcept { return time_by(CLOCK_THREAD_CPUTIME_ID); }
 
 // Comparing a futex's word reads it, and with nobody to wake or move does nothing else. Every sandbox allows the call.
 inline bool is_readable(std::uintptr_t address) noexcept {

@@ -66,7 +66,7 @@ void judge_last_if_in(Span span) noexcept {
 }
 
 Span pack(std::size_t length, int flags) noexcept {
-  if (length >= max_packed_bytes || !may_pack || !may_lend() || loans::available_bytes() < length) return {};
+  if (length >= max_packed_bytes || !may_pack || !may_lend() || !loans::can_afford(length)) return {};
   if (!spare.empty() && flags != spare_flags) return {};
   if (spare.size() < length && !extend_spare(length, flags)) return {};
   const Span span = {spare.end - length, spare.end};

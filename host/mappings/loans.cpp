@@ -19,6 +19,17 @@ constexpr std::size_t max_ranges = 8000;
 // Loans that were resident when the program advised against huge pages. They are spent, but no longer marked.
 constinit std::size_t written_off_bytes = 0;
 
+constinit std::atomic<bool> is_short = false;
+
+std::size_t budget_bytes() noexcept {
+  return first_budget_bytes + (ranges.bytes(State::filled) + ranges.bytes(State::dense)) / 12;
+}
+
+std::size_t available_bytes() noexcept {
+  written_off_bytes = std::min(written_off_bytes, ranges.bytes(State::own_normal));
+  return saturating_minus(budget_bytes(), ranges.bytes(State::lent) + written_off_bytes);
+}
+
 // One fill leaves a part to the others.
 std::size_t window_granules() noexcept { return std::min<std::size_t>(budget_bytes() / huge_page_bytes * 2 / 3, 64); }
 
@@ -28,13 +39,9 @@ bool is_worthwhile() noexcept {
   return density::may_probe && ranges.count() < max_ranges && !machine::is_tight() && machine::thp_needs_advice();
 }
 
-std::size_t budget_bytes() noexcept {
-  return first_budget_bytes + (ranges.bytes(State::filled) + ranges.bytes(State::dense)) / 12;
-}
-
-std::size_t available_bytes() noexcept {
-  written_off_bytes = std::min(written_off_bytes, ranges.bytes(State::own_normal));
-  return saturating_minus(budget_bytes(), ranges.bytes(State::lent) + written_off_bytes);
+bool can_afford(std::size_t bytes) noexcept {
+  if (bytes > available_bytes()) is_short = true;
+  return bytes <= available_bytes();
 }
 
 void write_off(Span span) noexcept {
@@ -57,7 +64,7 @@ void lend_from(std::uintptr_t edge, Direction direction) noexcept {
   const std::size_t window = window_granules();
   Span run;
   const auto lend_run = [&] { set_state(std::exchange(run, {}), State::lent); };
-  for (std::size_t i = 0; i < window && run.size() + huge_page_bytes <= available_bytes(); ++i) {
+  for (std::size_t i = 0; i < window; ++i) {
     const std::uintptr_t start =
         direction == Direction::up ? edge + i * huge_page_bytes : edge - (i + 1) * huge_page_bytes;
     const Span granule = {start, start + huge_page_bytes};
@@ -65,11 +72,25 @@ void lend_from(std::uintptr_t edge, Direction direction) noexcept {
     if (!range || range->state > State::lent || range->protection == PROT_READ) break;
     if (range->state == State::lent || density::kernel.resident_bytes(granule.data(), huge_page_bytes) != 0) {
       lend_run();
+    } else if (!can_afford(run.size() + huge_page_bytes)) {
+      break;
     } else {
       run = run.empty() ? granule : Span{std::min(run.start, start), std::max(run.end, granule.end)};
     }
   }
   lend_run();
+}
+
+bool has_run_short() noexcept { return is_short.exchange(false); }
+
+void call_in(Span span) noexcept {
+  for (const std::uintptr_t beside : {span.start - page_bytes, span.end}) {
+    const std::optional<Range> range = ranges.holding({beside, beside + page_bytes});
+    if (range && (range->state == State::filled || range->state == State::dense) && available_bytes() >= huge_page_bytes) return;
+  }
+  set_state(span, State::plain);
+  // The program may have got there first, and its huge page must not be taken for a fill.
+  if (density::kernel.resident_bytes(span.data(), span.size()) != 0) set_state(span, State::lent);
 }
 
 bool holds_data(Span span) noexcept {

@@ -12,8 +12,7 @@ namespace hf::mappings::loans {
 // Not under a limit on address space, where there may be no room to move a divided mapping.
 bool is_worthwhile() noexcept;
 
-std::size_t budget_bytes() noexcept;
-std::size_t available_bytes() noexcept;
+bool can_afford(std::size_t bytes) noexcept;
 
 // Keeps a loan on the books that has passed into the state own_normal.
 void write_off(Span span) noexcept;
@@ -24,6 +23,12 @@ void set_state(Span span, State state) noexcept;
 // Lends the untouched granules that follow an address, upwards or downwards, as far as one fill may have loans.
 enum class Direction { up, down };
 void lend_from(std::uintptr_t edge, Direction direction) noexcept;
+
+// Whether a fill has had to do with less since the last call. This needs no Access.
+bool has_run_short() noexcept;
+
+// Ends an untouched loan. One where a fill would go on is kept, while there is any budget left.
+void call_in(Span span) noexcept;
 
 // Whether nearly all the pages of a span have been written with something other than zeros, by a sample of them.
 bool holds_data(Span span) noexcept;

@@ -44,6 +44,7 @@ void note_filled(Span span) noexcept {
 
 // The lock is dropped after each step, so that the program's calls never wait for long.
 bool check_loans(Time now) noexcept {
+  const bool is_short = loans::has_run_short();
   bool has_progress = false;
   for (std::uintptr_t at = 0;;) {
     const Access access;
@@ -54,8 +55,7 @@ bool check_loans(Time now) noexcept {
     const Span piece = loan->span & granule_at(loan->span.start);
     at = piece.end;
     if (resident_bytes(piece) == 0) {
-      const bool is_needed_elsewhere = loans::available_bytes() < loans::budget_bytes() / 2;
-      if (is_needed_elsewhere && now - loan->lent_at > 10ms) loans::set_state(piece, State::plain);
+      if (is_short && now - loan->lent_at > 10ms) loans::call_in(piece);
     } else if (loans::holds_data(piece)) {
       note_filled(piece);
       has_progress = true;
@@ -164,13 +164,15 @@ Time Watch::take_turn(Time now, long faults) noexcept {
 
   const bool is_in_a_fill = now - last_progress_ < 20ms;
   if (now >= next_look_) {
+    // Not the time that passes, or a busy machine would make it rest.
+    const Time cpu_time = os::cpu_time_of_thread();
     if (std::exchange(faults_, faults) != faults) {
       last_fault_ = now;
       const bool has_kept_up = check_loans(now);
       if (search() || has_kept_up) last_progress_ = now;
     }
     // Looking takes a third of a core during a fill, and a fortieth while it finds nothing.
-    const Time end = os::monotonic_time(), busy = end - now;
+    const Time end = os::monotonic_time(), busy = os::cpu_time_of_thread() - cpu_time;
     const Time by_age =
         std::max(std::clamp<Time>((now - last_progress_) / 8, 100us, Schedule::longest_nap_among_faults),
                  (now - last_fault_) / 8);
@@ -178,10 +180,11 @@ Time Watch::take_turn(Time now, long faults) noexcept {
   }
   // It stalls the program's faults, and a fill gains more from the loans.
   if (const Time start = os::monotonic_time(); start >= next_collapse_) {
+    const Time cpu_time = os::cpu_time_of_thread();
     const bool has_more = collapse_some(start);
-    const Time end = os::monotonic_time();
+    const Time busy = os::cpu_time_of_thread() - cpu_time;
     const bool is_cheap = !is_in_a_fill && machine::cpu_count() > 1;
-    next_collapse_ = end + (has_more ? (is_cheap ? 2 : 40) * (end - start) : Schedule::longest_nap);
+    next_collapse_ = os::monotonic_time() + (has_more ? (is_cheap ? 2 : 40) * busy : Schedule::longest_nap);
   }
   return std::clamp(std::min(next_look_, next_collapse_) - os::monotonic_time(), Schedule::shortest_nap,
                     Schedule::longest_nap);

@@ -86,7 +86,7 @@ SCENARIO(a_mapping_that_grows_is_huge_only_where_it_is_dense, {"POLICY=auto"}) {
     start = static_cast<char*>(mremap(start, size, 2 * size, MREMAP_MAYMOVE));
     write_slowly(start + size, size);
   }
-  CHECK(helper_sees_to_it([&] { return pages_around(start, 64 * MiB).huge_bytes >= 52 * MiB; }));
+  CHECK(turns_huge(start, 64 * MiB, 12 * MiB));
   start = static_cast<char*>(mremap(start, 64 * MiB, GiB, MREMAP_MAYMOVE));
   write_sparsely(start, GiB);
   CHECK_EQ(std::count(start, start + 64 * MiB, 1), 64 * MiB);
@@ -148,7 +148,8 @@ SCENARIO(a_program_that_serves_its_own_faults_gets_empty_mappings, {"POLICY=auto
 
 SCENARIO(a_confined_program_makes_only_its_own_calls_on_mappings, {"POLICY=auto"}) {
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  for (const std::uint32_t call : {SYS_openat, SYS_open, SYS_mincore, SYS_clone, SYS_madvise}) fake_result(call, kills);
+  for (const std::uint32_t call : {SYS_openat, SYS_open, SYS_mincore, SYS_clone}) fake_result(call, kills);
+  fake_result(SYS_madvise, kills, Argument{2, 23 /* MADV_POPULATE_WRITE */});
   fill(map_own(16 * MiB), 16 * MiB);
   CHECK(is_zero(map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_POPULATE), 16 * MiB));
   for (int i = 0; i < 8; ++i) fill(map_own(MiB), MiB);
@@ -156,7 +157,7 @@ SCENARIO(a_confined_program_makes_only_its_own_calls_on_mappings, {"POLICY=auto"
 
 SCENARIO(the_place_beside_a_small_mapping_can_be_had, with_and_without) {
   for (int round = 0; round < 20; ++round) {
-    for (int i = 0; i < 9; ++i) write_slowly(map_own(256 * KiB), 256 * KiB);
+    for (int i = 0; i < 9; ++i) fill(map_own(256 * KiB), 256 * KiB);
     char* const last = map_own(256 * KiB);
     fill(last, 256 * KiB);
     if (void* const below = mmap(last - 4096, 4096, PROT_READ, private_anonymous | MAP_FIXED_NOREPLACE, -1, 0);

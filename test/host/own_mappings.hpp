@@ -30,8 +30,11 @@ inline void write_sparsely(char* start, std::size_t size) {
   for (std::size_t at = 0; at < size; at += MiB) opaque(start)[at] = 1;
 }
 
-inline bool turns_huge(const char* start, std::size_t size) {
-  return helper_sees_to_it([&] { return pages_around(start, size).huge_bytes + 4 * MiB >= size; });
+// What was filled before the helper got there is collapsed at leisure, after very many of its looks during a fill.
+inline bool turns_huge(const char* start, std::size_t size, std::size_t slack = 4 * MiB) {
+  const auto is_huge = [&] { return pages_around(start, size).huge_bytes + slack >= size; };
+  for (int i = 0; i < 5000 && !is_huge(); ++i) let_the_helper_look();
+  return is_huge();
 }
 
 }  // namespace test
