@@ -78,7 +78,7 @@ SCENARIO(small_mappings_share_huge_pages, {"POLICY=auto"}) {
 
 SCENARIO(static_data_turns_huge_where_it_is_dense, {"bare"}) {
   need_thp();
-  const Outcome outcome = run_helper("fills_static_data", "POLICY=auto & +LD_PRELOAD=" + built("test/large_static.so"));
+  const Outcome outcome = run_helper("fills_static_data", "POLICY=auto & +LD_PRELOAD=" + built("lib/libhugefirst.so") + ":" + built("test/large_static.so"));
   CHECK_EQ(outcome.err + show(outcome.status), "0");
 }
 
@@ -194,7 +194,8 @@ SCENARIO(the_programs_own_advice_wins, {"POLICY=auto"}) {
   char* const normal = map_own(32 * MiB);
   CHECK_EQ(madvise(normal, 32 * MiB, MADV_NOHUGEPAGE), 0);
   for (int round = 0; round < 2; ++round) {
-    write_slowly(normal, 32 * MiB);
+    fill(normal, 32 * MiB);
+    for (int i = 0; i < 3; ++i) let_the_helper_look();
     CHECK_EQ(pages_around(normal + 2 * MiB, 28 * MiB).huge_bytes, 0);
     madvise(normal, 32 * MiB, MADV_DONTNEED);
   }
@@ -217,7 +218,8 @@ SCENARIO(stacks_and_shared_and_executable_memory_are_left_alone, {"POLICY=auto"}
                             map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_STACK),
                             map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_GROWSDOWN),
                             map_own(16 * MiB, readable_and_writable, MAP_SHARED | MAP_ANONYMOUS)}) {
-    write_slowly(start, 16 * MiB);
+    fill(start, 16 * MiB);
+    for (int i = 0; i < 3; ++i) let_the_helper_look();
     CHECK_EQ(pages_around(start + 2 * MiB, 12 * MiB).huge_bytes, 0);
   }
 }
