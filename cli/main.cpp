@@ -129,6 +129,10 @@ void add_top(CLI::App& app, int& status) {
   command->callback([arguments, &status] { status = top(*arguments); });
 }
 
+void add_native_flag(CLI::App& command, bool& keeps_interpreter) {
+  command.add_flag("--native", keeps_interpreter, "Keep Python's own C frames, and name sites by their innermost frames.");
+}
+
 void add_report(CLI::App& app, int& status) {
   const auto arguments = std::make_shared<ReportArguments>();
   CLI::App* const command = app.add_subcommand("report", "Report on traces, or sum up statistics files, as one job");
@@ -148,6 +152,7 @@ void add_report(CLI::App& app, int& status) {
   command->add_option("--depth", arguments->depth, "Frames that tell sites apart. [4]")
       ->check(CLI::Range(1, 1000).description(""))
       ->type_name("N");
+  add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = report(*arguments); });
 }
 
@@ -165,6 +170,7 @@ void add_export(CLI::App& app, int& status) {
       ->transform(CLI::IsMember({"host", "device", "pinned"}, CLI::ignore_case));
   command->add_option("--figure", arguments->figure, "What folded stacks count. [peak_bytes]")
       ->transform(CLI::IsMember(figures, CLI::ignore_case));
+  add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = export_traces(*arguments); });
 }
 

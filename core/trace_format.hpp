@@ -12,11 +12,12 @@
 
 namespace hf::trace {
 
-inline constexpr std::uint32_t format = 1;
+inline constexpr std::uint32_t format = 2;
 inline constexpr std::string_view magic = "hugefirst trace\n";
 inline constexpr std::string_view extension = ".trace";
 
 inline constexpr std::size_t max_frames = 256;
+inline constexpr std::size_t max_name_bytes = 2 * KiB;
 inline constexpr std::size_t stack_slots = 16 * KiB;
 inline constexpr std::size_t max_thread_buffers = 16 * KiB;
 inline constexpr std::size_t max_stream_bytes = 128 * KiB;
@@ -36,7 +37,7 @@ struct FileHeader {
   std::uint64_t error;   // The errno value that stopped it.
 };
 
-enum class SegmentKind : std::uint32_t { process = 1, module, unload, chunk, buffer };
+enum class SegmentKind : std::uint32_t { process = 1, module, unload, chunk, buffer, interpreter, code, final_peak };
 
 // Its payload follows, padded to a multiple of 8 bytes.
 struct SegmentHeader {
@@ -124,10 +125,10 @@ struct Attributes {
   constexpr bool operator==(const Attributes&) const = default;
 };
 
-// A return address. Module 0 stands for generated code.
+// A return address, or a line of Python code. Module 0 stands for generated code.
 struct Frame {
   std::uint32_t module;
-  std::uint32_t offset;  // As in the module's file.
+  std::uint32_t offset;  // As in the module's file, or the line.
 
   constexpr bool operator==(const Frame&) const = default;
 };

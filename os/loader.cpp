@@ -51,6 +51,20 @@ void ModuleRange::set(const void* address_inside) noexcept {
   }
 }
 
+Span definition_in(const link_map& module, std::string_view name) noexcept {
+  const auto* const symbols = dynamic_table<const Elf64_Sym>(module, DT_SYMTAB);
+  const auto* const names = dynamic_table<const char>(module, DT_STRTAB);
+  const auto* const hashes = dynamic_table<const std::uint32_t>(module, DT_GNU_HASH);
+  Span found;
+  if (symbols == nullptr || names == nullptr || hashes == nullptr || hashes[0] == 0) return found;
+  for_each_candidate(hashes, name, [&](std::uint32_t index) {
+    const Elf64_Sym& symbol = symbols[index];
+    if (symbol.st_shndx != SHN_UNDEF && names + symbol.st_name == name)
+      found = Span::of(to_pointer(module.l_addr + symbol.st_value), symbol.st_size);
+  });
+  return found;
+}
+
 std::string_view module_path(const void* address) noexcept {
   const auto found = module_of(address);
   if (!found) return {};

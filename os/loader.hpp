@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "core/size.hpp"
+#include "core/span.hpp"
 
 namespace hf::loader {
 
@@ -71,6 +72,23 @@ Table* dynamic_table(const link_map& module, Elf64_Sxword tag) noexcept {
   }
   return nullptr;
 }
+
+// Visits the index of each symbol that DT_GNU_HASH files under this name's hash.
+template <class Visit>
+void for_each_candidate(const std::uint32_t* table, std::string_view name, Visit visit) noexcept {
+  std::uint32_t hash = 5381;
+  for (const char letter : name) hash = hash * 33 + static_cast<unsigned char>(letter);
+  const std::uint32_t bucket_count = table[0], first_index = table[1];
+  const std::uint32_t* const buckets = table + 4 + 2 * table[2];
+  for (std::uint32_t index = buckets[hash % bucket_count]; index >= first_index; ++index) {
+    const std::uint32_t link = buckets[bucket_count + index - first_index];
+    if ((link | 1U) == (hash | 1U)) visit(index);
+    if ((link & 1U) != 0) break;
+  }
+}
+
+// What a module defines and exports under a name; empty if nothing. Takes no lock.
+Span definition_in(const link_map& module, std::string_view name) noexcept;
 
 // Where this library keeps the address of a function that it calls by name; null if it cannot be found.
 void* const* own_import(std::string_view name) noexcept;

@@ -1,2 +1,3 @@
 target_sources(hugefirst_parts PRIVATE
-  compressor.cpp description.cpp file.cpp modules.cpp recorder.cpp sampler.cpp thread_buffer.cpp unwinder.cpp)
+  compressor.cpp description.cpp file.cpp modules.cpp recorder.cpp sampler.cpp thread_buffer.cpp unwinder.cpp
+  python/frames.cpp python/interpreter.cpp)

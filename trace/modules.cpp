@@ -27,13 +27,21 @@ struct Module {
   std::uint32_t number;
 };
 
+struct Code {
+  std::uint64_t hash;
+  std::uint32_t number;
+};
+
 struct Table {
   os::Mutex mutex;
   std::uint32_t last_number;
   std::size_t count;
+  std::atomic<const link_map*> interpreter_map;
+  python::Interpreter interpreter;
   std::array<char, 2 * PATH_MAX> path;
   std::array<std::uint8_t, 3 * PATH_MAX> payload;
   std::array<Module, max_loaded> loaded;
+  std::array<Code, 32 * KiB> codes;  // One that is pushed out is written again.
 };
 
 constinit Table* table = nullptr;
@@ -77,6 +85,18 @@ void write_load(const Module& module, const dl_find_object& found) noexcept {
   file::append(SegmentKind::module, {table->payload.data(), out.cursor});
 }
 
+void look_for_interpreter(const Module& module) noexcept {
+  const auto found = table->interpreter_map == nullptr ? python::interpreter_in(*module.map) : std::nullopt;
+  if (!found) return;
+  table->interpreter = *found;
+  table->interpreter_map = module.map;
+  Output out{table->payload.data()};
+  out.number(module.number);
+  out.number(found->layout != nullptr ? 1 : 0);
+  out.text(found->version);
+  file::append(SegmentKind::interpreter, {table->payload.data(), out.cursor});
+}
+
 bool is_same(const Module& module, const dl_find_object& found) noexcept { return module.map == found.dlfo_link_map; }
 
 }  // namespace
@@ -97,8 +117,32 @@ Place locate(std::uintptr_t address) noexcept {
     *known = {found.dlfo_link_map, found.dlfo_link_map->l_addr, to_pointer(address), ++table->last_number};
     ++table->count;
     write_load(*known, found);
+    look_for_interpreter(*known);
   }
-  return {known->number, known->bias, found.dlfo_eh_frame};
+  return {known->number, known->bias, found.dlfo_eh_frame, known->map == table->interpreter_map};
+}
+
+const python::Interpreter* interpreter() noexcept {
+  const link_map* const map = table->interpreter_map;
+  return map != nullptr && loader::handle_of(table->interpreter.evaluator.data()) == map ? &table->interpreter : nullptr;
+}
+
+std::uint32_t number_of_code(std::string_view name, std::string_view file) noexcept {
+  const HeldLock held(Lock::trace_modules, table->mutex);
+  const auto bytes = [](std::string_view text) {
+    return std::span(reinterpret_cast<const std::uint8_t*>(text.data()), text.size());
+  };
+  const std::uint64_t hash = checksum(SegmentKind::code, name.size(), bytes(name)) ^
+                             std::rotl(checksum(SegmentKind::code, file.size(), bytes(file)), 29);
+  Code& code = table->codes[(hash ^ hash >> 32U) % table->codes.size()];
+  if (code.hash == hash) return code.number;
+  code = {hash, ++table->last_number};
+  Output out{table->payload.data()};
+  out.number(code.number);
+  out.text(name);
+  out.text(file);
+  file::append(SegmentKind::code, {table->payload.data(), out.cursor});
+  return code.number;
 }
 
 void look_for_unloads() noexcept {
@@ -111,6 +155,7 @@ void look_for_unloads() noexcept {
     out.number(module.number);
     out.number(file::microseconds());
     file::append(SegmentKind::unload, {table->payload.data(), out.cursor});
+    if (module.map == table->interpreter_map) table->interpreter_map = nullptr;
     module = table->loaded[--table->count];
     ++unloads;
   }

@@ -3,6 +3,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <string_view>
+
+#include "trace/python/interpreter.hpp"
 
 namespace hf::trace::modules {
 
@@ -13,11 +16,18 @@ struct Place {
   std::uint32_t module = 0;  // 0 for generated code.
   std::uintptr_t bias = 0;
   const void* unwind_index = nullptr;
+  bool is_interpreter = false;
 };
 
 [[nodiscard]] bool start() noexcept;
 
 Place locate(std::uintptr_t address) noexcept;
+
+// The first CPython that a stack has passed through, if it is still loaded.
+const python::Interpreter* interpreter() noexcept;
+
+// Python's functions are numbered as modules are.
+std::uint32_t number_of_code(std::string_view name, std::string_view file) noexcept;
 
 void look_for_unloads() noexcept;
 

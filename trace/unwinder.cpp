@@ -1,6 +1,7 @@
 #include "trace/unwinder.hpp"
 
 #include <bit>
+#include <utility>
 
 #include "os/syscall.hpp"
 #include "trace/modules.hpp"
@@ -23,7 +24,7 @@ bool is_own_code(std::uintptr_t address) noexcept {
   known = {place.module == 0 ? 0 : return_address,
            {place.module, place.module == 0 ? 0 : static_cast<std::uint32_t>(return_address - place.bias)},
            find_frame_rule(place.unwind_index, return_address - 1),
-           unloads};
+           unloads & INT32_MAX, place.is_interpreter};
 }
 
 inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std::uint32_t unloads) noexcept {
@@ -60,16 +61,33 @@ inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std:
   const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
   std::size_t count = 0;
   std::uint64_t hash = 0;
-  for (std::size_t steps = 2 * max_frames; at.address != 0 && count < max_frames && steps != 0; --steps) {
-    const Known& known = find(at.address, unloads);
-    if (!is_own_code(at.address)) {
-      frames_[count++] = known.frame;
-      hash = (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(known.frame)) * 0x9e3779b97f4a7c15;
+  const auto add = [&](Frame frame) {
+    if (count == max_frames) return;
+    frames_[count++] = frame;
+    hash = (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(frame)) * 0x9e3779b97f4a7c15;
+  };
+  const python::Interpreter* interpreter = nullptr;
+  std::span<const python::PlacedFrame> lines;
+  const auto add_line = [&] { add(std::exchange(lines, lines.subspan(1)).front().frame); };
+  for (std::size_t steps = 16 * max_frames; at.address != 0 && count < max_frames && steps != 0; --steps) {
+    const std::uintptr_t address = at.address;
+    const Known known = find(address, unloads);
+    const bool has_caller =
+        step_to_caller(known.rule, at, [this](std::uintptr_t from, std::uintptr_t& to) { return load(from, to); });
+    // Generated code ends the walk, but its Python callers can still be known.
+    if (interpreter == nullptr && (known.is_interpreter || known.frame.module == 0)) [[unlikely]] {
+      if ((interpreter = modules::interpreter()) != nullptr) lines = python_.read(*interpreter);
     }
-
-    if (!step_to_caller(known.rule, at, [this](std::uintptr_t from, std::uintptr_t& to) { return load(from, to); }))
-      break;
+    if (!lines.empty() && known.is_interpreter) {
+      if (lines.front().anchor == 0 && address - interpreter->evaluator.start < interpreter->evaluator.size()) add_line();
+      while (!lines.empty() && lines.front().anchor != 0 && lines.front().anchor < at.rsp) add_line();
+    }
+    // In a deep stack the lines of Python come first, and the interpreter's own frames last.
+    const std::size_t room = known.is_interpreter && !lines.empty() ? max_frames / 2 : max_frames;
+    if (!is_own_code(address) && count + lines.size() < room) add(known.frame);
+    if (!has_caller) break;
   }
+  while (!lines.empty()) add_line();
   return {{frames_.data(), count}, hash | 1U};
 }
 

@@ -1,4 +1,4 @@
-// Walks the calling thread's stack. It opens nothing, and reads only what the kernel says is readable. It takes
+// Walks the calling thread's stack, with its Python frames in their places. It opens nothing, and reads only what the kernel says is readable. It takes
 // Lock::trace_modules for an address that it does not know yet, and never the loader's lock.
 #pragma once
 
@@ -9,6 +9,7 @@
 #include "core/trace_format.hpp"
 #include "os/arch/frame_rule.hpp"
 #include "os/code_cache.hpp"
+#include "trace/python/frames.hpp"
 
 namespace hf::trace {
 
@@ -29,7 +30,8 @@ class Unwinder {
     std::uintptr_t return_address;
     Frame frame;
     FrameRule rule;
-    std::uint32_t unloads;  // How many there had been when it was learnt.
+    std::uint32_t unloads : 31;  // How many there had been when it was learnt.
+    bool is_interpreter : 1;
   };
 
   static void learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept;
@@ -41,6 +43,7 @@ class Unwinder {
   std::size_t readable_bytes_;
   std::array<Frame, max_frames> frames_;
   CodeCache<Known, 2048> known_;
+  python::FrameReader python_;
 };
 
 }  // namespace hf::trace

@@ -112,7 +112,7 @@ int report(ReportArguments arguments) {
   if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), 0;
 
   CallTree tree;
-  Symbols symbols(tree);
+  Symbols symbols(tree, arguments.keeps_interpreter);
   const Extent extent{arguments.top.value_or(arguments.is_html ? 100 : arguments.is_json ? 20 : 5), arguments.depth};
   const Job job = read_job(inputs.traces, tree);
   int status = status_after_reading(job);
@@ -150,7 +150,7 @@ int export_traces(const ExportArguments& arguments) {
   std::uint32_t space_bits = every_space;
   for (const Space space : spaces) space_bits = arguments.space == space_names[space] ? bit(space) : space_bits;
   CallTree tree;
-  Symbols symbols(tree);
+  Symbols symbols(tree, arguments.keeps_interpreter);
   Job job = open_job(find_traces(arguments.paths));
   if (arguments.format == "perfetto") {
     write_output(arguments.output, [&](std::ostream& out) { write_perfetto(job, tree, symbols, space_bits, out); });

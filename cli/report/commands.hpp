@@ -12,7 +12,7 @@ inline constexpr int condition_status = 3;
 struct ReportArguments {
   std::vector<std::string> paths, conditions;
   std::string earlier_path, output;
-  bool is_json = false, is_html = false;
+  bool is_json = false, is_html = false, keeps_interpreter = false;
   std::optional<std::size_t> top;
   std::size_t depth = 4;
 };
@@ -20,6 +20,7 @@ struct ReportArguments {
 struct ExportArguments {
   std::vector<std::string> paths;
   std::string format, output, space, figure = "peak_bytes";
+  bool keeps_interpreter = false;
 };
 
 int report(ReportArguments arguments);

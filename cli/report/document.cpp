@@ -113,7 +113,12 @@ Json modules_to_json(const Job& job) {
 std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
   std::vector<std::string> notes, problems = job.unreadable;
   std::uint64_t sample_bytes = 0, unfinished = 0, shortages = 0;
+  std::set<std::string> unknown_pythons;
   for (const Process& process : job.processes) {
+    for (const Module& module : process.modules) {
+      if (!module.binary.python_version.empty() && !module.binary.has_python_frames)
+        unknown_pythons.insert(module.binary.python_version);
+    }
     sample_bytes = std::max(sample_bytes, process.identity.sample_bytes);
     if (process.ending == Ending::unfinished) ++unfinished;
     shortages += process.analysis.out_of_memory.size();
@@ -121,6 +126,8 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
     problems.push_back(fmt::format("{} is {}, and only what comes before that is counted: {}", process.path.string(),
                                    process.ending == Ending::cut ? "cut" : "damaged", process.problem));
   }
+  for (const std::string& version : unknown_pythons)
+    notes.push_back(fmt::format("This hugefirst cannot read the frames of Python {}, so its stacks are native.", version));
   if (sample_bytes != 0) {
     notes.push_back(
         fmt::format("Small host blocks were sampled every {} on average and scaled up, so their figures are "

@@ -10,6 +10,7 @@ Json frames_to_json(const Frames& frames) {
                     {"file", symbol->file},
                     {"line", symbol->line},
                     {"inlined", symbol->is_inlined}});
+    if (symbol->is_python()) list.back()["python"] = symbol->kind == Symbol::Kind::python_user ? "user" : "library";
   }
   return list;
 }

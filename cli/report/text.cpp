@@ -24,14 +24,20 @@ bool is_used(const Json& space) {
 }
 
 // The labels stand to the left of the first frames.
-std::string stack_text(const Json& frames, const Row& labels) {
+// The user's line of Python comes before the library's call.
+std::string stack_text(Json frames, const Row& labels) {
+  const bool has_call = frames.size() > 1 && frames[1].contains("python") &&
+                        frames[0].value("python", "") != frames[1]["python"] && frames[0].value("python", "") != "user";
+  if (has_call) std::swap(frames[0], frames[1]);
   std::string text;
   for (std::size_t i = 0; i < std::max(frames.size(), labels.size()); ++i) {
     text += fmt::format("  {:>18}", i < labels.size() ? labels[i] : "");
     if (i < frames.size()) {
       const Json& frame = frames[i];
-      text += "  " + safe(frame["function"]);
-      if (frame["line"] != 0) {
+      text += (has_call && i == 1 ? "    in " : "  ") + safe(frame["function"]);
+      if (frame.contains("python")) {
+        // Its name has the file and the line.
+      } else if (frame["line"] != 0) {
         text +=
             fmt::format("  {}:{}", printable(base_name(frame["file"].get<std::string>())), frame["line"].get<int>());
       } else if (!frame["function"].get<std::string>().starts_with(frame["module"].get<std::string>() + '+')) {

@@ -68,7 +68,9 @@ void read_process(Process& process, CallTree& tree, const JobObserver* job_obser
   process.analysis = analyse(replay, process.identity, job_observer != nullptr ? &observer : nullptr);
   if (file.ending() != Ending::unfinished) process.ending = file.ending();
   process.problem = file.problem();
-  for (const auto& [number, module] : file.modules()) process.modules.push_back(module);
+  for (const auto& [number, module] : file.modules()) {
+    if (!module.binary.python_function) process.modules.push_back(module);
+  }
   if (job_observer != nullptr) job_observer->after(process);
 }
 

@@ -76,4 +76,13 @@ bool is_plumbing(std::string_view function, std::string_view module) {
          std::ranges::any_of(modules, [&](const char* start) { return module.starts_with(start); });
 }
 
+bool is_python_library(std::string_view path) {
+  constexpr std::array folders = {"/site-packages/", "/dist-packages/", "/lib/python3", "/lib64/python3"};
+  // Generated code, such as a dataclass's, has a name in angle brackets. So has what the user typed.
+  const bool is_typed = is_any_of(path, {"<string>", "<stdin>"}) || path.starts_with("<ipython-") ||
+                        path.starts_with("<python-input-") || path.starts_with("<stdin-");
+  return (path.starts_with('<') && !is_typed) ||
+         std::ranges::any_of(folders, [&](const char* folder) { return path.find(folder) != std::string_view::npos; });
+}
+
 }  // namespace hf::cli

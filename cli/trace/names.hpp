@@ -12,4 +12,7 @@ std::string short_name(const char* symbol);
 // Whether a function only passes an allocation on: operator new, containers, the CUDA runtime.
 bool is_plumbing(std::string_view function, std::string_view module);
 
+// Whether a Python file is part of the standard library or of an installed package.
+bool is_python_library(std::string_view path);
+
 }  // namespace hf::cli

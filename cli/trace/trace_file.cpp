@@ -140,6 +140,16 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
   } else if (segment.kind == SegmentKind::unload) {
     const auto module = modules_.find(in.number());
     if (module != modules_.end()) module->second.gone_microseconds = in.number();
+  } else if (segment.kind == SegmentKind::interpreter) {
+    Binary& binary = modules_[in.number()].binary;
+    binary.has_python_frames = in.number() != 0;
+    binary.python_version = in.text();
+  } else if (segment.kind == SegmentKind::code) {
+    Binary& binary = modules_[in.number()].binary;
+    binary.python_function = in.text();
+    binary.path = in.text();
+  } else if (segment.kind == SegmentKind::final_peak) {
+    final_peak_bytes_ = in.number();
   } else if (is_buffer || segment.kind == SegmentKind::chunk) {
     trace::Streams streams{};
     if (segment.length < sizeof streams || !read_at(offset, &streams, sizeof streams) ||

@@ -23,10 +23,13 @@ struct ProcessIdentity {
   std::vector<std::string> command;
 };
 
-// A binary as it was when it ran.
+// A binary as it was when it ran, or a Python function.
 struct Binary {
   std::string path, build_id;
   std::uint64_t file_bytes = 0, modified_nanoseconds = 0;
+  std::optional<std::string> python_function;  // With its source file as the path.
+  std::string python_version;                  // Of an interpreter.
+  bool has_python_frames = false;
 
   auto operator<=>(const Binary&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
@@ -59,6 +62,9 @@ class TraceFile {
   const std::map<std::uint64_t, Module>& modules() const { return modules_; }
   const std::map<std::uint32_t, std::vector<Part>>& thread_buffers() const { return thread_buffers_; }
 
+  // The resident peak, if the process's parent has left it here.
+  std::uint64_t final_peak_bytes() const { return final_peak_bytes_; }
+
   Ending ending() const { return ending_; }
   const std::string& problem() const { return problem_; }  // Why it is cut or damaged.
 
@@ -81,6 +87,7 @@ class TraceFile {
   ProcessIdentity process_;
   std::map<std::uint64_t, Module> modules_;
   std::map<std::uint32_t, std::vector<Part>> thread_buffers_;
+  std::uint64_t final_peak_bytes_ = 0;
   Ending ending_ = Ending::unfinished;
   std::string problem_;
 };

@@ -30,20 +30,6 @@ const Elf64_Phdr* segment_holding(const dl_find_object& module, const void* addr
   return nullptr;
 }
 
-// Visits the index of each symbol that DT_GNU_HASH files under this name's hash.
-template <class Visit>
-void for_each_candidate(const std::uint32_t* table, std::string_view name, Visit visit) noexcept {
-  std::uint32_t hash = 5381;
-  for (const char letter : name) hash = hash * 33 + static_cast<unsigned char>(letter);
-  const std::uint32_t bucket_count = table[0], first_index = table[1];
-  const std::uint32_t* const buckets = table + 4 + 2 * table[2];
-  for (std::uint32_t index = buckets[hash % bucket_count]; index >= first_index; ++index) {
-    const std::uint32_t link = buckets[bucket_count + index - first_index];
-    if ((link | 1U) == (hash | 1U)) visit(index);
-    if ((link & 1U) != 0) break;
-  }
-}
-
 int redirect(const dl_find_object& libc, std::span<const Member> family) noexcept {
   const link_map& map = *libc.dlfo_link_map;
   auto* const symbols = loader::dynamic_table<Elf64_Sym>(map, DT_SYMTAB);
@@ -58,7 +44,7 @@ int redirect(const dl_find_object& libc, std::span<const Member> family) noexcep
       PROT_READ | ((segment->p_flags & PF_X) != 0 ? PROT_EXEC : 0) | ((segment->p_flags & PF_W) != 0 ? PROT_WRITE : 0);
   if (const int error = os::protect(start, length, protection | PROT_WRITE)) return error;
   for (const Member& member : family) {
-    for_each_candidate(hashes, member.name, [&](std::uint32_t index) {
+    loader::for_each_candidate(hashes, member.name, [&](std::uint32_t index) {
       if (names + symbols[index].st_name == member.name) symbols[index].st_value = to_number(member.ours) - map.l_addr;
     });
   }

@@ -1,0 +1,138 @@
+#include "trace/python/frames.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "os/syscall.hpp"
+#include "trace/modules.hpp"
+#include "trace/python/line_tables.hpp"
+
+namespace hf::trace::python {
+namespace {
+
+// Returns the new end.
+char* put_utf8(std::uint32_t letter, char* out) noexcept {
+  // A file name's bytes that were not UTF-8 stand as lone surrogates.
+  if (letter < 0x80 || letter >> 7U == 0xdc80 >> 7U) return *out = static_cast<char>(letter), out + 1;
+  const unsigned more = letter < 0x800 ? 1 : letter < 0x10000 ? 2 : 3;
+  *out++ = static_cast<char>(0xff80U >> more | letter >> 6 * more);
+  for (unsigned i = more; i-- > 0;) *out++ = static_cast<char>(0x80U | (letter >> 6 * i & 63U));
+  return out;
+}
+
+}  // namespace
+
+inline bool FrameReader::is_readable(std::uintptr_t address, std::size_t length) noexcept {
+  if (address < page_bytes || address >> 57U != 0 || length > 16 * MiB) return false;
+  for (std::uintptr_t page = address / page_bytes; page * page_bytes < address + length; ++page) {
+    std::uintptr_t& seen = readable_pages_[(page ^ page >> 8U) % readable_pages_.size()];
+    if (seen != page && !os::is_readable(page * page_bytes)) return false;
+    seen = page;
+  }
+  return true;
+}
+
+// Zero if it cannot be read.
+template <class Value>
+[[gnu::no_sanitize("address", "thread")]] inline Value FrameReader::load(std::uintptr_t address) noexcept {
+  const bool is_sound = address % sizeof(Value) == 0 && is_readable(address, sizeof(Value));
+  return is_sound ? *static_cast<const Value*>(to_pointer(address)) : 0;
+}
+
+// The end of a long one.
+std::string_view FrameReader::text_of(const Layout& layout, std::uintptr_t string, std::span<char> buffer) noexcept {
+  const std::uintptr_t fields = string + layout.header_bytes();
+  const std::uint32_t state = load<std::uint32_t>(fields + 16) >> (layout.is_free_threaded && layout.minor >= 14 ? 8 : 2);
+  const std::size_t length = load(fields), width = state & 7U, shown = std::min(length, buffer.size() / 4);
+  const bool is_compact = (state & 8U) != 0, is_ascii = (state & 16U) != 0;
+  std::uintptr_t letters = fields + (layout.minor >= 12 ? (is_ascii ? 24 : 40) : (is_ascii ? 32 : 56));
+  if (!is_compact) letters = load(letters);
+  char* end = buffer.data();
+  for (std::size_t i = length - shown; i < length; ++i) {
+    const std::uintptr_t at = letters + i * width;
+    end = put_utf8(width == 1 ? load<std::uint8_t>(at) : width == 2 ? load<std::uint16_t>(at) : load<std::uint32_t>(at), end);
+  }
+  return {buffer.data(), end};
+}
+
+// In bytes, and negative before the first instruction.
+long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uintptr_t fields) noexcept {
+  const std::uintptr_t position = frame + layout.frame.position;
+  if (layout.minor <= 10) return long{load<std::int32_t>(position)} * (layout.minor == 10 ? 2 : 1);
+  std::uintptr_t instructions = fields + layout.code.instructions;
+  if (layout.is_free_threaded && layout.minor >= 14) {
+    // Each thread runs its own copy of them.
+    constexpr std::size_t copy_number = 72;
+    instructions = load(load(instructions - 8) + 8 + std::size_t{8} * load<std::uint32_t>(frame + copy_number));
+  }
+  return static_cast<long>(load(position) - instructions);
+}
+
+[[gnu::noinline]] Frame FrameReader::describe(const Layout& layout, std::uintptr_t fields, long offset) noexcept {
+  const long first_line = load<std::int32_t>(fields + layout.code.first_line);
+  // The interpreter's own trampolines have none.
+  if (first_line <= 0) return {};
+  const std::uintptr_t bytes = load(fields + layout.code.lines) + layout.header_bytes(), start = bytes + 16;
+  const std::size_t length = load(bytes);
+  const LineTable table(static_cast<const std::uint8_t*>(to_pointer(start)), is_readable(start, length) ? length : 0);
+  const auto lines = layout.minor <= 9 ? lines_by_steps : layout.minor == 10 ? lines_by_ranges : lines_by_locations;
+  return {modules::number_of_code(text_of(layout, load(fields + layout.code.name), name_),
+                                  text_of(layout, load(fields + layout.code.file), file_)),
+          static_cast<std::uint32_t>(std::max(first_line + lines(table, offset), 1L))};
+}
+
+// Its module is 0 if it runs no code.
+inline Frame FrameReader::place_of(const Interpreter& interpreter, std::uintptr_t frame) noexcept {
+  const Layout& layout = *interpreter.layout;
+  // Since 3.14 the low bits are tags.
+  const std::uintptr_t code = round_down(load(frame + layout.frame.code), 8), fields = code + layout.header_bytes();
+  if (load(fields - 8) != interpreter.code_type) return {};
+  const long offset = offset_in(layout, frame, fields);
+  const std::uintptr_t name = load(fields + layout.code.name), name_hash = load(name + layout.header_bytes() + 8);
+  std::uint64_t identity = code;
+  for (const std::uint64_t part : {name, name_hash, load(fields + layout.code.file), load(fields + layout.code.lines),
+                                   std::uint64_t{load<std::uint32_t>(fields + layout.code.first_line)}}) {
+    identity = (std::rotl(identity, 23) ^ part) * 0x9e3779b97f4a7c15;
+  }
+  const std::uintptr_t key = code / 8 + static_cast<std::uintptr_t>(offset);
+  const auto is_current = [&](const Known& known) { return known.identity == identity; };
+  return known_.find(key, is_current, [&](Known& known) { known = {key, identity, describe(layout, fields, offset)}; })
+      .frame;
+}
+
+std::span<const PlacedFrame> FrameReader::read(const Interpreter& interpreter) noexcept {
+  if (interpreter.layout == nullptr) return {};
+  // Pages come and go, so what is known of them lasts for some milliseconds.
+  if (const std::uint64_t cycles = __builtin_ia32_rdtsc(); cycles - cycles_at_check_ > std::uint64_t{1} << 24U) {
+    cycles_at_check_ = cycles;
+    readable_pages_ = {};
+  }
+  const Layout& layout = *interpreter.layout;
+  const std::uintptr_t thread = interpreter.own_thread_state();
+  std::uintptr_t frame = thread == 0 ? 0 : load(thread + layout.thread.frame), record = frame;
+  if (layout.minor == 11 || layout.minor == 12) frame = load(record + (layout.minor == 11 ? 8 : 0));
+
+  std::size_t count = 0, placed = 0;
+  const auto place_at = [&](std::uintptr_t anchor) {
+    for (; placed < count; ++placed) frames_[placed].anchor = anchor;
+  };
+  for (std::size_t steps = 0; frame != 0 && count < frames_.size() && steps < 4 * max_frames; ++steps) {
+    // In 3.11 this says whether the frame was called from C. Later, such a call has a frame of its own on the C stack.
+    const std::uint8_t owner = layout.minor >= 11 ? load<std::uint8_t>(frame + layout.frame.owner) : 0;
+    constexpr std::uint8_t owned_by_c_stack = 3;
+    if (layout.minor >= 12 && owner >= owned_by_c_stack) {
+      place_at(frame);
+    } else if (const Frame place = place_of(interpreter, frame); place.module != 0) {
+      frames_[count++] = {place, 0};
+    }
+    if (layout.minor == 11 && owner != 0) {
+      place_at(record);
+      record = load(record + 16);
+    }
+    frame = load(frame + layout.frame.previous);
+  }
+  return {frames_.data(), count};
+}
+
+}  // namespace hf::trace::python
