@@ -13,13 +13,13 @@ add_library(hugefirst_trace STATIC
   trace/analysis.cpp trace/debug_file.cpp trace/job.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
   trace/trace_file.cpp)
 target_link_libraries(hugefirst_trace
-  PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw zstd::libzstd_static)
+  PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw zstd::libzstd_static supc++)
 
 # Only reading events has to be fast, and the rest is slow to compile.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 add_library(hugefirst_cli STATIC
-  child.cpp preflight.cpp preload.cpp run.cpp run_folder.cpp statistics_files.cpp timed_run.cpp witness.cpp
+  child.cpp preflight.cpp preload.cpp run.cpp run_folder.cpp run_traces.cpp statistics_files.cpp timed_run.cpp witness.cpp
   doctor/doctor.cpp doctor/gpu_test.cpp doctor/gpu_trials.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp
   top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/tune.cpp tune/verdict.cpp
   report/advice.cpp report/commands.cpp report/comparison.cpp report/condition.cpp report/document.cpp report/embedded.S

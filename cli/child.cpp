@@ -1,6 +1,7 @@
 #include "cli/child.hpp"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -25,7 +26,7 @@ bool has_reached_program(const siginfo_t& info, pid_t child, Witness& witness) {
   return info.si_pid == child || (is_for_group && getpgid(child) == getpgrp());
 }
 
-int wait_passing_signals(pid_t child, const sigset_t& signals, Witness& witness) {
+Ended wait_passing_signals(pid_t child, std::chrono::system_clock::time_point start, const sigset_t& signals, Witness& witness) {
   for (bool was_asked_to_stop = false;;) {
     siginfo_t info{};
     if (sigwaitinfo(&signals, &info) < 0) continue;
@@ -35,8 +36,9 @@ int wait_passing_signals(pid_t child, const sigset_t& signals, Witness& witness)
       continue;
     }
     int status = 0;
-    if (waitpid(child, &status, WNOHANG | WUNTRACED) != child) continue;
-    if (!WIFSTOPPED(status)) return status;
+    rusage usage{};
+    if (wait4(child, &status, WNOHANG | WUNTRACED, &usage) != child) continue;
+    if (!WIFSTOPPED(status)) return {child, start, status, static_cast<std::uint64_t>(usage.ru_maxrss) * 1024};
     // The shell waits for us, so we stop with the job. Not for a debugger's stop: nobody would continue us.
     if (std::exchange(was_asked_to_stop, false)) raise(SIGSTOP);
   }
@@ -73,16 +75,17 @@ void become(const Command& command) {
   _exit(error == ENOENT ? not_found_status : cannot_run_status);
 }
 
-int run_and_wait(const Command& command) {
+Ended run_and_wait(const Command& command) {
   sigset_t all, inherited_mask;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &inherited_mask);
   // If it is ignored, there would be no child to wait for.
   const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
   Witness witness;
+  const auto start = std::chrono::system_clock::now();
   const pid_t parent = getpid(), child = fork();
   if (child < 0) throw Failure(cannot_run_status, "cannot start a process: {}", std::strerror(errno));
-  if (child != 0) return wait_passing_signals(child, all, witness);
+  if (child != 0) return wait_passing_signals(child, start, all, witness);
 
   // SIGKILL is the one signal that we cannot pass on.
   prctl(PR_SET_PDEATHSIG, SIGKILL);

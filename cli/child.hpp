@@ -1,6 +1,9 @@
 // Running a program so that it is as if the user had started it.
 #pragma once
 
+#include <sys/types.h>
+
+#include <chrono>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -14,8 +17,15 @@ std::filesystem::path find_program(const std::string& name);
 
 [[noreturn]] void become(const Command& command);
 
-// Passes signals on until the program ends. Returns its wait status.
-int run_and_wait(const Command& command);
+struct Ended {
+  pid_t pid = 0;
+  std::chrono::system_clock::time_point start;
+  int wait_status = 0;
+  std::uint64_t peak_bytes = 0;  // Resident, of the largest among it and the descendants that were waited for.
+};
+
+// Passes signals on until the program ends.
+Ended run_and_wait(const Command& command);
 
 // Ends this process in the way that the program ended.
 [[noreturn]] void end_like(int wait_status);

@@ -41,6 +41,15 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   return command;
 }
 
+CLI::App* add_trace(CLI::App& app, TraceArguments& arguments) {
+  CLI::App* const command = app.add_subcommand("trace", "Record a program's memory as it is, and say who held the peak");
+  command->prefix_command()->footer("Usage in full: hugefirst trace [OPTIONS] -- PROGRAM [ARGUMENTS]\n");
+  command->add_option("-o,--output", arguments.folder, "The folder for the traces. [hugefirst-traces]")->type_name("DIR");
+  command->add_option("--trace-sample", arguments.sample, "Bytes between samples of small blocks; 0 records every call. [512K]")
+      ->type_name("SIZE");
+  return command;
+}
+
 // `rest` is what follows the first "--", which belongs to the program if its name came earlier.
 Command program_and_arguments(const CLI::App& command, std::span<char*> rest) {
   Command words = command.remaining();
@@ -143,7 +152,7 @@ void add_report(CLI::App& app, int& status) {
   command->add_option("--diff", arguments->earlier_path, "Show what has changed since this run.")->type_name("BEFORE");
   command
       ->add_option("--fail-if", arguments->conditions,
-                   "End with status 3 if, say, 'peak>2G', 'leak>1M' or 'device.peak>20G'.")
+                   "End with status 3 if, say, 'resident>4G', 'peak>2G', 'leak>1M' or 'device.peak>20G'.")
       ->type_name("CONDITION")
       ->allow_extra_args(false);
   command->add_option("--top", arguments->top, "Sites in each list. [5; 20 in JSON, 100 on a page]")
@@ -167,7 +176,7 @@ void add_export(CLI::App& app, int& status) {
       ->transform(CLI::IsMember({"pprof", "perfetto", "folded"}, CLI::ignore_case));
   command->add_option("-o,--output", arguments->output, "Write to this file.")->type_name("FILE");
   command->add_option("--space", arguments->space, "Keep only this space.")
-      ->transform(CLI::IsMember({"host", "device", "pinned"}, CLI::ignore_case));
+      ->transform(CLI::IsMember({"host", "device", "pinned", "mapped"}, CLI::ignore_case));
   command->add_option("--figure", arguments->figure, "What folded stacks count. [peak_bytes]")
       ->transform(CLI::IsMember(figures, CLI::ignore_case));
   add_native_flag(*command, arguments->keeps_interpreter);
@@ -181,17 +190,19 @@ int dispatch(std::span<char*> words) {
 
   RunArguments run_arguments;
   TuneArguments tune_arguments;
+  TraceArguments trace_arguments;
   int status = 0;
   add_doctor(app, status);
   const CLI::App* const tune_command = add_tune(app, tune_arguments);
   const CLI::App* const run_command = add_run(app, run_arguments);
+  const CLI::App* const trace_command = add_trace(app, trace_arguments);
   add_top(app, status);
   add_report(app, status);
   add_export(app, status);
 
   if (words.size() == 2 && words[1] == trial_argument) return make_trial_allocation();
   if (words.size() == 3 && words[1] == gpu_trial_argument) return make_gpu_trial(words[2]);
-  const bool is_run = words.size() > 1 && (words[1] == run_command->get_name() || words[1] == tune_command->get_name());
+  const bool is_run = words.size() > 1 && is_any_of(words[1], {"run", "tune", "trace"});
   const auto dashes = is_run ? std::ranges::find(words, std::string_view("--")) : words.end();
   try {
     app.parse(static_cast<int>(dashes - words.begin()), words.data());
@@ -204,6 +215,10 @@ int dispatch(std::span<char*> words) {
   if (run_command->parsed()) {
     run_arguments.command = program_and_arguments(*run_command, {dashes, words.end()});
     run(run_arguments);
+  }
+  if (trace_command->parsed()) {
+    trace_arguments.command = program_and_arguments(*trace_command, {dashes, words.end()});
+    observe(trace_arguments);
   }
   if (tune_command->parsed()) {
     tune_arguments.command = program_and_arguments(*tune_command, {dashes, words.end()});
@@ -222,6 +237,9 @@ int main(int argc, char** argv) {
   if (argc == 1 && argv[0] == Witness::name) Witness::serve();
   try {
     return dispatch({argv, static_cast<std::size_t>(argc)});
+  } catch (const std::bad_alloc&) {
+    std::fputs("hugefirst: out of memory; a report needs about 1 KiB for each distinct stack\n", stderr);
+    return 1;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "hugefirst: %s\n", error.what());
     const auto* const failure = dynamic_cast<const Failure*>(&error);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <optional>
@@ -11,9 +12,12 @@
 #include "cli/failure.hpp"
 #include "cli/preflight.hpp"
 #include "cli/preload.hpp"
+#include "cli/report/commands.hpp"
 #include "cli/run_folder.hpp"
+#include "cli/run_traces.hpp"
 #include "cli/statistics_files.hpp"
 #include "cli/timed_run.hpp"
+#include "cli/trace/job.hpp"
 #include "core/rule.hpp"
 
 namespace hf::cli {
@@ -81,15 +85,7 @@ void explain_ending(const Command& command, int wait_status, bool lacks_statisti
   }
 }
 
-}  // namespace
-
-std::string flag_for(const Option& option) {
-  std::string flag = "--";
-  for (const char letter : option.name) flag += letter == '_' ? '-' : static_cast<char>(std::tolower(letter));
-  return flag;
-}
-
-void run(const RunArguments& arguments) {
+Config prepare(const RunArguments& arguments) {
   const Config config = apply_options(arguments);
   const fs::path program = find_program(arguments.command[0]);
   anchor_paths(config);
@@ -100,21 +96,78 @@ void run(const RunArguments& arguments) {
   if (const auto obstacle = huge_only_obstacle(config)) {
     say("huge_only has no source of huge pages, so its host allocations will fail: {}", *obstacle);
   }
+  return config;
+}
 
+// Returns them.
+std::vector<fs::path> finish_traces(const Ended& child, bool are_wanted) {
+  const char* const folder = std::getenv("HUGEFIRST_TRACE");
+  if (folder == nullptr || (child.wait_status == 0 && !are_wanted)) return {};
+  std::vector<fs::path> traces = traces_of(child, folder);
+  note_sudden_end(child, traces);
+  return traces;
+}
+
+}  // namespace
+
+std::string flag_for(const Option& option) {
+  std::string flag = "--";
+  for (const char letter : option.name) flag += letter == '_' ? '-' : static_cast<char>(std::tolower(letter));
+  return flag;
+}
+
+void run(const RunArguments& arguments) {
+  const Config config = prepare(arguments);
   std::optional<RunFolder> folder = arguments.is_quiet ? std::nullopt : RunFolder::join();
   if (!folder) become(arguments.command);
   set_variable("HUGEFIRST_RUN_FOLDER", folder->for_statistics());
   if (config.prints_summary) unsetenv("HUGEFIRST_STATS");
-  const int wait_status = run_and_wait(arguments.command);
+  const Ended child = run_and_wait(arguments.command);
+  const int wait_status = child.wait_status;
   try {
+    if (!config.trace_folder.empty()) finish_traces(child, false);
     const bool is_last = folder->leave(wait_status == 0);
     const bool has_statistics = is_last && print_summary(folder->path(), arguments.command);
     explain_ending(arguments.command, wait_status, is_last && !has_statistics);
     if (is_last) fs::remove_all(folder->path());
-  } catch (const fs::filesystem_error& error) {
+  } catch (const std::runtime_error& error) {
     say("{}", printable(error.what()));
   }
   end_like(wait_status);
+}
+
+void observe(const TraceArguments& arguments) {
+  // An absolute path is never one of the words that switch the option on and off.
+  RunArguments run{{}, true, arguments.command};
+  for (const Option& option : options()) {
+    if (option.name.ends_with("POLICY") || option.name == "MAPPINGS") run.options[&option] = "off";
+    if (option.name == "TRACE") run.options[&option] = fs::absolute(arguments.folder);
+    if (option.name == "TRACE_SAMPLE" && !arguments.sample.empty()) run.options[&option] = arguments.sample;
+  }
+  prepare(run);
+  if (std::error_code error; arguments.folder.find('%') == std::string::npos &&
+      ((fs::create_directories(arguments.folder, error), error) || access(arguments.folder.c_str(), W_OK) != 0)) {
+    throw Failure(1, "cannot write to {}: {}", printable(arguments.folder), error ? error.message() : std::strerror(errno));
+  }
+  const Ended child = run_and_wait(arguments.command);
+  // Ctrl-C may now end the report.
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  try {
+    if (WIFSIGNALED(child.wait_status))
+      say("{} was ended by {}", printable(base_name(arguments.command[0])), ending_text(child.wait_status));
+    const std::vector<fs::path> traces = finish_traces(child, true);
+    if (traces.empty()) throw Failure(1, "no trace was written");
+    std::fputs(brief_report(traces).c_str(), stderr);
+    const bool has_others = fs::is_directory(arguments.folder) && traces_in(arguments.folder).size() > traces.size();
+    std::fputc('\n', stderr);
+    say("for more, run hugefirst report on {}{}", printable(arguments.folder),
+        has_others ? ", which also has the traces of another run or rank" : "");
+  } catch (const std::runtime_error& error) {
+    say("{}", printable(error.what()));
+  }
+  end_like(child.wait_status);
 }
 
 }  // namespace hf::cli

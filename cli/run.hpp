@@ -20,4 +20,12 @@ std::string flag_for(const Option& option);
 
 [[noreturn]] void run(const RunArguments& arguments);
 
+struct TraceArguments {
+  std::string folder = "hugefirst-traces", sample;
+  Command command;
+};
+
+// hugefirst trace
+[[noreturn]] void observe(const TraceArguments& arguments);
+
 }  // namespace hf::cli

@@ -85,6 +85,11 @@ enum class Op : std::uint8_t {
   settle,        // stack, size, action asked, action achieved; start
   copy,          // size; target, source
   context_gone,  // context
+  map,           // stack, size, whether it is shared; start
+  unmap,         // size; start
+  residency,     // size, resident bytes; start
+  resident,      // bytes: peak, anonymous, files, shared, static data, stacks
+  inherited,     // anonymous bytes
   count
 };
 
@@ -93,21 +98,11 @@ struct Shape {
   std::uint8_t addresses;
 };
 
-inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {{{1, 1},
-                                                                                   {2, 1},
-                                                                                   {1, 0},
-                                                                                   {1, 0},
-                                                                                   {3, 0},
-                                                                                   {6, 0},
-                                                                                   {1, 0},
-                                                                                   {1, 1},
-                                                                                   {1, 1},
-                                                                                   {3, 0},
-                                                                                   {2, 0},
-                                                                                   {3, 1},
-                                                                                   {4, 1},
-                                                                                   {1, 2},
-                                                                                   {1, 0}}};
+// clang-format off
+inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {{
+    {1, 1}, {2, 1}, {1, 0}, {1, 0}, {3, 0}, {6, 0}, {1, 0}, {1, 1}, {1, 1}, {3, 0},
+    {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}, {3, 1}, {1, 1}, {2, 1}, {6, 0}, {1, 0}}};
+// clang-format on
 
 // Beside HUGEFIRST_BLOCK_*.
 inline constexpr std::uint32_t cache_hit = 0x100;

@@ -34,6 +34,7 @@ enum class Lock : std::size_t {
 
   // The recorder keeps the mutexes of these in memory that a forked child finds zeroed, so fork() takes none.
   trace_thread_buffers,
+  trace_mapped,
   trace_modules,
   trace_file,
 };

@@ -33,6 +33,7 @@
 #include "shim/live.hpp"
 #include "shim/report.hpp"
 #include "trace/recorder.hpp"
+#include "trace/resident.hpp"
 
 extern "C" void* __libc_stack_end;
 extern "C" void* __tls_get_addr(void* index);
@@ -72,6 +73,7 @@ void read_options() noexcept {
     if (std::string_view(*entry).starts_with(option_prefix)) read_option(*entry);
     if (std::string_view(*entry).starts_with("INVOCATION_ID=")) density::avoids_mincore = is_filtered();
   }
+  trace::resident::may_probe = !density::avoids_mincore;
 }
 
 // Only an emulator can give an x86-64 program another.

@@ -9,23 +9,16 @@
 #include "runtime/locks.hpp"
 #include "runtime/page_map.hpp"
 #include "trace/file.hpp"
+#include "trace/mapped.hpp"
 #include "trace/modules.hpp"
 #include "trace/sampler.hpp"
 #include "trace/thread_buffer.hpp"
+#include "trace/watch.hpp"
 
 namespace hf::trace {
 namespace {
 
 constexpr std::size_t min_copy_bytes = 64 * KiB;
-
-// No thread of ours watches the process, so the events that come by take turns at it. Times are in microseconds.
-struct Watch {
-  std::atomic<std::uint64_t> next_glance;
-  std::uint64_t last_look, look_cost;
-  std::size_t resident_bytes;
-};
-
-constinit Watch* watch = nullptr;
 
 // A signal handler may allocate, or exit, in the middle of an event.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool is_recording = false;
@@ -42,38 +35,15 @@ template <class Work>
   is_recording = false;
 }
 
-void put_memory(ThreadBuffer& buffer) noexcept {
-  if (const auto memory = machine::measure_process())
-    buffer.put(Op::memory, memory->resident_bytes, memory->huge_bytes);
-}
-
-// A look has the kernel walk the page tables. That gets 2% of the time while the process's size changes, and else less.
-[[gnu::noinline]] void tick(ThreadBuffer& buffer) noexcept {
-  constexpr std::uint64_t glance_gap = 10'000;
-  const std::uint64_t now = buffer.tick();
-  std::uint64_t due = watch->next_glance.load(std::memory_order_relaxed);
-  if (now < std::max(due, glance_gap) || !watch->next_glance.compare_exchange_strong(due, UINT64_MAX)) return;
-  const std::size_t resident = machine::resident_bytes(), before = watch->resident_bytes;
-  const bool has_changed = std::max(resident, before) - std::min(resident, before) > before / 16;
-  if (now - watch->last_look >= watch->look_cost * (has_changed ? 50 : 1000)) {
-    put_memory(buffer);
-    modules::look_for_unloads();
-    watch->look_cost = buffer.tick() - now;
-    watch->last_look = now;
-    watch->resident_bytes = resident;
-  }
-  watch->next_glance = now + glance_gap;
-}
-
 enum class Time { rough, exact };
 
 template <class Put>
 [[gnu::always_inline]] inline void record(Time time, Put put) noexcept {
   alone([&] {
-    ThreadBuffer* const buffer = ThreadBuffer::own();
+    ThreadBuffer* buffer = ThreadBuffer::own();
+    if (buffer != nullptr && (time == Time::exact || buffer->is_late())) [[unlikely]]
+      buffer = watch::tick(*buffer);
     if (buffer == nullptr) return;
-    if (time == Time::exact || buffer->is_late()) [[unlikely]]
-      tick(*buffer);
     put(*buffer);
     buffer->commit();
   });
@@ -118,8 +88,7 @@ bool record_release(Op op, Space space, const void* block) noexcept {
 
 void start() noexcept {
   if (config.trace_folder.empty() || !file::start() || !modules::start()) return;
-  watch = static_cast<Watch*>(file::map_for_this_process(sizeof(Watch)));
-  is_on = watch != nullptr && ThreadBuffer::start();
+  is_on = watch::start() && ThreadBuffer::start();
   if (is_on) sampler::start();
 }
 
@@ -129,11 +98,8 @@ void finish() noexcept {
     if (granule.use == Granule::Use::block)
       record_measurement(static_cast<const char*>(start) + granule.offset, granule);
   });
-  record(Time::exact, put_memory);
-  alone([] {
-    modules::look_for_unloads();
-    file::close();
-  });
+  record(Time::rough, watch::look_at_exit);
+  alone(file::close);
 }
 
 void note_allocation(Attributes attributes, std::size_t size, const void* block) noexcept {
@@ -167,6 +133,29 @@ const void* TentativeRelease::begin(Space space, const void* block) noexcept {
 
 void TentativeRelease::keep() noexcept {
   if (space_ != Space::host || sampler::mark(block_)) record_at(Time::rough, Op::keep, space_, block_);
+}
+
+void note_mapping(Span span, bool is_shared) noexcept {
+  record(Time::exact, [&](ThreadBuffer& buffer) {
+    mapped::add(span, is_shared);
+    const std::size_t stack = buffer.put_stack();
+    buffer.put(Op::map, stack, span.size(), is_shared);
+    buffer.put_address(span.data());
+  });
+}
+
+std::optional<bool> note_unmapping(Span span) noexcept {
+  std::optional<bool> was_shared;
+  record(Time::exact, [&](ThreadBuffer& buffer) {
+    if (!(was_shared = mapped::remove(span))) return;
+    buffer.put(Op::unmap, span.size());
+    buffer.put_address(span.data());
+  });
+  return was_shared;
+}
+
+void note_purge() noexcept {
+  record(Time::rough, [](ThreadBuffer&) {});
 }
 
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept {

@@ -5,9 +5,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "core/settle.hpp"
 #include "core/space.hpp"
+#include "core/span.hpp"
 #include "core/trace_format.hpp"
 
 namespace hf::trace {
@@ -41,6 +43,13 @@ class TentativeRelease {
   Space space_;
   const void* block_;
 };
+
+// The program's own anonymous and shared memory. An unmapping returns whether it took shared memory, if it took any.
+void note_mapping(Span span, bool is_shared) noexcept;
+std::optional<bool> note_unmapping(Span span) noexcept;
+
+// Pages are about to be discarded, which may end a peak.
+void note_purge() noexcept;
 
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept;
 void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) noexcept;

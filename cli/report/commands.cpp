@@ -102,6 +102,12 @@ std::string statistics_text(const std::vector<fs::path>& files) {
 
 }  // namespace
 
+std::string brief_report(const std::vector<fs::path>& traces) {
+  CallTree tree;
+  Symbols symbols(tree);
+  return report_text(make_document(read_job(traces, tree), symbols, {5, 2}), true);
+}
+
 int report(ReportArguments arguments) {
   const std::vector<Condition> conditions(arguments.conditions.begin(), arguments.conditions.end());
   if (arguments.is_html) choose_page_file(arguments);
@@ -135,6 +141,7 @@ int report(ReportArguments arguments) {
   if (cannot_judge) status = 1;
   if (cannot_judge || status_after_reading(job) != 0) say_problems(job);
   for (const Condition& condition : conditions) {
+    if (const auto warning = condition.warning(job)) say("{}", *warning);
     for (const std::string& breach : condition.breaches(job)) {
       say("{}", breach);
       status = condition_status;
@@ -147,8 +154,8 @@ int export_traces(const ExportArguments& arguments) {
   if (arguments.format == "pprof" && arguments.output.empty() && isatty(STDOUT_FILENO) != 0) {
     throw Failure(usage_status, "a pprof profile is not text: name a file with -o");
   }
-  std::uint32_t space_bits = every_space;
-  for (const Space space : spaces) space_bits = arguments.space == space_names[space] ? bit(space) : space_bits;
+  std::uint32_t space_bits = every_space | bit(mapped_space);
+  for (const Space space : traced_spaces) space_bits = arguments.space == traced_names[space] ? bit(space) : space_bits;
   CallTree tree;
   Symbols symbols(tree, arguments.keeps_interpreter);
   Job job = open_job(find_traces(arguments.paths));

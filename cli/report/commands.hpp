@@ -1,6 +1,7 @@
 // hugefirst report and hugefirst export. Each returns its exit status.
 #pragma once
 
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,9 @@ struct ExportArguments {
   std::string format, output, space, figure = "peak_bytes";
   bool keeps_interpreter = false;
 };
+
+// The top of the report.
+std::string brief_report(const std::vector<std::filesystem::path>& traces);
 
 int report(ReportArguments arguments);
 int export_traces(const ExportArguments& arguments);

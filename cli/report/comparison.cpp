@@ -31,7 +31,7 @@ Json top_changes(const std::map<std::string, Change>& changes, Figure figure, st
 }  // namespace
 
 Json make_comparison(const Job& before, const Job& after, Symbols& symbols, Extent extent) {
-  PerSpace<std::map<std::string, Change>> changes;
+  PerTracedSpace<std::map<std::string, Change>> changes;
   for (const Job* const job : {&before, &after}) {
     for (const Site& site : job->sites) {
       const Frames frames = symbols.site_of(site.stack, extent.depth);
@@ -43,8 +43,8 @@ Json make_comparison(const Job& before, const Job& after, Symbols& symbols, Exte
     }
   }
   Json comparison;
-  for (const Space space : spaces) {
-    Json& json = comparison[space_names[space]];
+  for (const Space space : traced_spaces) {
+    Json& json = comparison[traced_names[space]];
     json = {{"before", figures_to_json(before.totals[space])}, {"after", figures_to_json(after.totals[space])}};
     for (const Question& question : questions) {
       json["sites"][question.name] = top_changes(changes[space], question.figure, extent.top);

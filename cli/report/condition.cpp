@@ -6,8 +6,9 @@ namespace hf::cli {
 
 Condition::Condition(std::string_view text) : text_(printable(text)) {
   std::string_view limit = text, name = trim(take_until(limit, ">"));
-  for (const Space space : spaces) {
-    if (const auto rest = after_name(name, space_names[space]); rest && !space_) {
+  is_resident_ = is_any_of(name, {"resident", "resident.peak", "resident.peak_bytes", "rss"});
+  for (const Space space : traced_spaces) {
+    if (const auto rest = after_name(name, traced_names[space]); rest && !space_) {
       space_ = space;
       name = after(*rest, rest->find_first_not_of(".:"));
     }
@@ -15,9 +16,9 @@ Condition::Condition(std::string_view text) : text_(printable(text)) {
   const bool is_leak = is_any_of(name, {"leak", "leaks", "leaked", "leaked_bytes"}),
              allows_equal = !limit.starts_with('=');
   const auto size = parse_size(after(limit, allows_equal ? 0 : 1));
-  if (!size || (!is_leak && !is_any_of(name, {"peak", "peak_bytes"}))) {
+  if (!size || (!is_leak && !is_resident_ && !is_any_of(name, {"peak", "peak_bytes"}))) {
     throw Failure(usage_status,
-                  "--fail-if {}: expected, in quotes, a condition such as 'peak>2G', 'leak>1M' or "
+                  "--fail-if {}: expected, in quotes, a condition such as 'resident>4G', 'peak>2G', 'leak>1M' or "
                   "'device.peak>20G'",
                   text_);
   }
@@ -27,13 +28,27 @@ Condition::Condition(std::string_view text) : text_(printable(text)) {
 
 std::vector<std::string> Condition::breaches(const Job& job) const {
   std::vector<std::string> lines;
-  for (const Space space : spaces) {
+  if (is_resident_) {
+    const std::uint64_t bytes = job.processes[job.resident_process].analysis.peak_resident_bytes;
+    if (bytes == 0) throw Failure(1, "--fail-if {}: the trace has no measurement of resident memory", text_);
+    if (bytes >= least_bytes_) lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(bytes)));
+    return lines;
+  }
+  for (const Space space : traced_spaces) {
     const std::uint64_t bytes = whole(job.totals[space][figure_]);
-    if (space_.value_or(space) != space || bytes < least_bytes_) continue;
+    if ((space_ ? space != *space_ : space == mapped_space) || bytes < least_bytes_) continue;
     lines.push_back(
-        fmt::format("{} holds: {} {} is {}", text_, space_names[space], key_of(figure_).label, bytes_text(bytes)));
+        fmt::format("{} holds: {} {} is {}", text_, traced_names[space], key_of(figure_).label, bytes_text(bytes)));
   }
   return lines;
+}
+
+std::optional<std::string> Condition::warning(const Job& job) const {
+  const std::uint64_t resident = job.processes[job.resident_process].analysis.peak_resident_bytes;
+  const std::uint64_t seen = whole(job.totals[Space::host][Figure::peak_bytes] + job.totals[Space::pinned][Figure::peak_bytes]);
+  if (is_resident_ || space_ || figure_ != Figure::peak_bytes || resident < seen + seen / 2 + 32 * MiB) return std::nullopt;
+  return fmt::format("{} sees {} of a resident peak of {}, and nothing that is mapped outside malloc; 'resident>SIZE' judges it all",
+                     text_, bytes_text(seen), bytes_text(resident));
 }
 
 }  // namespace hf::cli

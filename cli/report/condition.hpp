@@ -17,9 +17,13 @@ class Condition {
   // A line for each space in which it holds.
   std::vector<std::string> breaches(const Job& job) const;
 
+  // If it is about the peak, and cannot see much of the process.
+  std::optional<std::string> warning(const Job& job) const;
+
  private:
   std::string text_;
   std::optional<Space> space_;
+  bool is_resident_ = false;
   Figure figure_ = Figure::peak_bytes;
   std::uint64_t least_bytes_ = 0;
 };

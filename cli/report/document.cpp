@@ -31,7 +31,7 @@ Json process_to_json(const Process& process) {
                {"sample_bytes", identity.sample_bytes},
                {"peak_resident_bytes", analysis.peak_resident_bytes},
                {"peak_huge_bytes", analysis.peak_huge_bytes}};
-  for (const Space space : spaces) json[space_names[space]] = figures_to_json(analysis.spaces[space].figures);
+  for (const Space space : traced_spaces) json[traced_names[space]] = figures_to_json(analysis.spaces[space].figures);
   return json;
 }
 
@@ -41,6 +41,17 @@ Json space_to_json(const Job& job, Space space, const SiteList& sites) {
   json["peak_process"] = job.peak_process[space];
   json["peak_seconds"] = seconds(highest.delay_microseconds + highest.analysis.spaces[space].peak_microseconds);
   for (const Question& question : questions) json["sites"][question.name] = sites.top(question.figure);
+  return json;
+}
+
+Json resident_to_json(const Job& job) {
+  const Process& process = job.processes[job.resident_process];
+  const Analysis& analysis = process.analysis;
+  Json json = {{"peak_bytes", analysis.peak_resident_bytes},
+               {"peak_process", job.resident_process},
+               {"peak_seconds", seconds(process.delay_microseconds + analysis.highest_moment.microseconds)}};
+  for (const ResidentPart& part : parts_of(analysis.highest_moment, static_cast<double>(analysis.peak_resident_bytes)))
+    json["parts"][part.name] = whole(part.bytes);
   return json;
 }
 
@@ -59,6 +70,8 @@ void add_measurements(const Job& job, Json& document) {
                            {"measured_huge_bytes", whole(huge)},
                            {"settled_locked_bytes", whole(settled[HUGEFIRST_SETTLE_LOCK])},
                            {"settled_pinned_bytes", whole(settled[HUGEFIRST_SETTLE_PIN])}});
+  document["mapped"].update({{"measured_bytes", 0}, {"measured_huge_bytes", 0}, {"settled_locked_bytes", 0}, {"settled_pinned_bytes", 0},
+      {"peak_shared_bytes", whole(job.processes[job.peak_process[mapped_space]].analysis.peak_shared_bytes)}});
   Json& gpus = document["device"]["gpus"] = Json::array();
   for (const auto& [gpu, bytes] : gpu_peaks) gpus.push_back({{"device", gpu}, {"peak_bytes", whole(bytes)}});
 }
@@ -80,7 +93,7 @@ Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
     list.push_back({{"process", i},
                     {"seconds", seconds(microseconds)},
                     {"thread", request.thread},
-                    {"space", space_names[space]},
+                    {"space", traced_names[space]},
                     {"device", request.attributes.device},
                     {"size", request.size()},
                     {"policy", policy_name(Policy{request.attributes.policy}).view()},
@@ -126,6 +139,18 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
     problems.push_back(fmt::format("{} is {}, and only what comes before that is counted: {}", process.path.string(),
                                    process.ending == Ending::cut ? "cut" : "damaged", process.problem));
   }
+  if (const std::size_t runs = count_runs(job); runs > 1)
+    notes.push_back(fmt::format("These traces are of {} runs, whose counts and leaks are added together.", runs));
+  const Analysis& largest = job.processes[job.resident_process].analysis;
+  if (largest.has_forced_huge_pages && largest.peak_huge_bytes >= std::max(32 * MiB, largest.peak_resident_bytes / 4)) {
+    notes.push_back(fmt::format("The policy put {} on huge pages, which are resident even where they are hardly used, so it "
+                                "may have added that much. hugefirst trace records a program without a policy.",
+                                bytes_text(largest.peak_huge_bytes)));
+  }
+  if (largest.is_peak_inferred) {
+    notes.emplace_back("The resident peak came after the last event. Its growth is counted in the newest blocks and "
+                       "mappings that had room for it.");
+  }
   for (const std::string& version : unknown_pythons)
     notes.push_back(fmt::format("This hugefirst cannot read the frames of Python {}, so its stacks are native.", version));
   if (sample_bytes != 0) {
@@ -162,11 +187,12 @@ Json make_document(const Job& job, Symbols& symbols, Extent extent) {
   }
   document["events"] = events;
   document["seconds"] = seconds(microseconds);
+  document["resident"] = resident_to_json(job);
   const std::vector<Advice> all_advice = advise(job);
   Json advice_list = Json::array();
-  for (const Space space : spaces) {
+  for (const Space space : traced_spaces) {
     const SiteList sites(job.sites, space, symbols, extent);
-    document[space_names[space]] = space_to_json(job, space, sites);
+    document[traced_names[space]] = space_to_json(job, space, sites);
     for (const Advice& advice : all_advice) {
       if (advice.space != space) continue;
       advice_list.push_back({{"kind", advice.kind},

@@ -6,7 +6,7 @@ void write_folded(const Job& job, Symbols& symbols, Figure figure, std::ostream&
   std::map<std::string, double> lines;
   for (const Site& site : job.sites) {
     if (site.figures[figure] <= 0) continue;
-    std::string line(space_names[site.space]);
+    std::string line(traced_names[site.space]);
     const Frames frames = symbols.frames_of(site.stack);
     for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
       line += ';';

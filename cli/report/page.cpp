@@ -19,7 +19,7 @@ Json flame_to_json(const Job& job, Space space, Symbols& symbols) {
     Figures figures{};
     std::size_t row = 0;
   };
-  std::vector<Flame> flames = {{0, space_names[space]}};
+  std::vector<Flame> flames = {{0, traced_names[space]}};
   std::map<std::pair<std::size_t, std::string_view>, std::size_t> numbers;
   for (const Site& site : job.sites) {
     if (site.space != space) continue;
@@ -57,9 +57,10 @@ Json timeline_to_json(const Timeline& timeline) {
 std::string report_page(Json document, const Job& job, Symbols& symbols) {
   document["timeline"] = timeline_to_json(job.timeline);
   for (const FigureKey& key : figure_keys) document["labels"][key.name] = key.label;
+  for (const ResidentPart& part : parts_of({}, 0)) document["part_labels"][part.name] = part.label;
   for (const Question& question : questions) document["question_figures"][question.name] = key_of(question.figure).name;
   for (const Figure figure : flame_figures) document["flame_figures"].push_back(key_of(figure).name);
-  for (const Space space : spaces) document["flames"][space_names[space]] = flame_to_json(job, space, symbols);
+  for (const Space space : traced_spaces) document["flames"][traced_names[space]] = flame_to_json(job, space, symbols);
   // No name from a trace can end the element that holds the data.
   std::string data;
   for (const char letter : dump(document)) letter == '<' ? data += "\\u003c" : data += letter;

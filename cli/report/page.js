@@ -3,8 +3,9 @@
   "use strict";
   const byId = (id) => document.getElementById(id);
   const data = JSON.parse(byId("data").textContent);
-  const colours = {host: "#2563c9", device: "#1a9a5b", pinned: "#d9730d", resident: "#6b7280", huge: "#9b4fd1"};
-  const allSpaces = ["host", "device", "pinned"];
+  const colours = {host: "#2563c9", device: "#1a9a5b", pinned: "#d9730d", mapped: "#0e8f9c",
+    resident: "#6b7280", huge: "#9b4fd1"};
+  const allSpaces = ["host", "device", "pinned", "mapped"];
   const isUsed = (figures) => figures.allocations + figures.failures + figures.fallbacks > 0;
   const spaces = allSpaces.filter((space) => space === "host" || isUsed(data[space]));
 
@@ -25,7 +26,7 @@
   function stack(frames) {
     return make("div", "stack", ...frames.map((frame) => {
       const place = frame.line ? `${frame.file.split("/").pop()}:${frame.line}` : frame.module;
-      const shown = frame.function.startsWith(`${place}+`) ? "" : ` ${place}${frame.inlined ? " (inlined)" : ""}`;
+      const shown = frame.python || frame.function.startsWith(`${place}+`) ? "" : ` ${place}${frame.inlined ? " (inlined)" : ""}`;
       return make("div", "", frame.function, make("span", "place", shown));
     }));
   }
@@ -60,6 +61,13 @@
     document.title = byId("title").textContent =
       `hugefirst: ${others.length ? `${count(data.processes.length)} processes` : first.program}`;
     byId("subtitle").textContent = `${first.command.join(" ")} · ${data.seconds.toFixed(2)} s · ${count(data.events)} events`;
+    if (data.resident.peak_bytes > 0) {
+      const parts = Object.entries(data.resident.parts).filter(([, value]) => value >= data.resident.peak_bytes / 100);
+      const card = make("div", "card", make("b", "", bytes(data.resident.peak_bytes)), " resident peak",
+        make("p", "", parts.map(([name, value]) => `${data.part_labels[name]}: ${bytes(value)}`).join(" · ")));
+      card.style.borderTopColor = colours.resident;
+      byId("cards").append(card);
+    }
     for (const space of spaces) {
       const figures = data[space];
       const line = (...names) => make("p", "", names.map((n) => `${data.labels[n]}: ${formatOf(n)(figures[n])}`).join(" · "));
@@ -128,7 +136,7 @@
     if (!nodes[0]?.value) return byId("flame").append("Nothing to show for this figure.");
     const share = (value) => `${show(value)}, ${(100 * value / nodes[0].value).toFixed(1)}%`;
     const shade = (name) => [...name].reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 97, 0) / 97;
-    const hue = {host: 215, device: 148, pinned: 30}[space];
+    const hue = {host: 215, device: 148, pinned: 30, mapped: 186}[space];
     flame = charts.flamegraph().width(byId("flame").clientWidth - 16).inverted(true).sort(true).minFrameSize(1)
       .transitionDuration(0).setDetailsElement(byId("detail"))
       .setLabelHandler((node) => `${node.data.name}: ${share(node.data.value)}`)
@@ -158,7 +166,7 @@
   }
 
   byId("space").append(...spaces.map((space) => new Option(space)));
-  byId("space").value = data.out_of_memory[0]?.space ?? "host";
+  byId("space").value = data.out_of_memory[0]?.space ?? (data.mapped.peak_bytes > data.host.peak_bytes ? "mapped" : "host");
   byId("figure").append(...data.flame_figures.map((figure) => new Option(data.labels[figure], figure)));
   for (const id of ["space", "figure"]) byId(id).addEventListener("change", () => { showFlame(); showSites(); });
   byId("search").addEventListener("input", () => flame?.search(byId("search").value));

@@ -26,7 +26,7 @@ class TraceEvents {
 
   void add_block(const Event& event, std::uint64_t end_microseconds) {
     if ((event.attributes.space & space_bits_) == 0) return;
-    const std::string_view space = space_names[Space{event.attributes.space}];
+    const std::string_view space = traced_names[Space{event.attributes.space}];
     Json fields = {{"cat", space}, {"id", fmt::format("{:#x}", ++blocks_)}};
     Json& arguments = (fields["args"] = describe(event));
     for (const auto& [name, flag] : {std::pair<const char*, std::uint32_t>{"huge", HUGEFIRST_BLOCK_HUGE},
@@ -47,13 +47,13 @@ class TraceEvents {
     if (((is_failure ? event.attributes.space : bit(Space::host)) & space_bits_) == 0) return;
     write(
         "i",
-        is_failure ? fmt::format("{} failure", space_names[Space{event.attributes.space}]) : settled[event.numbers[3]],
+        is_failure ? fmt::format("{} failure", traced_names[Space{event.attributes.space}]) : settled[event.numbers[3]],
         event.microseconds, {{"s", "p"}, {"args", describe(event)}});
   }
 
   void add_counters(const Timeline& timeline) {
     for (std::size_t series = 0; series < Timeline::series.size(); ++series) {
-      if (series < spaces.size() && (bit(spaces[series]) & space_bits_) == 0) continue;
+      if (series < traced_spaces.size() && (bit(traced_spaces[series]) & space_bits_) == 0) continue;
       std::uint64_t last = 0, microseconds = 0;
       for (const Timeline::Values& step : timeline.steps()) {
         if (const std::uint64_t bytes = whole(step[series]); std::exchange(last, bytes) != bytes) {

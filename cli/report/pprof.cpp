@@ -38,7 +38,7 @@ class Profile {
     Message message(sample);
     message.add_packed_uint64(1, locations.begin(), locations.end());
     message.add_packed_uint64(2, values.begin(), values.end());
-    message.add_message(3, numbers({text("space"), text(space_names[site.space])}));
+    message.add_message(3, numbers({text("space"), text(traced_names[site.space])}));
     if (site.device >= 0) message.add_message(3, numbers({text("device"), text(std::to_string(site.device))}));
     Message(bytes_).add_message(2, sample);
   }

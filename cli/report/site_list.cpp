@@ -18,6 +18,8 @@ Json frames_to_json(const Frames& frames) {
 Json figures_to_json(const Figures& figures) {
   Json object;
   for (const FigureKey& key : figure_keys) object[key.name] = whole(figures[key.figure]);
+  for (const Figure figure : {Figure::allocations, Figure::peak_bytes, Figure::leaked_bytes, Figure::short_lived})
+    object["uncertainty"][key_of(figure).name] = whole(2 * figures.error_of(figure));
   return object;
 }
 
@@ -34,7 +36,9 @@ SiteList::SiteList(std::span<const Site> stacks, Space space, Symbols& symbols, 
 Json SiteList::top(Figure figure) const {
   std::vector<std::pair<double, std::size_t>> order;
   for (std::size_t i = 0; i < sites_.size(); ++i) {
-    if (whole(sites_[i].second[figure]) != 0) order.emplace_back(-sites_[i].second[figure], i);
+    // By what is known: one sample may stand for thousands of calls, or for itself alone.
+    const Figures& figures = sites_[i].second;
+    if (whole(figures[figure]) != 0) order.emplace_back(figures.error_of(figure) - figures[figure], i);
   }
   std::ranges::sort(order);
   order.resize(std::min(order.size(), top_));

@@ -12,7 +12,12 @@ std::string figure_text(Figure figure, std::uint64_t value) {
   return key_of(figure).is_bytes() ? bytes_text(value) : grouped(value);
 }
 
-std::string figure_in(const Json& object, Figure figure) { return figure_text(figure, object[key_of(figure).name]); }
+std::string figure_in(const Json& object, Figure figure) {
+  const std::uint64_t value = object[key_of(figure).name];
+  const std::uint64_t margin = object["uncertainty"].value(std::string(key_of(figure).name), std::uint64_t{0});
+  const bool is_rough = value != 0 && margin >= std::max<std::uint64_t>(value / 100, 1);
+  return figure_text(figure, value) + (is_rough ? fmt::format(" +-{}%", std::min<std::uint64_t>((100 * margin + value / 2) / value, 100)) : "");
+}
 
 std::string change_text(Figure figure, std::uint64_t before, std::uint64_t after) {
   if (before == after) return "same";
@@ -70,10 +75,26 @@ std::string process_name(const Json& process) {
                      process["pid"].dump(), safe(process["hostname"]));
 }
 
+std::string resident_text(const Json& document) {
+  const Json &resident = document["resident"], &processes = document["processes"];
+  const std::uint64_t peak = resident["peak_bytes"];
+  if (peak == 0) return "";
+  std::vector<Row> rows;
+  for (const ResidentPart& part : parts_of({}, 0)) {
+    const std::uint64_t bytes = resident["parts"][part.name];
+    if (bytes == 0) continue;
+    rows.push_back({std::string(part.label), bytes_text(bytes),
+                    fmt::format("{:.0f}%", 100 * static_cast<double>(bytes) / static_cast<double>(peak))});
+  }
+  const Json& process = processes[resident["peak_process"].get<std::size_t>()];
+  return fmt::format("\nResident peak: {} at {:.3f} s{}\n{}", bytes_text(peak), resident["peak_seconds"].get<double>(),
+                     processes.size() > 1 ? ", in " + process_name(process) : "", table_text(rows));
+}
+
 std::string totals_text(const Json& document) {
   std::vector<Row> rows(1, Row{""});
-  for (const Space space : spaces) {
-    if (space == Space::host || is_used(document[space_names[space]])) rows[0].emplace_back(space_names[space]);
+  for (const Space space : traced_spaces) {
+    if (space == Space::host || is_used(document[traced_names[space]])) rows[0].emplace_back(traced_names[space]);
   }
   for (const Figure figure :
        {Figure::allocations, Figure::allocated_bytes, Figure::peak_bytes, Figure::leaked_bytes, Figure::short_lived,
@@ -89,10 +110,6 @@ std::string totals_text(const Json& document) {
   }
   if (host["settled_locked_bytes"] != 0) rows.push_back({"settled, locked", bytes_text(host["settled_locked_bytes"])});
   if (host["settled_pinned_bytes"] != 0) rows.push_back({"settled, pinned", bytes_text(host["settled_pinned_bytes"])});
-  if (const Json& only = document["processes"][0];
-      document["processes"].size() == 1 && only["peak_resident_bytes"] != 0) {
-    rows.push_back({"most seen resident", bytes_text(only["peak_resident_bytes"])});
-  }
   for (const Json& gpu : document["device"]["gpus"]) {
     if (document["device"]["gpus"].size() > 1)
       rows.push_back({"peak on GPU " + gpu["device"].dump(), "", bytes_text(gpu["peak_bytes"])});
@@ -101,17 +118,17 @@ std::string totals_text(const Json& document) {
 }
 
 std::string processes_text(const Json& processes) {
-  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "host peak", "device peak",
-                            "pinned peak", "never freed", "failures"}};
+  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "resident", "host peak", "device peak",
+                            "pinned peak", "mapped peak", "never freed", "failures"}};
   for (const Json& process : processes) {
     Row row = {safe(process["program"]), safe(process["hostname"]),
                process["ending"],        process["rank"].is_null() ? "" : process["rank"].dump(),
-               process["pid"].dump(),    fmt::format("{:.2f}", process["seconds"].get<double>())};
+               process["pid"].dump(),    fmt::format("{:.2f}", process["seconds"].get<double>()), bytes_text(process["peak_resident_bytes"])};
     std::uint64_t leaked = 0, failures = 0;
-    for (const Space space : spaces) {
-      const Json& figures = process[space_names[space]];
+    for (const Space space : traced_spaces) {
+      const Json& figures = process[traced_names[space]];
       row.push_back(figure_in(figures, Figure::peak_bytes));
-      leaked += figures["leaked_bytes"].get<std::uint64_t>();
+      if (space != mapped_space) leaked += figures["leaked_bytes"].get<std::uint64_t>();
       failures += figures["failures"].get<std::uint64_t>();
     }
     row.insert(row.end(), {bytes_text(leaked), grouped(failures)});
@@ -131,14 +148,16 @@ std::string shortage_text(const Json& shortage, const Json& processes) {
                      sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
 }
 
-std::string space_text(const Json& document, std::string_view name) {
+std::string space_text(const Json& document, std::string_view name, std::span<const Question> asked) {
   const Json& space = document[name];
   std::string text;
-  for (const Question& question : questions) {
+  for (const Question& question : asked) {
     if (space["sites"][question.name].empty()) continue;
     text += fmt::format("\n{}, {}: {}", question.title, name, figure_in(space, question.figure));
     if (question.figure == Figure::peak_bytes) {
       text += fmt::format(" at {:.3f} s", space["peak_seconds"].get<double>());
+      if (const std::uint64_t shared = space.value("peak_shared_bytes", std::uint64_t{0}))
+        text += fmt::format(", {} of it shared", bytes_text(shared));
       const Json& processes = document["processes"];
       if (processes.size() > 1) text += ", in " + process_name(processes[space["peak_process"].get<std::size_t>()]);
     }
@@ -156,12 +175,12 @@ std::string advice_text(const Json& advice) {
 std::string comparison_text(const Json& comparison) {
   std::vector<Row> rows = {{"", "before", "after", "change"}};
   std::string sites;
-  for (const Space space : spaces) {
-    const Json& json = comparison[space_names[space]];
+  for (const Space space : traced_spaces) {
+    const Json& json = comparison[traced_names[space]];
     if (!is_used(json["before"]) && !is_used(json["after"])) continue;
     for (const Question& question : questions) {
       const FigureKey& key = key_of(question.figure);
-      rows.push_back({fmt::format("{} {}", space_names[space], key.label), figure_in(json["before"], key.figure),
+      rows.push_back({fmt::format("{} {}", traced_names[space], key.label), figure_in(json["before"], key.figure),
                       figure_in(json["after"], key.figure),
                       change_text(key.figure, json["before"][key.name], json["after"][key.name])});
       Row stacks;
@@ -177,18 +196,20 @@ std::string comparison_text(const Json& comparison) {
 
 }  // namespace
 
-std::string report_text(const Json& document) {
+std::string report_text(const Json& document, bool is_brief) {
   const Json& processes = document["processes"];
   std::string text =
       fmt::format("{}: {:.2f} s, {} events\n",
                   processes.size() == 1 ? process_name(processes[0]) : grouped(processes.size()) + " processes",
                   document["seconds"].get<double>(), grouped(document["events"]));
+  if (!document.contains("diff")) text += resident_text(document) + (document["notes"].empty() ? "" : "\n");
   for (const Json& note : document["notes"]) text += fmt::format("Note: {}\n", printable_line(note.get<std::string>()));
   if (document.contains("diff")) return text + '\n' + comparison_text(document["diff"]);
-  text += '\n' + totals_text(document);
-  if (processes.size() > 1) text += '\n' + processes_text(processes);
+  if (!is_brief) text += '\n' + totals_text(document);
+  if (!is_brief && processes.size() > 1) text += '\n' + processes_text(processes);
   for (const Json& shortage : document["out_of_memory"]) text += shortage_text(shortage, processes);
-  for (const Space space : spaces) text += space_text(document, space_names[space]);
+  for (const Space space : traced_spaces) text += space_text(document, traced_names[space], std::span(questions).first(is_brief ? 1 : questions.size()));
+  if (is_brief) return text;
   for (const Json& advice : document["advice"]) text += advice_text(advice);
   return text;
 }

@@ -6,6 +6,6 @@
 namespace hf::cli {
 
 // Of the comparison alone, if the document has one.
-std::string report_text(const Json& document);
+std::string report_text(const Json& document, bool is_brief = false);
 
 }  // namespace hf::cli

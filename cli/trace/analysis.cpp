@@ -4,6 +4,7 @@
 
 #include "cli/trace/address_table.hpp"
 #include "cli/trace/cache_model.hpp"
+#include "cli/trace/mapped_ranges.hpp"
 #include "core/policy.hpp"
 #include "core/sampling.hpp"
 
@@ -38,8 +39,11 @@ class Analyser {
     take_rare(event);
   }
 
-  Analysis finish() {
-    for (const Space space : spaces) {
+  Analysis finish(FinalPeak final_peak) {
+    if (final_peak.microseconds > result_.microseconds)
+      result_.timeline.advance(result_.microseconds = final_peak.microseconds);
+    if (final_peak.bytes > result_.peak_resident_bytes) infer_last_growth(static_cast<double>(final_peak.bytes));
+    for (const Space space : traced_spaces) {
       for (auto& [address, details] : spaces_[space].details) {
         judge_if_unmeasured(details);
         close(details);
@@ -56,7 +60,7 @@ class Analyser {
   struct SpaceState {
     AddressTable<Block> blocks;
     std::map<std::uint64_t, Details> details;
-    double bytes = 0, peak_bytes = 0;
+    double bytes = 0, peak_bytes = 0, allocated_bytes = 0;
     std::uint64_t peaks = 0;
     std::uint64_t shortages = 0, event_of_last_shortage = 0;
     std::size_t last_shortage = 0;
@@ -94,17 +98,23 @@ class Analyser {
     if (std::exchange(peaks_seen_[number], spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
     site.figures[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
     site.figures[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];
+    site.figures[Figure::peak_variance] = site.figures[Figure::leaked_variance];
   }
 
   // Until the end, the leaked figures are what is live.
   [[gnu::always_inline]] void hold(const Block& block, double blocks) {
-    save_peak(block.site);
-    Site& site = result_.sites[block.site];
+    const auto size = static_cast<double>(block.size);
+    hold(block.site, blocks * size, blocks, blocks * (std::abs(blocks) - 1) * size * size);
+  }
+
+  [[gnu::always_inline]] void hold(std::uint32_t number, double bytes, double blocks, double variance) {
+    save_peak(number);
+    Site& site = result_.sites[number];
     SpaceState& space = spaces_[site.space];
-    const double bytes = blocks * static_cast<double>(block.size);
+    site.figures[Figure::leaked_variance] += variance;
     site.figures[Figure::leaked_bytes] += bytes;
     site.figures[Figure::leaked_blocks] += blocks;
-    result_.timeline.set(bit(site.space) / 2, space.bytes += bytes);
+    result_.timeline.set(index_of(site.space), space.bytes += bytes);
     if (space.bytes > space.peak_bytes) {
       space.peak_bytes = space.bytes;
       ++space.peaks;
@@ -128,11 +138,18 @@ class Analyser {
     hold(block, weight);
     Figures& figures = result_.sites[block.site].figures;
     figures[Figure::allocations] += weight;
+    figures[Figure::allocations_variance] += weight * (weight - 1);
+    spaces_[space].allocated_bytes += weight * static_cast<double>(block.size);
     figures[Figure::allocated_bytes] += weight * static_cast<double>(block.size);
     if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0) figures[Figure::huge_allocations] += weight;
     if ((attributes.flags & HUGEFIRST_BLOCK_FELL_BACK) != 0) figures[Figure::fallbacks] += weight;
     if ((attributes.flags & trace::cache_hit) != 0) figures[Figure::cache_hits] += weight;
     if (block.is_large) spaces_[space].details[event.addresses[0]] = {event, block};
+    if (block.is_large && space == Space::host) {
+      is_mapping_newest_ = false;
+      if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0 && !Policy{attributes.policy}.is_auto())
+        result_.has_forced_huge_pages = true;
+    }
     if (is_cacheable(event)) look_in_cache(event, figures);
   }
 
@@ -159,7 +176,10 @@ class Analyser {
     const double weight = weight_of(block);
     hold(block, -weight);
     const bool is_short_lived = static_cast<std::uint32_t>(result_.microseconds) - block.born < short_life_microseconds;
-    if (is_short_lived) result_.sites[block.site].figures[Figure::short_lived] += weight;
+    if (is_short_lived) {
+      result_.sites[block.site].figures[Figure::short_lived] += weight;
+      result_.sites[block.site].figures[Figure::short_lived_variance] += weight * (weight - 1);
+    }
     if (undo != nullptr) *undo = {address, block, is_short_lived, {}};
     if (!block.is_large) return;
     Details details = state.details.extract(address).mapped();
@@ -285,6 +305,48 @@ class Analyser {
     }
   }
 
+  void map(const Event& event) {
+    const std::uint32_t site = site_of(event.stack(), mapped_space, -1);
+    ++result_.sites[site].figures[Figure::allocations];
+    mapped_.add(event.addresses[0], event.size(), site, event.numbers[2] != 0);
+    if (event.size() > MiB) is_mapping_newest_ = true;
+  }
+
+  void hold_mapped(std::uint32_t site, double bytes, double blocks) {
+    if (blocks == 0 && bytes > 0) result_.sites[site].figures[Figure::allocated_bytes] += bytes;
+    const std::uint64_t peaks = spaces_[mapped_space].peaks;
+    hold(site, bytes, blocks, 0);
+    if (spaces_[mapped_space].peaks != peaks) result_.peak_shared_bytes = mapped_.shared_bytes();
+  }
+
+  // The kernel's part of the moment has been set.
+  void note_moment(std::uint64_t peak_bytes) {
+    moment_.microseconds = result_.microseconds;
+    moment_.mapped_bytes = mapped_.private_bytes();
+    moment_.live_bytes = spaces_[Space::host].bytes;
+    moment_.allocated_bytes = spaces_[Space::host].allocated_bytes;
+    if (moment_.total() > result_.highest_moment.total()) result_.highest_moment = moment_;
+    result_.peak_resident_bytes = std::max({result_.peak_resident_bytes, peak_bytes, whole(moment_.total())});
+    result_.timeline.set(Timeline::resident, moment_.total());
+  }
+
+  void take_resident(const Event& event) {
+    const auto bytes = [&](std::size_t i) { return static_cast<double>(event.numbers.at(i)); };
+    moment_ = {0, bytes(1), bytes(2), bytes(3), bytes(4), bytes(5), 0, 0, 0, moment_.inherited_bytes};
+    note_moment(event.numbers[0]);
+  }
+
+  // A process is mostly killed while it fills what it got last.
+  void infer_last_growth(double peak_bytes) {
+    const double growth = peak_bytes - moment_.total(), shared_before = mapped_.shared_bytes();
+    const double unfilled = spaces_[Space::host].bytes - parts_of(moment_, 0).front().bytes;
+    mapped_.assume_growth(is_mapping_newest_ ? growth : growth - unfilled);
+    moment_.shared_bytes += mapped_.shared_bytes() - shared_before;
+    moment_.anonymous_bytes += growth - (mapped_.shared_bytes() - shared_before);
+    result_.is_peak_inferred = growth > peak_bytes / 16;
+    note_moment(0);
+  }
+
   [[gnu::noinline]] void take_rare(const Event& event) {
     if (observer_ != nullptr && (event.op == Op::fail || event.op == Op::settle)) observer_->instant(event);
     switch (event.op) {
@@ -300,6 +362,17 @@ class Analyser {
         return copy(event);
       case Op::context_gone:
         return forget_context(event.numbers[0]);
+      case Op::map:
+        return map(event);
+      case Op::unmap:
+        return mapped_.remove(event.addresses[0], event.numbers[0]);
+      case Op::residency:
+        return mapped_.set_resident(event.addresses[0], event.numbers[0], event.numbers[1]);
+      case Op::resident:
+        return take_resident(event);
+      case Op::inherited:
+        moment_.inherited_bytes = static_cast<double>(event.numbers[0]);
+        return;
       case Op::settle:
         result_.settled_bytes[event.numbers[3]] += static_cast<double>(event.size());
         if (event.numbers[3] < event.numbers[2])
@@ -316,9 +389,12 @@ class Analyser {
   const ProcessIdentity& process_;
   const Observer* observer_;
   Analysis result_;
-  PerSpace<SpaceState> spaces_{};
+  PerTracedSpace<SpaceState> spaces_{};
   tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> site_numbers_;
   std::vector<std::uint64_t> peaks_seen_;
+  MappedRanges mapped_{[this](std::uint32_t site, double bytes, double blocks) { hold_mapped(site, bytes, blocks); }};
+  ResidentMoment moment_;
+  bool is_mapping_newest_ = false;
   std::map<int, double> device_bytes_;
   std::map<int, CacheModel> caches_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::optional<Released>> tentative_;  // By thread and space.
@@ -326,10 +402,10 @@ class Analyser {
 
 }  // namespace
 
-Analysis analyse(Replay& replay, const ProcessIdentity& process, const Observer* observer) {
+Analysis analyse(Replay& replay, const ProcessIdentity& process, FinalPeak final_peak, const Observer* observer) {
   Analyser analyser(process, observer);
   while (const Event* const event = replay.next()) analyser.take(*event);
-  Analysis analysis = analyser.finish();
+  Analysis analysis = analyser.finish(final_peak);
   analysis.threads = replay.threads();
   return analysis;
 }

@@ -7,6 +7,7 @@
 
 #include "cli/trace/figures.hpp"
 #include "cli/trace/replay.hpp"
+#include "cli/trace/resident_parts.hpp"
 #include "cli/trace/timeline.hpp"
 
 namespace hf::cli {
@@ -44,9 +45,13 @@ struct SpaceSummary {
 struct Analysis {
   std::uint64_t events = 0, threads = 0, microseconds = 0;
   std::uint64_t peak_resident_bytes = 0, peak_huge_bytes = 0;
+  ResidentMoment highest_moment;
+  bool is_peak_inferred = false;  // It came after the last event.
+  bool has_forced_huge_pages = false;
+  double peak_shared_bytes = 0;   // Of the mapped space.
   double measured_bytes = 0, measured_huge_bytes = 0;
   std::array<double, 3> settled_bytes{};  // By the action achieved.
-  PerSpace<SpaceSummary> spaces{};
+  PerTracedSpace<SpaceSummary> spaces{};
   std::map<int, double> device_peak_bytes;
   std::vector<Site> sites;
   std::vector<OutOfMemory> out_of_memory;  // The first and the last in each space.
@@ -60,6 +65,6 @@ struct Observer {
   std::function<void(const Event& allocation, std::uint64_t end_microseconds)> block;
 };
 
-Analysis analyse(Replay& replay, const ProcessIdentity& process, const Observer* observer = nullptr);
+Analysis analyse(Replay& replay, const ProcessIdentity& process, FinalPeak final_peak = {}, const Observer* observer = nullptr);
 
 }  // namespace hf::cli

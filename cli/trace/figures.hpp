@@ -25,6 +25,11 @@ enum class Figure : std::uint8_t {
   avoidable_misses,
   normal_page_bytes,
   recopied_bytes,
+  // Of estimates from samples. They have no keys.
+  allocations_variance,
+  peak_variance,
+  leaked_variance,
+  short_lived_variance,
 };
 
 struct FigureKey {
@@ -54,10 +59,20 @@ inline constexpr std::array figure_keys = {
 constexpr const FigureKey& key_of(Figure figure) { return figure_keys[static_cast<std::size_t>(figure)]; }
 
 struct Figures {
-  std::array<double, figure_keys.size()> values{};
+  std::array<double, static_cast<std::size_t>(Figure::short_lived_variance) + 1> values{};
 
   double& operator[](Figure figure) { return values[static_cast<std::size_t>(figure)]; }
   double operator[](Figure figure) const { return values[static_cast<std::size_t>(figure)]; }
+
+  // The standard error that sampling leaves in a figure.
+  double error_of(Figure figure) const {
+    const double variance = figure == Figure::allocations    ? (*this)[Figure::allocations_variance]
+                            : figure == Figure::peak_bytes   ? (*this)[Figure::peak_variance]
+                            : figure == Figure::leaked_bytes ? (*this)[Figure::leaked_variance]
+                            : figure == Figure::short_lived  ? (*this)[Figure::short_lived_variance]
+                                                             : 0;
+    return (*this)[figure] > 0 ? std::sqrt(std::max(variance, 0.0)) : 0;
+  }
 
   Figures& operator+=(const Figures& other) {
     for (std::size_t i = 0; i < values.size(); ++i) values[i] += other.values[i];

@@ -1,6 +1,7 @@
 #include "cli/trace/job.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <tuple>
 
@@ -27,8 +28,8 @@ class Merger {
 
   void add(std::size_t index) {
     Process& process = job_.processes[index];
-    PerSpace<bool> has_the_peak{};
-    for (const Space space : spaces) {
+    PerTracedSpace<bool> has_the_peak{};
+    for (const Space space : traced_spaces) {
       Figures& own = process.analysis.spaces[space].figures;
       has_the_peak[space] = own[Figure::peak_bytes] > job_.totals[space][Figure::peak_bytes];
       if (has_the_peak[space]) {
@@ -54,18 +55,22 @@ class Merger {
   }
 
  private:
-  static void clear_peak(Figures& figures) { figures[Figure::peak_bytes] = figures[Figure::peak_blocks] = 0; }
-  static void clear_leaks(Figures& figures) { figures[Figure::leaked_bytes] = figures[Figure::leaked_blocks] = 0; }
+  static void clear_peak(Figures& figures) { figures[Figure::peak_bytes] = figures[Figure::peak_blocks] = figures[Figure::peak_variance] = 0; }
+  static void clear_leaks(Figures& figures) { figures[Figure::leaked_bytes] = figures[Figure::leaked_blocks] = figures[Figure::leaked_variance] = 0; }
 
   Job& job_;
   tsl::robin_map<std::pair<std::uint64_t, std::uint64_t>, std::size_t, MixedHash> numbers_;
 };
 
-void read_process(Process& process, CallTree& tree, const JobObserver* job_observer, Progress& progress) {
+void read_process(Process& process, CallTree& tree, const JobObserver* job_observer, Progress& progress,
+ std::uint64_t others_peak_bytes) {
   TraceFile file(process.path);
   Replay replay(file, tree, [&](std::uint64_t bytes) { progress.advance(bytes); });
   const Observer observer = job_observer != nullptr ? job_observer->before(process) : Observer{};
-  process.analysis = analyse(replay, process.identity, job_observer != nullptr ? &observer : nullptr);
+  // The parent's figure may be that of another of its descendants.
+  FinalPeak final_peak = file.final_peak();
+  if (final_peak.bytes - final_peak.bytes / 50 <= others_peak_bytes) final_peak.bytes = 0;
+  process.analysis = analyse(replay, process.identity, final_peak, job_observer != nullptr ? &observer : nullptr);
   if (file.ending() != Ending::unfinished) process.ending = file.ending();
   process.problem = file.problem();
   for (const auto& [number, module] : file.modules()) {
@@ -89,7 +94,8 @@ Job open_job(const std::vector<fs::path>& files) {
   Job job;
   for (const fs::path& path : files) {
     try {
-      job.processes.push_back({path, TraceFile(path).process()});
+      const TraceFile file(path);
+      job.processes.push_back({path, file.process(), file.final_peak().bytes != 0});
     } catch (const Failure& failure) {
       job.unreadable.emplace_back(failure.what());
     }
@@ -111,10 +117,38 @@ void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
   for (const Process& process : job.processes) total_bytes += fs::file_size(process.path);
   Progress progress("reading", total_bytes);
   Merger merger(job);
-  for (std::size_t i = 0; i < job.processes.size(); ++i) {
-    read_process(job.processes[i], tree, observer, progress);
+  // Exports number the processes in the order in which they are read.
+  std::vector<std::size_t> order(job.processes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_partition(order, [&](std::size_t i) { return observer != nullptr || !job.processes[i].has_final_peak; });
+  std::uint64_t exited_peak_bytes = 0;
+  for (const std::size_t i : order) {
+    Process& process = job.processes[i];
+    read_process(process, tree, observer, progress, exited_peak_bytes);
     merger.add(i);
+    const std::uint64_t peak_bytes = process.analysis.peak_resident_bytes;
+    if (!process.has_final_peak) exited_peak_bytes = std::max(exited_peak_bytes, peak_bytes);
+    if (peak_bytes > job.processes[job.resident_process].analysis.peak_resident_bytes) job.resident_process = i;
   }
+}
+
+std::size_t count_runs(const Job& job) {
+  std::vector<const Process*> by_start;
+  for (const Process& process : job.processes) by_start.push_back(&process);
+  std::ranges::stable_sort(by_start, {}, &Process::delay_microseconds);
+  std::set<std::pair<std::string, std::uint64_t>> known;
+  std::set<std::optional<std::uint64_t>> ranks;
+  std::size_t runs = 0;
+  for (const Process* const process : by_start) {
+    const ProcessIdentity& identity = process->identity;
+    const bool has_parent = known.contains({identity.hostname, identity.parent_pid});
+    if (!known.emplace(identity.hostname, identity.pid).second || has_parent) continue;
+    // A new rank is part of the same run, and so is an orphan.
+    if (runs != 0 && (ranks.insert(identity.rank).second || identity.parent_pid == 1)) continue;
+    ranks = {identity.rank};
+    ++runs;
+  }
+  return runs;
 }
 
 }  // namespace hf::cli

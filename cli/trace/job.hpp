@@ -11,6 +11,7 @@ namespace hf::cli {
 struct Process {
   std::filesystem::path path;
   ProcessIdentity identity;
+  bool has_final_peak = false;
   Ending ending = Ending::unfinished;
   std::string problem{};
   std::uint64_t delay_microseconds = 0;  // After the job's start.
@@ -24,8 +25,9 @@ struct Job {
 
   // Sums, but for the peak figures. Those are of the one process whose peak in the space is highest.
   std::vector<Site> sites;
-  PerSpace<Figures> totals{};
-  PerSpace<std::size_t> peak_process{};
+  PerTracedSpace<Figures> totals{};
+  PerTracedSpace<std::size_t> peak_process{};
+  std::size_t resident_process = 0;  // Whose resident peak is highest.
   Timeline timeline;
 };
 
@@ -43,6 +45,9 @@ Job open_job(const std::vector<std::filesystem::path>& files);
 
 // Shows its progress on a terminal.
 void read_events(Job& job, CallTree& tree, const JobObserver* observer = nullptr);
+
+// How many commands were started apart, as when a folder is used twice.
+std::size_t count_runs(const Job& job);
 
 inline Job read_job(const std::vector<std::filesystem::path>& files, CallTree& tree) {
   Job job = open_job(files);

@@ -1,16 +1,41 @@
 #include "cli/trace/names.hpp"
 
-#include <cxxabi.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdlib>
-#include <memory>
+#include <cctype>
+#include <csetjmp>
 
+#include "core/size.hpp"
 #include "core/text.hpp"
+
+// libsupc++'s demangler, which hands its text over in pieces.
+extern "C" int __gcclibcxx_demangle_callback(const char* name, void (*take)(const char*, std::size_t, void*), void* data);
 
 namespace hf::cli {
 namespace {
+
+// Only the start of a long one: nested templates can double a name's length with every few letters.
+std::string demangle(const char* mangled) {
+  static std::string text;
+  static std::jmp_buf enough;
+  text.clear();
+  const auto take = [](const char* piece, std::size_t length, void* /*data*/) {
+    // The demangler is C, and has only its stack.
+    if (text.append(piece, length).size() > 64 * KiB) std::longjmp(enough, 1);  // NOLINT(cert-err52-cpp)
+  };
+  if (setjmp(enough) != 0) return text;  // NOLINT(cert-err52-cpp)
+  return __gcclibcxx_demangle_callback(mangled, take, nullptr) == 0 ? text : "";
+}
+
+bool is_allocator_wrapper(std::string_view function) {
+  std::string lower(function);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  constexpr std::array endings = {"malloc", "malloc0", "malloc_n", "calloc", "realloc", "memalign", "strdup", "strndup",
+                                  "::alloc_cpu", "allocator::allocate", "aligned_alloc", "_zalloc"};
+  constexpr std::array starts = {"alloc::", "__rust_", "__rdl_", "_rjem_", "je_", "mi_", "_mi_"};
+  return std::ranges::any_of(endings, [&](const char* end) { return lower.ends_with(end); }) ||
+         std::ranges::any_of(starts, [&](const char* start) { return function.starts_with(start); });
+}
 
 // The brackets in an operator's name open and close nothing.
 std::size_t operator_length(std::string_view text) {
@@ -62,9 +87,7 @@ std::string short_name(const char* symbol) {
     return std::string(text);
   }
   const std::string mangled(first(text, text.find('@')));
-  const std::unique_ptr<char, decltype(&std::free)> full(
-      abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
-  const std::string name = full == nullptr ? "" : without_brackets(full.get());
+  const std::string name = without_brackets(demangle(mangled.c_str()));
   return name.empty() ? mangled : name;
 }
 
@@ -72,7 +95,7 @@ bool is_plumbing(std::string_view function, std::string_view module) {
   constexpr std::array functions = {"operator new",     "std::",      "__gnu_cxx::",  "__cudart",
                                     "libcudart_static", "cudaMalloc", "cudaHostAlloc"};
   constexpr std::array modules = {"libcudart", "libcuda.so", "libstdc++", "libc++"};
-  return std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
+  return is_allocator_wrapper(function) || std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
          std::ranges::any_of(modules, [&](const char* start) { return module.starts_with(start); });
 }
 

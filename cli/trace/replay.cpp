@@ -95,6 +95,10 @@ inline Replay::Step Replay::read_record(ThreadBuffer& thread) {
   switch (event.op) {
     case Op::allocate:
       return event_if(resolve_stack() && event.attributes.space != 0 && event.size() <= max_block_bytes);
+    case Op::map:
+      return event_if(resolve_stack() && event.size() <= UINT64_MAX - event.addresses[0]);
+    case Op::unmap:
+      return event_if(numbers[0] <= UINT64_MAX - event.addresses[0]);
     case Op::fail:
       return event_if(resolve_stack() && event.attributes.space != 0);
     case Op::settle:

@@ -6,7 +6,7 @@
 #include <queue>
 
 #include "cli/trace/call_tree.hpp"
-#include "core/space.hpp"
+#include "cli/trace/spaces.hpp"
 #include "core/trace_codec.hpp"
 
 namespace hf::cli {

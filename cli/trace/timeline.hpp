@@ -11,9 +11,9 @@ namespace hf::cli {
 
 class Timeline {
  public:
-  // The three spaces come first.
-  static constexpr std::array<std::string_view, 5> series = {"host", "device", "pinned", "resident", "huge"};
-  static constexpr std::size_t resident = 3, huge = 4, max_steps = 1024;
+  // The four spaces come first.
+  static constexpr std::array<std::string_view, 6> series = {"host", "device", "pinned", "mapped", "resident", "huge"};
+  static constexpr std::size_t resident = 4, huge = 5, max_steps = 1024;
   using Values = std::array<double, series.size()>;
 
   void advance(std::uint64_t microseconds) {

@@ -40,6 +40,11 @@ struct Module {
   std::optional<std::uint64_t> gone_microseconds;
 };
 
+// What the parent of a killed process has added. Zeros where it has not.
+struct FinalPeak {
+  std::uint64_t bytes = 0, microseconds = 0;
+};
+
 enum class Ending { exited, unfinished, exec, cut, damaged };
 
 class TraceFile {
@@ -62,9 +67,7 @@ class TraceFile {
   const std::map<std::uint64_t, Module>& modules() const { return modules_; }
   const std::map<std::uint32_t, std::vector<Part>>& thread_buffers() const { return thread_buffers_; }
 
-  // The resident peak, if the process's parent has left it here.
-  std::uint64_t final_peak_bytes() const { return final_peak_bytes_; }
-
+  const FinalPeak& final_peak() const { return final_peak_; }
   Ending ending() const { return ending_; }
   const std::string& problem() const { return problem_; }  // Why it is cut or damaged.
 
@@ -87,7 +90,7 @@ class TraceFile {
   ProcessIdentity process_;
   std::map<std::uint64_t, Module> modules_;
   std::map<std::uint32_t, std::vector<Part>> thread_buffers_;
-  std::uint64_t final_peak_bytes_ = 0;
+  FinalPeak final_peak_;
   Ending ending_ = Ending::unfinished;
   std::string problem_;
 };

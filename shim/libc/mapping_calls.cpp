@@ -20,6 +20,7 @@
 #include "os/memory.hpp"
 #include "runtime/config.hpp"
 #include "shim/libc/pass_on.hpp"
+#include "shim/libc/traced_mappings.hpp"
 
 extern "C" void* __sbrk(std::intptr_t change) noexcept;
 
@@ -44,7 +45,9 @@ long syscall_before_start(long number, long first, long second, long third, long
 
 long as_kernel_result(void* address) noexcept { return address == MAP_FAILED ? -errno : os::to_word(address); }
 
+// A hook behind us may end in syscall(), and the call must not be followed twice.
 long map_by_libc(const Map& call) noexcept {
+  const os::OwnCall own;
   return as_kernel_result(pass_on(next_mmap, SYS_mmap, call.address, call.length, call.protection, call.flags,
                                   call.descriptor, call.offset));
 }
@@ -63,10 +66,22 @@ long remap_by_kernel(const Remap& call) noexcept {
   return os::call(SYS_mremap, call.address, call.length, call.new_length, call.flags, call.target);
 }
 
-// A hook behind us may end in syscall(), and the call must not be followed twice.
-long map_by_libc_once(const Map& call) noexcept {
-  const os::OwnCall own;
-  return map_by_libc(call);
+long follow_map(const Map& call, long (*make)(const Map&) noexcept) noexcept {
+  return traced::map(call, [&] { return follows_call() ? mappings::map(call, make) : make(call); });
+}
+
+long follow_remap(const Remap& call, long (*make)(const Remap&) noexcept) noexcept {
+  return traced::remap(call, [&] { return follows_call() ? mappings::remap(call, make) : make(call); });
+}
+
+void follow_unmap(Span span) noexcept {
+  traced::unmap(span);
+  if (follows_call()) mappings::note_unmap(span);
+}
+
+void follow_break(std::uintptr_t old_end, std::uintptr_t new_end) noexcept {
+  traced::move_break(old_end, new_end);
+  if (follows_call()) mappings::note_break(old_end, new_end);
 }
 
 void* next_definition(void* /*handle*/, const char* name) noexcept {
@@ -99,7 +114,7 @@ using namespace hf;
 extern "C" {
 
 [[gnu::used]] int hugefirst_munmap(void* address, std::size_t length) noexcept {
-  if (follows_call()) mappings::note_unmap(pages_of(address, length));
+  follow_unmap(pages_of(address, length));
   const os::OwnCall own;
   return pass_on(next_munmap, SYS_munmap, address, length);
 }
@@ -109,7 +124,7 @@ extern "C" {
   const Remap call{address, length, new_length, flags,
                    (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? target : nullptr};
   const int error = errno;
-  const long result = follows_call() ? mappings::remap(call, remap_by_libc) : remap_by_libc(call);
+  const long result = follow_remap(call, remap_by_libc);
   errno = error;
   return as_libc_result<void*>(result);
 }
@@ -121,19 +136,20 @@ extern "C" {
   const auto by_kernel = [&] { return os::call(number, address, length, third, fourth, fifth, sixth); };
   if (number == SYS_userfaultfd) mappings::fresh::stop_packing();
   if (number == SYS_seccomp && to_number(address) <= SECCOMP_SET_MODE_FILTER && third != 0) helper::retire();
-  if (!follows_call()) return as_libc_result<long>(by_kernel());
   if (number == SYS_mmap) {
     return as_libc_result<long>(
-        mappings::map({address, length, narrow(third), narrow(fourth), narrow(fifth), sixth}, map_by_kernel));
+        follow_map({address, length, narrow(third), narrow(fourth), narrow(fifth), sixth}, map_by_kernel));
   }
   if (number == SYS_mremap) {
     const bool has_target = (fourth & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
-    return as_libc_result<long>(mappings::remap({address, length, static_cast<std::size_t>(third), narrow(fourth),
+    return as_libc_result<long>(follow_remap({address, length, static_cast<std::size_t>(third), narrow(fourth),
                                                  to_pointer(has_target ? static_cast<std::uintptr_t>(fifth) : 0)},
                                                 remap_by_kernel));
   }
   const Span span = pages_of(address, length);
-  if (number == SYS_munmap) mappings::note_unmap(span);
+  if (number == SYS_munmap) follow_unmap(span);
+  if (number == SYS_madvise) traced::advise(narrow(third));
+  if (!follows_call()) return as_libc_result<long>(by_kernel());
   if (number == SYS_madvise) mappings::note_advice(span, narrow(third));
   const long result = by_kernel();
   if (number == SYS_madvise && result == 0) mappings::note_advised(span, narrow(third));
@@ -152,7 +168,7 @@ void* mmap(void* address, std::size_t length, int protection, int flags, int des
   if ((flags & MAP_ANONYMOUS) != 0 && (protection & PROT_WRITE) != 0 && has_started)
     host::make_room_for_mapping(length);
   const Map call{address, length, protection, flags, descriptor, offset};
-  return as_libc_result<void*>(follows_call() ? mappings::map(call, map_by_libc_once) : map_by_libc(call));
+  return as_libc_result<void*>(follow_map(call, map_by_libc));
 }
 
 void* mmap64(void* address, std::size_t length, int protection, int flags, int descriptor, off64_t offset) noexcept {
@@ -169,15 +185,15 @@ int dlclose(void* handle) noexcept {
 void* sbrk(std::intptr_t change) noexcept {
   auto* const next = next_sbrk.get_if_found();
   void* const old_end = next != nullptr ? next(change) : __sbrk(change);
-  if (os::to_word(old_end) != -1 && follows_call())
-    mappings::note_break(to_number(old_end), to_number(old_end) + static_cast<std::uintptr_t>(change));
+  if (os::to_word(old_end) != -1)
+    follow_break(to_number(old_end), to_number(old_end) + static_cast<std::uintptr_t>(change));
   return old_end;
 }
 
 int brk(void* end) noexcept {
   void* const old_end = __sbrk(0);
   const int result = next_brk.get()(end);
-  if (result == 0 && follows_call()) mappings::note_break(to_number(old_end), to_number(__sbrk(0)));
+  if (result == 0) follow_break(to_number(old_end), to_number(__sbrk(0)));
   return result;
 }
 

@@ -15,6 +15,7 @@
 #include "os/memory.hpp"
 #include "shim/cuda.hpp"
 #include "shim/libc/pass_on.hpp"
+#include "shim/libc/traced_mappings.hpp"
 
 namespace hf {
 namespace {
@@ -88,6 +89,7 @@ using namespace hf;
 extern "C" {
 
 int madvise(void* address, std::size_t length, int advice) noexcept {
+  traced::advise(advice);
   note_advice(Span::of(address, length), advice);
   if (mappings::follows_call()) mappings::note_advice(mappings::pages_of(address, length), advice);
   const int result = [&] {

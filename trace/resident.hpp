@@ -1,0 +1,26 @@
+// What the kernel says is resident, by kind. One thread at a time.
+#pragma once
+
+#include <cstddef>
+
+#include "core/span.hpp"
+
+namespace hf::trace::resident {
+
+// A service's filter may kill for mincore. Then nothing is measured range by range.
+inline constinit bool may_probe = true;
+
+struct Totals {
+  std::size_t peak_bytes = 0, anonymous_bytes = 0, file_bytes = 0, shared_bytes = 0;
+};
+Totals totals() noexcept;
+
+std::size_t bytes_in(Span span) noexcept;
+
+// The memory that the loader and libc map without our seeing it.
+struct Fixtures {
+  std::size_t static_bytes = 0, stack_bytes = 0;
+};
+Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept;
+
+}  // namespace hf::trace::resident

@@ -1,0 +1,117 @@
+#include "trace/watch.hpp"
+
+#include <atomic>
+
+#include "os/machine.hpp"
+#include "trace/file.hpp"
+#include "trace/mapped.hpp"
+#include "trace/modules.hpp"
+#include "trace/resident.hpp"
+
+namespace hf::trace::watch {
+namespace {
+
+// Times are in microseconds.
+constexpr std::uint64_t glance_gap = 2000, never = UINT64_MAX;
+
+// A small process's peak is not worth splitting finely.
+constexpr std::size_t min_step_bytes = 2 * MiB;
+
+struct Task {
+  std::uint64_t last, cost;
+
+  bool is_due(std::uint64_t now, std::uint64_t times_its_cost) const noexcept { return now - last >= cost * times_its_cost; }
+
+  void run(void (*work)(ThreadBuffer&) noexcept, ThreadBuffer& buffer) noexcept {
+    const std::uint64_t start = file::microseconds();
+    work(buffer);
+    last = file::microseconds();
+    cost = last - start;
+  }
+};
+
+struct State {
+  std::atomic<std::uint64_t> next_glance;  // `never` while a thread is at it.
+  bool is_begun;                           // False in a forked child.
+  Task huge_pages, parts;
+  std::size_t last_bytes, highest_bytes;  // When the parts were measured.
+};
+
+constinit State* state = nullptr;
+
+bool makes_room(ThreadBuffer& buffer) noexcept {
+  buffer.commit();
+  return ThreadBuffer::own() != nullptr;
+}
+
+// The kernel walks all the page tables for this.
+void put_huge_pages(ThreadBuffer& buffer) noexcept {
+  if (const auto memory = machine::measure_process())
+    buffer.put(Op::memory, memory->resident_bytes, memory->huge_bytes);
+  modules::look_for_unloads();
+}
+
+void put_parts(ThreadBuffer& buffer) noexcept {
+  const resident::Totals totals = resident::totals();
+  for (auto change = mapped::next_change(0); change; change = mapped::next_change(change->span.end)) {
+    if (!makes_room(buffer)) return;
+    buffer.put(Op::residency, change->span.size(), change->resident_bytes);
+    buffer.put_address(change->span.data());
+  }
+  const resident::Fixtures fixtures = resident::fixtures(mapped::overlaps);
+  if (totals.peak_bytes == 0) return;
+  buffer.put(Op::resident, totals.peak_bytes, totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes,
+             fixtures.static_bytes, fixtures.stack_bytes);
+}
+
+// Each task gets 2% of the time while the process's size changes, and else less. A peak that is higher by a sixteenth
+// is measured whatever it costs.
+void glance(ThreadBuffer& buffer, std::uint64_t now) noexcept {
+  const std::size_t bytes = machine::resident_bytes(), before = state->last_bytes;
+  const std::size_t rise = saturating_minus(bytes, state->highest_bytes);
+  const bool has_changed = std::max(bytes, before) - std::min(bytes, before) > before / 16 || rise > bytes / 64;
+  const bool must_look = rise > std::max(bytes / 16, min_step_bytes);
+  if (must_look || (now >= 5 * glance_gap && state->parts.is_due(now, has_changed ? 50 : 1000))) {
+    state->parts.run(put_parts, buffer);
+    state->last_bytes = bytes;
+    state->highest_bytes = std::max(state->highest_bytes, bytes);
+  }
+  if (now >= 5 * glance_gap && state->huge_pages.is_due(now, has_changed ? 50 : 1000) && makes_room(buffer))
+    state->huge_pages.run(put_huge_pages, buffer);
+}
+
+}  // namespace
+
+bool start() noexcept {
+  state = static_cast<State*>(file::map_for_this_process(sizeof(State)));
+  if (state == nullptr) return false;
+  state->is_begun = true;
+  state->next_glance = glance_gap;
+  return mapped::start();
+}
+
+ThreadBuffer* tick(ThreadBuffer& buffer) noexcept {
+  const std::uint64_t now = buffer.tick();
+  std::uint64_t due = state->next_glance.load(std::memory_order_relaxed);
+  if (now < due || !state->next_glance.compare_exchange_strong(due, never)) return &buffer;
+  if (std::exchange(state->is_begun, true)) {
+    glance(buffer, now);
+  } else {
+    buffer.put(Op::inherited, resident::totals().anonymous_bytes);
+  }
+  const bool has_room = makes_room(buffer);
+  state->next_glance = (has_room ? buffer.tick() : now) + glance_gap;
+  return has_room ? &buffer : nullptr;
+}
+
+void look_at_exit(ThreadBuffer& buffer) noexcept {
+  // Another thread may be at it, and is given a moment.
+  const timespec moment{0, 1'000'000};
+  bool is_ours = false;
+  for (int i = 0; i < 100 && !(is_ours = state->next_glance.exchange(never) != never); ++i)
+    os::call(SYS_nanosleep, &moment, nullptr);
+  if (is_ours) put_parts(buffer);
+  if (makes_room(buffer)) put_huge_pages(buffer);
+}
+
+}  // namespace hf::trace::watch

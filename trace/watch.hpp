@@ -1,0 +1,16 @@
+// Keeps the trace's account of the process's resident memory. No thread of ours watches, so the events that come by take
+// turns at it. A release is recorded before it happens, so a peak is seen before it ends.
+#pragma once
+
+#include "trace/thread_buffer.hpp"
+
+namespace hf::trace::watch {
+
+[[nodiscard]] bool start() noexcept;
+
+// Brings the thread's clock up to date, and looks if that is due. Returns the buffer with room for an event, or null.
+ThreadBuffer* tick(ThreadBuffer& buffer) noexcept;
+
+void look_at_exit(ThreadBuffer& buffer) noexcept;
+
+}  // namespace hf::trace::watch
