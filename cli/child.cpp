@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 
 #include "cli/failure.hpp"
 #include "cli/witness.hpp"
@@ -26,10 +27,27 @@ bool has_reached_program(const siginfo_t& info, pid_t child, Witness& witness) {
   return info.si_pid == child || (is_for_group && getpgid(child) == getpgrp());
 }
 
-Ended wait_passing_signals(pid_t child, std::chrono::system_clock::time_point start, const sigset_t& signals, Witness& witness) {
+// Returns when to look again: the kernel walks the process's page tables, and gets a hundredth of the time for it.
+timespec look_at_huge_pages(Ended& child) {
+  const auto start = std::chrono::steady_clock::now();
+  std::ifstream rollup(fmt::format("/proc/{}/smaps_rollup", child.pid));
+  for (std::string line; std::getline(rollup, line);) {
+    if (std::string_view value = line; take_until(value, ":") == "AnonHugePages")
+      child.peak_huge_bytes = std::max<std::uint64_t>(child.peak_huge_bytes, parse_size(value).value_or(0));
+  }
+  const long gap = std::max(100 * (std::chrono::steady_clock::now() - start).count(), 200'000'000L);
+  return {gap / 1'000'000'000, gap % 1'000'000'000};
+}
+
+Ended wait_passing_signals(Ended ended, bool watches_huge_pages, const sigset_t& signals, Witness& witness) {
+  const pid_t child = ended.pid;
+  timespec gap{0, 200'000'000};
   for (bool was_asked_to_stop = false;;) {
     siginfo_t info{};
-    if (sigwaitinfo(&signals, &info) < 0) continue;
+    if (sigtimedwait(&signals, &info, watches_huge_pages ? &gap : nullptr) < 0) {
+      if (errno == EAGAIN) gap = look_at_huge_pages(ended);
+      continue;
+    }
     if (info.si_signo != SIGCHLD) {
       was_asked_to_stop = was_asked_to_stop || is_job_control_stop(info.si_signo);
       if (!has_reached_program(info, child, witness)) kill(child, info.si_signo);
@@ -38,7 +56,7 @@ Ended wait_passing_signals(pid_t child, std::chrono::system_clock::time_point st
     int status = 0;
     rusage usage{};
     if (wait4(child, &status, WNOHANG | WUNTRACED, &usage) != child) continue;
-    if (!WIFSTOPPED(status)) return {child, start, status, static_cast<std::uint64_t>(usage.ru_maxrss) * 1024};
+    if (!WIFSTOPPED(status)) return {child, ended.start, status, static_cast<std::uint64_t>(usage.ru_maxrss) * KiB, ended.peak_huge_bytes};
     // The shell waits for us, so we stop with the job. Not for a debugger's stop: nobody would continue us.
     if (std::exchange(was_asked_to_stop, false)) raise(SIGSTOP);
   }
@@ -75,7 +93,7 @@ void become(const Command& command) {
   _exit(error == ENOENT ? not_found_status : cannot_run_status);
 }
 
-Ended run_and_wait(const Command& command) {
+Ended run_and_wait(const Command& command, bool watches_huge_pages) {
   sigset_t all, inherited_mask;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &inherited_mask);
@@ -85,7 +103,7 @@ Ended run_and_wait(const Command& command) {
   const auto start = std::chrono::system_clock::now();
   const pid_t parent = getpid(), child = fork();
   if (child < 0) throw Failure(cannot_run_status, "cannot start a process: {}", std::strerror(errno));
-  if (child != 0) return wait_passing_signals(child, start, all, witness);
+  if (child != 0) return wait_passing_signals({child, start}, watches_huge_pages, all, witness);
 
   // SIGKILL is the one signal that we cannot pass on.
   prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -22,10 +22,11 @@ struct Ended {
   std::chrono::system_clock::time_point start;
   int wait_status = 0;
   std::uint64_t peak_bytes = 0;  // Resident, of the largest among it and the descendants that were waited for.
+  std::uint64_t peak_huge_bytes = 0;  // If it was watched.
 };
 
 // Passes signals on until the program ends.
-Ended run_and_wait(const Command& command);
+Ended run_and_wait(const Command& command, bool watches_huge_pages);
 
 // Ends this process in the way that the program ended.
 [[noreturn]] void end_like(int wait_status);

@@ -122,7 +122,7 @@ void run(const RunArguments& arguments) {
   if (!folder) become(arguments.command);
   set_variable("HUGEFIRST_RUN_FOLDER", folder->for_statistics());
   if (config.prints_summary) unsetenv("HUGEFIRST_STATS");
-  const Ended child = run_and_wait(arguments.command);
+  const Ended child = run_and_wait(arguments.command, !config.trace_folder.empty());
   const int wait_status = child.wait_status;
   try {
     if (!config.trace_folder.empty()) finish_traces(child, false);
@@ -149,7 +149,7 @@ void observe(const TraceArguments& arguments) {
       ((fs::create_directories(arguments.folder, error), error) || access(arguments.folder.c_str(), W_OK) != 0)) {
     throw Failure(1, "cannot write to {}: {}", printable(arguments.folder), error ? error.message() : std::strerror(errno));
   }
-  const Ended child = run_and_wait(arguments.command);
+  const Ended child = run_and_wait(arguments.command, true);
   // Ctrl-C may now end the report.
   sigset_t none;
   sigemptyset(&none);

@@ -16,11 +16,10 @@ std::uint64_t microseconds_since_1970(std::chrono::system_clock::time_point time
   return static_cast<std::uint64_t>(std::chrono::floor<std::chrono::microseconds>(time.time_since_epoch()).count());
 }
 
-void append_final_peak(const std::filesystem::path& path, std::uint64_t bytes, std::uint64_t microseconds) {
-  std::array<std::uint8_t, 3 * 8> payload{};
+void append_final_peak(const std::filesystem::path& path, FinalPeak peak) {
+  std::array<std::uint8_t, 4 * 8> payload{};
   trace::Output out{payload.data()};
-  out.number(bytes);
-  out.number(microseconds);
+  for (const std::uint64_t number : {peak.bytes, peak.microseconds, peak.huge_bytes}) out.number(number);
   constexpr auto kind = trace::SegmentKind::final_peak;
   const trace::SegmentHeader segment{kind, payload.size(), trace::checksum(kind, payload.size(), payload)};
   std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
@@ -80,7 +79,7 @@ void note_sudden_end(const Ended& child, const std::vector<std::filesystem::path
   if (sudden == nullptr) return;
   const bool is_child = std::cmp_equal(sudden->identity.pid, child.pid);
   const auto end = microseconds_since_1970(std::chrono::system_clock::now());
-  append_final_peak(sudden->path, child.peak_bytes, is_child ? saturating_minus(end, sudden->identity.start_microseconds) : 0);
+  append_final_peak(sudden->path, is_child ? FinalPeak{child.peak_bytes, saturating_minus(end, sudden->identity.start_microseconds), child.peak_huge_bytes} : FinalPeak{child.peak_bytes});
 }
 
 }  // namespace hf::cli

@@ -18,7 +18,7 @@ _hugefirst() {
     --pages) choices='thp hugetlb hugetlb,thp' ;;
     --format | -f) choices='pprof perfetto folded' ;;
     --hooks) choices='fail forbid spill' ;;
-    --space) choices='host device pinned' ;;
+    --space) choices='host device pinned mapped' ;;
     *)
       if ((COMP_CWORD == 1)); then
         choices="--help --version $("$1" --help | sed -n '/^Subcommands/I,$s/^  \([a-z]\+\) .*/\1/p')"

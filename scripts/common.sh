@@ -55,3 +55,15 @@ build() {
     ninja -C "$folder" --quiet "$@" | sed '/^ninja: no work to do/d' >&2
   fi
 }
+
+# conda_environment NAME PACKAGE... Makes build/conda/NAME from conda-forge, once.
+conda_environment() {
+  local folder=$root/build/conda/$1
+  [[ ! -f $folder/.whole ]] || return 0
+  micromamba create -q -y -p "$folder" -c conda-forge "${@:2}" >&2
+  touch "$folder/.whole"
+}
+
+# For the benchmarks and the judges of Python's frames.
+# shellcheck disable=SC2034
+python_job_packages=(python=3.11 polars python-duckdb pandas memray py-spy)

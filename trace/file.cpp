@@ -228,8 +228,8 @@ void close() noexcept {
   const HeldLock held(Lock::trace_file, state->mutex);
   if (!state->is_open.exchange(false)) return;
   state->header->ending = Ending::exited;
-  // Copying a long trace would delay the exit, to save little.
-  if (state->buffer_bytes > state->header->length / 32) replace_by_compressed_copy();
+  // Copying a long trace would delay the exit, to save little. So would making a second file for a very short one.
+  if (state->buffer_bytes > std::max(state->header->length / 32, 20 * KiB)) replace_by_compressed_copy();
 }
 
 bool is_this_process() noexcept { return is_open() && state->pid == os::call(SYS_getpid); }

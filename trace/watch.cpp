@@ -111,7 +111,9 @@ void look_at_exit(ThreadBuffer& buffer) noexcept {
   for (int i = 0; i < 100 && !(is_ours = state->next_glance.exchange(never) != never); ++i)
     os::call(SYS_nanosleep, &moment, nullptr);
   if (is_ours) put_parts(buffer);
-  if (makes_room(buffer)) put_huge_pages(buffer);
+  if (!makes_room(buffer)) return;
+  if (machine::resident_bytes() >= 8 * MiB) return put_huge_pages(buffer);
+  modules::look_for_unloads();
 }
 
 }  // namespace hf::trace::watch

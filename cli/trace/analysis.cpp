@@ -42,6 +42,7 @@ class Analyser {
   Analysis finish(FinalPeak final_peak) {
     if (final_peak.microseconds > result_.microseconds)
       result_.timeline.advance(result_.microseconds = final_peak.microseconds);
+    result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, final_peak.huge_bytes);
     if (final_peak.bytes > result_.peak_resident_bytes) infer_last_growth(static_cast<double>(final_peak.bytes));
     for (const Space space : traced_spaces) {
       for (auto& [address, details] : spaces_[space].details) {

@@ -151,6 +151,7 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
   } else if (segment.kind == SegmentKind::final_peak) {
     final_peak_.bytes = in.number();
     final_peak_.microseconds = std::min(in.number(), trace::max_clock / trace::steps_per_microsecond);
+    final_peak_.huge_bytes = in.number();
   } else if (is_buffer || segment.kind == SegmentKind::chunk) {
     trace::Streams streams{};
     if (segment.length < sizeof streams || !read_at(offset, &streams, sizeof streams) ||

@@ -42,7 +42,7 @@ struct Module {
 
 // What the parent of a killed process has added. Zeros where it has not.
 struct FinalPeak {
-  std::uint64_t bytes = 0, microseconds = 0;
+  std::uint64_t bytes = 0, microseconds = 0, huge_bytes = 0;
 };
 
 enum class Ending { exited, unfinished, exec, cut, damaged };

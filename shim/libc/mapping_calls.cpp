@@ -183,6 +183,7 @@ int dlclose(void* handle) noexcept {
 }
 
 void* sbrk(std::intptr_t change) noexcept {
+  if (change < 0) traced::advise(MADV_DONTNEED);
   auto* const next = next_sbrk.get_if_found();
   void* const old_end = next != nullptr ? next(change) : __sbrk(change);
   if (os::to_word(old_end) != -1)
@@ -192,6 +193,7 @@ void* sbrk(std::intptr_t change) noexcept {
 
 int brk(void* end) noexcept {
   void* const old_end = __sbrk(0);
+  if (end < old_end) traced::advise(MADV_DONTNEED);
   const int result = next_brk.get()(end);
   if (result == 0) follow_break(to_number(old_end), to_number(__sbrk(0)));
   return result;

@@ -183,7 +183,7 @@ TEST_CASE("completion and the man page know every command and flag") {
             .at(0),
         " ");
   };
-  CHECK(completed("t") == Words{"tune", "top"});
+  CHECK(completed("t") == Words{"tune", "trace", "top"});
   CHECK(completed("run --policy huge_o") == Words{"huge_only", "huge_only_p2p"});
   CHECK(completed("run --device-") ==
         Words{"--device-policy", "--device-limit", "--device-group", "--device-reserve", "--device-cache"});

@@ -103,6 +103,22 @@ TEST_CASE("names are shortened") {
   }
 }
 
+TEST_CASE("a name that doubles with each template is shortened at once, and wrappers are plumbing") {
+  std::string name = "_Z4takeI4PairIiiE";
+  for (const char level : std::string("123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")) name += fmt::format("S0_IS{0}_S{0}_E", level);
+  CHECK(cli::short_name((name + "Evv").c_str()) == "take");
+  for (const char* const wrapper : {"xmalloc", "g_malloc0", "PyMem_RawCalloc", "c10::alloc_cpu", "alloc::raw_vec::finish_grow"})
+    CHECK(cli::is_plumbing(wrapper, "program"));
+  CHECK(!cli::is_plumbing("allocate_grid", "program"));
+}
+
+TEST_CASE("a trace of format 2 opens whole") {
+  const cli::Json report = read_trace(sample_trace("trace-2"));
+  CHECK((report["processes"][0]["ending"] == "unfinished" && report["resident"]["peak_bytes"] > 96 * MiB));
+  CHECK((report["resident"]["parts"]["shared"] >= 32 * MiB && report["mapped"]["peak_shared_bytes"] >= 32 * MiB));
+  CHECK(report["host"]["sites"]["peak"][0]["frames"][0]["function"] == "<module> (<string>:5)");
+}
+
 TEST_CASE("traces of format 1 open whole") {
   for (const auto& [name, ending] : {std::pair("trace-1", "exited"), {"trace-1-killed", "unfinished"}}) {
     const cli::Json report = read_trace(sample_trace(name));
@@ -128,7 +144,7 @@ TEST_CASE("a file that cannot be read gets its cause") {
   CHECK_HAS(read_trace("\177ELF").dump(), "it is not a hugefirst trace");
   CHECK_HAS(read_trace(good.substr(0, 20)).dump(), "it is cut inside its header");
   CHECK_HAS(read_trace(good.substr(0, 60)).dump(), "it is cut before its first event");
-  CHECK_HAS(read_trace(std::string(good).replace(16, 1, "\2")).dump(), "it has format 2, from a later hugefirst");
+  CHECK_HAS(read_trace(std::string(good).replace(16, 1, "\3")).dump(), "it has format 3, from a later hugefirst");
   CHECK(read_trace(good + "more")["processes"][0]["ending"] == "damaged");
   const cli::Json cut = read_trace(good.substr(0, good.size() - 8));
   CHECK((cut["processes"][0]["ending"] == "cut" && cut["device"]["peak_bytes"] == 300 * MiB));
@@ -150,7 +166,7 @@ TEST_CASE("damage to a finished trace is noticed, or changes nothing") {
 }
 
 TEST_CASE("no damage to a trace's events crashes the reader") {
-  const std::string good = sample_trace("trace-1-killed");
+  const std::string good = sample_trace(GENERATE("trace-1-killed", "trace-2"));
   std::vector<std::size_t> places;
   for (std::size_t at = 0; at < good.size(); ++at) {
     if (good[at] != 0) places.push_back(at);

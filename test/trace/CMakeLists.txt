@@ -13,5 +13,8 @@ add_traced_module(module_two two 1002)
 add_traced_module(module_one_without_id one 1001)
 target_link_options(module_one_without_id PRIVATE LINKER:--build-id=none)
 
-target_sources(command_tests PRIVATE recording_test.cpp report_test.cpp)
+add_executable(false_python false_python.c)
+set_target_properties(false_python PROPERTIES ENABLE_EXPORTS ON)
+
+target_sources(command_tests PRIVATE recording_test.cpp report_test.cpp resident_test.cpp)
 target_link_libraries(command_tests PRIVATE hugefirst_cli)

@@ -1,54 +1,55 @@
-"""Each marked line allocates as many MiB as its mark says, under the functions that it names. Needs Python 3.8."""
+"""Each marked line takes a large block, in the function that it names. It runs on Python 3.8 and later."""
 import asyncio
 import ctypes
+import mmap
 import os
 import threading
-import zlib
 
 MIB = 1 << 20
 kept = []
+block = ctypes.PyDLL(None).malloc  # A bytearray might come from a mapping that is there already.
 
 
 def plain():
     first = 1
     kept.append(
-        bytearray(11 * MIB * first))  # 11 plain
+        block(11 * MIB * first))  # in plain
 
 
 def generator():
     yield 1
-    yield bytearray(12 * MIB)  # 12 generator
+    yield block(12 * MIB)  # in generator
 
 
 async def coroutine():
     await asyncio.sleep(0)
-    kept.append(bytearray(13 * MIB))  # 13 coroutine
+    kept.append(block(13 * MIB))  # in coroutine
 
 
 class Holder:
     def __init__(self):
-        self.data = bytearray(14 * MIB)  # 14 __init__
+        self.data = block(14 * MIB)  # in __init__
 
 
 def without_gil():
-    ctypes.CDLL(None).malloc(15 * MIB)  # 15 without_gil
+    ctypes.CDLL(None).malloc(15 * MIB)  # in without_gil
 
 
 def größe():
-    kept.append(zlib.decompress(zlib.compress(b"x"), bufsize=16 * MIB))  # 16 größe
+    kept.append(mmap.mmap(-1, 16 * MIB))  # in größe
 
 
 def deep(levels):
-    return list(map(deep, [levels - 1])) if levels else bytearray(17 * MIB)  # 17 deep
+    return list(map(deep, [levels - 1])) if levels else block(17 * MIB)  # in deep
 
 
 def compare(*_):
-    kept.append(bytearray(18 * MIB))  # 18 compare
+    kept.append(block(18 * MIB))  # in compare
     return 0
 
 
 def child():
-    kept.append(bytearray(19 * MIB))  # 19 child
+    kept.append(block(19 * MIB))  # in child
     os._exit(0)
 
 

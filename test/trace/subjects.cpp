@@ -234,3 +234,61 @@ HELPER(fills_large_buffers) {
     free(block);
   }
 }
+
+namespace subject {
+
+[[gnu::noipa]] char* obtains(const std::string& kind, std::size_t size) {
+  constexpr int writable = PROT_READ | PROT_WRITE, anonymous = MAP_PRIVATE | MAP_ANONYMOUS;
+  const int file = memfd_create("pages", 0);
+  CHECK_EQ(ftruncate(file, static_cast<off_t>(size)), 0);
+  void* start = nullptr;
+  if (kind == "malloc") start = malloc(size);
+  if (kind == "mmap") start = mmap(nullptr, size, writable, anonymous, -1, 0);
+  if (kind == "mremap") start = mremap(mmap(nullptr, MiB, writable, anonymous, -1, 0), MiB, size, MREMAP_MAYMOVE);
+  if (kind == "sbrk") start = sbrk(static_cast<std::intptr_t>(size));
+  if (kind == "shared") start = mmap(nullptr, size, writable, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (kind == "memfd") start = mmap(nullptr, size, writable, MAP_SHARED, file, 0);
+  return static_cast<char*>(opaque(start));
+}
+
+}  // namespace subject
+
+// Half of what it gets, with no call between the last write and the end of the peak.
+HELPER(fills) {
+  constexpr std::size_t size = 192 * MiB;
+  const std::string &kind = arguments()[0], &ending = arguments()[1];
+  char* const start = obtains(kind, size);
+  std::memset(start, 1, size / 2);
+  if (ending == "kill") raise(SIGKILL);
+  if (ending == "purge") madvise(start + 4096 - reinterpret_cast<std::uintptr_t>(start) % 4096, size / 2, MADV_DONTNEED);
+  if (ending != "release") return;
+  if (kind == "malloc") return free(start);
+  if (kind == "sbrk") return void(sbrk(-static_cast<std::intptr_t>(size)));
+  munmap(start, size);
+}
+
+HELPER(is_cancelled) {
+  need_thp();
+  touched(64 * MiB);
+  sleep(1);
+  raise(SIGTERM);
+}
+
+HELPER(fills_the_rest) {
+  std::vector<char*> blocks(10'000);
+  for (char*& block : blocks) block = touched(4000);
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    if (i % 100 != 99) free(blocks[i]);
+  }
+  std::memset(dlsym(dlopen(arguments()[0].c_str(), RTLD_NOW), "large_array"), 1, 64 * MiB);
+  const auto uses_stack = [] { opaque(std::memset(opaque(alloca(3 * MiB)), 1, 3 * MiB)); };
+  uses_stack();
+  // It ends the process, since glibc drops the stack of a thread that ends.
+  std::thread([&] { uses_stack(), exit(0); }).join();
+}
+
+HELPER(touches_sparsely) {
+  for (char* const start : {obtains("malloc", 256 * MiB), obtains("mmap", 256 * MiB)}) {
+    for (std::size_t at = 0; at < 256 * MiB; at += 2 * MiB) start[at] = 1;
+  }
+}

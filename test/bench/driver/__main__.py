@@ -10,11 +10,12 @@ import allocators
 import grid
 import mappings
 import overheads
+import python_jobs
 import page
 import seeds
 from measure import BUILD, ROOT
 
-PARTS = ["allocators", "grid", "seeds", "mappings", "pairs", "tracing", "gpu"]
+PARTS = ["allocators", "grid", "seeds", "mappings", "pairs", "tracing", "python-jobs", "gpu"]
 
 
 def gpu() -> None:
@@ -54,6 +55,8 @@ def main() -> None:
                 tables = grid.measure_all(arguments.only, arguments.against, writes)
             elif part == "seeds":
                 tables = seeds.measure_all(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
+            elif part == "python-jobs":
+                tables = python_jobs.measure_all(folder, arguments.rounds)
             elif part == "mappings":
                 tables = mappings.measure_all(folder, arguments.rounds, arguments.only)
             else:

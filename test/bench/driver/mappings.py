@@ -27,7 +27,7 @@ class Program:
 def all_programs(folder: Path) -> list[Program]:
     subprocess.run(["javac", "-d", folder, WORKLOADS / "Young.java", WORKLOADS / "Graph.java"], check=True)
     subprocess.run(["gfortran", "-O2", "-J", folder, "-o", folder / "static", WORKLOADS / "static.f90"], check=True)
-    java, conda_python = ["java", "-Xmx4g", "-cp", str(folder)], str(BUILD / "conda/bench/bin/python")
+    java, conda_python = ["java", "-Xmx4g", "-cp", str(folder)], str(BUILD / "conda/python-jobs/bin/python")
     habit = str(BUILD / "test/mapping_habit")
     return [
         Program("Java, filling its heap", [*java, "Young"], 0.55, 3072),
