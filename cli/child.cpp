@@ -12,6 +12,7 @@
 
 #include "cli/failure.hpp"
 #include "cli/witness.hpp"
+#include "core/size.hpp"
 
 namespace hf::cli {
 namespace {

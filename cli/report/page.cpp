@@ -11,34 +11,47 @@ namespace {
 constexpr std::array flame_figures = {Figure::peak_bytes, Figure::leaked_bytes, Figure::allocations,
                                       Figure::allocated_bytes, Figure::short_lived};
 
-// Rows of a parent's row, a function and the figures. Frames too thin to be seen are left out.
+struct Path {
+  const Figures* figures;
+  Frames frames;  // Those that are still to be drawn, with the outermost last.
+};
+
+// Rows of a parent's row, a function and the figures. Frames too thin to be seen are left out, with all that they call.
 Json flame_to_json(const Job& job, Space space, Symbols& symbols) {
+  std::vector<Path> paths;
+  for (const Site& site : job.sites) {
+    if (site.space != space) continue;
+    paths.push_back({&site.figures, symbols.frames_of(site.stack)});
+    paths.back().frames.shrink_to_fit();
+  }
   struct Flame {
     std::size_t parent;
     std::string_view function;
-    Figures figures{};
-    std::size_t row = 0;
+    std::span<Path> paths;
   };
-  std::vector<Flame> flames = {{0, traced_names[space]}};
-  std::map<std::pair<std::size_t, std::string_view>, std::size_t> numbers;
-  for (const Site& site : job.sites) {
-    if (site.space != space) continue;
-    const Frames frames = symbols.frames_of(site.stack);
-    std::size_t number = 0;
-    flames[0].figures += site.figures;
-    for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
-      const auto [entry, is_new] = numbers.try_emplace({number, (*frame)->function}, flames.size());
-      if (is_new) flames.push_back({number, (*frame)->function});
-      flames[number = entry->second].figures += site.figures;
-    }
-  }
   Json rows = Json::array();
-  for (Flame& flame : flames) {
-    const auto is_seen = [&](Figure figure) { return flame.figures[figure] > flames[0].figures[figure] / 2000; };
+  for (std::vector<Flame> waiting = {{0, traced_names[space], paths}}; !waiting.empty();) {
+    const Flame flame = waiting.back();
+    waiting.pop_back();
+    Figures sum;
+    for (const Path& path : flame.paths) sum += *path.figures;
+    const auto is_seen = [&](Figure figure) { return sum[figure] > job.totals[space][figure] / 2000; };
     if (std::ranges::none_of(flame_figures, is_seen)) continue;
-    flame.row = rows.size();
-    rows.push_back({flames[flame.parent].row, flame.function});
-    for (const Figure figure : flame_figures) rows.back().push_back(whole(flame.figures[figure]));
+    rows.push_back({flame.parent, flame.function});
+    for (const Figure figure : flame_figures) rows.back().push_back(whole(sum[figure]));
+
+    const auto callee = [](const Path& path) {
+      return path.frames.empty() ? std::string_view() : std::string_view(path.frames.back()->function);
+    };
+    std::ranges::sort(flame.paths, {}, callee);
+    for (std::span<Path> rest = flame.paths; !rest.empty();) {
+      const std::string_view function = callee(rest.front());
+      const std::span<Path> alike(rest.begin(), std::ranges::upper_bound(rest, function, {}, callee));
+      rest = rest.subspan(alike.size());
+      if (function.empty()) continue;
+      for (Path& path : alike) path.frames.pop_back();
+      waiting.push_back({rows.size() - 1, function, alike});
+    }
   }
   return rows;
 }

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <tsl/robin_map.h>
+#include <tsl/robin_set.h>
 
 #include <bit>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <vector>
 
+#include "cli/failure.hpp"
 #include "cli/trace/trace_file.hpp"
 
 namespace hf::cli {
@@ -30,6 +33,13 @@ class CallTree {
   static constexpr StackId root = 0;
   static constexpr std::uint32_t generated_code = 0, unknown_binary = 1;
 
+  static constexpr std::size_t max_nodes = 30'000'000;
+
+  CallTree() = default;
+  CallTree(const CallTree&) = delete;
+  CallTree& operator=(const CallTree&) = delete;
+  ~CallTree() = default;
+
   struct Node {
     StackId caller;
     trace::Frame frame;  // Its module is the number of a binary.
@@ -42,9 +52,14 @@ class CallTree {
   }
 
   StackId called_by(StackId caller, trace::Frame frame) {
-    const auto [entry, is_new] = ids_.try_emplace({caller, std::bit_cast<std::uint64_t>(frame)}, nodes_.size());
-    if (is_new) nodes_.push_back({caller, frame});
-    return entry->second;
+    if (nodes_.size() > max_nodes) {
+      throw Failure(1, "the traces have over {} million distinct frames in their stacks; report on fewer, or sample more rarely",
+                    max_nodes / 1'000'000);
+    }
+    nodes_.push_back({caller, frame});
+    const auto [entry, is_new] = ids_.insert(static_cast<StackId>(nodes_.size() - 1));
+    if (!is_new) nodes_.pop_back();
+    return *entry;
   }
 
   const Node& operator[](StackId stack) const { return nodes_[stack]; }
@@ -53,10 +68,23 @@ class CallTree {
   const Binary* binary(std::uint32_t number) const { return binaries_[number]; }
 
  private:
+  // The table holds only numbers, and compares the nodes that they stand for.
+  struct ByNode {
+    const std::deque<Node>* nodes;
+
+    std::pair<std::uint64_t, std::uint64_t> key(StackId id) const {
+      return {(*nodes)[id].caller, std::bit_cast<std::uint64_t>((*nodes)[id].frame)};
+    }
+    std::size_t operator()(StackId id) const { return MixedHash()(key(id)); }
+  };
+  struct SameNode : ByNode {
+    bool operator()(StackId a, StackId b) const { return key(a) == key(b); }
+  };
+
   std::map<Binary, std::uint32_t> numbers_;
   std::vector<const Binary*> binaries_{nullptr, nullptr};
-  tsl::robin_map<std::pair<std::uint64_t, std::uint64_t>, StackId, MixedHash> ids_;
-  std::vector<Node> nodes_{Node{}};
+  std::deque<Node> nodes_{Node{}};
+  tsl::robin_set<StackId, ByNode, SameNode> ids_{0, ByNode{&nodes_}, SameNode{{&nodes_}}};
 };
 
 }  // namespace hf::cli

@@ -41,6 +41,7 @@ class Merger {
       }
       if (process.ending == Ending::exec) clear_leaks(own);
     }
+    if (job_.sites.empty()) job_.sites.reserve(process.analysis.sites.size());
     for (Site& site : std::exchange(process.analysis.sites, {})) {
       if (!has_the_peak[site.space]) clear_peak(site.figures);
       if (process.ending == Ending::exec) clear_leaks(site.figures);
