@@ -57,7 +57,8 @@ Ended wait_passing_signals(Ended ended, bool watches_huge_pages, const sigset_t&
     int status = 0;
     rusage usage{};
     if (wait4(child, &status, WNOHANG | WUNTRACED, &usage) != child) continue;
-    if (!WIFSTOPPED(status)) return {child, ended.start, status, static_cast<std::uint64_t>(usage.ru_maxrss) * KiB, ended.peak_huge_bytes};
+    if (!WIFSTOPPED(status))
+      return {child, ended.start, status, static_cast<std::uint64_t>(usage.ru_maxrss) * KiB, ended.peak_huge_bytes};
     // The shell waits for us, so we stop with the job. Not for a debugger's stop: nobody would continue us.
     if (std::exchange(was_asked_to_stop, false)) raise(SIGSTOP);
   }

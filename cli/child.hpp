@@ -21,7 +21,7 @@ struct Ended {
   pid_t pid = 0;
   std::chrono::system_clock::time_point start;
   int wait_status = 0;
-  std::uint64_t peak_bytes = 0;  // Resident, of the largest among it and the descendants that were waited for.
+  std::uint64_t peak_bytes = 0;       // Resident, of the largest among it and the descendants that were waited for.
   std::uint64_t peak_huge_bytes = 0;  // If it was watched.
 };
 

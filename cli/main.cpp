@@ -42,10 +42,14 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
 }
 
 CLI::App* add_trace(CLI::App& app, TraceArguments& arguments) {
-  CLI::App* const command = app.add_subcommand("trace", "Record a program's memory as it is, and say who held the peak");
+  CLI::App* const command =
+      app.add_subcommand("trace", "Record a program's memory as it is, and say who held the peak");
   command->prefix_command()->footer("Usage in full: hugefirst trace [OPTIONS] -- PROGRAM [ARGUMENTS]\n");
-  command->add_option("-o,--output", arguments.folder, "The folder for the traces. [hugefirst-traces]")->type_name("DIR");
-  command->add_option("--trace-sample", arguments.sample, "Bytes between samples of small blocks; 0 records every call. [512K]")
+  command->add_option("-o,--output", arguments.folder, "The folder for the traces. [hugefirst-traces]")
+      ->type_name("DIR");
+  command
+      ->add_option("--trace-sample", arguments.sample,
+                   "Bytes between samples of small blocks; 0 records every call. [512K]")
       ->type_name("SIZE");
   return command;
 }
@@ -139,7 +143,8 @@ void add_top(CLI::App& app, int& status) {
 }
 
 void add_native_flag(CLI::App& command, bool& keeps_interpreter) {
-  command.add_flag("--native", keeps_interpreter, "Keep Python's own C frames, and name sites by their innermost frames.");
+  command.add_flag("--native", keeps_interpreter,
+                   "Keep Python's own C frames, and name sites by their innermost frames.");
 }
 
 void add_report(CLI::App& app, int& status) {

@@ -145,9 +145,11 @@ void observe(const TraceArguments& arguments) {
     if (option.name == "TRACE_SAMPLE" && !arguments.sample.empty()) run.options[&option] = arguments.sample;
   }
   prepare(run);
-  if (std::error_code error; arguments.folder.find('%') == std::string::npos &&
+  if (std::error_code error;
+      arguments.folder.find('%') == std::string::npos &&
       ((fs::create_directories(arguments.folder, error), error) || access(arguments.folder.c_str(), W_OK) != 0)) {
-    throw Failure(1, "cannot write to {}: {}", printable(arguments.folder), error ? error.message() : std::strerror(errno));
+    throw Failure(1, "cannot write to {}: {}", printable(arguments.folder),
+                  error ? error.message() : std::strerror(errno));
   }
   const Ended child = run_and_wait(arguments.command, true);
   // Ctrl-C may now end the report.

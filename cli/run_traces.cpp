@@ -45,7 +45,8 @@ std::vector<std::filesystem::path> traces_of(const Ended& child, std::string_vie
   std::vector<Process> processes;
   try {
     files = traces_in(folder);
-    std::erase_if(files, [&](const auto& file) { return file.filename().string().find(hostname.data()) == std::string::npos; });
+    std::erase_if(
+        files, [&](const auto& file) { return file.filename().string().find(hostname.data()) == std::string::npos; });
     if (!files.empty()) processes = open_job(files).processes;
   } catch (const std::runtime_error&) {
     return {};
@@ -74,12 +75,16 @@ void note_sudden_end(const Ended& child, const std::vector<std::filesystem::path
     if (!family.contains(process.identity.pid) && !family.contains(process.identity.parent_pid)) continue;
     family.insert(process.identity.pid);
     const bool is_gone = kill(static_cast<pid_t>(process.identity.pid), 0) != 0 && errno == ESRCH;
-    if (is_gone && process.ending != Ending::exec && TraceFile(process.path).ending() == Ending::unfinished) sudden = &process;
+    if (is_gone && process.ending != Ending::exec && TraceFile(process.path).ending() == Ending::unfinished)
+      sudden = &process;
   }
   if (sudden == nullptr) return;
   const bool is_child = std::cmp_equal(sudden->identity.pid, child.pid);
   const auto end = microseconds_since_1970(std::chrono::system_clock::now());
-  append_final_peak(sudden->path, is_child ? FinalPeak{child.peak_bytes, saturating_minus(end, sudden->identity.start_microseconds), child.peak_huge_bytes} : FinalPeak{child.peak_bytes});
+  append_final_peak(sudden->path,
+                    is_child ? FinalPeak{child.peak_bytes, saturating_minus(end, sudden->identity.start_microseconds),
+                                         child.peak_huge_bytes}
+                             : FinalPeak{child.peak_bytes});
 }
 
 }  // namespace hf::cli

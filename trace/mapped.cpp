@@ -40,7 +40,9 @@ std::optional<bool> cut_out(Span span) noexcept {
 
 }  // namespace
 
-bool start() noexcept { return (all = static_cast<Mappings*>(file::map_for_this_process(sizeof(Mappings)))) != nullptr; }
+bool start() noexcept {
+  return (all = static_cast<Mappings*>(file::map_for_this_process(sizeof(Mappings)))) != nullptr;
+}
 
 void add(Span span, bool is_shared) noexcept {
   const HeldLock held(Lock::trace_mapped, all->mutex);

@@ -124,7 +124,8 @@ Place locate(std::uintptr_t address) noexcept {
 
 const python::Interpreter* interpreter() noexcept {
   const link_map* const map = table->interpreter_map;
-  return map != nullptr && loader::handle_of(table->interpreter.evaluator.data()) == map ? &table->interpreter : nullptr;
+  return map != nullptr && loader::handle_of(table->interpreter.evaluator.data()) == map ? &table->interpreter
+                                                                                         : nullptr;
 }
 
 std::uint32_t number_of_code(std::string_view name, std::string_view file) noexcept {

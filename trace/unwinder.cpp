@@ -24,7 +24,8 @@ bool is_own_code(std::uintptr_t address) noexcept {
   known = {place.module == 0 ? 0 : return_address,
            {place.module, place.module == 0 ? 0 : static_cast<std::uint32_t>(return_address - place.bias)},
            find_frame_rule(place.unwind_index, return_address - 1),
-           unloads & INT32_MAX, place.is_interpreter};
+           unloads & INT32_MAX,
+           place.is_interpreter};
 }
 
 inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std::uint32_t unloads) noexcept {
@@ -79,7 +80,8 @@ inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std:
       if ((interpreter = modules::interpreter()) != nullptr) lines = python_.read(*interpreter);
     }
     if (!lines.empty() && known.is_interpreter) {
-      if (lines.front().anchor == 0 && address - interpreter->evaluator.start < interpreter->evaluator.size()) add_line();
+      if (lines.front().anchor == 0 && address - interpreter->evaluator.start < interpreter->evaluator.size())
+        add_line();
       while (!lines.empty() && lines.front().anchor != 0 && lines.front().anchor < at.rsp) add_line();
     }
     // In a deep stack the lines of Python come first, and the interpreter's own frames last.

@@ -1,5 +1,6 @@
-// Walks the calling thread's stack, with its Python frames in their places. It opens nothing, and reads only what the kernel says is readable. It takes
-// Lock::trace_modules for an address that it does not know yet, and never the loader's lock.
+// Walks the calling thread's stack, with its Python frames in their places. It opens nothing, and reads only what the
+// kernel says is readable. It takes Lock::trace_modules for an address that it does not know yet, and never the
+// loader's lock.
 #pragma once
 
 #include <array>

@@ -20,7 +20,9 @@ constexpr std::size_t min_step_bytes = 2 * MiB;
 struct Task {
   std::uint64_t last, cost;
 
-  bool is_due(std::uint64_t now, std::uint64_t times_its_cost) const noexcept { return now - last >= cost * times_its_cost; }
+  bool is_due(std::uint64_t now, std::uint64_t times_its_cost) const noexcept {
+    return now - last >= cost * times_its_cost;
+  }
 
   void run(void (*work)(ThreadBuffer&) noexcept, ThreadBuffer& buffer) noexcept {
     const std::uint64_t start = file::microseconds();

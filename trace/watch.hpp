@@ -1,5 +1,5 @@
-// Keeps the trace's account of the process's resident memory. No thread of ours watches, so the events that come by take
-// turns at it. A release is recorded before it happens, so a peak is seen before it ends.
+// Keeps the trace's account of the process's resident memory. No thread of ours watches, so the events that come by
+// take turns at it. A release is recorded before it happens, so a peak is seen before it ends.
 #pragma once
 
 #include "trace/thread_buffer.hpp"

@@ -36,7 +36,8 @@ Json make_comparison(const Job& before, const Job& after, Symbols& symbols, Exte
     for (const Site& site : job->sites) {
       const Frames frames = symbols.site_of(site.stack, extent.depth);
       std::string key;
-      for (const Symbol* const symbol : frames) key += symbol->function.substr(0, symbol->is_python() ? symbol->function.rfind(':') : std::string::npos) + '\n';
+      for (const Symbol* const symbol : frames)
+        key += symbol->function.substr(0, symbol->is_python() ? symbol->function.rfind(':') : std::string::npos) + '\n';
       Change& change = changes[site.space][key];
       change.frames = frames;
       change.figures[job == &after ? 1 : 0] += site.figures;

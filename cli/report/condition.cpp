@@ -31,7 +31,8 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
   if (is_resident_) {
     const std::uint64_t bytes = job.processes[job.resident_process].analysis.peak_resident_bytes;
     if (bytes == 0) throw Failure(1, "--fail-if {}: the trace has no measurement of resident memory", text_);
-    if (bytes >= least_bytes_) lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(bytes)));
+    if (bytes >= least_bytes_)
+      lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(bytes)));
     return lines;
   }
   for (const Space space : traced_spaces) {
@@ -45,10 +46,13 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
 
 std::optional<std::string> Condition::warning(const Job& job) const {
   const std::uint64_t resident = job.processes[job.resident_process].analysis.peak_resident_bytes;
-  const std::uint64_t seen = whole(job.totals[Space::host][Figure::peak_bytes] + job.totals[Space::pinned][Figure::peak_bytes]);
-  if (is_resident_ || space_ || figure_ != Figure::peak_bytes || resident < seen + seen / 2 + 32 * MiB) return std::nullopt;
-  return fmt::format("{} sees {} of a resident peak of {}, and nothing that is mapped outside malloc; 'resident>SIZE' judges it all",
-                     text_, bytes_text(seen), bytes_text(resident));
+  const std::uint64_t seen =
+      whole(job.totals[Space::host][Figure::peak_bytes] + job.totals[Space::pinned][Figure::peak_bytes]);
+  if (is_resident_ || space_ || figure_ != Figure::peak_bytes || resident < seen + seen / 2 + 32 * MiB)
+    return std::nullopt;
+  return fmt::format(
+      "{} sees {} of a resident peak of {}, and nothing that is mapped outside malloc; 'resident>SIZE' judges it all",
+      text_, bytes_text(seen), bytes_text(resident));
 }
 
 }  // namespace hf::cli

@@ -70,8 +70,12 @@ void add_measurements(const Job& job, Json& document) {
                            {"measured_huge_bytes", whole(huge)},
                            {"settled_locked_bytes", whole(settled[HUGEFIRST_SETTLE_LOCK])},
                            {"settled_pinned_bytes", whole(settled[HUGEFIRST_SETTLE_PIN])}});
-  document["mapped"].update({{"measured_bytes", 0}, {"measured_huge_bytes", 0}, {"settled_locked_bytes", 0}, {"settled_pinned_bytes", 0},
-      {"peak_shared_bytes", whole(job.processes[job.peak_process[mapped_space]].analysis.peak_shared_bytes)}});
+  document["mapped"].update(
+      {{"measured_bytes", 0},
+       {"measured_huge_bytes", 0},
+       {"settled_locked_bytes", 0},
+       {"settled_pinned_bytes", 0},
+       {"peak_shared_bytes", whole(job.processes[job.peak_process[mapped_space]].analysis.peak_shared_bytes)}});
   Json& gpus = document["device"]["gpus"] = Json::array();
   for (const auto& [gpu, bytes] : gpu_peaks) gpus.push_back({{"device", gpu}, {"peak_bytes", whole(bytes)}});
 }
@@ -143,16 +147,19 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
     notes.push_back(fmt::format("These traces are of {} runs, whose counts and leaks are added together.", runs));
   const Analysis& largest = job.processes[job.resident_process].analysis;
   if (largest.has_forced_huge_pages && largest.peak_huge_bytes >= std::max(32 * MiB, largest.peak_resident_bytes / 4)) {
-    notes.push_back(fmt::format("The policy put {} on huge pages, which are resident even where they are hardly used, so it "
-                                "may have added that much. hugefirst trace records a program without a policy.",
-                                bytes_text(largest.peak_huge_bytes)));
+    notes.push_back(
+        fmt::format("The policy put {} on huge pages, which are resident even where they are hardly used, so it "
+                    "may have added that much. hugefirst trace records a program without a policy.",
+                    bytes_text(largest.peak_huge_bytes)));
   }
   if (largest.is_peak_inferred) {
-    notes.emplace_back("The resident peak came after the last event. Its growth is counted in the newest blocks and "
-                       "mappings that had room for it.");
+    notes.emplace_back(
+        "The resident peak came after the last event. Its growth is counted in the newest blocks and "
+        "mappings that had room for it.");
   }
   for (const std::string& version : unknown_pythons)
-    notes.push_back(fmt::format("This hugefirst cannot read the frames of Python {}, so its stacks are native.", version));
+    notes.push_back(
+        fmt::format("This hugefirst cannot read the frames of Python {}, so its stacks are native.", version));
   if (sample_bytes != 0) {
     notes.push_back(
         fmt::format("Small host blocks were sampled every {} on average and scaled up, so their figures are "

@@ -16,7 +16,8 @@ std::string figure_in(const Json& object, Figure figure) {
   const std::uint64_t value = object[key_of(figure).name];
   const std::uint64_t margin = object["uncertainty"].value(std::string(key_of(figure).name), std::uint64_t{0});
   const bool is_rough = value != 0 && margin >= std::max<std::uint64_t>(value / 100, 1);
-  return figure_text(figure, value) + (is_rough ? fmt::format(" +-{}%", std::min<std::uint64_t>((100 * margin + value / 2) / value, 100)) : "");
+  return figure_text(figure, value) +
+         (is_rough ? fmt::format(" +-{}%", std::min<std::uint64_t>((100 * margin + value / 2) / value, 100)) : "");
 }
 
 std::string change_text(Figure figure, std::uint64_t before, std::uint64_t after) {
@@ -87,7 +88,8 @@ std::string resident_text(const Json& document) {
                     fmt::format("{:.0f}%", 100 * static_cast<double>(bytes) / static_cast<double>(peak))});
   }
   const Json& process = processes[resident["peak_process"].get<std::size_t>()];
-  if (process["peak_huge_bytes"] != 0) rows.push_back({"on huge pages, at most", bytes_text(process["peak_huge_bytes"])});
+  if (process["peak_huge_bytes"] != 0)
+    rows.push_back({"on huge pages, at most", bytes_text(process["peak_huge_bytes"])});
   return fmt::format("\nResident peak: {} at {:.3f} s{}\n{}", bytes_text(peak), resident["peak_seconds"].get<double>(),
                      processes.size() > 1 ? ", in " + process_name(process) : "", table_text(rows));
 }
@@ -119,12 +121,16 @@ std::string totals_text(const Json& document) {
 }
 
 std::string processes_text(const Json& processes) {
-  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "resident", "host peak", "device peak",
-                            "pinned peak", "mapped peak", "never freed", "failures"}};
+  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "resident", "host peak",
+                            "device peak", "pinned peak", "mapped peak", "never freed", "failures"}};
   for (const Json& process : processes) {
-    Row row = {safe(process["program"]), safe(process["hostname"]),
-               process["ending"],        process["rank"].is_null() ? "" : process["rank"].dump(),
-               process["pid"].dump(),    fmt::format("{:.2f}", process["seconds"].get<double>()), bytes_text(process["peak_resident_bytes"])};
+    Row row = {safe(process["program"]),
+               safe(process["hostname"]),
+               process["ending"],
+               process["rank"].is_null() ? "" : process["rank"].dump(),
+               process["pid"].dump(),
+               fmt::format("{:.2f}", process["seconds"].get<double>()),
+               bytes_text(process["peak_resident_bytes"])};
     std::uint64_t leaked = 0, failures = 0;
     for (const Space space : traced_spaces) {
       const Json& figures = process[traced_names[space]];
@@ -209,7 +215,8 @@ std::string report_text(const Json& document, bool is_brief) {
   if (!is_brief) text += '\n' + totals_text(document);
   if (!is_brief && processes.size() > 1) text += '\n' + processes_text(processes);
   for (const Json& shortage : document["out_of_memory"]) text += shortage_text(shortage, processes);
-  for (const Space space : traced_spaces) text += space_text(document, traced_names[space], std::span(questions).first(is_brief ? 1 : questions.size()));
+  for (const Space space : traced_spaces)
+    text += space_text(document, traced_names[space], std::span(questions).first(is_brief ? 1 : questions.size()));
   if (is_brief) return text;
   for (const Json& advice : document["advice"]) text += advice_text(advice);
   return text;

@@ -48,7 +48,7 @@ struct Analysis {
   ResidentMoment highest_moment;
   bool is_peak_inferred = false;  // It came after the last event.
   bool has_forced_huge_pages = false;
-  double peak_shared_bytes = 0;   // Of the mapped space.
+  double peak_shared_bytes = 0;  // Of the mapped space.
   double measured_bytes = 0, measured_huge_bytes = 0;
   std::array<double, 3> settled_bytes{};  // By the action achieved.
   PerTracedSpace<SpaceSummary> spaces{};
@@ -65,6 +65,7 @@ struct Observer {
   std::function<void(const Event& allocation, std::uint64_t end_microseconds)> block;
 };
 
-Analysis analyse(Replay& replay, const ProcessIdentity& process, FinalPeak final_peak = {}, const Observer* observer = nullptr);
+Analysis analyse(Replay& replay, const ProcessIdentity& process, FinalPeak final_peak = {},
+                 const Observer* observer = nullptr);
 
 }  // namespace hf::cli

@@ -53,8 +53,9 @@ class CallTree {
 
   StackId called_by(StackId caller, trace::Frame frame) {
     if (nodes_.size() > max_nodes) {
-      throw Failure(1, "the traces have over {} million distinct frames in their stacks; report on fewer, or sample more rarely",
-                    max_nodes / 1'000'000);
+      throw Failure(
+          1, "the traces have over {} million distinct frames in their stacks; report on fewer, or sample more rarely",
+          max_nodes / 1'000'000);
     }
     nodes_.push_back({caller, frame});
     const auto [entry, is_new] = ids_.insert(static_cast<StackId>(nodes_.size() - 1));
@@ -77,8 +78,10 @@ class CallTree {
     }
     std::size_t operator()(StackId id) const { return MixedHash()(key(id)); }
   };
-  struct SameNode : ByNode {
-    bool operator()(StackId a, StackId b) const { return key(a) == key(b); }
+  struct SameNode {
+    ByNode by;
+
+    bool operator()(StackId a, StackId b) const { return by.key(a) == by.key(b); }
   };
 
   std::map<Binary, std::uint32_t> numbers_;

@@ -56,15 +56,19 @@ class Merger {
   }
 
  private:
-  static void clear_peak(Figures& figures) { figures[Figure::peak_bytes] = figures[Figure::peak_blocks] = figures[Figure::peak_variance] = 0; }
-  static void clear_leaks(Figures& figures) { figures[Figure::leaked_bytes] = figures[Figure::leaked_blocks] = figures[Figure::leaked_variance] = 0; }
+  static void clear_peak(Figures& figures) {
+    figures[Figure::peak_bytes] = figures[Figure::peak_blocks] = figures[Figure::peak_variance] = 0;
+  }
+  static void clear_leaks(Figures& figures) {
+    figures[Figure::leaked_bytes] = figures[Figure::leaked_blocks] = figures[Figure::leaked_variance] = 0;
+  }
 
   Job& job_;
   tsl::robin_map<std::pair<std::uint64_t, std::uint64_t>, std::size_t, MixedHash> numbers_;
 };
 
 void read_process(Process& process, CallTree& tree, const JobObserver* job_observer, Progress& progress,
- std::uint64_t others_peak_bytes) {
+                  std::uint64_t others_peak_bytes) {
   TraceFile file(process.path);
   Replay replay(file, tree, [&](std::uint64_t bytes) { progress.advance(bytes); });
   const Observer observer = job_observer != nullptr ? job_observer->before(process) : Observer{};
@@ -121,7 +125,8 @@ void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
   // Exports number the processes in the order in which they are read.
   std::vector<std::size_t> order(job.processes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order, [&](std::size_t i) { return observer != nullptr || !job.processes[i].has_final_peak; });
+  std::ranges::stable_partition(order,
+                                [&](std::size_t i) { return observer != nullptr || !job.processes[i].has_final_peak; });
   std::uint64_t exited_peak_bytes = 0;
   for (const std::size_t i : order) {
     Process& process = job.processes[i];

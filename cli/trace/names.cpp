@@ -9,7 +9,8 @@
 #include "core/text.hpp"
 
 // libsupc++'s demangler, which hands its text over in pieces.
-extern "C" int __gcclibcxx_demangle_callback(const char* name, void (*take)(const char*, std::size_t, void*), void* data);
+extern "C" int __gcclibcxx_demangle_callback(const char* name, void (*take)(const char*, std::size_t, void*),
+                                             void* data);
 
 namespace hf::cli {
 namespace {
@@ -30,8 +31,9 @@ std::string demangle(const char* mangled) {
 bool is_allocator_wrapper(std::string_view function) {
   std::string lower(function);
   std::ranges::transform(lower, lower.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  constexpr std::array endings = {"malloc", "malloc0", "malloc_n", "calloc", "realloc", "memalign", "strdup", "strndup",
-                                  "::alloc_cpu", "allocator::allocate", "aligned_alloc", "_zalloc"};
+  constexpr std::array endings = {"malloc",        "malloc0", "malloc_n", "calloc",      "realloc",
+                                  "memalign",      "strdup",  "strndup",  "::alloc_cpu", "allocator::allocate",
+                                  "aligned_alloc", "_zalloc"};
   constexpr std::array starts = {"alloc::", "__rust_", "__rdl_", "_rjem_", "je_", "mi_", "_mi_"};
   return std::ranges::any_of(endings, [&](const char* end) { return lower.ends_with(end); }) ||
          std::ranges::any_of(starts, [&](const char* start) { return function.starts_with(start); });
@@ -95,7 +97,8 @@ bool is_plumbing(std::string_view function, std::string_view module) {
   constexpr std::array functions = {"operator new",     "std::",      "__gnu_cxx::",  "__cudart",
                                     "libcudart_static", "cudaMalloc", "cudaHostAlloc"};
   constexpr std::array modules = {"libcudart", "libcuda.so", "libstdc++", "libc++"};
-  return is_allocator_wrapper(function) || std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
+  return is_allocator_wrapper(function) ||
+         std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
          std::ranges::any_of(modules, [&](const char* start) { return module.starts_with(start); });
 }
 

@@ -43,7 +43,8 @@ const Frames& Symbols::at(trace::Frame frame) {
   for (const SourcePlace& place : places) {
     const bool is_named = !place.function.empty();
     add({is_named ? place.function : fmt::format("{}+{:#x}", module, frame.offset), module, place.file, place.line,
-         &place != &places.back(), is_named, binary.has_python_frames ? Symbol::Kind::interpreter : Symbol::Kind::native});
+         &place != &places.back(), is_named,
+         binary.has_python_frames ? Symbol::Kind::interpreter : Symbol::Kind::native});
   }
   return frames;
 }

@@ -86,7 +86,9 @@ bool has_run_short() noexcept { return is_short.exchange(false); }
 void call_in(Span span) noexcept {
   for (const std::uintptr_t beside : {span.start - page_bytes, span.end}) {
     const std::optional<Range> range = ranges.holding({beside, beside + page_bytes});
-    if (range && (range->state == State::filled || range->state == State::dense) && available_bytes() >= huge_page_bytes) return;
+    if (range && (range->state == State::filled || range->state == State::dense) &&
+        available_bytes() >= huge_page_bytes)
+      return;
   }
   set_state(span, State::plain);
   // The program may have got there first, and its huge page must not be taken for a fill.

@@ -143,8 +143,8 @@ extern "C" {
   if (number == SYS_mremap) {
     const bool has_target = (fourth & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
     return as_libc_result<long>(follow_remap({address, length, static_cast<std::size_t>(third), narrow(fourth),
-                                                 to_pointer(has_target ? static_cast<std::uintptr_t>(fifth) : 0)},
-                                                remap_by_kernel));
+                                              to_pointer(has_target ? static_cast<std::uintptr_t>(fifth) : 0)},
+                                             remap_by_kernel));
   }
   const Span span = pages_of(address, length);
   if (number == SYS_munmap) follow_unmap(span);

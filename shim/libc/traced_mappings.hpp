@@ -60,7 +60,8 @@ long remap(const mappings::Remap& call, Make make) noexcept {
   if (!was_shared) return address;
   if (address < 0 || (call.flags & MREMAP_DONTUNMAP) != 0) trace::note_mapping(span, *was_shared);
   if (address >= 0)
-    trace::note_mapping(mappings::pages_of(to_pointer(static_cast<std::uintptr_t>(address)), call.new_length), *was_shared);
+    trace::note_mapping(mappings::pages_of(to_pointer(static_cast<std::uintptr_t>(address)), call.new_length),
+                        *was_shared);
   return address;
 }
 

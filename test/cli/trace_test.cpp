@@ -105,9 +105,11 @@ TEST_CASE("names are shortened") {
 
 TEST_CASE("a name that doubles with each template is shortened at once, and wrappers are plumbing") {
   std::string name = "_Z4takeI4PairIiiE";
-  for (const char level : std::string("123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")) name += fmt::format("S0_IS{0}_S{0}_E", level);
+  for (const char level : std::string("123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"))
+    name += fmt::format("S0_IS{0}_S{0}_E", level);
   CHECK(cli::short_name((name + "Evv").c_str()) == "take");
-  for (const char* const wrapper : {"xmalloc", "g_malloc0", "PyMem_RawCalloc", "c10::alloc_cpu", "alloc::raw_vec::finish_grow"})
+  for (const char* const wrapper :
+       {"xmalloc", "g_malloc0", "PyMem_RawCalloc", "c10::alloc_cpu", "alloc::raw_vec::finish_grow"})
     CHECK(cli::is_plumbing(wrapper, "program"));
   CHECK(!cli::is_plumbing("allocate_grid", "program"));
 }

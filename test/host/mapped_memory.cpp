@@ -78,7 +78,8 @@ SCENARIO(small_mappings_share_huge_pages, {"POLICY=auto"}) {
 
 SCENARIO(static_data_turns_huge_where_it_is_dense, {"bare"}) {
   need_thp();
-  const Outcome outcome = run_helper("fills_static_data", "POLICY=auto & +LD_PRELOAD=" + built("lib/libhugefirst.so") + ":" + built("test/large_static.so"));
+  const Outcome outcome = run_helper("fills_static_data", "POLICY=auto & +LD_PRELOAD=" + built("lib/libhugefirst.so") +
+                                                              ":" + built("test/large_static.so"));
   CHECK_EQ(outcome.err + show(outcome.status), "0");
 }
 

@@ -1,4 +1,4 @@
-"""Usage: python_frames.py HUGEFIRST PYTHON... Checks the lines and the order of frames in a trace of each interpreter."""
+"""Usage: python_frames.py HUGEFIRST PYTHON... Checks the lines and the order of frames in each one's trace."""
 import re
 import subprocess
 import sys

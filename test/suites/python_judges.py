@@ -1,4 +1,4 @@
-"""Usage: python_judges.py HUGEFIRST, in an environment with memray, py-spy and pandas. Compares our lines with theirs."""
+"""Usage: python_judges.py HUGEFIRST, with memray, py-spy and pandas installed. Compares our lines with theirs."""
 import json
 import re
 import subprocess

@@ -91,7 +91,8 @@ TEST_CASE("a killed descendant gets its peak, and a second run is pointed out") 
 
 TEST_CASE("a job that is cancelled long after its last event has its time and its huge pages") {
   const TemporaryFolder folder;
-  const Outcome outcome = run_command({"run", "--trace", folder / "t", built("test/trace_subjects"), "--body", "is_cancelled"});
+  const Outcome outcome =
+      run_command({"run", "--trace", folder / "t", built("test/trace_subjects"), "--body", "is_cancelled"});
   if (outcome.status == 77) SKIP_REST("there are no transparent huge pages");
   const Json process = Json::parse(run_command({"report", "--json", folder / "t"}).out)["processes"][0];
   CHECK((outcome.status == -SIGTERM && process["seconds"] >= 1 && process["peak_huge_bytes"] >= 60 * mebibyte));
@@ -111,8 +112,9 @@ TEST_CASE("a site that rests on one sample shows that, and does not lead") {
 }
 
 TEST_CASE("Python's lines are named in every output") {
-  const Outcome checked =
-      run({"/usr/bin/python3", "-B", SOURCE_DIR "/test/suites/python_frames.py", built("bin/hugefirst"), "/usr/bin/python3"}, "bare");
+  const Outcome checked = run({"/usr/bin/python3", "-B", SOURCE_DIR "/test/suites/python_frames.py",
+                               built("bin/hugefirst"), "/usr/bin/python3"},
+                              "bare");
   CHECK(checked.err.empty());
   CHECK(checked.status == 0);
   const Traced traced({"/usr/bin/python3", SOURCE_DIR "/test/trace/job.py"}, "TRACE_SAMPLE=512K");

@@ -260,7 +260,8 @@ HELPER(fills) {
   char* const start = obtains(kind, size);
   std::memset(start, 1, size / 2);
   if (ending == "kill") raise(SIGKILL);
-  if (ending == "purge") madvise(start + 4096 - reinterpret_cast<std::uintptr_t>(start) % 4096, size / 2, MADV_DONTNEED);
+  if (ending == "purge")
+    madvise(start + 4096 - reinterpret_cast<std::uintptr_t>(start) % 4096, size / 2, MADV_DONTNEED);
   if (ending != "release") return;
   if (kind == "malloc") return free(start);
   if (kind == "sbrk") return void(sbrk(-static_cast<std::intptr_t>(size)));

@@ -43,7 +43,8 @@ template <class Value>
 // The end of a long one.
 std::string_view FrameReader::text_of(const Layout& layout, std::uintptr_t string, std::span<char> buffer) noexcept {
   const std::uintptr_t fields = string + layout.header_bytes();
-  const std::uint32_t state = load<std::uint32_t>(fields + 16) >> (layout.is_free_threaded && layout.minor >= 14 ? 8 : 2);
+  const std::uint32_t state =
+      load<std::uint32_t>(fields + 16) >> (layout.is_free_threaded && layout.minor >= 14 ? 8 : 2);
   const std::size_t length = load(fields), width = state & 7U, shown = std::min(length, buffer.size() / 4);
   const bool is_compact = (state & 8U) != 0, is_ascii = (state & 16U) != 0;
   std::uintptr_t letters = fields + (layout.minor >= 12 ? (is_ascii ? 24 : 40) : (is_ascii ? 32 : 56));
@@ -51,7 +52,10 @@ std::string_view FrameReader::text_of(const Layout& layout, std::uintptr_t strin
   char* end = buffer.data();
   for (std::size_t i = length - shown; i < length; ++i) {
     const std::uintptr_t at = letters + i * width;
-    end = put_utf8(width == 1 ? load<std::uint8_t>(at) : width == 2 ? load<std::uint16_t>(at) : load<std::uint32_t>(at), end);
+    end = put_utf8(width == 1   ? load<std::uint8_t>(at)
+                   : width == 2 ? load<std::uint16_t>(at)
+                                : load<std::uint32_t>(at),
+                   end);
   }
   return {buffer.data(), end};
 }
@@ -97,7 +101,10 @@ inline Frame FrameReader::place_of(const Interpreter& interpreter, std::uintptr_
   }
   const std::uintptr_t key = code / 8 + static_cast<std::uintptr_t>(offset);
   const auto is_current = [&](const Known& known) { return known.identity == identity; };
-  return known_.find(key, is_current, [&](Known& known) { known = {key, identity, describe(layout, fields, offset)}; })
+  return known_.find(key, is_current,
+                     [&](Known& known) {
+                       known = {key, identity, describe(layout, fields, offset)};
+                     })
       .frame;
 }
 
