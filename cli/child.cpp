@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
@@ -58,7 +59,7 @@ Ended wait_passing_signals(Ended ended, bool watches_huge_pages, const sigset_t&
     rusage usage{};
     if (wait4(child, &status, WNOHANG | WUNTRACED, &usage) != child) continue;
     if (!WIFSTOPPED(status))
-      return {child, ended.start, status, static_cast<std::uint64_t>(usage.ru_maxrss) * KiB, ended.peak_huge_bytes};
+      return {child, status, static_cast<std::uint64_t>(usage.ru_maxrss) * KiB, ended.peak_huge_bytes};
     // The shell waits for us, so we stop with the job. Not for a debugger's stop: nobody would continue us.
     if (std::exchange(was_asked_to_stop, false)) raise(SIGSTOP);
   }
@@ -102,10 +103,9 @@ Ended run_and_wait(const Command& command, bool watches_huge_pages) {
   // If it is ignored, there would be no child to wait for.
   const auto inherited_handler = std::signal(SIGCHLD, SIG_DFL);
   Witness witness;
-  const auto start = std::chrono::system_clock::now();
   const pid_t parent = getpid(), child = fork();
   if (child < 0) throw Failure(cannot_run_status, "cannot start a process: {}", std::strerror(errno));
-  if (child != 0) return wait_passing_signals({child, start}, watches_huge_pages, all, witness);
+  if (child != 0) return wait_passing_signals({child}, watches_huge_pages, all, witness);
 
   // SIGKILL is the one signal that we cannot pass on.
   prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -3,7 +3,6 @@
 
 #include <sys/types.h>
 
-#include <chrono>
 #include <filesystem>
 #include <string>
 #include <vector>
@@ -19,7 +18,6 @@ std::filesystem::path find_program(const std::string& name);
 
 struct Ended {
   pid_t pid = 0;
-  std::chrono::system_clock::time_point start;
   int wait_status = 0;
   std::uint64_t peak_bytes = 0;       // Resident, of the largest among it and the descendants that were waited for.
   std::uint64_t peak_huge_bytes = 0;  // If it was watched.

@@ -90,6 +90,7 @@ Config prepare(const RunArguments& arguments) {
   const fs::path program = find_program(arguments.command[0]);
   anchor_paths(config);
   set_variables(preload_variables());
+  if (!config.trace_folder.empty()) mark_traces();
   if (const auto obstacle = preload_obstacle(program)) {
     say("{}, so the preload cannot apply; it runs without hugefirst", *obstacle);
   }
@@ -103,7 +104,7 @@ Config prepare(const RunArguments& arguments) {
 std::vector<fs::path> finish_traces(const Ended& child, bool are_wanted) {
   const char* const folder = std::getenv("HUGEFIRST_TRACE");
   if (folder == nullptr || (child.wait_status == 0 && !are_wanted)) return {};
-  std::vector<fs::path> traces = traces_of(child, folder);
+  std::vector<fs::path> traces = marked_traces(folder);
   note_sudden_end(child, traces);
   return traces;
 }

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <set>
+#include <random>
 
 #include "cli/failure.hpp"
 #include "cli/trace/job.hpp"
@@ -33,58 +33,67 @@ void append_final_peak(const std::filesystem::path& path, FinalPeak peak) {
   file.seekp(0).write(reinterpret_cast<const char*>(&header), sizeof header);
 }
 
+constexpr const char* mark_variable = "HUGEFIRST_TRACE_RUN";
+
+// Of those that could have reached the peak, the one that was nearest.
+const Process& likeliest(const std::vector<Process>& processes, std::uint64_t peak_bytes) {
+  return *std::ranges::max_element(processes, {}, [&](const Process& process) {
+    return std::pair(std::min(whole(process.analysis.reachable_bytes), peak_bytes - peak_bytes / 10),
+                     process.analysis.peak_resident_bytes);
+  });
+}
+
 }  // namespace
 
-std::vector<std::filesystem::path> traces_of(const Ended& child, std::string_view folder) {
+// That of an outer command stays in front.
+void mark_traces() {
+  const char* const outer = std::getenv(mark_variable);
+  std::random_device random;
+  setenv(mark_variable, fmt::format("{}{:08x}{:08x}", outer != nullptr ? outer : "", random(), random()).c_str(), 1);
+}
+
+std::vector<std::filesystem::path> marked_traces(std::string_view folder) {
   // Up to the part that differs between processes.
   if (const std::size_t mark = folder.find('%'); mark != std::string_view::npos)
     folder = folder.substr(0, folder.rfind('/', mark) + 1);
   std::array<char, 256> hostname{};
   gethostname(hostname.data(), hostname.size() - 1);
+  const char* const mark = std::getenv(mark_variable);
   std::vector<std::filesystem::path> files;
-  std::vector<Process> processes;
-  try {
-    files = traces_in(folder);
-    std::erase_if(
-        files, [&](const auto& file) { return file.filename().string().find(hostname.data()) == std::string::npos; });
-    if (!files.empty()) processes = open_job(files).processes;
-  } catch (const std::runtime_error&) {
-    return {};
-  }
-  std::erase_if(processes, [&](const Process& process) {
-    return process.identity.start_microseconds < microseconds_since_1970(child.start);
+  if (std::error_code error; mark != nullptr && std::filesystem::is_directory(folder, error)) files = traces_in(folder);
+  std::erase_if(files, [&](const std::filesystem::path& file) {
+    try {
+      return file.filename().string().find(hostname.data()) == std::string::npos ||
+             !TraceFile(file).process().run.starts_with(mark);
+    } catch (const Failure&) {
+      return true;
+    }
   });
-  const auto own = std::ranges::find(processes, static_cast<std::uint64_t>(child.pid),
-                                     [](const Process& process) { return process.identity.pid; });
-  files.clear();
-  for (const Process& process : processes) {
-    if (own == processes.end() || !own->identity.rank || process.identity.rank == own->identity.rank)
-      files.push_back(process.path);
-  }
   return files;
 }
 
-// The kernel's figure is the highest of the child and of those that it waited for. It is given to the last process that
-// has gone without a word. The report drops it if another process has had as much.
+// The kernel's figure is the highest of the child and of those that it waited for. It is given to one that has gone
+// without a word, by a signal or by exec. The report drops it if another process has had as much.
 void note_sudden_end(const Ended& child, const std::vector<std::filesystem::path>& traces) {
   if (traces.empty()) return;
   Job job = open_job(traces);
-  const Process* sudden = nullptr;
-  std::set<std::uint64_t> family = {static_cast<std::uint64_t>(child.pid)};
-  for (const Process& process : job.processes) {
-    if (!family.contains(process.identity.pid) && !family.contains(process.identity.parent_pid)) continue;
-    family.insert(process.identity.pid);
+  std::erase_if(job.processes, [](const Process& process) {
     const bool is_gone = kill(static_cast<pid_t>(process.identity.pid), 0) != 0 && errno == ESRCH;
-    if (is_gone && process.ending != Ending::exec && TraceFile(process.path).ending() == Ending::unfinished)
-      sudden = &process;
-  }
-  if (sudden == nullptr) return;
-  const bool is_child = std::cmp_equal(sudden->identity.pid, child.pid);
+    return !is_gone || process.has_final_peak || TraceFile(process.path).ending() != Ending::unfinished;
+  });
+  if (job.processes.empty()) return;
+  if (CallTree tree; job.processes.size() > 1) read_events(job, tree);
+  const Process* const highest = &likeliest(job.processes, child.peak_bytes);
   const auto end = microseconds_since_1970(std::chrono::system_clock::now());
-  append_final_peak(sudden->path,
-                    is_child ? FinalPeak{child.peak_bytes, saturating_minus(end, sudden->identity.start_microseconds),
-                                         child.peak_huge_bytes}
-                             : FinalPeak{child.peak_bytes});
+  for (const Process& process : job.processes) {
+    const std::uint64_t bytes = &process == highest ? child.peak_bytes : 0;
+    if (std::cmp_equal(process.identity.pid, child.pid) && process.ending != Ending::exec) {
+      append_final_peak(process.path,
+                        {bytes, saturating_minus(end, process.identity.start_microseconds), child.peak_huge_bytes});
+    } else if (bytes != 0) {
+      append_final_peak(process.path, {bytes});
+    }
+  }
 }
 
 }  // namespace hf::cli

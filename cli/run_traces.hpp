@@ -1,7 +1,6 @@
 // The traces that a run has just left.
 #pragma once
 
-#include <chrono>
 #include <filesystem>
 #include <vector>
 
@@ -9,8 +8,9 @@
 
 namespace hf::cli {
 
-// Those of a child and its descendants, in a folder that other runs and ranks may use too.
-std::vector<std::filesystem::path> traces_of(const Ended& child, std::string_view folder);
+// Marks those of the programs to come, since other runs and ranks may use the folder too.
+void mark_traces();
+std::vector<std::filesystem::path> marked_traces(std::string_view folder);
 
 // A process that is killed cannot record its last peak, or when it ended. Its parent can.
 void note_sudden_end(const Ended& child, const std::vector<std::filesystem::path>& traces);

@@ -91,6 +91,11 @@ bool set_live(std::string_view value, Config& config, Writer& complaint) noexcep
                complaint);
 }
 
+bool set_trace_run(std::string_view value, Config& config, Writer& /*complaint*/) noexcept {
+  config.trace_run = first(value, 128);
+  return true;
+}
+
 bool set_mappings(std::string_view value, Config& config, Writer& complaint) noexcept {
   const bool is_auto = is_keyword(value, {"auto"}) || is_yes(value);
   if (!is_auto && !is_no(value)) return complaint("expected auto or off"), false;
@@ -165,6 +170,7 @@ constexpr std::array table = {
     Option{"TRACE_SAMPLE", "SIZE", "512K", "Mean bytes between samples of small host blocks; 0 records every call.",
            set_trace_sample},
     Option{"RUN_FOLDER", "PATH", "none", "", set_run_folder},
+    Option{"TRACE_RUN", "TEXT", "none", "", set_trace_run},
 };
 
 }  // namespace

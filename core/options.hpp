@@ -47,6 +47,7 @@ struct Config {
   std::string_view trace_folder;
   std::size_t trace_sample_bytes = 512 * KiB;
   std::string_view run_folder;
+  std::string_view trace_run;  // By which the command knows its own traces.
 
   Policy policy(Space space) const noexcept { return space_policy[space].value_or(common_policy); }
   bool follows_mappings() const noexcept { return mappings.value_or(policy(Space::host).is_auto()); }

@@ -85,7 +85,7 @@ enum class Op : std::uint8_t {
   settle,        // stack, size, action asked, action achieved; start
   copy,          // size; target, source
   context_gone,  // context
-  map,           // stack, size, whether it is shared; start
+  map,           // stack, size, flags; start
   unmap,         // size; start
   residency,     // size, resident bytes; start
   resident,      // bytes: peak, anonymous, files, shared, static data, stacks
@@ -107,6 +107,9 @@ inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes =
 // Beside HUGEFIRST_BLOCK_*.
 inline constexpr std::uint32_t cache_hit = 0x100;
 inline constexpr std::uint32_t sampled = 0x200;
+
+// Of a mapping.
+inline constexpr std::uint32_t mapped_shared = 1, mapped_inaccessible = 2;
 
 // They hold for a thread buffer's allocations and failures until it sets others.
 struct Attributes {

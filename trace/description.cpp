@@ -51,6 +51,7 @@ void describe(Output& out) noexcept {
   out.text(identity.hostname);
   out.text(program.data());
   out.text(command);
+  out.text(config.trace_run);
 }
 
 }  // namespace hf::trace::description

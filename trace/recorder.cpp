@@ -135,11 +135,12 @@ void TentativeRelease::keep() noexcept {
   if (space_ != Space::host || sampler::mark(block_)) record_at(Time::rough, Op::keep, space_, block_);
 }
 
-void note_mapping(Span span, bool is_shared) noexcept {
+void note_mapping(Span span, bool is_shared, bool is_accessible) noexcept {
   record(Time::exact, [&](ThreadBuffer& buffer) {
     mapped::add(span, is_shared);
     const std::size_t stack = buffer.put_stack();
-    buffer.put(Op::map, stack, span.size(), is_shared);
+    buffer.put(Op::map, stack, span.size(),
+               (is_shared ? mapped_shared : 0) | (is_accessible ? 0 : mapped_inaccessible));
     buffer.put_address(span.data());
   });
 }

@@ -45,7 +45,7 @@ class TentativeRelease {
 };
 
 // The program's own anonymous and shared memory. An unmapping returns whether it took shared memory, if it took any.
-void note_mapping(Span span, bool is_shared) noexcept;
+void note_mapping(Span span, bool is_shared, bool is_accessible = true) noexcept;
 std::optional<bool> note_unmapping(Span span) noexcept;
 
 // Pages are about to be discarded, which may end a peak.

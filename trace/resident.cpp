@@ -9,6 +9,7 @@
 
 #include "core/text.hpp"
 #include "os/file.hpp"
+#include "os/machine.hpp"
 
 namespace hf::trace::resident {
 namespace {
@@ -51,10 +52,13 @@ Totals totals() noexcept {
 }
 
 std::size_t bytes_in(Span span) noexcept {
+  if (!may_probe) return 0;
+  if (const auto scanned = machine::measure(span.data(), span.size())) return scanned->resident_bytes;
+  // Before Linux 6.7. This counts pages that were only read, and shared ones that only others have touched.
   // A reservation of terabytes is used from its start, if at all.
   constexpr std::size_t max_vacant_bytes = 32 * GiB;
   std::size_t count = 0, vacant_bytes = 0;
-  for (std::uintptr_t at = span.start; may_probe && at < span.end && vacant_bytes < max_vacant_bytes;) {
+  for (std::uintptr_t at = span.start; at < span.end && vacant_bytes < max_vacant_bytes;) {
     const std::size_t length = std::min(span.end - at, pages.size() * page_bytes), before = count;
     if (os::call(SYS_mincore, at, length, pages.data()) != 0) break;
     for (const std::uint8_t page : std::span(pages).first(length / page_bytes)) count += page & 1U;

@@ -1,14 +1,15 @@
 // What the kernel says is resident, by kind. One thread at a time.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 
 #include "core/span.hpp"
 
 namespace hf::trace::resident {
 
-// A service's filter may kill for mincore. Then nothing is measured range by range.
-inline constinit bool may_probe = true;
+// A seccomp filter may kill for asking. Under one, nothing is measured range by range.
+inline constinit std::atomic<bool> may_probe = true;
 
 struct Totals {
   std::size_t peak_bytes = 0, anonymous_bytes = 0, file_bytes = 0, shared_bytes = 0;

@@ -79,7 +79,7 @@ inline const Unwinder::Known& Unwinder::find(std::uintptr_t return_address, std:
     if (interpreter == nullptr && (known.is_interpreter || known.frame.module == 0)) [[unlikely]] {
       if ((interpreter = modules::interpreter()) != nullptr) lines = python_.read(*interpreter);
     }
-    if (!lines.empty() && known.is_interpreter) {
+    if (interpreter != nullptr && !lines.empty() && known.is_interpreter) {
       if (lines.front().anchor == 0 && address - interpreter->evaluator.start < interpreter->evaluator.size())
         add_line();
       while (!lines.empty() && lines.front().anchor != 0 && lines.front().anchor < at.rsp) add_line();

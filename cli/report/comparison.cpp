@@ -11,7 +11,9 @@ struct Change {
 
 Json top_changes(const std::map<std::string, Change>& changes, Figure figure, std::size_t top) {
   const auto size = [&](const Change* change) {
-    return std::abs(change->figures[1][figure] - change->figures[0][figure]);
+    // Less what sampling alone would make of equal runs.
+    const auto& [before, after] = change->figures;
+    return std::abs(after[figure] - before[figure]) - 2 * std::hypot(before.error_of(figure), after.error_of(figure));
   };
   std::vector<const Change*> order;
   for (const auto& [key, change] : changes) {

@@ -46,6 +46,10 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
 
 std::optional<std::string> Condition::warning(const Job& job) const {
   const std::uint64_t resident = job.processes[job.resident_process].analysis.peak_resident_bytes;
+  if (is_resident_ && resident < least_bytes_ && resident_together(job) >= least_bytes_) {
+    return fmt::format("{} judges the largest process; together they had up to {}", text_,
+                       bytes_text(resident_together(job)));
+  }
   const std::uint64_t seen =
       whole(job.totals[Space::host][Figure::peak_bytes] + job.totals[Space::pinned][Figure::peak_bytes]);
   if (is_resident_ || space_ || figure_ != Figure::peak_bytes || resident < seen + seen / 2 + 32 * MiB)

@@ -48,6 +48,7 @@ Json resident_to_json(const Job& job) {
   const Process& process = job.processes[job.resident_process];
   const Analysis& analysis = process.analysis;
   Json json = {{"peak_bytes", analysis.peak_resident_bytes},
+               {"together_bytes", resident_together(job)},
                {"peak_process", job.resident_process},
                {"peak_seconds", seconds(process.delay_microseconds + analysis.highest_moment.microseconds)}};
   for (const ResidentPart& part : parts_of(analysis.highest_moment, static_cast<double>(analysis.peak_resident_bytes)))

@@ -88,6 +88,8 @@ std::string resident_text(const Json& document) {
                     fmt::format("{:.0f}%", 100 * static_cast<double>(bytes) / static_cast<double>(peak))});
   }
   const Json& process = processes[resident["peak_process"].get<std::size_t>()];
+  if (resident["together_bytes"] > peak + peak / 10)
+    rows.push_back({"all processes, at most", bytes_text(resident["together_bytes"])});
   if (process["peak_huge_bytes"] != 0)
     rows.push_back({"on huge pages, at most", bytes_text(process["peak_huge_bytes"])});
   return fmt::format("\nResident peak: {} at {:.3f} s{}\n{}", bytes_text(peak), resident["peak_seconds"].get<double>(),

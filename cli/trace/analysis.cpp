@@ -43,6 +43,7 @@ class Analyser {
     if (final_peak.microseconds > result_.microseconds)
       result_.timeline.advance(result_.microseconds = final_peak.microseconds);
     result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, final_peak.huge_bytes);
+    result_.reachable_bytes = moment_.total() + unfilled_bytes() + mapped_.accessible_room();
     if (final_peak.bytes > result_.peak_resident_bytes) infer_last_growth(static_cast<double>(final_peak.bytes));
     for (const Space space : traced_spaces) {
       for (auto& [address, details] : spaces_[space].details) {
@@ -61,7 +62,7 @@ class Analyser {
   struct SpaceState {
     AddressTable<Block> blocks;
     std::map<std::uint64_t, Details> details;
-    double bytes = 0, peak_bytes = 0, allocated_bytes = 0;
+    double bytes = 0, peak_bytes = 0;
     std::uint64_t peaks = 0;
     std::uint64_t shortages = 0, event_of_last_shortage = 0;
     std::size_t last_shortage = 0;
@@ -140,7 +141,6 @@ class Analyser {
     Figures& figures = result_.sites[block.site].figures;
     figures[Figure::allocations] += weight;
     figures[Figure::allocations_variance] += weight * (weight - 1);
-    spaces_[space].allocated_bytes += weight * static_cast<double>(block.size);
     figures[Figure::allocated_bytes] += weight * static_cast<double>(block.size);
     if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0) figures[Figure::huge_allocations] += weight;
     if ((attributes.flags & HUGEFIRST_BLOCK_FELL_BACK) != 0) figures[Figure::fallbacks] += weight;
@@ -309,8 +309,8 @@ class Analyser {
   void map(const Event& event) {
     const std::uint32_t site = site_of(event.stack(), mapped_space, -1);
     ++result_.sites[site].figures[Figure::allocations];
-    mapped_.add(event.addresses[0], event.size(), site, event.numbers[2] != 0);
-    if (event.size() > MiB) is_mapping_newest_ = true;
+    mapped_.add(event.addresses[0], event.size(), site, event.numbers[2]);
+    if (event.size() > MiB && (event.numbers[2] & trace::mapped_inaccessible) == 0) is_mapping_newest_ = true;
   }
 
   void hold_mapped(std::uint32_t site, double bytes, double blocks) {
@@ -325,7 +325,7 @@ class Analyser {
     moment_.microseconds = result_.microseconds;
     moment_.mapped_bytes = mapped_.private_bytes();
     moment_.live_bytes = spaces_[Space::host].bytes;
-    moment_.allocated_bytes = spaces_[Space::host].allocated_bytes;
+    moment_.most_live_bytes = spaces_[Space::host].peak_bytes;
     if (moment_.total() > result_.highest_moment.total()) result_.highest_moment = moment_;
     result_.peak_resident_bytes = std::max({result_.peak_resident_bytes, peak_bytes, whole(moment_.total())});
     result_.timeline.set(Timeline::resident, moment_.total());
@@ -337,15 +337,18 @@ class Analyser {
     note_moment(event.numbers[0]);
   }
 
+  double unfilled_bytes() const { return spaces_[Space::host].bytes - parts_of(moment_, 0).front().bytes; }
+
   // A process is mostly killed while it fills what it got last.
   void infer_last_growth(double peak_bytes) {
     const double growth = peak_bytes - moment_.total(), shared_before = mapped_.shared_bytes();
-    const double unfilled = spaces_[Space::host].bytes - parts_of(moment_, 0).front().bytes;
+    const double unfilled = unfilled_bytes(), mapped_before = mapped_.private_bytes();
     mapped_.assume_growth(is_mapping_newest_ ? growth : growth - unfilled);
     moment_.shared_bytes += mapped_.shared_bytes() - shared_before;
-    moment_.anonymous_bytes += growth - (mapped_.shared_bytes() - shared_before);
+    moment_.anonymous_bytes += std::min(growth - (mapped_.shared_bytes() - shared_before),
+                                        mapped_.private_bytes() - mapped_before + std::max(unfilled, 0.0));
     result_.is_peak_inferred = growth > peak_bytes / 16;
-    note_moment(0);
+    note_moment(whole(peak_bytes));
   }
 
   [[gnu::noinline]] void take_rare(const Event& event) {

@@ -46,6 +46,7 @@ struct Analysis {
   std::uint64_t events = 0, threads = 0, microseconds = 0;
   std::uint64_t peak_resident_bytes = 0, peak_huge_bytes = 0;
   ResidentMoment highest_moment;
+  double reachable_bytes = 0;     // If it had filled all that it had at the end.
   bool is_peak_inferred = false;  // It came after the last event.
   bool has_forced_huge_pages = false;
   double peak_shared_bytes = 0;  // Of the mapped space.

@@ -125,8 +125,8 @@ void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
   // Exports number the processes in the order in which they are read.
   std::vector<std::size_t> order(job.processes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_partition(order,
-                                [&](std::size_t i) { return observer != nullptr || !job.processes[i].has_final_peak; });
+  if (observer == nullptr)
+    std::ranges::stable_sort(order, {}, [&](std::size_t i) { return job.processes[i].has_final_peak; });
   std::uint64_t exited_peak_bytes = 0;
   for (const std::size_t i : order) {
     Process& process = job.processes[i];
@@ -138,6 +138,12 @@ void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
   }
 }
 
+std::uint64_t resident_together(const Job& job) {
+  double most = 0;
+  for (const Timeline::Values& step : job.timeline.steps()) most = std::max(most, step[Timeline::resident]);
+  return std::max(whole(most), job.processes[job.resident_process].analysis.peak_resident_bytes);
+}
+
 std::size_t count_runs(const Job& job) {
   std::vector<const Process*> by_start;
   for (const Process& process : job.processes) by_start.push_back(&process);
@@ -145,14 +151,17 @@ std::size_t count_runs(const Job& job) {
   std::set<std::pair<std::string, std::uint64_t>> known;
   std::set<std::optional<std::uint64_t>> ranks;
   std::size_t runs = 0;
+  std::uint64_t end = 0;
   for (const Process* const process : by_start) {
     const ProcessIdentity& identity = process->identity;
     const bool has_parent = known.contains({identity.hostname, identity.parent_pid});
-    if (!known.emplace(identity.hostname, identity.pid).second || has_parent) continue;
-    // A new rank is part of the same run, and so is an orphan.
-    if (runs != 0 && (ranks.insert(identity.rank).second || identity.parent_pid == 1)) continue;
-    ranks = {identity.rank};
-    ++runs;
+    const bool is_new = known.emplace(identity.hostname, identity.pid).second && !has_parent;
+    const bool repeats_rank = !ranks.insert(identity.rank).second;
+    if (runs == 0 || (is_new && repeats_rank && process->delay_microseconds >= end)) {
+      ranks = {identity.rank};
+      ++runs;
+    }
+    end = std::max(end, process->delay_microseconds + process->analysis.microseconds);
   }
   return runs;
 }

@@ -46,7 +46,10 @@ Job open_job(const std::vector<std::filesystem::path>& files);
 // Shows its progress on a terminal.
 void read_events(Job& job, CallTree& tree, const JobObserver* observer = nullptr);
 
-// How many commands were started apart, as when a folder is used twice.
+// The most that the processes had resident at one time, with what they share counted in each.
+std::uint64_t resident_together(const Job& job);
+
+// How often a stranger began after all before it had ended, as when a folder is used twice.
 std::size_t count_runs(const Job& job);
 
 inline Job read_job(const std::vector<std::filesystem::path>& files, CallTree& tree) {

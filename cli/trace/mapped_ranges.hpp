@@ -8,6 +8,8 @@
 #include <map>
 #include <vector>
 
+#include "core/trace_format.hpp"
+
 namespace hf::cli {
 
 class MappedRanges {
@@ -17,9 +19,9 @@ class MappedRanges {
 
   explicit MappedRanges(Hold hold) : hold_(std::move(hold)) {}
 
-  void add(std::uint64_t start, std::uint64_t size, std::uint32_t site, bool is_shared) {
+  void add(std::uint64_t start, std::uint64_t size, std::uint32_t site, std::uint64_t flags) {
     remove(start, size);
-    if (size != 0) put(start, {size, site, is_shared, ++serial_, 0});
+    if (size != 0) put(start, {size, site, flags, ++serial_, 0});
   }
 
   // What is left of a mapping keeps its share of the resident bytes.
@@ -42,16 +44,24 @@ class MappedRanges {
       grow(entry->second, static_cast<double>(std::min(bytes, size)) - entry->second.resident_bytes);
   }
 
-  // For growth that was not measured: the newest mappings take it, as far as they have room.
+  // For growth that was not measured: the newest mappings take it, as far as they have room, and reservations last.
   void assume_growth(double bytes) {
     std::vector<Range*> newest_first;
     for (auto& [start, range] : ranges_) newest_first.push_back(&range);
-    std::ranges::sort(newest_first, std::greater(), &Range::serial);
+    std::ranges::sort(newest_first, std::greater(),
+                      [](const Range* range) { return std::pair(range->is_accessible(), range->serial); });
     for (Range* const range : newest_first) {
       const double taken = std::clamp(bytes, 0.0, static_cast<double>(range->size) - range->resident_bytes);
       grow(*range, taken);
       bytes -= taken;
     }
+  }
+
+  double accessible_room() const {
+    double room = 0;
+    for (const auto& [start, range] : ranges_)
+      room += range.is_accessible() ? static_cast<double>(range.size) - range.resident_bytes : 0;
+    return room;
   }
 
   double private_bytes() const { return private_bytes_; }
@@ -61,13 +71,15 @@ class MappedRanges {
   struct Range {
     std::uint64_t size;
     std::uint32_t site;
-    bool is_shared;
+    std::uint64_t flags;
     std::uint64_t serial;
     double resident_bytes;
 
+    bool is_accessible() const { return (flags & trace::mapped_inaccessible) == 0; }
+
     Range part(std::uint64_t length) const {
       const double share = static_cast<double>(length) / static_cast<double>(size);
-      return {length, site, is_shared, serial, std::floor(resident_bytes * share)};
+      return {length, site, flags, serial, std::floor(resident_bytes * share)};
     }
   };
 
@@ -79,7 +91,7 @@ class MappedRanges {
   }
 
   void count(const Range& range, double bytes, double blocks) {
-    (range.is_shared ? shared_bytes_ : private_bytes_) += bytes;
+    ((range.flags & trace::mapped_shared) != 0 ? shared_bytes_ : private_bytes_) += bytes;
     hold_(range.site, bytes, blocks);
   }
 

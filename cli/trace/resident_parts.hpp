@@ -12,7 +12,7 @@ namespace hf::cli {
 struct ResidentMoment {
   std::uint64_t microseconds = 0;
   double anonymous_bytes = 0, file_bytes = 0, shared_bytes = 0, static_bytes = 0, stack_bytes = 0;
-  double mapped_bytes = 0, live_bytes = 0, allocated_bytes = 0, inherited_bytes = 0;
+  double mapped_bytes = 0, live_bytes = 0, most_live_bytes = 0, inherited_bytes = 0;
 
   double total() const { return anonymous_bytes + file_bytes + shared_bytes; }
 };
@@ -33,8 +33,8 @@ inline std::array<ResidentPart, 9> parts_of(const ResidentMoment& moment, double
   };
   const double mapped = take(moment.mapped_bytes), fixed = take(moment.static_bytes), stacks = take(moment.stack_bytes);
   const double live = take(moment.live_bytes), inherited = take(moment.inherited_bytes);
-  // No allocator keeps more than all that was freed, its own tables, and half again for rounding.
-  const double kept = take(moment.allocated_bytes - moment.live_bytes / 2 + 8 * 1024 * 1024);
+  // An allocator rarely has more than twice the most that was ever live, and its own tables.
+  const double kept = take(2 * moment.most_live_bytes - live + 8 * 1024 * 1024);
   return {{{"malloc", "live malloc blocks", live},
            {"allocator", "kept by the allocator", kept},
            {"mapped", "mappings", mapped},

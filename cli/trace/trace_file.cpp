@@ -25,6 +25,7 @@ ProcessIdentity read_process(trace::Input& in) {
   process.hostname = in.text();
   process.program = in.text();
   for (std::string_view words = in.text(); !words.empty();) process.command.emplace_back(take_until(words, {"\0", 1}));
+  if (!in.is_at_end()) process.run = in.text();
   return process;
 }
 

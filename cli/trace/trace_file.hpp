@@ -19,7 +19,7 @@ struct ProcessIdentity {
   std::optional<std::uint64_t> rank;
   std::uint64_t start_microseconds = 0;  // Since 1970.
   std::uint64_t sample_bytes = 0, threshold_bytes = 0;
-  std::string hostname, program;
+  std::string hostname, program, run;
   std::vector<std::string> command;
 };
 

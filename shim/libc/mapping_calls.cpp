@@ -11,7 +11,6 @@
 #include <string_view>
 
 #include "host/allocator.hpp"
-#include "host/auto/helper.hpp"
 #include "host/mappings/fresh.hpp"
 #include "host/mappings/mappings.hpp"
 #include "host/mappings/remap.hpp"
@@ -19,6 +18,7 @@
 #include "host/page_changes.hpp"
 #include "os/memory.hpp"
 #include "runtime/config.hpp"
+#include "shim/confinement.hpp"
 #include "shim/libc/pass_on.hpp"
 #include "shim/libc/traced_mappings.hpp"
 
@@ -135,7 +135,7 @@ extern "C" {
   const auto narrow = [](long word) { return static_cast<int>(word); };
   const auto by_kernel = [&] { return os::call(number, address, length, third, fourth, fifth, sixth); };
   if (number == SYS_userfaultfd) mappings::fresh::stop_packing();
-  if (number == SYS_seccomp && to_number(address) <= SECCOMP_SET_MODE_FILTER && third != 0) helper::retire();
+  if (number == SYS_seccomp && to_number(address) <= SECCOMP_SET_MODE_FILTER && third != 0) note_confinement();
   if (number == SYS_mmap) {
     return as_libc_result<long>(
         follow_map({address, length, narrow(third), narrow(fourth), narrow(fifth), sixth}, map_by_kernel));

@@ -12,6 +12,7 @@
 #include "host/auto/helper.hpp"
 #include "os/loader.hpp"
 #include "os/machine.hpp"
+#include "shim/confinement.hpp"
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
 #define HF_WITHOUT_HELPER(name, parameters, ...)                   \
@@ -44,7 +45,7 @@ extern "C" HUGEFIRST_API int prctl(int option,
   va_start(list, option);
   const std::array words = {va_arg(list, long), va_arg(list, long), va_arg(list, long), va_arg(list, long)};
   va_end(list);
-  if (option == PR_SET_NO_NEW_PRIVS || option == PR_SET_SECCOMP) helper::retire();
+  if (option == PR_SET_NO_NEW_PRIVS || option == PR_SET_SECCOMP) note_confinement();
   static constinit loader::Next<decltype(prctl)> next("prctl");
   const int result = next.get()(option, words[0], words[1], words[2], words[3]);
   if (option == PR_SET_THP_DISABLE) machine::forget_thp_setting();

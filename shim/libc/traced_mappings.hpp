@@ -8,6 +8,7 @@
 #include "host/mappings/remap.hpp"
 #include "os/mutex.hpp"
 #include "trace/recorder.hpp"
+#include "trace/resident.hpp"
 
 namespace hf::traced {
 
@@ -16,7 +17,7 @@ inline bool is_wanted() noexcept { return trace::is_on && !os::is_in_own_call &&
 
 inline bool is_in_memory(int descriptor) noexcept {
   struct statfs system {};
-  return os::call(SYS_fstatfs, descriptor, &system) == 0 &&
+  return trace::resident::may_probe && os::call(SYS_fstatfs, descriptor, &system) == 0 &&
          (system.f_type == TMPFS_MAGIC || system.f_type == HUGETLBFS_MAGIC);
 }
 
@@ -44,7 +45,7 @@ long map(const mappings::Map& call, Make make) noexcept {
   if (address < 0) return address;
   const Span span = mappings::pages_of(to_pointer(static_cast<std::uintptr_t>(address)), call.length);
   if ((call.flags & MAP_ANONYMOUS) != 0 || (is_shared && is_in_memory(call.descriptor))) {
-    trace::note_mapping(span, is_shared);
+    trace::note_mapping(span, is_shared, call.protection != PROT_NONE);
   } else if (replaces) {
     trace::note_unmapping(span);
   }

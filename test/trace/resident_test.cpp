@@ -89,6 +89,44 @@ TEST_CASE("a killed descendant gets its peak, and a second run is pointed out") 
   CHECK_HAS(run_command({"trace", "-o", "/proc/none", "true"}).err, "cannot write to /proc/none");
 }
 
+TEST_CASE("an unseen peak goes to the process and the line that could have had it") {
+  const char* const script = R"(
+import mmap, os, time
+def child(size, ending):
+    if (pid := os.fork()) == 0:
+        own = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        reserved = mmap.mmap(-1, 1 << 30, mmap.MAP_PRIVATE, 0)
+        for at in range(0, size, 4096): own[at] = 1
+        ending()
+    return os.waitpid(pid, 0)[0]
+print(child(128 << 20, lambda: ENDING))
+child(4 << 20, lambda: os.kill(os.getpid(), 15)))";
+  for (const std::string ending : {"os.kill(os.getpid(), 9)", "os.execv('/bin/true', ['true'])"}) {
+    const Words parts = split(script, "ENDING");
+    const Observed traced({"/usr/bin/python3", "-c", parts[0] + ending + parts[1]});
+    traced.check_account();
+    const std::size_t process = traced.report["resident"]["peak_process"];
+    CHECK(traced.report["processes"][process]["pid"] == std::stol(traced.outcome.out));
+    CHECK(traced.report["mapped"]["sites"]["peak"][0]["frames"].dump().find("child (<string>:5)") != std::string::npos);
+  }
+}
+
+TEST_CASE("pages that were only read or never touched are not resident, and subshells are no other runs") {
+  const char* const script = R"(
+import mmap, os
+file = os.memfd_create("pages")
+os.pwrite(file, b"x" * (32 << 20), 0)
+shared = [mmap.mmap(file, 32 << 20) for _ in range(4)]
+read = mmap.mmap(-1, 128 << 20, mmap.MAP_PRIVATE)
+read.find(b"x")
+block = b"x" * (64 << 20)
+os.system("(true; /bin/true; :); (/bin/true; :) | cat"))";
+  const Observed traced({"/usr/bin/python3", "-c", script});
+  CHECK(!contains(traced.report["notes"].dump(), "runs"));
+  if (contains(run({"true"}, "STATS=1").err, "Linux 6.7")) SKIP_REST("mincore cannot tell them apart");
+  CHECK((traced.report["mapped"]["peak_bytes"] < 8 * mebibyte && traced.part_mib("malloc") >= 64));
+}
+
 TEST_CASE("a job that is cancelled long after its last event has its time and its huge pages") {
   const TemporaryFolder folder;
   const Outcome outcome =
