@@ -173,8 +173,13 @@ std::size_t first_memory_bytes() noexcept {
 }
 
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept {
+  return measure(open_pagemap(), address, length);
+}
+
+os::File open_pagemap() noexcept { return {"/proc/self/pagemap", O_RDONLY}; }
+
+std::optional<Residency> measure(const os::File& pagemap, const void* address, std::size_t length) noexcept {
   const os::SavedErrno saved;
-  const os::File pagemap("/proc/self/pagemap", O_RDONLY);
   if (pagemap.error() != 0) return std::nullopt;
   std::array<ScanRegion, 64> regions{};
   ScanArguments scan{};

@@ -7,6 +7,8 @@
 
 #include "core/options.hpp"
 
+#include "os/file.hpp"
+
 namespace hf::machine {
 
 // The file that holds the mode in force for transparent pages of 2 MiB.
@@ -58,6 +60,10 @@ struct Residency {
 
 // Measures the pages that overlap a range. Nothing without /proc, or before Linux 6.7.
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept;
+
+// The same for many ranges, since opening the file takes longer than most scans.
+os::File open_pagemap() noexcept;
+std::optional<Residency> measure(const os::File& pagemap, const void* address, std::size_t length) noexcept;
 
 // The same for the whole process. Nothing without /proc.
 std::optional<Residency> measure_process() noexcept;

@@ -55,13 +55,13 @@ std::optional<bool> remove(Span span) noexcept {
   return cut_out(span);
 }
 
-std::optional<Change> next_change(std::uintptr_t address) noexcept {
+std::optional<Change> next_change(const os::File& pagemap, std::uintptr_t address) noexcept {
   for (;;) {
     const HeldLock held(Lock::trace_mapped, all->mutex);
     auto* const entry = all->by_end.at_or_after(address + 1);
     if (entry == nullptr) return std::nullopt;
     Mapping& mapping = entry->second;
-    const std::size_t bytes = resident::bytes_in(mapping.span);
+    const std::size_t bytes = resident::bytes_in(pagemap, mapping.span);
     if (std::exchange(mapping.resident_bytes, bytes) != bytes) return Change{mapping.span, bytes};
     address = mapping.span.end;
   }

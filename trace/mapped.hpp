@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "core/span.hpp"
+#include "os/file.hpp"
 
 namespace hf::trace::mapped {
 
@@ -22,7 +23,7 @@ struct Change {
 };
 
 // The first mapping from an address on whose resident bytes are not what they were.
-std::optional<Change> next_change(std::uintptr_t address) noexcept;
+std::optional<Change> next_change(const os::File& pagemap, std::uintptr_t address) noexcept;
 
 bool overlaps(Span span) noexcept;
 

@@ -51,9 +51,9 @@ Totals totals() noexcept {
   return sums;
 }
 
-std::size_t bytes_in(Span span) noexcept {
+std::size_t bytes_in(const os::File& pagemap, Span span) noexcept {
   if (!may_probe) return 0;
-  if (const auto scanned = machine::measure(span.data(), span.size())) return scanned->resident_bytes;
+  if (const auto scanned = machine::measure(pagemap, span.data(), span.size())) return scanned->resident_bytes;
   // Before Linux 6.7. This counts pages that were only read, and shared ones that only others have touched.
   // A reservation of terabytes is used from its start, if at all.
   constexpr std::size_t max_vacant_bytes = 32 * GiB;
@@ -68,7 +68,7 @@ std::size_t bytes_in(Span span) noexcept {
   return count * page_bytes;
 }
 
-Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept {
+Fixtures fixtures(const os::File& pagemap, bool (*is_programs)(Span) noexcept) noexcept {
   constexpr std::size_t max_guard_bytes = 64 * KiB, glibc_arena_bytes = 64 * MiB;
   Fixtures found;
   std::uintptr_t guard_end = 0;
@@ -79,10 +79,10 @@ Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept {
     if (line.starts_with("---p") && is_anonymous && span.size() <= max_guard_bytes) guard_end = span.end;
     if (!line.starts_with("rw") || line[3] != 'p') return;
     if (dl_find_object module; _dl_find_object(span.data(), &module) == 0) {
-      found.static_bytes += bytes_in(span & Span{0, round_up(to_number(module.dlfo_map_end), page_bytes)});
+      found.static_bytes += bytes_in(pagemap, span & Span{0, round_up(to_number(module.dlfo_map_end), page_bytes)});
     } else if (line.ends_with("[stack]") ||
                (is_anonymous && start == guard_end && start % glibc_arena_bytes != 0 && !is_programs(span))) {
-      found.stack_bytes += bytes_in(span);
+      found.stack_bytes += bytes_in(pagemap, span);
     }
   });
   return found;

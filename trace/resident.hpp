@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "core/span.hpp"
+#include "os/file.hpp"
 
 namespace hf::trace::resident {
 
@@ -16,12 +17,12 @@ struct Totals {
 };
 Totals totals() noexcept;
 
-std::size_t bytes_in(Span span) noexcept;
+std::size_t bytes_in(const os::File& pagemap, Span span) noexcept;
 
 // The memory that the loader and libc map without our seeing it.
 struct Fixtures {
   std::size_t static_bytes = 0, stack_bytes = 0;
 };
-Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept;
+Fixtures fixtures(const os::File& pagemap, bool (*is_programs)(Span) noexcept) noexcept;
 
 }  // namespace hf::trace::resident

@@ -55,12 +55,13 @@ void put_huge_pages(ThreadBuffer& buffer) noexcept {
 
 void put_parts(ThreadBuffer& buffer) noexcept {
   const resident::Totals totals = resident::totals();
-  for (auto change = mapped::next_change(0); change; change = mapped::next_change(change->span.end)) {
+  const os::File pagemap = machine::open_pagemap();
+  for (auto change = mapped::next_change(pagemap, 0); change; change = mapped::next_change(pagemap, change->span.end)) {
     if (!makes_room(buffer)) return;
     buffer.put(Op::residency, change->span.size(), change->resident_bytes);
     buffer.put_address(change->span.data());
   }
-  const resident::Fixtures fixtures = resident::fixtures(mapped::overlaps);
+  const resident::Fixtures fixtures = resident::fixtures(pagemap, mapped::overlaps);
   if (totals.peak_bytes == 0) return;
   buffer.put(Op::resident, totals.peak_bytes, totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes,
              fixtures.static_bytes, fixtures.stack_bytes);

@@ -11,6 +11,12 @@
 namespace hf::trace::python {
 namespace {
 
+// Aligned, and known to be readable.
+template <class Value = std::uintptr_t>
+[[gnu::no_sanitize("address", "thread")]] Value word_at(std::uintptr_t address) noexcept {
+  return *static_cast<const Value*>(to_pointer(address));
+}
+
 // Returns the new end.
 char* put_utf8(std::uint32_t letter, char* out) noexcept {
   // A file name's bytes that were not UTF-8 stand as lone surrogates.
@@ -35,9 +41,9 @@ inline bool FrameReader::is_readable(std::uintptr_t address, std::size_t length)
 
 // Zero if it cannot be read.
 template <class Value>
-[[gnu::no_sanitize("address", "thread")]] inline Value FrameReader::load(std::uintptr_t address) noexcept {
+inline Value FrameReader::load(std::uintptr_t address) noexcept {
   const bool is_sound = address % sizeof(Value) == 0 && is_readable(address, sizeof(Value));
-  return is_sound ? *static_cast<const Value*>(to_pointer(address)) : 0;
+  return is_sound ? word_at<Value>(address) : 0;
 }
 
 // The end of a long one.
@@ -90,13 +96,14 @@ long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uin
 inline Frame FrameReader::place_of(const Interpreter& interpreter, std::uintptr_t frame) noexcept {
   const Layout& layout = *interpreter.layout;
   // Since 3.14 the low bits are tags.
-  const std::uintptr_t code = round_down(load(frame + layout.frame.code), 8), fields = code + layout.header_bytes();
-  if (load(fields - 8) != interpreter.code_type) return {};
+  const std::uintptr_t code = round_down(word_at(frame + layout.frame.code), 8), fields = code + layout.header_bytes();
+  if (!is_readable(fields - 8, 16 + layout.code.lines) || word_at(fields - 8) != interpreter.code_type) return {};
   const long offset = offset_in(layout, frame, fields);
-  const std::uintptr_t name = load(fields + layout.code.name), name_hash = load(name + layout.header_bytes() + 8);
+  const std::uintptr_t name = word_at(fields + layout.code.name), name_hash = load(name + layout.header_bytes() + 8);
   std::uint64_t identity = code;
-  for (const std::uint64_t part : {name, name_hash, load(fields + layout.code.file), load(fields + layout.code.lines),
-                                   std::uint64_t{load<std::uint32_t>(fields + layout.code.first_line)}}) {
+  for (const std::uint64_t part :
+       {name, name_hash, word_at(fields + layout.code.file), word_at(fields + layout.code.lines),
+        std::uint64_t{word_at<std::uint32_t>(fields + layout.code.first_line)}}) {
     identity = (std::rotl(identity, 23) ^ part) * 0x9e3779b97f4a7c15;
   }
   const std::uintptr_t key = code / 8 + static_cast<std::uintptr_t>(offset);
@@ -108,7 +115,7 @@ inline Frame FrameReader::place_of(const Interpreter& interpreter, std::uintptr_
       .frame;
 }
 
-std::span<const PlacedFrame> FrameReader::read(const Interpreter& interpreter) noexcept {
+[[gnu::noinline]] std::span<const PlacedFrame> FrameReader::read(const Interpreter& interpreter) noexcept {
   if (interpreter.layout == nullptr) return {};
   // Pages come and go, so what is known of them lasts for some milliseconds.
   if (const std::uint64_t cycles = __builtin_ia32_rdtsc(); cycles - cycles_at_check_ > std::uint64_t{1} << 24U) {
@@ -125,8 +132,11 @@ std::span<const PlacedFrame> FrameReader::read(const Interpreter& interpreter) n
     for (; placed < count; ++placed) frames_[placed].anchor = anchor;
   };
   for (std::size_t steps = 0; frame != 0 && count < frames_.size() && steps < 4 * max_frames; ++steps) {
+    if (frame % 8 != 0 ||
+        !is_readable(frame, std::max({layout.frame.previous, layout.frame.code, layout.frame.owner}) + 1U))
+      break;
     // In 3.11 this says whether the frame was called from C. Later, such a call has a frame of its own on the C stack.
-    const std::uint8_t owner = layout.minor >= 11 ? load<std::uint8_t>(frame + layout.frame.owner) : 0;
+    const std::uint8_t owner = layout.minor >= 11 ? word_at<std::uint8_t>(frame + layout.frame.owner) : 0;
     constexpr std::uint8_t owned_by_c_stack = 3;
     if (layout.minor >= 12 && owner >= owned_by_c_stack) {
       place_at(frame);
@@ -137,7 +147,7 @@ std::span<const PlacedFrame> FrameReader::read(const Interpreter& interpreter) n
       place_at(record);
       record = load(record + 16);
     }
-    frame = load(frame + layout.frame.previous);
+    frame = word_at(frame + layout.frame.previous);
   }
   return {frames_.data(), count};
 }
