@@ -100,15 +100,6 @@ Config prepare(const RunArguments& arguments) {
   return config;
 }
 
-// Returns them.
-std::vector<fs::path> finish_traces(const Ended& child, bool are_wanted) {
-  const char* const folder = std::getenv("HUGEFIRST_TRACE");
-  if (folder == nullptr || (child.wait_status == 0 && !are_wanted)) return {};
-  std::vector<fs::path> traces = marked_traces(folder);
-  note_sudden_end(child, traces);
-  return traces;
-}
-
 }  // namespace
 
 std::string flag_for(const Option& option) {
@@ -126,7 +117,7 @@ void run(const RunArguments& arguments) {
   const Ended child = run_and_wait(arguments.command, !config.trace_folder.empty());
   const int wait_status = child.wait_status;
   try {
-    if (!config.trace_folder.empty()) finish_traces(child, false);
+    if (!config.trace_folder.empty() && wait_status != 0) note_sudden_end(child, marked_traces());
     const bool is_last = folder->leave(wait_status == 0);
     const bool has_statistics = is_last && print_summary(folder->path(), arguments.command);
     explain_ending(arguments.command, wait_status, is_last && !has_statistics);
@@ -160,7 +151,8 @@ void observe(const TraceArguments& arguments) {
   try {
     if (WIFSIGNALED(child.wait_status))
       say("{} was ended by {}", printable(base_name(arguments.command[0])), ending_text(child.wait_status));
-    const std::vector<fs::path> traces = finish_traces(child, true);
+    const std::vector<fs::path> traces = marked_traces();
+    note_sudden_end(child, traces);
     if (traces.empty()) throw Failure(1, "no trace was written");
     std::fputs(brief_report(traces).c_str(), stderr);
     const bool has_others = fs::is_directory(arguments.folder) && traces_in(arguments.folder).size() > traces.size();

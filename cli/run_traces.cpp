@@ -52,15 +52,17 @@ void mark_traces() {
   setenv(mark_variable, fmt::format("{}{:08x}{:08x}", outer != nullptr ? outer : "", random(), random()).c_str(), 1);
 }
 
-std::vector<std::filesystem::path> marked_traces(std::string_view folder) {
+std::vector<std::filesystem::path> marked_traces() {
+  const char *const mark = std::getenv(mark_variable), *const setting = std::getenv("HUGEFIRST_TRACE");
+  if (mark == nullptr || setting == nullptr) return {};
+  std::string_view folder = setting;
   // Up to the part that differs between processes.
-  if (const std::size_t mark = folder.find('%'); mark != std::string_view::npos)
-    folder = folder.substr(0, folder.rfind('/', mark) + 1);
+  if (const std::size_t percent = folder.find('%'); percent != std::string_view::npos)
+    folder = folder.substr(0, folder.rfind('/', percent) + 1);
   std::array<char, 256> hostname{};
   gethostname(hostname.data(), hostname.size() - 1);
-  const char* const mark = std::getenv(mark_variable);
   std::vector<std::filesystem::path> files;
-  if (std::error_code error; mark != nullptr && std::filesystem::is_directory(folder, error)) files = traces_in(folder);
+  if (std::error_code error; std::filesystem::is_directory(folder, error)) files = traces_in(folder);
   std::erase_if(files, [&](const std::filesystem::path& file) {
     try {
       return file.filename().string().find(hostname.data()) == std::string::npos ||

@@ -6,6 +6,7 @@
 #include "host/allocator.hpp"
 #include "host/hugetlb_fork.hpp"
 #include "host/mappings/static_data.hpp"
+#include "host/mappings/table.hpp"
 #include "host/medium/medium.hpp"
 #include "host/page_pool.hpp"
 #include "runtime/fast_path_limit.hpp"
@@ -60,7 +61,7 @@ void in_child() noexcept {
   live::restart_in_child();
   if (holds_locks) drop_locks(true);
   host::restart_in_child();
-  if (holds_locks) mappings::leave_static_data_in_child();
+  if (holds_locks && mappings::is_on) mappings::leave_static_data_in_child();
   trace::sampler::restart_in_child();
   if (is_interrupted) return;
   locks::reset_outer_in_child();

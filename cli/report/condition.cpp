@@ -29,7 +29,7 @@ Condition::Condition(std::string_view text) : text_(printable(text)) {
 std::vector<std::string> Condition::breaches(const Job& job) const {
   std::vector<std::string> lines;
   if (is_resident_) {
-    const std::uint64_t bytes = job.processes[job.resident_process].analysis.peak_resident_bytes;
+    const std::uint64_t bytes = job.largest().peak_resident_bytes;
     if (bytes == 0) throw Failure(1, "--fail-if {}: the trace has no measurement of resident memory", text_);
     if (bytes >= least_bytes_)
       lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(bytes)));
@@ -45,7 +45,7 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
 }
 
 std::optional<std::string> Condition::warning(const Job& job) const {
-  const std::uint64_t resident = job.processes[job.resident_process].analysis.peak_resident_bytes;
+  const std::uint64_t resident = job.largest().peak_resident_bytes;
   if (is_resident_ && resident < least_bytes_ && resident_together(job) >= least_bytes_) {
     return fmt::format("{} judges the largest process; together they had up to {}", text_,
                        bytes_text(resident_together(job)));

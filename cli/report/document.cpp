@@ -146,7 +146,7 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
   }
   if (const std::size_t runs = count_runs(job); runs > 1)
     notes.push_back(fmt::format("These traces are of {} runs, whose counts and leaks are added together.", runs));
-  const Analysis& largest = job.processes[job.resident_process].analysis;
+  const Analysis& largest = job.largest();
   if (largest.has_forced_huge_pages && largest.peak_huge_bytes >= std::max(32 * MiB, largest.peak_resident_bytes / 4)) {
     notes.push_back(
         fmt::format("The policy put {} on huge pages, which are resident even where they are hardly used, so it "

@@ -134,14 +134,14 @@ void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
     merger.add(i);
     const std::uint64_t peak_bytes = process.analysis.peak_resident_bytes;
     if (!process.has_final_peak) exited_peak_bytes = std::max(exited_peak_bytes, peak_bytes);
-    if (peak_bytes > job.processes[job.resident_process].analysis.peak_resident_bytes) job.resident_process = i;
+    if (peak_bytes > job.largest().peak_resident_bytes) job.resident_process = i;
   }
 }
 
 std::uint64_t resident_together(const Job& job) {
   double most = 0;
   for (const Timeline::Values& step : job.timeline.steps()) most = std::max(most, step[Timeline::resident]);
-  return std::max(whole(most), job.processes[job.resident_process].analysis.peak_resident_bytes);
+  return std::max(whole(most), job.largest().peak_resident_bytes);
 }
 
 std::size_t count_runs(const Job& job) {

@@ -29,6 +29,8 @@ struct Job {
   PerTracedSpace<std::size_t> peak_process{};
   std::size_t resident_process = 0;  // Whose resident peak is highest.
   Timeline timeline;
+
+  const Analysis& largest() const { return processes[resident_process].analysis; }
 };
 
 // For exports: gives an observer for a process's events, and hears when they have all been read.

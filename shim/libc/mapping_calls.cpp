@@ -70,7 +70,9 @@ long follow_map(const Map& call, long (*make)(const Map&) noexcept) noexcept {
   return traced::map(call, [&] { return follows_call() ? mappings::map(call, make) : make(call); });
 }
 
-long follow_remap(const Remap& call, long (*make)(const Remap&) noexcept) noexcept {
+long follow_remap(Remap call, long (*make)(const Remap&) noexcept) noexcept {
+  // Without these flags the caller passed none.
+  if ((call.flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) == 0) call.target = nullptr;
   return traced::remap(call, [&] { return follows_call() ? mappings::remap(call, make) : make(call); });
 }
 
@@ -121,10 +123,8 @@ extern "C" {
 
 [[gnu::used]] void* hugefirst_mremap(void* address, std::size_t length, std::size_t new_length, int flags,
                                      void* target) noexcept {
-  const Remap call{address, length, new_length, flags,
-                   (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0 ? target : nullptr};
   const int error = errno;
-  const long result = follow_remap(call, remap_by_libc);
+  const long result = follow_remap({address, length, new_length, flags, target}, remap_by_libc);
   errno = error;
   return as_libc_result<void*>(result);
 }
@@ -141,9 +141,8 @@ extern "C" {
         follow_map({address, length, narrow(third), narrow(fourth), narrow(fifth), sixth}, map_by_kernel));
   }
   if (number == SYS_mremap) {
-    const bool has_target = (fourth & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
     return as_libc_result<long>(follow_remap({address, length, static_cast<std::size_t>(third), narrow(fourth),
-                                              to_pointer(has_target ? static_cast<std::uintptr_t>(fifth) : 0)},
+                                              to_pointer(static_cast<std::uintptr_t>(fifth))},
                                              remap_by_kernel));
   }
   const Span span = pages_of(address, length);
