@@ -49,6 +49,7 @@ suite_redis() {
   # Debian's redis-server is a link to this program, and installing that package would start a server.
   (exec -a redis-server redis-check-rdb --port 0 --unixsocket redis.socket --dir . --save '' --enable-debug-command local >&2) &
   server=$!
+  trap 'jobs -p | xargs -r kill' EXIT
   until "${cli[@]}" ping >&2; do kill -0 "$server" && sleep 0.1 || return; done
   "${cli[@]}" -r -1 -i 0.1 bgsave >&2 &
   saver=$!
