@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -130,5 +131,10 @@ struct Frame {
 
   constexpr bool operator==(const Frame&) const = default;
 };
+
+template <class Word>
+constexpr std::uint64_t hash_with(std::uint64_t hash, Word word) noexcept {
+  return (std::rotl(hash, 23) ^ std::bit_cast<std::uint64_t>(word)) * 0x9e3779b97f4a7c15;
+}
 
 }  // namespace hf::trace

@@ -49,15 +49,13 @@ constexpr std::size_t whole_bytes(std::size_t payload_bytes) noexcept {
 // Zeros make up the length. They are written, not skipped: a store into a hole raises SIGBUS when the disk is full.
 int write_segment(int descriptor, SegmentKind kind, std::size_t length, Bytes payload) noexcept {
   static constinit std::array<char, 16 * KiB> zeros{};
-  const SegmentHeader header{kind, static_cast<std::uint32_t>(length), checksum(kind, length, payload)};
-  int error = os::write_all(descriptor, bytes_of(header));
-  if (error == 0) error = os::write_all(descriptor, {reinterpret_cast<const char*>(payload.data()), payload.size()});
-  for (std::size_t left = round_up(length, 8) - payload.size(); error == 0 && left != 0;) {
-    const std::size_t part = std::min(left, zeros.size());
-    error = os::write_all(descriptor, {zeros.data(), part});
-    left -= part;
-  }
-  return error;
+  SegmentHeader header{kind, static_cast<std::uint32_t>(length), checksum(kind, length, payload)};
+  std::array<iovec, 3 + 2 * max_stream_bytes / zeros.size()> parts{
+      {{&header, sizeof header}, {const_cast<std::uint8_t*>(payload.data()), payload.size()}}};
+  std::size_t count = 2;
+  for (std::size_t left = round_up(length, 8) - payload.size(); left != 0; left -= parts[count++].iov_len)
+    parts[count] = {zeros.data(), std::min(left, zeros.size())};
+  return os::write_all(descriptor, std::span(parts).first(count));
 }
 
 // The result of mmap, or minus the error.

@@ -98,7 +98,7 @@ void finish() noexcept {
     if (granule.use == Granule::Use::block)
       record_measurement(static_cast<const char*>(start) + granule.offset, granule);
   });
-  record(Time::rough, watch::look_at_exit);
+  alone(watch::look_at_exit);
   alone(file::close);
 }
 

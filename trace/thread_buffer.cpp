@@ -142,14 +142,14 @@ void ThreadBuffer::put_attributes(const Attributes& attributes) noexcept {
 
 // Each stack has two slots to choose from. One that has been pushed out is defined again.
 std::size_t ThreadBuffer::put_stack() noexcept {
-  const Unwinder::Stack stack = unwinder_.walk();
-  std::size_t slot = stack.hash / (UINT64_MAX / stack_slots + 1);
-  if (stack_hashes_[slot] == stack.hash) [[likely]]
+  const std::uint64_t hash = unwinder_.walk();
+  std::size_t slot = hash / (UINT64_MAX / stack_slots + 1);
+  if (stack_hashes_[slot] == hash) [[likely]]
     return slot;
-  if (stack_hashes_[slot ^ 1U] == stack.hash) return slot ^ 1U;
+  if (stack_hashes_[slot ^ 1U] == hash) return slot ^ 1U;
   if (stack_hashes_[slot] != 0 && (stack_hashes_[slot ^ 1U] == 0 || to_number(records_.cursor) % 2 == 0)) slot ^= 1U;
-  stack_hashes_[slot] = stack.hash;
-  define_stack(slot, stack.frames);
+  stack_hashes_[slot] = hash;
+  define_stack(slot, unwinder_.frames());
   return slot;
 }
 

@@ -1,6 +1,4 @@
-// Walks the calling thread's stack, with its Python frames in their places. It opens nothing, and reads only what the
-// kernel says is readable. It takes Lock::trace_modules for an address that it does not know yet, and never the
-// loader's lock.
+// The calling thread's stack, with its Python frames in their places.
 #pragma once
 
 #include <array>
@@ -8,8 +6,7 @@
 #include <span>
 
 #include "core/trace_format.hpp"
-#include "os/arch/frame_rule.hpp"
-#include "os/code_cache.hpp"
+#include "trace/native_stack.hpp"
 #include "trace/python/frames.hpp"
 
 namespace hf::trace {
@@ -17,33 +14,19 @@ namespace hf::trace {
 // Starts as zeros, in a mapping of which a quiet thread touches little.
 class Unwinder {
  public:
-  struct Stack {
-    std::span<const Frame> frames;  // Innermost first, without the library's own. Valid until the next walk.
-    std::uint64_t hash;             // Never 0.
-  };
+  // Returns the stack's hash, which is never 0.
+  std::uint64_t walk() noexcept;
 
-  Stack walk() noexcept;
+  // Those of the last walk: innermost first, without the library's own. Only a new stack needs them.
+  std::span<const Frame> frames() noexcept;
 
-  void forget_stack() noexcept { readable_bytes_ = 0; }
+  void forget_stack() noexcept { native_.forget(); }
 
  private:
-  struct alignas(32) Known {
-    std::uintptr_t return_address;
-    Frame frame;
-    FrameRule rule;
-    std::uint32_t unloads : 31;  // How many there had been when it was learnt.
-    bool is_interpreter : 1;
-  };
-
-  static void learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept;
-  const Known& find(std::uintptr_t return_address, std::uint32_t unloads) noexcept;
-  bool load(std::uintptr_t address, std::uintptr_t& value) noexcept;
-  bool extend_readable(std::uintptr_t address) noexcept;
-
-  std::uintptr_t readable_start_;
-  std::size_t readable_bytes_;
+  const python::Interpreter* interpreter_;
+  std::span<const python::PlacedFrame> lines_;
   std::array<Frame, max_frames> frames_;
-  CodeCache<Known, 2048> known_;
+  NativeStack native_;
   python::FrameReader python_;
 };
 

@@ -61,7 +61,8 @@ void put_parts(ThreadBuffer& buffer) noexcept {
     buffer.put(Op::residency, change->span.size(), change->resident_bytes);
     buffer.put_address(change->span.data());
   }
-  const resident::Fixtures fixtures = resident::fixtures(pagemap, mapped::overlaps);
+  const resident::Fixtures fixtures =
+      totals.anonymous_bytes >= min_step_bytes ? resident::fixtures(pagemap, mapped::overlaps) : resident::Fixtures{};
   if (totals.peak_bytes == 0) return;
   buffer.put(Op::resident, totals.peak_bytes, totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes,
              fixtures.static_bytes, fixtures.stack_bytes);
@@ -107,7 +108,11 @@ ThreadBuffer* tick(ThreadBuffer& buffer) noexcept {
   return has_room ? &buffer : nullptr;
 }
 
-void look_at_exit(ThreadBuffer& buffer) noexcept {
+void look_at_exit() noexcept {
+  ThreadBuffer* const own = ThreadBuffer::own();
+  if (own == nullptr) return;
+  ThreadBuffer& buffer = *own;
+  buffer.tick();
   // Another thread may be at it, and is given a moment.
   const timespec moment{0, 1'000'000};
   bool is_ours = false;
@@ -115,8 +120,8 @@ void look_at_exit(ThreadBuffer& buffer) noexcept {
     os::call(SYS_nanosleep, &moment, nullptr);
   if (is_ours) put_parts(buffer);
   if (!makes_room(buffer)) return;
-  if (machine::resident_bytes() >= 8 * MiB) return put_huge_pages(buffer);
-  modules::look_for_unloads();
+  machine::resident_bytes() >= 8 * MiB ? put_huge_pages(buffer) : modules::look_for_unloads();
+  buffer.commit();
 }
 
 }  // namespace hf::trace::watch

@@ -11,6 +11,6 @@ namespace hf::trace::watch {
 // Brings the thread's clock up to date, and looks if that is due. Returns the buffer with room for an event, or null.
 ThreadBuffer* tick(ThreadBuffer& buffer) noexcept;
 
-void look_at_exit(ThreadBuffer& buffer) noexcept;
+void look_at_exit() noexcept;
 
 }  // namespace hf::trace::watch

@@ -21,6 +21,8 @@ FrameRule find_frame_rule(const void* index, std::uintptr_t instruction) noexcep
 
 struct Registers {
   std::uintptr_t rbp, address, rsp;
+
+  bool operator==(const Registers&) const = default;
 };
 
 [[gnu::no_sanitize("address", "thread")]] inline Registers registers_of_caller(const void* own_frame) noexcept {

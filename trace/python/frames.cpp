@@ -17,6 +17,12 @@ template <class Value = std::uintptr_t>
   return *static_cast<const Value*>(to_pointer(address));
 }
 
+// Since 3.12 a call from C has a frame of its own there.
+bool is_on_c_stack(const Layout& layout, std::uintptr_t frame) noexcept {
+  constexpr std::uint8_t owned_by_c_stack = 3;
+  return layout.minor >= 12 && word_at<std::uint8_t>(frame + layout.frame.owner) >= owned_by_c_stack;
+}
+
 // Returns the new end.
 char* put_utf8(std::uint32_t letter, char* out) noexcept {
   // A file name's bytes that were not UTF-8 stand as lone surrogates.
@@ -92,27 +98,48 @@ long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uin
           static_cast<std::uint32_t>(std::max(first_line + lines(table, offset), 1L))};
 }
 
-// Its module is 0 if it runs no code.
-inline Frame FrameReader::place_of(const Interpreter& interpreter, std::uintptr_t frame) noexcept {
+// False if the frame cannot be read.
+[[gnu::noinline]] bool FrameReader::look_at(const Interpreter& interpreter, std::uintptr_t frame, Seen& seen) noexcept {
   const Layout& layout = *interpreter.layout;
+  const auto [previous, code, position, owner] = layout.frame;
+  if (frame % 8 != 0 || !is_readable(frame, std::max({previous, code, position, owner}) + 1U)) return false;
+  seen = {frame, word_at(frame + code), word_at(frame + position), 0, 0, {}};
   // Since 3.14 the low bits are tags.
-  const std::uintptr_t code = round_down(word_at(frame + layout.frame.code), 8), fields = code + layout.header_bytes();
-  if (!is_readable(fields - 8, 16 + layout.code.lines) || word_at(fields - 8) != interpreter.code_type) return {};
-  const long offset = offset_in(layout, frame, fields);
-  const std::uintptr_t name = word_at(fields + layout.code.name), name_hash = load(name + layout.header_bytes() + 8);
-  std::uint64_t identity = code;
-  for (const std::uint64_t part :
-       {name, name_hash, word_at(fields + layout.code.file), word_at(fields + layout.code.lines),
-        std::uint64_t{word_at<std::uint32_t>(fields + layout.code.first_line)}}) {
-    identity = (std::rotl(identity, 23) ^ part) * 0x9e3779b97f4a7c15;
+  const std::uintptr_t fields = round_down(seen.code, 8) + layout.header_bytes();
+  if (is_on_c_stack(layout, frame) || !is_readable(fields - 8, 16 + layout.code.lines) ||
+      word_at(fields - 8) != interpreter.code_type) {
+    return true;
   }
-  const std::uintptr_t key = code / 8 + static_cast<std::uintptr_t>(offset);
+  const std::uintptr_t name_hash = word_at(fields + layout.code.name) + layout.header_bytes() + 8;
+  if (name_hash % 8 != 0 || !is_readable(name_hash, 8)) return true;
+  seen.name_hash = name_hash;
+  const std::uint64_t identity = seen.identity = identity_of(layout, seen);
+  const long offset = offset_in(layout, frame, fields);
+  const std::uintptr_t key = seen.code / 8 + static_cast<std::uintptr_t>(offset);
   const auto is_current = [&](const Known& known) { return known.identity == identity; };
-  return known_.find(key, is_current,
-                     [&](Known& known) {
-                       known = {key, identity, describe(layout, fields, offset)};
-                     })
-      .frame;
+  const auto learn = [&](Known& known) { known = {key, identity, describe(layout, fields, offset)}; };
+  seen.place = known_.find(key, is_current, learn).frame;
+  return true;
+}
+
+// Of a frame's code, whose address may be used again.
+inline std::uint64_t FrameReader::identity_of(const Layout& layout, const Seen& seen) noexcept {
+  const std::uintptr_t fields = round_down(seen.code, 8) + layout.header_bytes();
+  return hash_with(word_at(fields + layout.code.name) + std::rotl(word_at(fields + layout.code.file), 21),
+                   word_at(seen.name_hash)) +
+         hash_with(word_at(fields + layout.code.lines) + std::rotl(fields, 21),
+                   std::uint64_t{word_at<std::uint32_t>(fields + layout.code.first_line)});
+}
+
+// Null if the frame cannot be read.
+inline const Frame* FrameReader::place_of(const Interpreter& interpreter, const Layout& layout,
+                                          std::uintptr_t frame) noexcept {
+  Seen& seen = seen_[frame * 0x9e3779b97f4a7c15 >> 55U];
+  const bool is_same =
+      seen.frame == frame && seen.code == word_at(frame + layout.frame.code) &&
+      seen.position == word_at(frame + layout.frame.position) &&
+      (seen.name_hash != 0 ? seen.identity == identity_of(layout, seen) : is_on_c_stack(layout, frame));
+  return is_same || look_at(interpreter, frame, seen) ? &seen.place : nullptr;
 }
 
 [[gnu::noinline]] std::span<const PlacedFrame> FrameReader::read(const Interpreter& interpreter) noexcept {
@@ -121,8 +148,9 @@ inline Frame FrameReader::place_of(const Interpreter& interpreter, std::uintptr_
   if (const std::uint64_t cycles = __builtin_ia32_rdtsc(); cycles - cycles_at_check_ > std::uint64_t{1} << 24U) {
     cycles_at_check_ = cycles;
     readable_pages_ = {};
+    for (Seen& seen : seen_) seen.frame = 0;
   }
-  const Layout& layout = *interpreter.layout;
+  const Layout layout = *interpreter.layout;
   const std::uintptr_t thread = interpreter.own_thread_state();
   std::uintptr_t frame = thread == 0 ? 0 : load(thread + layout.thread.frame), record = frame;
   if (layout.minor == 11 || layout.minor == 12) frame = load(record + (layout.minor == 11 ? 8 : 0));
@@ -132,18 +160,15 @@ inline Frame FrameReader::place_of(const Interpreter& interpreter, std::uintptr_
     for (; placed < count; ++placed) frames_[placed].anchor = anchor;
   };
   for (std::size_t steps = 0; frame != 0 && count < frames_.size() && steps < 4 * max_frames; ++steps) {
-    if (frame % 8 != 0 ||
-        !is_readable(frame, std::max({layout.frame.previous, layout.frame.code, layout.frame.owner}) + 1U))
-      break;
-    // In 3.11 this says whether the frame was called from C. Later, such a call has a frame of its own on the C stack.
-    const std::uint8_t owner = layout.minor >= 11 ? word_at<std::uint8_t>(frame + layout.frame.owner) : 0;
-    constexpr std::uint8_t owned_by_c_stack = 3;
-    if (layout.minor >= 12 && owner >= owned_by_c_stack) {
+    const Frame* const place = place_of(interpreter, layout, frame);
+    if (place == nullptr) break;
+    if (is_on_c_stack(layout, frame)) {
       place_at(frame);
-    } else if (const Frame place = place_of(interpreter, frame); place.module != 0) {
-      frames_[count++] = {place, 0};
+    } else if (place->module != 0) {
+      frames_[count++] = {*place, 0};
     }
-    if (layout.minor == 11 && owner != 0) {
+    // In 3.11 a frame says whether it was called from C.
+    if (layout.minor == 11 && word_at<std::uint8_t>(frame + layout.frame.owner) != 0) {
       place_at(record);
       record = load(record + 16);
     }

@@ -26,8 +26,16 @@ class FrameReader {
  private:
   struct Known {
     std::uintptr_t return_address;  // Made of the code's address and the position in it.
-    std::uint64_t identity;         // Of the code, whose address may be used again.
+    std::uint64_t identity;
     Frame frame;
+  };
+
+  // A frame that was met a moment ago. While its words are the same, so are its pages and its line.
+  struct Seen {
+    std::uintptr_t frame, code, position;
+    std::uintptr_t name_hash;  // Where that is, or 0 if the frame runs no code.
+    std::uint64_t identity;
+    Frame place;
   };
 
   bool is_readable(std::uintptr_t address, std::size_t length) noexcept;
@@ -37,10 +45,13 @@ class FrameReader {
   std::string_view text_of(const Layout& layout, std::uintptr_t string, std::span<char> buffer) noexcept;
   long offset_in(const Layout& layout, std::uintptr_t frame, std::uintptr_t fields) noexcept;
   Frame describe(const Layout& layout, std::uintptr_t fields, long offset) noexcept;
-  Frame place_of(const Interpreter& interpreter, std::uintptr_t frame) noexcept;
+  static std::uint64_t identity_of(const Layout& layout, const Seen& seen) noexcept;
+  bool look_at(const Interpreter& interpreter, std::uintptr_t frame, Seen& seen) noexcept;
+  const Frame* place_of(const Interpreter& interpreter, const Layout& layout, std::uintptr_t frame) noexcept;
 
   std::uint64_t cycles_at_check_;
   std::array<std::uintptr_t, 256> readable_pages_;
+  std::array<Seen, 512> seen_;
   std::array<PlacedFrame, max_frames * 3 / 4> frames_;
   std::array<char, max_name_bytes> name_, file_;
   CodeCache<Known, 1024> known_;

@@ -1,0 +1,123 @@
+#include "trace/native_stack.hpp"
+
+#include "os/syscall.hpp"
+#include "trace/modules.hpp"
+
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;
+
+namespace hf::trace {
+namespace {
+
+bool is_own_code(std::uintptr_t address) noexcept {
+  return address - to_number(&__ehdr_start) < to_number(&__etext) - to_number(&__ehdr_start);
+}
+
+[[gnu::no_sanitize("address", "thread")]] inline std::uintptr_t word_in(const std::uintptr_t* slot) noexcept {
+  return *slot;
+}
+
+// No caller has this address, so a step with this slot is always unwound anew.
+constexpr std::uintptr_t no_address = 0;
+
+}  // namespace
+
+[[gnu::noinline]] void NativeStack::learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept {
+  // A call may be a function's last instruction.
+  const modules::Place place = modules::locate(return_address - 1);
+  // A module may come to stand where generated code was, so that is looked up each time.
+  known = {place.module == 0 ? 0 : return_address,
+           {place.module, place.module == 0 ? 0 : static_cast<std::uint32_t>(return_address - place.bias)},
+           find_frame_rule(place.unwind_index, return_address - 1),
+           unloads & INT32_MAX,
+           place.is_interpreter};
+}
+
+// Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.
+[[gnu::noinline]] bool NativeStack::extend_readable(std::uintptr_t address) noexcept {
+  constexpr std::size_t max_gap_bytes = MiB;
+  const std::uintptr_t page = round_down(address, page_bytes);
+  if (!os::is_readable(page)) return false;
+  std::uintptr_t start = readable_start_, end = start + readable_bytes_;
+  while (page - end < max_gap_bytes && os::is_readable(end)) end += page_bytes;
+  while (start - page - 1 < max_gap_bytes && os::is_readable(start - page_bytes)) start -= page_bytes;
+  const bool is_joined = page - start < end - start;
+  is_whole_ = is_whole_ && is_joined;
+  readable_start_ = is_joined ? start : page;
+  readable_bytes_ = is_joined ? end - start : page_bytes;
+  return true;
+}
+
+inline const std::uintptr_t* NativeStack::readable_word(std::uintptr_t address) noexcept {
+  address = round_down(address, sizeof address);
+  if (address - readable_start_ >= readable_bytes_ && !extend_readable(address)) [[unlikely]]
+    return nullptr;
+  return static_cast<const std::uintptr_t*>(to_pointer(address));
+}
+
+// Describes the frame at `at` and moves that to its caller, if it has one.
+inline bool NativeStack::unwind(Registers& at, Step& step) noexcept {
+  const std::uintptr_t address = at.address;
+  const Known known = known_.find(
+      address, [&](const Known& entry) { return entry.unloads == unloads_; },
+      [&](Known& entry) { learn(entry, address, unloads_); });
+  step = {at, nullptr, nullptr, known.frame, 0, is_own_code(address), known.is_interpreter, false};
+  const bool has_caller = step_to_caller(known.rule, at, [&](std::uintptr_t from, std::uintptr_t& to) {
+    const std::uintptr_t* const slot = readable_word(from);
+    if (slot == nullptr) return false;
+    (&to == &at.rbp ? step.rbp_slot : step.return_slot) = slot;
+    to = word_in(slot);
+    return true;
+  });
+  if (known.rule.cfa_is_loaded) step.return_slot = &no_address;
+  if (known.frame.module == 0) is_whole_ = false;
+  return has_caller && at.address != 0;
+}
+
+// Whether the last walk passed through `at` and its callers are still the same. `kept` is how many of its steps may be.
+// This reads only what unwinding would, but no read has to wait for the one before.
+inline bool NativeStack::joins_last(const Registers& at, std::size_t& kept) const noexcept {
+  while (kept != 0 && steps_[kept - 1].at.rsp < at.rsp) --kept;
+  if (kept == 0 || steps_[kept - 1].at != at) return false;
+  for (const Step* step = &steps_[kept - 1]; step != steps_.data(); --step) {
+    if (word_in(step->return_slot) != step[-1].at.address || word_in(step->rbp_slot) != step[-1].at.rbp) {
+      kept = static_cast<std::size_t>(step - steps_.data());
+      return false;
+    }
+  }
+  return true;
+}
+
+inline void NativeStack::push(const Step& step) noexcept {
+  Step& own = steps_[count_] = step;
+  if (count_++ != 0) {
+    const Step& caller = (&own)[-1];
+    own.hash = caller.hash;
+    own.reaches_python = caller.reaches_python;
+    if (own.rbp_slot == nullptr) own.rbp_slot = &caller.at.rbp;
+  }
+  if (!own.is_own) own.hash = hash_with(own.hash, own.frame);
+  own.reaches_python = own.reaches_python || own.is_interpreter || own.frame.module == 0;
+}
+
+[[gnu::noinline]] std::span<const NativeStack::Step> NativeStack::walk() noexcept {
+  Registers at = registers_of_caller(__builtin_frame_address(0));
+  const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
+  std::size_t kept = is_whole_ && unloads == unloads_ ? count_ : 0, inner = 0, shown = 0;
+  unloads_ = unloads;
+  is_whole_ = true;
+  for (bool has_caller = true;;) {
+    if (has_caller && is_whole_ && joins_last(at, kept) && kept + inner <= steps_.size()) break;
+    if (!has_caller || shown == max_frames || inner == steps_.size()) {
+      is_whole_ = is_whole_ && !has_caller;
+      kept = 0;
+      break;
+    }
+    Step& step = inner_steps_[inner++];
+    has_caller = unwind(at, step);
+    shown += step.is_own || step.is_interpreter ? 0 : 1;
+  }
+  for (count_ = kept; inner != 0;) push(inner_steps_[--inner]);
+  return steps();
+}
+
+}  // namespace hf::trace
