@@ -192,6 +192,22 @@ TEST_CASE("stacks are walked through odd frames, and end safely at impossible on
   CHECK(traced.stack_of(1006).starts_with("subject::leaks "));
 }
 
+TEST_CASE("a stack is never mistaken for the one before it") {
+  Traced traced(subject("takes_random_turns"));
+  REQUIRE(traced.ran_cleanly());
+  int checked = 0, wrong = 0;
+  for (const Event& event : traced.events()) {
+    if (event.op != Op::allocate || event.size() < 10'081 || event.size() >= 10'162) continue;
+    std::size_t path = 1;
+    for (const std::string& name : split(traced.names_in(event.stack()), " ")) {
+      if (name.starts_with("subject::turn_")) path = 3 * path + static_cast<std::size_t>(name.back() - '0');
+    }
+    ++checked;
+    wrong += 10'000 + path != event.size() ? 1 : 0;
+  }
+  CHECK((checked == 20'000 && wrong == 0));
+}
+
 TEST_CASE("the counts for a real program are valgrind's") {
   const Words command = {"sqlite3", ":memory:",
                          "CREATE TABLE t AS SELECT value, hex(zeroblob(value % 300)) "

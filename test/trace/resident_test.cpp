@@ -164,6 +164,33 @@ TEST_CASE("Python's lines are named in every output") {
             "_PyEval_EvalFrameDefault;<module> (job.py:");
 }
 
+TEST_CASE("code that takes the place of other code has its own name") {
+  const Traced traced({"/usr/bin/python3", "-c", R"py(
+import ctypes, marshal
+block = ctypes.PyDLL(None).malloc
+codes = [marshal.dumps(compile(f"block({2**21 + i})", f"made_{i}.py", "exec")) for i in range(50)]
+for code in codes: exec(marshal.loads(code))
+)py"},
+                      "TRACE_SAMPLE=512K");
+  const std::string text = run_command({"export", "-f", "folded", traced.folder()}).out;
+  for (int i = 0; i < 50; ++i) CHECK(contains(text, "(made_" + std::to_string(i) + ".py:1)"));
+}
+
+TEST_CASE("device and pinned blocks have Python's lines") {
+  if (WITH_CUDA == 0) SKIP_REST("this build is host-only");
+  const Traced traced({"/usr/bin/python3", "-c", R"py(from ctypes import *
+cuda, context, block = CDLL("libcuda.so.1"), c_void_p(), c_void_p()
+assert cuda.cuInit(0) == cuda.cuCtxCreate_v2(byref(context), 0, 0) == 0
+def on_device(): assert cuda.cuMemAlloc_v2(byref(block), c_size_t(2**24)) == 0
+def pinned(): assert cuda.cuMemHostAlloc(byref(block), c_size_t(2**23), 0) == 0
+on_device(), pinned())py"},
+                      "+LD_LIBRARY_PATH=" + built("fake-cuda"));
+  REQUIRE(traced.ran_cleanly());
+  const Json report = traced.json();
+  CHECK_HAS(report["device"]["sites"]["peak"][0]["frames"].dump(), "on_device (<string>:4)");
+  CHECK_HAS(report["pinned"]["sites"]["peak"][0]["frames"].dump(), "pinned (<string>:5)");
+}
+
 TEST_CASE("an unknown Python gets native stacks and a note, and nonsense for frames does no harm") {
   const Traced later({built("test/false_python"), "3.99.0 (main)"});
   CHECK(later.ran_cleanly());

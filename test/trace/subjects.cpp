@@ -45,6 +45,20 @@ template <class Tag>
   return opaque(leaks(size));
 }
 
+// Each calls the one that the next digit of `rest` picks, in base 3. The first two have frames of one size.
+void follows(std::size_t rest, std::size_t size);
+[[gnu::noipa]] void turn_0(std::size_t rest, std::size_t size) { follows(rest, size), opaque(size); }
+[[gnu::noipa]] void turn_1(std::size_t rest, std::size_t size) { follows(rest, size), opaque(rest); }
+[[gnu::noipa]] void turn_2(std::size_t rest, std::size_t size) {
+  opaque(alloca(16 * (static_cast<std::size_t>(random()) % 8)));
+  follows(rest, size), opaque(size);
+}
+
+[[gnu::noipa]] void follows(std::size_t rest, std::size_t size) {
+  rest == 1 ? churns(size) : std::array{turn_0, turn_1, turn_2}.at(rest % 3)(rest / 3, size);
+  opaque(size);
+}
+
 }  // namespace subject
 
 using namespace subject;
@@ -291,5 +305,12 @@ HELPER(fills_the_rest) {
 HELPER(touches_sparsely) {
   for (char* const start : {obtains("malloc", 256 * MiB), obtains("mmap", 256 * MiB)}) {
     for (std::size_t at = 0; at < 256 * MiB; at += 2 * MiB) start[at] = 1;
+  }
+}
+
+HELPER(takes_random_turns) {
+  for (int i = 0; i < 20'000; ++i) {
+    const std::size_t path = 81 + static_cast<std::size_t>(random()) % 81;
+    follows(path, 10'000 + path);
   }
 }

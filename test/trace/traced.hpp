@@ -59,12 +59,15 @@ class Traced {
     return found;
   }
 
-  // The functions of the first allocation of this size, innermost first, each followed by a space.
-  std::string stack_of(std::uint64_t size) {
+  // Its functions, innermost first, each followed by a space.
+  std::string names_in(hf::cli::StackId stack) {
     std::string names;
-    for (const auto* symbol : symbols_.frames_of(allocations_of(size).at(0).stack())) names += symbol->function + ' ';
+    for (const auto* symbol : symbols_.frames_of(stack)) names += symbol->function + ' ';
     return names;
   }
+
+  // Of the first allocation of this size.
+  std::string stack_of(std::uint64_t size) { return names_in(allocations_of(size).at(0).stack()); }
 
   const TemporaryFolder scratch;
   const Outcome outcome;
