@@ -10,7 +10,7 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>)
 
 add_library(hugefirst_trace STATIC
-  trace/analysis.cpp trace/debug_file.cpp trace/job.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
+  trace/analysis.cpp trace/debug_file.cpp trace/job.cpp trace/moment.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
   trace/trace_file.cpp)
 target_link_libraries(hugefirst_trace
   PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw zstd::libzstd_static supc++)
@@ -23,16 +23,16 @@ add_library(hugefirst_cli STATIC
   doctor/doctor.cpp doctor/gpu_test.cpp doctor/gpu_trials.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp
   top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/tune.cpp tune/verdict.cpp
   report/advice.cpp report/commands.cpp report/comparison.cpp report/condition.cpp report/document.cpp report/embedded.S
-  report/folded.cpp report/page.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
+  report/folded.cpp report/page.cpp report/page_stacks.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
 target_link_libraries(hugefirst_cli PUBLIC hugefirst_trace nlohmann_json::nlohmann_json)
 target_include_directories(hugefirst_cli SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}" "${VERBS_INCLUDE_DIR}")
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
 target_compile_definitions(hugefirst_cli PRIVATE HUGEFIRST_BIN_TO_LIB="${bin_to_lib}"
                            HUGEFIRST_WITH_CUDA=$<BOOL:${HUGEFIRST_WITH_CUDA}>)
 
-set(page_parts report/page.css report/page.html report/page.js ../third_party/charts.min.css ../third_party/charts.min.js)
-list(TRANSFORM page_parts PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
-set_source_files_properties(report/embedded.S PROPERTIES OBJECT_DEPENDS "${page_parts}")
+include(../cmake/Page.cmake)
+target_sources(hugefirst_cli PRIVATE ${page_parts})
+set_source_files_properties(report/embedded.S PROPERTIES OBJECT_DEPENDS "${page_parts}" INCLUDE_DIRECTORIES "${page_folder}")
 
 add_executable(hugefirst_command main.cpp)
 if(HUGEFIRST_SANITIZERS)

@@ -9,8 +9,8 @@
 
 namespace hf::cli {
 
-// "90", "90s", "500ms", "1.5 min", "1h30m", "1:30" or "1:30:00", up to a year. A bare number is seconds.
-inline std::optional<std::chrono::milliseconds> parse_duration(std::string_view text) {
+// "90", "90s", "500ms", "1.5 min", "1h30m", "2d", "1:30" or "1:30:00", up to a year. A bare number is seconds.
+inline std::optional<std::chrono::milliseconds> parse_duration(std::string_view text, double least_seconds = 0.001) {
   double seconds = 0;
   for (text = trim(text); !text.empty();) {
     double number = 0;
@@ -27,11 +27,13 @@ inline std::optional<std::chrono::milliseconds> parse_duration(std::string_view 
                         : is_any_of(typed, {"ms"})                                                   ? 0.001
                         : is_any_of(typed, {"m", "min", "mins", "minute", "minutes"})                ? 60
                         : is_any_of(typed, {"h", "hr", "hour", "hours"})                             ? 3600
+                        : is_any_of(typed, {"d", "day", "days"})                                     ? 86400
+                        : is_any_of(typed, {"w", "week", "weeks"})                                   ? 7 * 86400
                                                                                                      : 0;
     if (unit == 0 || (typed.empty() && !text.empty())) return std::nullopt;
     seconds += number * unit;
   }
-  if (seconds < 0.001 || seconds > 365 * 86400) return std::nullopt;
+  if (seconds < least_seconds || seconds > 365 * 86400) return std::nullopt;
   return std::chrono::milliseconds(static_cast<long>(seconds * 1000 + 0.5));  // NOLINT(bugprone-incorrect-roundings)
 }
 

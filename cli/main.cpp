@@ -51,6 +51,8 @@ CLI::App* add_trace(CLI::App& app, TraceArguments& arguments) {
       ->add_option("--trace-sample", arguments.sample,
                    "Bytes between samples of small blocks; 0 records every call. [512K]")
       ->type_name("SIZE");
+  command->add_option("--trace-limit", arguments.limit, "The most disk that a process's trace takes. [none]")
+      ->type_name("SIZE");
   return command;
 }
 
@@ -81,6 +83,7 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Value& value
   return command.add_option_function<std::string>(flag, store, help);
 }
 
+std::optional<std::chrono::milliseconds> parse_time(std::string_view text) { return parse_duration(text); }
 constexpr std::string_view time_examples = "a time such as 30s, 5m or 1h";
 
 // Unlike a limit, it may be over 100%. A small bare number is more likely a percentage than bytes.
@@ -99,7 +102,7 @@ CLI::App* add_tune(CLI::App& app, TuneArguments& arguments) {
   command->prefix_command()->footer(
       "Usage in full: hugefirst tune [OPTIONS] -- PROGRAM [ARGUMENTS]\n\nThe program is run many times, so choose a "
       "short job that can be repeated.\n");
-  add_parsed(*command, "-t,--time", arguments.budget, parse_duration, time_examples, "The most time to spend. [3m]")
+  add_parsed(*command, "-t,--time", arguments.budget, parse_time, time_examples, "The most time to spend. [3m]")
       ->type_name("TIME");
   add_parsed(*command, "--max-extra-memory", arguments.extra_memory, parse_extra_memory,
              "a size such as 2G, a percentage such as 50%, or none",
@@ -135,7 +138,7 @@ void add_top(CLI::App& app, int& status) {
   CLI::App* const command = app.add_subcommand("top", "Watch the processes that run with HUGEFIRST_LIVE=1");
   command->add_flag("--once", arguments->is_once, "Print the figures and end, as it does when not on a terminal.");
   command->add_flag("--prometheus", arguments->is_prometheus, "Write Prometheus's text format.");
-  add_parsed(*command, "-i,--interval", arguments->interval, parse_duration, time_examples,
+  add_parsed(*command, "-i,--interval", arguments->interval, parse_time, time_examples,
              "Repeat this often. [2s on a terminal]")
       ->type_name("TIME");
   command->add_option("-o,--output", arguments->output, "Replace this file each time, in one step.")->type_name("FILE");
@@ -145,6 +148,18 @@ void add_top(CLI::App& app, int& status) {
 void add_native_flag(CLI::App& command, bool& keeps_interpreter) {
   command.add_flag("--native", keeps_interpreter,
                    "Keep Python's own C frames, and name sites by their innermost frames.");
+}
+
+void add_range(CLI::App& command, TimeRange& range) {
+  command
+      .add_option_function<std::string>(
+          "--from", [&range](const std::string& text) { range.from.emplace("--from", text); },
+          "Begin at this time: since the start (6s, 2h), before the end (-30m), or by the clock (14:30, Tuesday).")
+      ->type_name("TIME");
+  command
+      .add_option_function<std::string>(
+          "--to", [&range](const std::string& text) { range.to.emplace("--to", text); }, "End at this time.")
+      ->type_name("TIME");
 }
 
 void add_report(CLI::App& app, int& status) {
@@ -166,6 +181,7 @@ void add_report(CLI::App& app, int& status) {
   command->add_option("--depth", arguments->depth, "Frames that tell sites apart. [4]")
       ->check(CLI::Range(1, 1000).description(""))
       ->type_name("N");
+  add_range(*command, arguments->range);
   add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = report(*arguments); });
 }
@@ -184,6 +200,7 @@ void add_export(CLI::App& app, int& status) {
       ->transform(CLI::IsMember({"host", "device", "pinned", "mapped"}, CLI::ignore_case));
   command->add_option("--figure", arguments->figure, "What folded stacks count. [peak_bytes]")
       ->transform(CLI::IsMember(figures, CLI::ignore_case));
+  add_range(*command, arguments->range);
   add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = export_traces(*arguments); });
 }

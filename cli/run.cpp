@@ -135,6 +135,7 @@ void observe(const TraceArguments& arguments) {
     if (option.name.ends_with("POLICY") || option.name == "MAPPINGS") run.options[&option] = "off";
     if (option.name == "TRACE") run.options[&option] = fs::absolute(arguments.folder);
     if (option.name == "TRACE_SAMPLE" && !arguments.sample.empty()) run.options[&option] = arguments.sample;
+    if (option.name == "TRACE_LIMIT" && !arguments.limit.empty()) run.options[&option] = arguments.limit;
   }
   prepare(run);
   if (std::error_code error;

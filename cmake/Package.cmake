@@ -20,7 +20,6 @@ install(FILES "${PROJECT_BINARY_DIR}/hugefirst.pc" DESTINATION "${CMAKE_INSTALL_
 install(FILES packaging/hugefirst.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(FILES packaging/completion.bash DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions" RENAME hugefirst)
 install(FILES README.md LICENSE NOTICE TYPE DOC)
-install(FILES third_party/NOTICE DESTINATION "${CMAKE_INSTALL_DOCDIR}/third_party")
 # With the sources that the manual links to.
 install(DIRECTORY docs examples include TYPE DOC)
 install(DIRECTORY hooks/plugins DESTINATION "${CMAKE_INSTALL_DOCDIR}/hooks")

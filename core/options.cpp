@@ -115,6 +115,12 @@ bool set_trace_sample(std::string_view value, Config& config, Writer& complaint)
                "a size such as 64K, up to 1T, or 0 for every call", complaint);
 }
 
+bool set_trace_limit(std::string_view value, Config& config, Writer& complaint) noexcept {
+  const auto size = is_keyword(value, {"none", "off", "unlimited"}) ? unlimited : parse_size(value);
+  return store(size == 0U ? unlimited : size, config.trace_limit_bytes, "a size such as 200M or 1G, or none",
+               complaint);
+}
+
 bool set_settle(std::string_view value, Config& config, Writer& complaint) noexcept {
   return store(parse_settle(value), config.settle, "pageable, lock or pin", complaint);
 }
@@ -169,6 +175,8 @@ constexpr std::array table = {
     Option{"TRACE", "FOLDER", "none", "Where each process leaves a trace, for hugefirst report.", set_trace},
     Option{"TRACE_SAMPLE", "SIZE", "512K", "Mean bytes between samples of small host blocks; 0 records every call.",
            set_trace_sample},
+    Option{"TRACE_LIMIT", "SIZE", "none", "The most disk that a process's trace takes; old detail goes first.",
+           set_trace_limit},
     Option{"RUN_FOLDER", "PATH", "none", "", set_run_folder},
     Option{"TRACE_RUN", "TEXT", "none", "", set_trace_run},
 };

@@ -46,6 +46,7 @@ struct Config {
   std::string_view statistics_path;
   std::string_view trace_folder;
   std::size_t trace_sample_bytes = 512 * KiB;
+  std::size_t trace_limit_bytes = unlimited;
   std::string_view run_folder;
   std::string_view trace_run;  // By which the command knows its own traces.
 

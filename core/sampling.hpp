@@ -38,4 +38,15 @@ inline double weight(std::uint64_t size, std::uint64_t mean_bytes) noexcept {
                                       : -1 / std::expm1(-static_cast<double>(size) / static_cast<double>(mean_bytes));
 }
 
+// The size times its weight, in integers. With y half of size / mean, it is mean * (y + y coth y).
+constexpr std::uint64_t weighted_bytes(std::uint64_t size, std::uint64_t mean_bytes) noexcept {
+  constexpr unsigned fraction_bits = 24;
+  if (size / 16 >= mean_bytes) return size;
+  const auto y = static_cast<std::uint64_t>((__uint128_t{size} << (fraction_bits - 1)) / mean_bytes);
+  // Lambert's continued fraction.
+  std::uint64_t sum = std::uint64_t{25} << fraction_bits;
+  for (std::uint64_t term = 12; term-- > 0;) sum = ((2 * term + 1) << fraction_bits) + y * y / sum;
+  return size / 2 + static_cast<std::uint64_t>(__uint128_t{mean_bytes} * sum >> fraction_bits);
+}
+
 }  // namespace hf::sampling

@@ -36,6 +36,13 @@ constexpr std::string_view take_until(std::string_view& rest, std::string_view s
   return part;
 }
 
+// Of /proc/PID/stat, numbered as in proc(5), from the third on. The second is a name, which may have anything in it.
+constexpr std::string_view stat_field(std::string_view line, int number) noexcept {
+  line = after(line, line.rfind(')'));
+  for (int field = 2; field < number; ++field) take_until(line, " ");
+  return take_until(line, " ");
+}
+
 constexpr std::string_view base_name(std::string_view path) noexcept { return after(path, path.rfind('/') + 1); }
 
 // Whether two names are the same apart from letter case, '-', '_' and spaces.

@@ -13,6 +13,10 @@ namespace hf::trace {
 
 inline constexpr std::size_t max_number_bytes = 10;
 
+// Small changes of either sign become small numbers.
+constexpr std::uint64_t zigzag(std::uint64_t change) noexcept { return change << 1U ^ -(change >> 63U); }
+constexpr std::uint64_t unzigzag(std::uint64_t coded) noexcept { return coded >> 1U ^ -(coded & 1U); }
+
 // Whoever sets the cursor has made sure of the room.
 struct Output {
   std::uint8_t* cursor = nullptr;
@@ -52,6 +56,10 @@ class Input {
     return fail();
   }
 
+  void skip_numbers(std::uint64_t count) noexcept {
+    while (count != 0 && cursor_ != end_) count -= *cursor_++ < 0x80 ? 1 : 0;
+  }
+
   std::string_view text() noexcept {
     const std::uint64_t size = number();
     if (size <= static_cast<std::uint64_t>(end_ - cursor_)) {
@@ -82,13 +90,12 @@ class AddressModel {
     const auto place = static_cast<std::uint8_t>(address >> 12U);
     const std::uint64_t unit = std::rotr(address, 4), distance = unit - std::exchange(places_[place], unit);
     *out.cursor++ = place;
-    out.number(distance << 1U ^ -(distance >> 63U));
+    out.number(zigzag(distance));
   }
 
   std::uint64_t read(Input& in) noexcept {
     std::uint64_t& unit = places_[in.byte()];
-    const std::uint64_t coded = in.number();
-    unit += coded >> 1U ^ -(coded & 1U);
+    unit += unzigzag(in.number());
     return std::rotl(unit, 4);
   }
 

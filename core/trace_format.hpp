@@ -17,6 +17,9 @@ inline constexpr std::uint32_t format = 2;
 inline constexpr std::string_view magic = "hugefirst trace\n";
 inline constexpr std::string_view extension = ".trace";
 
+// Added to a trace's name: for the file that it follows under TRACE_LIMIT, and for one that is not yet whole.
+inline constexpr std::string_view older_extension = ".older", unfinished_extension = ".part";
+
 inline constexpr std::size_t max_frames = 256;
 inline constexpr std::size_t max_name_bytes = 2 * KiB;
 inline constexpr std::size_t stack_slots = 16 * KiB;
@@ -35,10 +38,23 @@ struct FileHeader {
   std::uint32_t version;
   Ending ending;
   std::uint64_t length;  // Of the file's whole segments.
-  std::uint64_t error;   // The errno value that stopped it.
+  std::uint64_t error;   // The errno value that stopped it, or limit_too_small.
 };
 
-enum class SegmentKind : std::uint32_t { process = 1, module, unload, chunk, buffer, interpreter, code, final_peak };
+inline constexpr int limit_too_small = 0x10000;
+
+enum class SegmentKind : std::uint32_t {
+  process = 1,
+  module,
+  unload,
+  chunk,
+  buffer,
+  interpreter,
+  code,
+  final_peak,
+  checkpoint,
+  generation
+};
 
 // Its payload follows, padded to a multiple of 8 bytes.
 struct SegmentHeader {
@@ -91,6 +107,15 @@ enum class Op : std::uint8_t {
   residency,     // size, resident bytes; start
   resident,      // bytes: peak, anonymous, files, shared, static data, stacks
   inherited,     // anonymous bytes
+  refusal,       // the Limit that refused the next failure, its bytes, the bytes in use
+  turn,          // thread ID
+  // Only in a checkpoint.
+  frame,    // the caller's slot, module, offset
+  level,    // stack, zigzag change in bytes and in blocks
+  past,     // KiB: the four spaces, resident, huge
+  restore,  //
+  held,     // stack, size, the millisecond in which it was made; block
+  detail,   // threads, failures so far
   count
 };
 
@@ -102,12 +127,18 @@ struct Shape {
 // clang-format off
 inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {{
     {1, 1}, {2, 1}, {1, 0}, {1, 0}, {3, 0}, {6, 0}, {1, 0}, {1, 1}, {1, 1}, {3, 0},
-    {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}, {3, 1}, {1, 1}, {2, 1}, {6, 0}, {1, 0}}};
+    {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}, {3, 1}, {1, 1}, {2, 1}, {6, 0}, {1, 0},
+    {3, 0}, {1, 0}, {3, 0}, {3, 0}, {6, 0}, {0, 0}, {3, 1}, {2, 0}}};
 // clang-format on
 
 // Beside HUGEFIRST_BLOCK_*.
 inline constexpr std::uint32_t cache_hit = 0x100;
 inline constexpr std::uint32_t sampled = 0x200;
+
+enum class Limit : std::uint8_t { none, host, device, device_reserve, pinned, address_space, data, count };
+
+// Beside the spaces of the C headers.
+inline constexpr std::uint32_t mapped_space_bit = 8;
 
 // Of a mapping.
 inline constexpr std::uint32_t mapped_shared = 1, mapped_inaccessible = 2;
@@ -122,6 +153,16 @@ struct Attributes {
   std::uint64_t context = 0;  // The ID of the CUDA context that takes the block with it, or 0.
 
   constexpr bool operator==(const Attributes&) const = default;
+
+  // Those of its record.
+  constexpr std::array<std::uint64_t, 6> numbers() const noexcept {
+    return {space, call, static_cast<std::uint32_t>(device + 1), context, policy, flags};
+  }
+
+  static constexpr Attributes from(const std::array<std::uint64_t, 6>& numbers) noexcept {
+    const auto narrow = [&](std::size_t i) { return static_cast<std::uint32_t>(numbers[i]); };
+    return {narrow(0), narrow(1), static_cast<std::int32_t>(narrow(2) - 1), narrow(4), narrow(5), numbers[3]};
+  }
 };
 
 // A return address, or a line of Python code. Module 0 stands for generated code.

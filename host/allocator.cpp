@@ -22,6 +22,7 @@
 #include "runtime/config.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "trace/recorder.hpp"
+#include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
 
 namespace hf::host {
@@ -147,6 +148,7 @@ Allocation place(const Request& request) noexcept {
   if (made.address == nullptr && std::exchange(this_thread.hit_limit, false)) {
     static constinit WarnOnce warn_once;
     count(Space::host, Counter::limit_refusals);
+    trace::refusal::last = {trace::Limit::host, host_budget.limit_bytes(), host_budget.used_bytes()};
     warn_once("HUGEFIRST_HOST_LIMIT refused ", Bytes{request.size}, ": ", Bytes{host_budget.used_bytes()}, " of ",
               Bytes{host_budget.limit_bytes()}, " are in use");
   }

@@ -33,6 +33,7 @@ enum class Lock : std::size_t {
   page_pool,
 
   // The recorder keeps the mutexes of these in memory that a forked child finds zeroed, so fork() takes none.
+  trace_stream,
   trace_thread_buffers,
   trace_mapped,
   trace_modules,
@@ -41,7 +42,7 @@ enum class Lock : std::size_t {
 
 inline constexpr Lock first_inner_lock = Lock::mappings;
 inline constexpr Lock first_lock_under_jemalloc = Lock::extents;
-inline constexpr Lock first_trace_lock = Lock::trace_thread_buffers;
+inline constexpr Lock first_trace_lock = Lock::trace_stream;
 
 namespace locks {
 

@@ -43,7 +43,7 @@ build() {
   shift
   [[ $preset != default && $preset != release ]] || folder=$root/build
   install_packages g++ cmake:cmake ninja-build:ninja make:make patch:patch pkgconf:pkg-config libzstd-dev libcli11-dev \
-    libfmt-dev nlohmann-json3-dev libdw-dev libprotozero-dev robin-map-dev libibverbs-dev catch2 libjemalloc-dev
+    libfmt-dev nlohmann-json3-dev libdw-dev libprotozero-dev robin-map-dev libibverbs-dev catch2 libjemalloc-dev nodejs:node npm:npm
   if [[ ! -f $folder/build.ninja ]]; then
     cmake -S "$root" --preset "$preset" --log-level=NOTICE ${CI:+-DHUGEFIRST_WERROR=ON} \
       ${JEMALLOC_TARBALL:+"-DHUGEFIRST_JEMALLOC_TARBALL=$(realpath -m "$JEMALLOC_TARBALL")"} >&2
@@ -54,6 +54,13 @@ build() {
   else
     ninja -C "$folder" --quiet "$@" | sed '/^ninja: no work to do/d' >&2
   fi
+}
+
+# The linter, the type checker and the browser driver of the report's page.
+node_packages() {
+  install_packages nodejs:node npm:npm
+  [[ $root/node_modules/.package-lock.json -nt $root/package-lock.json ]] ||
+    npm ci --prefix "$root" --ignore-scripts --no-audit --no-fund --loglevel=error >&2
 }
 
 # conda_environment NAME PACKAGE... Makes build/conda/NAME from conda-forge, once.

@@ -49,7 +49,8 @@ add_executable(unit_tests
 target_link_libraries(unit_tests PRIVATE hugefirst_parts test_catch hugefirst_cli)
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   # Nothing here starts a trace, and the optimiser warns of what would happen if one were written all the same.
-  target_link_options(unit_tests PRIVATE -flto=auto $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
+  target_link_options(unit_tests PRIVATE -flto=auto
+                      "$<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow;-Wno-stringop-overread>")
 endif()
 target_compile_options(unit_tests PRIVATE -Og)
 target_compile_definitions(unit_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -18,10 +18,7 @@ constinit std::string_view command;
 // With the pid, this tells an exec from a new process that was given an old pid.
 std::uint64_t start_ticks() noexcept {
   std::array<char, 512> buffer{};
-  std::string_view fields = os::read_file("/proc/self/stat", buffer);
-  fields = after(fields, fields.rfind(')'));
-  for (int field = 2; field < 22; ++field) take_until(fields, " ");
-  return parse_number(take_until(fields, " ")).value_or(0);
+  return parse_number(stat_field(os::read_file("/proc/self/stat", buffer), 22)).value_or(0);
 }
 
 }  // namespace

@@ -12,9 +12,11 @@
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "os/warn.hpp"
+#include "runtime/config.hpp"
 #include "runtime/locks.hpp"
 #include "trace/compressor.hpp"
 #include "trace/description.hpp"
+#include "trace/kept_segments.hpp"
 #include "trace/reserve.hpp"
 
 namespace hf::trace::file {
@@ -24,14 +26,15 @@ using Bytes = std::span<const std::uint8_t>;
 
 struct State {
   os::Mutex mutex;
-  std::atomic<bool> is_open;
+  std::atomic<bool> is_open, is_full;
   FileHeader* header;  // Mapped.
   ino_t inode;
   long pid;
   std::chrono::nanoseconds start;
-  std::size_t buffer_bytes;
+  std::size_t buffer_bytes, older_bytes, generation, process_bytes;
+  KeptSegments names;
   Compressor compressor;
-  std::array<char, PATH_MAX> path, other_path;
+  std::array<char, PATH_MAX> path, other_path, older_path;
   std::array<std::uint8_t, description::max_bytes> process_segment;
 };
 
@@ -68,11 +71,35 @@ long map_range(int descriptor, std::size_t offset, std::size_t length) noexcept 
   return start + static_cast<long>(skipped);
 }
 
-void stop_while_locked(int error) noexcept {
+// Leaves room for the chunk that fills it.
+std::size_t full_bytes() noexcept { return saturating_minus(config.trace_limit_bytes / 2, 2 * limited_stream_bytes()); }
+
+// So that a quarter of each file is left for events.
+std::size_t limit_for(std::size_t checkpoint_bytes) noexcept {
+  return (checkpoint_bytes + 2 * limited_stream_bytes()) * 8 / 3 + 4 * limited_stream_bytes();
+}
+
+void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
   if (!state->is_open.exchange(false)) return;
   state->header->error = static_cast<std::uint64_t>(error);
   state->header->ending = Ending::stopped;
-  warn("tracing stopped, and ", Printable{state->path.data()}, " is cut here: ", strerrordesc_np(error));
+  const Text<160> too_small("HUGEFIRST_TRACE_LIMIT is ", hf::Bytes{config.trace_limit_bytes},
+                            ", which is too small for the live blocks and their stacks; they need at least ",
+                            hf::Bytes{limit_for(checkpoint_bytes)});
+  warn("tracing stopped, and ", Printable{state->path.data()},
+       " is cut here: ", error == limit_too_small ? too_small.c_str() : strerrordesc_np(error));
+}
+
+void remove_older() noexcept {
+  if (std::exchange(state->older_bytes, 0) != 0) os::call(SYS_unlink, state->older_path.data());
+}
+
+// Whether the file may grow to this length. The rest is for what the parent of a killed process adds.
+bool make_room_for(std::size_t length) noexcept {
+  const std::size_t limit = saturating_minus(config.trace_limit_bytes, 64);
+  if (length + state->older_bytes > limit) remove_older();
+  state->is_full = length >= full_bytes();
+  return length <= limit;
 }
 
 int check_identity(const os::File& file) noexcept {
@@ -89,33 +116,47 @@ bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) 
   const os::File file(state->path.data(), O_RDWR | O_NOFOLLOW);
   const std::uint64_t offset = state->header->length;
   int error = check_identity(file);
+  if (error == 0 && !make_room_for(offset + whole_bytes(length))) error = limit_too_small;
   if (error == 0) error = static_cast<int>(-std::min(os::call(SYS_lseek, file.descriptor(), offset, SEEK_SET), 0L));
   if (error == 0) error = write_segment(file.descriptor(), kind, length, payload);
   if (error == 0) error = then(file.descriptor(), offset + sizeof(SegmentHeader));
   if (error == 0) state->header->length = offset + whole_bytes(length);
-  if (error != 0) stop_while_locked(error);
+  if (error != 0) stop_while_locked(error, offset);
   return error == 0;
 }
 
-int begin(const os::File& file) noexcept {
-  FileHeader header{{}, format, Ending::open, 0, 0};
+// Writes the header where the file stands, and maps it.
+int adopt(const os::File& file, std::size_t length, FileHeader*& mapped_header, ino_t& inode) noexcept {
+  FileHeader header{{}, format, Ending::open, length, 0};
   std::ranges::copy(magic, header.mark.begin());
-  Output out{state->process_segment.data()};
-  description::describe(out);
-  const Bytes payload(state->process_segment.data(), out.cursor);
-  header.length = sizeof header + whole_bytes(payload.size());
   struct stat status {};
   os::call(SYS_fstat, file.descriptor(), &status);
-  state->inode = status.st_ino;
-  int error = os::write_all(file.descriptor(), bytes_of(header));
-  if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, payload.size(), payload);
+  inode = status.st_ino;
+  const int error = os::write_all(file.descriptor(), bytes_of(header));
   const long mapped = error == 0 ? map_range(file.descriptor(), 0, sizeof header) : -error;
-  if (mapped < 0) {
-    os::call(SYS_unlink, state->path.data());
-    return static_cast<int>(-mapped);
-  }
-  state->header = static_cast<FileHeader*>(to_pointer(static_cast<std::uintptr_t>(mapped)));
-  return 0;
+  if (mapped >= 0) mapped_header = static_cast<FileHeader*>(to_pointer(static_cast<std::uintptr_t>(mapped)));
+  return static_cast<int>(-std::min(mapped, 0L));
+}
+
+Bytes process_segment() noexcept { return {state->process_segment.data(), state->process_bytes}; }
+
+int begin(const os::File& file) noexcept {
+  Output out{state->process_segment.data()};
+  description::describe(out);
+  const std::size_t size = state->process_bytes = static_cast<std::size_t>(out.cursor - state->process_segment.data());
+  int error = adopt(file, sizeof(FileHeader) + whole_bytes(size), state->header, state->inode);
+  if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, size, process_segment());
+  if (error != 0) os::call(SYS_unlink, state->path.data());
+  return error;
+}
+
+// With the older file gone, there is room for it.
+const char* path_for_successor() noexcept {
+  const HeldLock held(Lock::trace_file, state->mutex);
+  Writer{state->older_path}(state->path.data(), older_extension);
+  Writer{state->other_path}(state->path.data(), unfinished_extension);
+  remove_older();
+  return state->other_path.data();
 }
 
 // Copies the file with each buffer turned into a chunk. Returns the copy's length, or 0.
@@ -145,7 +186,7 @@ std::size_t copy_compressed(Bytes old, int target) noexcept {
 // If this fails, the file stays as it is: larger, and as readable.
 void replace_by_compressed_copy() noexcept {
   Writer other(state->other_path);
-  other(state->path.data(), ".part");
+  other(state->path.data(), unfinished_extension);
   const os::File source(state->path.data(), O_RDWR | O_NOFOLLOW);
   if (check_identity(source) != 0 || other.overflowed()) return;
   FileHeader header = *state->header;
@@ -196,7 +237,9 @@ std::uint64_t microseconds() noexcept {
 }
 
 bool append(SegmentKind kind, Bytes payload) noexcept {
-  return append_and(kind, payload.size(), payload, [](int, std::size_t) { return 0; });
+  return append_and(kind, payload.size(), payload, [&](int, std::size_t) {
+    return !is_limited() || kind == SegmentKind::chunk || state->names.add(kind, payload) ? 0 : ENOMEM;
+  });
 }
 
 void stop(int error) noexcept {
@@ -222,12 +265,64 @@ void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept {
   os::call(SYS_munmap, to_number(buffer) - skipped, skipped + sizeof(Streams) + 2 * stream_bytes);
 }
 
+bool is_limited() noexcept { return config.trace_limit_bytes != unlimited; }
+bool is_full() noexcept { return state->is_full.load(std::memory_order_relaxed); }
+
+// The digest takes a full buffer in about a millisecond.
+std::size_t limited_stream_bytes() noexcept { return config.trace_limit_bytes < 4 * MiB ? 8 * KiB : 32 * KiB; }
+
+Successor::Successor() noexcept : file_(path_for_successor(), O_RDWR | O_CREAT | O_EXCL, 0600), error_(file_.error()) {
+  os::call(SYS_lseek, file_.descriptor(), length_, SEEK_SET);
+  append(SegmentKind::process, process_segment());
+  std::array<std::uint8_t, max_number_bytes> number{};
+  Output out{number.data()};
+  out.number(++state->generation);
+  append(SegmentKind::generation, {number.data(), out.cursor});
+}
+
+void Successor::append(SegmentKind kind, Bytes payload) noexcept {
+  length_ += whole_bytes(payload.size());
+  if (limit_for(length_) > config.trace_limit_bytes || length_ + state->header->length > config.trace_limit_bytes)
+    fail(limit_too_small);
+  if (error_ == 0) error_ = write_segment(file_.descriptor(), kind, payload.size(), payload);
+}
+
+bool Successor::finish(AddressMap<bool, std::uint64_t>& needed) noexcept {
+  const HeldLock held(Lock::trace_file, state->mutex);
+  state->names.keep_if([&](SegmentKind kind, Bytes payload) {
+    return needed.find(Input(payload).number()) != nullptr && (append(kind, payload), true);
+  });
+  // Whoever has removed or replaced the trace does not get it back.
+  fail(check_identity(os::File(state->path.data(), O_RDONLY | O_NOFOLLOW)));
+  FileHeader* header = nullptr;
+  ino_t inode = 0;
+  os::call(SYS_lseek, file_.descriptor(), 0L, SEEK_SET);
+  if (error_ == 0 && is_open()) error_ = adopt(file_, length_, header, inode);
+  if (header != nullptr) {
+    // The trace's name is never vacant. A file system without links loses the older detail now.
+    if (os::call(SYS_link, state->path.data(), state->older_path.data()) == 0)
+      state->older_bytes = state->header->length;
+    error_ = static_cast<int>(-os::call(SYS_rename, state->other_path.data(), state->path.data()));
+    if (error_ == 0) {
+      std::swap(header, state->header);
+      state->inode = inode;
+    }
+    os::call(SYS_munmap, header, sizeof *header);
+  }
+  if (error_ == 0 && is_open()) return true;
+  if (file_.error() == 0) os::call(SYS_unlink, state->other_path.data());
+  remove_older();
+  stop_while_locked(error_, length_);
+  return false;
+}
+
 void close() noexcept {
   const HeldLock held(Lock::trace_file, state->mutex);
   if (!state->is_open.exchange(false)) return;
   state->header->ending = Ending::exited;
   // Copying a long trace would delay the exit, to save little. So would making a second file for a very short one.
-  if (state->buffer_bytes > std::max(state->header->length / 32, 20 * KiB)) replace_by_compressed_copy();
+  if (!is_limited() && state->buffer_bytes > std::max(state->header->length / 32, 20 * KiB))
+    replace_by_compressed_copy();
 }
 
 bool is_this_process() noexcept { return is_open() && state->pid == os::call(SYS_getpid); }

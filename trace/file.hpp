@@ -5,7 +5,9 @@
 #include <span>
 
 #include "core/trace_format.hpp"
+#include "os/file.hpp"
 #include "os/syscall.hpp"
+#include "runtime/address_map.hpp"
 
 namespace hf::trace::file {
 
@@ -34,6 +36,30 @@ void stop(int error) noexcept;
 // Appends a buffer and maps it: what is stored there reaches the file, even if the process is killed at once.
 Streams* add_buffer(std::size_t stream_bytes) noexcept;
 void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept;
+
+// Under TRACE_LIMIT a trace is two files, each of about half of it. When the newer is full, it becomes the older, and a
+// checkpoint begins the next.
+bool is_limited() noexcept;
+bool is_full() noexcept;
+std::size_t limited_stream_bytes() noexcept;
+
+// The next file, which takes the trace's name once it is whole. Only one thread makes one.
+class Successor {
+ public:
+  Successor() noexcept;
+
+  // Past the limit it only counts.
+  void append(SegmentKind kind, std::span<const std::uint8_t> payload) noexcept;
+  void fail(int error) noexcept { error_ = error_ != 0 ? error_ : error; }
+
+  // Adds the names of the modules and code with these numbers. A failure ends the trace, and leaves its file whole.
+  bool finish(AddressMap<bool, std::uint64_t>& needed) noexcept;
+
+ private:
+  os::File file_;
+  int error_;
+  std::size_t length_ = sizeof(FileHeader);
+};
 
 // At exit. Threads that are still running go on writing to their buffers, and do no harm.
 void close() noexcept;

@@ -162,4 +162,14 @@ void look_for_unloads() noexcept {
   }
 }
 
+bool keep_only(Numbers& needed) noexcept {
+  const HeldLock held(Lock::trace_modules, table->mutex);
+  for (Code& code : table->codes) {
+    if (code.number != 0 && needed.find(code.number) == nullptr) code = {};
+  }
+  ++unloads;
+  return std::all_of(table->loaded.data(), table->loaded.data() + table->count,
+                     [&](const Module& module) { return needed.put(module.number, true) != nullptr; });
+}
+
 }  // namespace hf::trace::modules

@@ -5,11 +5,12 @@
 #include <cstdint>
 #include <string_view>
 
+#include "runtime/address_map.hpp"
 #include "trace/python/interpreter.hpp"
 
 namespace hf::trace::modules {
 
-// What was learnt about code before this last changed may be about a module that has gone.
+// What was learnt about code before this last changed may be about a module or a function that has gone.
 inline constinit std::atomic<std::uint32_t> unloads = 0;
 
 struct Place {
@@ -30,5 +31,10 @@ const python::Interpreter* interpreter() noexcept;
 std::uint32_t number_of_code(std::string_view name, std::string_view file) noexcept;
 
 void look_for_unloads() noexcept;
+
+// Adds the loaded modules to the numbers that a new file has to name, and forgets the code that is not among those.
+// False without memory.
+using Numbers = AddressMap<bool, std::uint64_t>;
+[[nodiscard]] bool keep_only(Numbers& needed) noexcept;
 
 }  // namespace hf::trace::modules

@@ -8,9 +8,11 @@
 #include "runtime/free_sampler.hpp"
 #include "runtime/locks.hpp"
 #include "runtime/page_map.hpp"
+#include "trace/checkpoint.hpp"
 #include "trace/file.hpp"
 #include "trace/mapped.hpp"
 #include "trace/modules.hpp"
+#include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
 #include "trace/thread_buffer.hpp"
 #include "trace/watch.hpp"
@@ -40,6 +42,7 @@ enum class Time { rough, exact };
 template <class Put>
 [[gnu::always_inline]] inline void record(Time time, Put put) noexcept {
   alone([&] {
+    const ThreadBuffer::Turn turn;
     ThreadBuffer* buffer = ThreadBuffer::own();
     if (buffer != nullptr && (time == Time::exact || buffer->is_late())) [[unlikely]]
       buffer = watch::tick(*buffer);
@@ -88,7 +91,7 @@ bool record_release(Op op, Space space, const void* block) noexcept {
 
 void start() noexcept {
   if (config.trace_folder.empty() || !file::start() || !modules::start()) return;
-  is_on = watch::start() && ThreadBuffer::start();
+  is_on = watch::start() && checkpoint::start() && ThreadBuffer::start();
   if (is_on) sampler::start();
 }
 
@@ -98,11 +101,15 @@ void finish() noexcept {
     if (granule.use == Granule::Use::block)
       record_measurement(static_cast<const char*>(start) + granule.offset, granule);
   });
-  alone(watch::look_at_exit);
-  alone(file::close);
+  alone([] {
+    const ThreadBuffer::Turn turn;
+    watch::look_at_exit();
+    file::close();
+  });
 }
 
 void note_allocation(Attributes attributes, std::size_t size, const void* block) noexcept {
+  refusal::last = {};
   const bool is_host = attributes.space == HUGEFIRST_HOST;
   if (!is_on || block == nullptr || (is_host && !sampler::mark(block))) return;
   if (is_host && size < sampler::limit_bytes) attributes.flags |= sampled;
@@ -119,6 +126,8 @@ void note_failure(const Attributes& attributes, std::size_t size, int status) no
   record(Time::exact, [&](ThreadBuffer& buffer) {
     const std::size_t stack = buffer.put_stack();
     buffer.put_attributes(attributes);
+    if (const Refusal by = refusal::take(attributes.space, size); by.limit != Limit::none)
+      buffer.put(Op::refusal, by.limit, by.limit_bytes, by.used_bytes);
     buffer.put(Op::fail, stack, size, status);
   });
 }

@@ -4,10 +4,12 @@
 #include <sys/single_threaded.h>
 
 #include <atomic>
+#include <tuple>
 
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "runtime/locks.hpp"
+#include "trace/checkpoint.hpp"
 #include "trace/file.hpp"
 #include "trace/reserve.hpp"
 
@@ -20,8 +22,8 @@ constexpr std::size_t max_event_bytes = 256 + max_frames * 10;
 
 struct Shared {
   std::atomic<std::uint32_t> image;  // 0 in a forked child that has had no event.
-  os::Mutex mutex;
-  ThreadBuffer* first;
+  os::Mutex mutex, turn;
+  ThreadBuffer *first, *common;
   std::uint32_t count;
   // The clock and thread buffer of the last event at any of the addresses that share a cell.
   alignas(64) std::array<std::atomic<std::uint64_t>, 64 * KiB> stamps;
@@ -46,6 +48,25 @@ bool ThreadBuffer::start() noexcept {
   return true;
 }
 
+ThreadBuffer::Turn::Turn() noexcept {
+  if (file::is_limited()) [[unlikely]]
+    locks::take(Lock::trace_stream, shared->turn);
+}
+
+ThreadBuffer::Turn::~Turn() {
+  if (file::is_limited()) [[unlikely]]
+    locks::drop(Lock::trace_stream, shared->turn);
+}
+
+ThreadBuffer* ThreadBuffer::make() noexcept {
+  auto* const buffer = static_cast<ThreadBuffer*>(reserve::map_table(sizeof(ThreadBuffer)));
+  if (buffer == nullptr) return file::stop(ENOMEM), nullptr;
+  // The child of a raw fork still has the owner's mutex on its thread's robust list, and writes to it.
+  os::advise(buffer, sizeof(ThreadBuffer), MADV_WIPEONFORK);
+  buffer->unwinder_in_use_ = &buffer->unwinder_;
+  return buffer;
+}
+
 [[gnu::noinline]] ThreadBuffer* ThreadBuffer::acquire() noexcept {
   const HeldLock held(Lock::trace_thread_buffers, shared->mutex);
   if (shared->image == 0) {
@@ -60,14 +81,8 @@ bool ThreadBuffer::start() noexcept {
     pthread_mutex_consistent(&buffer->owner_);
     buffer->unwinder_.forget_stack();
   } else {
-    buffer = shared->count < max_thread_buffers ? static_cast<ThreadBuffer*>(reserve::map_table(sizeof(ThreadBuffer)))
-                                                : nullptr;
-    if (buffer == nullptr) {
-      file::stop(shared->count < max_thread_buffers ? ENOMEM : EOVERFLOW);
-      return nullptr;
-    }
-    // The child of a raw fork still has this mutex on its thread's robust list, and writes to it.
-    os::advise(buffer, sizeof(ThreadBuffer), MADV_WIPEONFORK);
+    if (shared->count == max_thread_buffers) return file::stop(EOVERFLOW), nullptr;
+    if ((buffer = make()) == nullptr) return nullptr;
     pthread_mutexattr_t robust;
     pthread_mutexattr_init(&robust);
     pthread_mutexattr_setrobust(&robust, PTHREAD_MUTEX_ROBUST);
@@ -76,11 +91,14 @@ bool ThreadBuffer::start() noexcept {
     buffer->number_ = shared->count++;
     buffer->next_ = std::exchange(shared->first, buffer);
   }
-  if ((buffer->records_.cursor == nullptr || buffer->records_.cursor >= buffer->records_limit_) && !buffer->make_room())
-    return nullptr;
-  buffer->tick();
-  buffer->put(Op::thread, os::call(SYS_gettid));
-  buffer->commit();
+  buffer->thread_ = os::call(SYS_gettid);
+  buffer->is_announced_ = false;
+  if (!file::is_limited()) {
+    if (!buffer->has_room() && !buffer->make_room()) return nullptr;
+    buffer->tick();
+    buffer->put(Op::thread, buffer->thread_);
+    buffer->commit();
+  }
   return own_buffer.buffer = buffer;
 }
 
@@ -89,23 +107,54 @@ ThreadBuffer* ThreadBuffer::own() noexcept {
       own_buffer.image == shared->image.load(std::memory_order_relaxed) ? own_buffer.buffer : acquire();
   if (buffer == nullptr || !file::is_open()) [[unlikely]]
     return nullptr;
-  const bool has_room =
-      buffer->records_.cursor < buffer->records_limit_ && buffer->addresses_.cursor < buffer->addresses_limit_;
-  return has_room || buffer->make_room() ? buffer : nullptr;
+  if (file::is_limited()) [[unlikely]]
+    return buffer->join_common();
+  return buffer->has_room() || buffer->make_room() ? buffer : nullptr;
+}
+
+[[gnu::noinline]] ThreadBuffer* ThreadBuffer::join_common() noexcept {
+  if (shared->common == nullptr && (shared->common = make()) == nullptr) return nullptr;
+  ThreadBuffer& common = *shared->common;
+  if (common.buffer_ != nullptr && file::is_full() && !common.begin_next_file()) return nullptr;
+  if (!common.has_room() && !common.make_room()) return nullptr;
+  if (common.clock_ == 0) common.tick();
+  const bool is_new = !std::exchange(is_announced_, true);
+  if (std::exchange(common.thread_, thread_) != thread_ || is_new) common.put(is_new ? Op::thread : Op::turn, thread_);
+  common.unwinder_in_use_ = &unwinder_;
+  return &common;
+}
+
+// Its stream has to stand alone.
+bool ThreadBuffer::begin_next_file() noexcept {
+  commit();
+  if (!flush() || !checkpoint::begin_next_file()) return false;
+  file::unmap_buffer(std::exchange(buffer_, nullptr), std::exchange(stream_bytes_, 0));
+  records_limit_ = nullptr;
+  clock_ = last_frame_count_ = sequence_ = 0;
+  thread_ = 0;
+  attributes_ = {};
+  model_ = {};
+  std::ranges::fill(stack_hashes_, 0);
+  return true;
+}
+
+bool ThreadBuffer::flush() noexcept {
+  const auto chunk = compressor_.compress(*buffer_, buffer_, stream_bytes_);
+  if (chunk.empty()) file::stop(ENOMEM);
+  if (!file::append(SegmentKind::chunk, chunk)) return false;
+  // A reader that finds both the chunk and the full buffer knows them by their one sequence number.
+  __atomic_store_n(&buffer_->lengths, 0, __ATOMIC_RELEASE);
+  return !file::is_limited() ||
+         checkpoint::take({start_, records_.cursor}, {start_ + stream_bytes_, addresses_.cursor});
 }
 
 [[gnu::noinline]] bool ThreadBuffer::make_room() noexcept {
-  if (buffer_ != nullptr) {
-    const auto chunk = compressor_.compress(*buffer_, buffer_, stream_bytes_);
-    if (chunk.empty()) file::stop(ENOMEM);
-    if (!file::append(SegmentKind::chunk, chunk)) return false;
-    // A reader that finds both the chunk and the full buffer knows them by their one sequence number.
-    __atomic_store_n(&buffer_->lengths, 0, __ATOMIC_RELEASE);
-  }
-  if (stream_bytes_ < max_stream_bytes) {
+  if (buffer_ != nullptr && (commit(), !flush())) return false;
+  const std::size_t wanted = file::is_limited() ? file::limited_stream_bytes()
+                                                : std::clamp(4 * stream_bytes_, first_stream_bytes, max_stream_bytes);
+  if (stream_bytes_ != wanted) {
     if (buffer_ != nullptr) file::unmap_buffer(buffer_, stream_bytes_);
-    stream_bytes_ = std::max(4 * stream_bytes_, first_stream_bytes);
-    buffer_ = file::add_buffer(stream_bytes_);
+    buffer_ = file::add_buffer(stream_bytes_ = wanted);
     if (buffer_ == nullptr) return false;
     buffer_->thread_buffer = number_;
   }
@@ -121,8 +170,7 @@ void ThreadBuffer::put_attributes(const Attributes& attributes) noexcept {
   if (attributes == attributes_) [[likely]]
     return;
   attributes_ = attributes;
-  put(Op::attributes, attributes.space, attributes.call, attributes.device + 1, attributes.context, attributes.policy,
-      attributes.flags);
+  std::apply([this](auto... numbers) { put(Op::attributes, numbers...); }, attributes.numbers());
 }
 
 [[gnu::noinline]] void ThreadBuffer::define_stack(std::size_t slot, std::span<const Frame> frames) noexcept {
@@ -142,14 +190,14 @@ void ThreadBuffer::put_attributes(const Attributes& attributes) noexcept {
 
 // Each stack has two slots to choose from. One that has been pushed out is defined again.
 std::size_t ThreadBuffer::put_stack() noexcept {
-  const std::uint64_t hash = unwinder_.walk();
+  const std::uint64_t hash = unwinder_in_use_->walk();
   std::size_t slot = hash / (UINT64_MAX / stack_slots + 1);
   if (stack_hashes_[slot] == hash) [[likely]]
     return slot;
   if (stack_hashes_[slot ^ 1U] == hash) return slot ^ 1U;
   if (stack_hashes_[slot] != 0 && (stack_hashes_[slot ^ 1U] == 0 || to_number(records_.cursor) % 2 == 0)) slot ^= 1U;
   stack_hashes_[slot] = hash;
-  define_stack(slot, unwinder_.frames());
+  define_stack(slot, unwinder_in_use_->frames());
   return slot;
 }
 
@@ -167,7 +215,7 @@ std::uint64_t ThreadBuffer::tick() noexcept {
 // A reader merges the thread buffers by clock, then by number. A new thread's first tick is later than all that came
 // before it.
 void ThreadBuffer::order(const void* address) noexcept {
-  if (__libc_single_threaded != 0) return;
+  if (__libc_single_threaded != 0 || this == shared->common) return;
   const std::uintptr_t line = to_number(address) / 64;
   std::atomic<std::uint64_t>& cell = shared->stamps[(line + (line >> 16U) * 40503) % shared->stamps.size()];
   std::uint64_t seen = cell.load(std::memory_order_relaxed);

@@ -1,4 +1,5 @@
 // A thread buffer is one thread's way into the trace. It passes to another thread once its owner has ended.
+// Under TRACE_LIMIT the threads take turns at a common one, and use only the unwinders of their own.
 #pragma once
 
 #include <pthread.h>
@@ -17,6 +18,15 @@ namespace hf::trace {
 class ThreadBuffer {
  public:
   [[nodiscard]] static bool start() noexcept;
+
+  // Is held around each event, and does something only under TRACE_LIMIT.
+  class [[nodiscard]] Turn {
+   public:
+    Turn() noexcept;
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+  };
 
   // The calling thread's, with room for one event. Null once the trace has ended.
   static ThreadBuffer* own() noexcept;
@@ -52,7 +62,12 @@ class ThreadBuffer {
 
  private:
   static ThreadBuffer* acquire() noexcept;
+  static ThreadBuffer* make() noexcept;
+  bool has_room() const noexcept { return records_.cursor < records_limit_ && addresses_.cursor < addresses_limit_; }
   bool make_room() noexcept;
+  bool flush() noexcept;
+  ThreadBuffer* join_common() noexcept;
+  bool begin_next_file() noexcept;
   void define_stack(std::size_t slot, std::span<const Frame> frames) noexcept;
 
   Output records_, addresses_;
@@ -64,6 +79,9 @@ class ThreadBuffer {
   std::uint32_t number_, sequence_;
   Attributes attributes_;
   AddressModel model_;
+  Unwinder* unwinder_in_use_;
+  long thread_;
+  bool is_announced_;  // Whether the trace knows of that thread.
 
   // Robust, so the kernel says when the owner has ended. Thread-exit handlers run before a thread's last free.
   pthread_mutex_t owner_;

@@ -1,6 +1,7 @@
 #include "cli/report/advice.hpp"
 
 #include "cli/failure.hpp"
+#include "core/policy.hpp"
 
 namespace hf::cli {
 namespace {
@@ -41,6 +42,39 @@ Advice on_pageable_copies(double bytes) {
 }
 
 }  // namespace
+
+Remedy remedy_for(const OutOfMemory& shortage) {
+  using trace::Limit;
+  const auto [limit, limit_bytes, used_bytes] = shortage.refusal;
+  const trace::Attributes& attributes = shortage.request.attributes;
+  const std::uint64_t size = round_up(std::min(shortage.request.size(), max_block_bytes), huge_page_bytes);
+  if (limit == Limit::none) {
+    if (attributes.space != HUGEFIRST_DEVICE && Policy{attributes.policy}.page_rule() == PageRule::huge_only)
+      return {"", "Its policy takes only huge pages, and the kernel may have had none.", "HUGEFIRST_POLICY=huge_first"};
+    return {"",
+            fmt::format("No limit that the trace knows of refused it, so the {} or a hook did.",
+                        attributes.space == HUGEFIRST_HOST ? "kernel" : "driver"),
+            ""};
+  }
+  constexpr std::array<std::string_view, static_cast<std::size_t>(Limit::count)> names = {"",
+                                                                                          "HUGEFIRST_HOST_LIMIT",
+                                                                                          "HUGEFIRST_DEVICE_LIMIT",
+                                                                                          "HUGEFIRST_DEVICE_RESERVE",
+                                                                                          "HUGEFIRST_PIN_LIMIT",
+                                                                                          "ulimit -v",
+                                                                                          "ulimit -d"};
+  const std::string_view name = names.at(static_cast<std::size_t>(limit));
+  const bool is_reserve = limit == Limit::device_reserve;
+  const std::string cause = fmt::format("{} is {}, and {} was {}.", name, bytes_text(limit_bytes),
+                                        bytes_text(used_bytes), is_reserve ? "free" : "in use");
+  if (is_reserve) return {name, cause, used_bytes < size ? "" : fmt::format("{}={}M", name, (used_bytes - size) / MiB)};
+  // An eighth more than this request needed.
+  const std::uint64_t needed = std::max(std::min(used_bytes, max_block_bytes) + size, limit_bytes);
+  const std::uint64_t mebibytes = round_up(needed + needed / 8, 16 * MiB) / MiB;
+  return {name, cause,
+          name.starts_with("ulimit") ? fmt::format("{} {}", name, mebibytes * 1024)
+                                     : fmt::format("{}={}M", name, mebibytes)};
+}
 
 std::vector<Advice> advise(const Job& job) {
   Evidence all;

@@ -17,4 +17,12 @@ struct Advice {
 
 std::vector<Advice> advise(const Job& job);
 
+// For a request that ran out of memory. The limit and the setting are empty where none is known.
+struct Remedy {
+  std::string_view limit;
+  std::string cause, setting;
+};
+
+Remedy remedy_for(const OutOfMemory& shortage);
+
 }  // namespace hf::cli

@@ -31,6 +31,10 @@ Inputs find_inputs(const std::vector<std::string>& paths) {
       files = statistics_files_in(path);
     if (files.empty()) throw Failure(1, "{} has no statistics files and no traces", printable(path));
     for (const fs::path& file : files) {
+      // The shell's * has these beside the trace that they belong to.
+      const bool is_companion =
+          file.extension() == trace::older_extension || file.extension() == trace::unfinished_extension;
+      if (is_companion && std::ranges::count(paths, fs::path(file).replace_extension().string()) != 0) continue;
       if (!TraceFile::looks_like_one(file)) {
         inputs.statistics.push_back(file);
       } else if (seen.insert(fs::absolute(file).lexically_normal()).second) {
@@ -111,8 +115,8 @@ std::string brief_report(const std::vector<fs::path>& traces) {
 int report(ReportArguments arguments) {
   const std::vector<Condition> conditions(arguments.conditions.begin(), arguments.conditions.end());
   if (arguments.is_html) choose_page_file(arguments);
-  const bool needs_traces =
-      arguments.is_json || arguments.is_html || !conditions.empty() || !arguments.earlier_path.empty();
+  const bool needs_traces = arguments.is_json || arguments.is_html || !conditions.empty() ||
+                            !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to;
   const Inputs inputs = needs_traces ? Inputs{find_traces(arguments.paths), {}} : find_inputs(arguments.paths);
   std::string text = statistics_text(inputs.statistics);
   if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), 0;
@@ -120,18 +124,22 @@ int report(ReportArguments arguments) {
   CallTree tree;
   Symbols symbols(tree, arguments.keeps_interpreter);
   const Extent extent{arguments.top.value_or(arguments.is_html ? 100 : arguments.is_json ? 20 : 5), arguments.depth};
-  const Job job = read_job(inputs.traces, tree);
+  Job job = open_job(inputs.traces);
+  PageStacks page_stacks(job, tree, symbols, extent.depth);
+  Reading reading{arguments.range, arguments.is_html};
+  if (arguments.is_html) reading.after = [&](const Process& process) { page_stacks.add(process); };
+  read_events(job, tree, reading);
   int status = status_after_reading(job);
   Json comparison;
   if (!arguments.earlier_path.empty()) {
-    const Job earlier = read_job(find_traces({arguments.earlier_path}), tree);
+    const Job earlier = read_job(find_traces({arguments.earlier_path}), tree, {arguments.range});
     say_problems(earlier);
     status = std::max(status, status_after_reading(earlier));
     comparison = make_comparison(earlier, job, symbols, extent);
   }
   Json document = make_document(job, symbols, extent);
   if (!comparison.is_null()) document["diff"] = comparison;
-  text += arguments.is_html   ? report_page(document, job, symbols)
+  text += arguments.is_html   ? report_page(document, page_stacks)
           : arguments.is_json ? dump(document, 2) + '\n'
                               : report_text(document);
   write_output(arguments.output, [&](std::ostream& out) { out << text; });
@@ -160,9 +168,10 @@ int export_traces(const ExportArguments& arguments) {
   Symbols symbols(tree, arguments.keeps_interpreter);
   Job job = open_job(find_traces(arguments.paths));
   if (arguments.format == "perfetto") {
-    write_output(arguments.output, [&](std::ostream& out) { write_perfetto(job, tree, symbols, space_bits, out); });
+    write_output(arguments.output,
+                 [&](std::ostream& out) { write_perfetto(job, tree, symbols, arguments.range, space_bits, out); });
   } else {
-    read_events(job, tree);
+    read_events(job, tree, {arguments.range});
     std::erase_if(job.sites, [&](const Site& site) { return (bit(site.space) & space_bits) == 0; });
     const Figure figure = std::ranges::find(figure_keys, arguments.figure, &FigureKey::name)->figure;
     write_output(arguments.output, [&](std::ostream& out) {

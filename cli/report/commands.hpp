@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "cli/trace/moment.hpp"
+
 namespace hf::cli {
 
 inline constexpr int condition_status = 3;
@@ -16,12 +18,14 @@ struct ReportArguments {
   bool is_json = false, is_html = false, keeps_interpreter = false;
   std::optional<std::size_t> top;
   std::size_t depth = 4;
+  TimeRange range;
 };
 
 struct ExportArguments {
   std::vector<std::string> paths;
   std::string format, output, space, figure = "peak_bytes";
   bool keeps_interpreter = false;
+  TimeRange range;
 };
 
 // The top of the report.

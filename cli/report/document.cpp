@@ -26,6 +26,8 @@ Json process_to_json(const Process& process) {
                {"ending", endings[static_cast<std::size_t>(process.ending)]},
                {"start_seconds", seconds(process.delay_microseconds)},
                {"seconds", seconds(analysis.microseconds)},
+               {"is_running", process.is_running},
+               {"detail_from_seconds", seconds(analysis.detail_microseconds)},
                {"threads", analysis.threads},
                {"events", analysis.events},
                {"sample_bytes", identity.sample_bytes},
@@ -41,6 +43,7 @@ Json space_to_json(const Job& job, Space space, const SiteList& sites) {
   json["peak_process"] = job.peak_process[space];
   json["peak_seconds"] = seconds(highest.delay_microseconds + highest.analysis.spaces[space].peak_microseconds);
   for (const Question& question : questions) json["sites"][question.name] = sites.top(question.figure);
+  json["sites"]["growing"] = sites.growing(seconds(job.period.to() - job.period.from()));
   return json;
 }
 
@@ -105,6 +108,11 @@ Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
                     {"frames", frames_to_json(symbols.site_of(request.stack(), extent.depth))},
                     {"held_bytes", whole(shortage.held_bytes)},
                     {"holders", SiteList(shortage.holders, space, symbols, extent).top(Figure::peak_bytes)}});
+    const Remedy remedy = remedy_for(shortage);
+    list.back().update({{"limit", remedy.limit.empty() ? Json() : Json(remedy.limit)},
+                        {"limit_bytes", remedy.limit.empty() ? Json() : Json(shortage.refusal.limit_bytes)},
+                        {"cause", remedy.cause},
+                        {"setting", remedy.setting.empty() ? Json() : Json(remedy.setting)}});
   }
   return list;
 }
@@ -128,6 +136,44 @@ Json modules_to_json(const Job& job) {
   return list;
 }
 
+// Of the job: from when every process has all its events.
+std::uint64_t detail_microseconds(const Job& job) {
+  std::uint64_t latest = 0;
+  for (const Process& process : job.processes) {
+    if (process.analysis.detail_microseconds != 0)
+      latest = std::max(latest, process.delay_microseconds + process.analysis.detail_microseconds);
+  }
+  return latest;
+}
+
+void add_notes_on_time(const Job& job, std::vector<std::string>& notes) {
+  const auto time_text = [&](std::uint64_t microseconds) {
+    return fmt::format("{:.3f} s ({})", seconds(microseconds), clock_text(job.start_microseconds + microseconds));
+  };
+  if (!job.is_whole) {
+    notes.push_back(fmt::format(
+        "This covers {} to {}. Counts and peaks are of that time, and \"never freed\" is what was made in it and still "
+        "held at its end.",
+        time_text(job.period.from()), time_text(job.period.to())));
+  }
+  if (const std::uint64_t detail = detail_microseconds(job); detail != 0) {
+    std::uint64_t failures = 0;
+    for (const Process& process : job.processes) failures += process.analysis.dropped_failures;
+    notes.push_back(
+        fmt::format("HUGEFIRST_TRACE_LIMIT has dropped old events: there is full detail {} {}. Of the time before, the "
+                    "trace has the "
+                    "live blocks, the peaks and a coarse history, but no counts.{}",
+                    detail > job.period.to() ? "only after" : "from", time_text(std::min(detail, job.period.to())),
+                    failures == 0 ? "" : fmt::format(" {} requests failed in it.", grouped(failures))));
+  }
+  if (const auto running = std::ranges::count(job.processes, true, &Process::is_running); running != 0) {
+    notes.push_back(fmt::format("{} still running, so \"never freed\" is what is still held.",
+                                job.processes.size() == 1
+                                    ? "The process is"
+                                    : fmt::format("Of the processes, {} {}", running, running == 1 ? "is" : "are")));
+  }
+}
+
 std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
   std::vector<std::string> notes, problems = job.unreadable;
   std::uint64_t sample_bytes = 0, unfinished = 0, shortages = 0;
@@ -138,12 +184,13 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
         unknown_pythons.insert(module.binary.python_version);
     }
     sample_bytes = std::max(sample_bytes, process.identity.sample_bytes);
-    if (process.ending == Ending::unfinished) ++unfinished;
+    if (process.ending == Ending::unfinished && !process.is_running) ++unfinished;
     shortages += process.analysis.out_of_memory.size();
     if (process.problem.empty()) continue;
     problems.push_back(fmt::format("{} is {}, and only what comes before that is counted: {}", process.path.string(),
                                    process.ending == Ending::cut ? "cut" : "damaged", process.problem));
   }
+  add_notes_on_time(job, notes);
   if (const std::size_t runs = count_runs(job); runs > 1)
     notes.push_back(fmt::format("These traces are of {} runs, whose counts and leaks are added together.", runs));
   const Analysis& largest = job.largest();
@@ -171,7 +218,7 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
     notes.push_back(fmt::format("Only the first {} out-of-memory failures are shown.", max_named));
   if (unfinished != 0) {
     notes.push_back(
-        fmt::format("{} did not exit: killed, crashed or still running. The trace holds every event up to "
+        fmt::format("{} did not exit: killed, crashed or running on another host. The trace holds every event up to "
                     "then, and \"never freed\" is what was held at the end.",
                     job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
   }
@@ -195,6 +242,10 @@ Json make_document(const Job& job, Symbols& symbols, Extent extent) {
   }
   document["events"] = events;
   document["seconds"] = seconds(microseconds);
+  document["start_unix_seconds"] = seconds(job.start_microseconds);
+  document["from_seconds"] = seconds(job.period.from());
+  document["to_seconds"] = seconds(job.period.to());
+  document["detail_from_seconds"] = seconds(detail_microseconds(job));
   document["resident"] = resident_to_json(job);
   const std::vector<Advice> all_advice = advise(job);
   Json advice_list = Json::array();

@@ -8,72 +8,56 @@ extern "C" const char hugefirst_page_style[], hugefirst_page_body[], hugefirst_p
 namespace hf::cli {
 namespace {
 
-constexpr std::array flame_figures = {Figure::peak_bytes, Figure::leaked_bytes, Figure::allocations,
-                                      Figure::allocated_bytes, Figure::short_lived};
-
-struct Path {
-  const Figures* figures;
-  Frames frames;  // Those that are still to be drawn, with the outermost last.
-};
-
-// Rows of a parent's row, a function and the figures. Frames too thin to be seen are left out, with all that they call.
-Json flame_to_json(const Job& job, Space space, Symbols& symbols) {
-  std::vector<Path> paths;
-  for (const Site& site : job.sites) {
-    if (site.space != space) continue;
-    paths.push_back({&site.figures, symbols.frames_of(site.stack)});
-    paths.back().frames.shrink_to_fit();
-  }
-  struct Flame {
-    std::size_t parent;
-    std::string_view function;
-    std::span<Path> paths;
-  };
-  Json rows = Json::array();
-  for (std::vector<Flame> waiting = {{0, traced_names[space], paths}}; !waiting.empty();) {
-    const Flame flame = waiting.back();
+// Turns each list of frames below this into the page's form.
+void shorten_sites(Json& json) {
+  std::vector<Json*> waiting = {&json};
+  while (!waiting.empty()) {
+    Json& next = *waiting.back();
     waiting.pop_back();
-    Figures sum;
-    for (const Path& path : flame.paths) sum += *path.figures;
-    const auto is_seen = [&](Figure figure) { return sum[figure] > job.totals[space][figure] / 2000; };
-    if (std::ranges::none_of(flame_figures, is_seen)) continue;
-    rows.push_back({flame.parent, flame.function});
-    for (const Figure figure : flame_figures) rows.back().push_back(whole(sum[figure]));
-
-    const auto callee = [](const Path& path) {
-      return path.frames.empty() ? std::string_view() : std::string_view(path.frames.back()->function);
-    };
-    std::ranges::sort(flame.paths, {}, callee);
-    for (std::span<Path> rest = flame.paths; !rest.empty();) {
-      const std::string_view function = callee(rest.front());
-      const std::span<Path> alike(rest.begin(), std::ranges::upper_bound(rest, function, {}, callee));
-      rest = rest.subspan(alike.size());
-      if (function.empty()) continue;
-      for (Path& path : alike) path.frames.pop_back();
-      waiting.push_back({rows.size() - 1, function, alike});
+    if (next.is_object() && next.contains("frames")) {
+      next["site"] = site_for_page(next["frames"]);
+      next.erase("frames");
+    }
+    for (Json& part : next) {
+      if (part.is_structured()) waiting.push_back(&part);
     }
   }
-  return rows;
 }
 
-Json timeline_to_json(const Timeline& timeline) {
-  Json json = {{"step_seconds", seconds(timeline.step_microseconds())}};
-  for (std::size_t i = 0; i < Timeline::series.size(); ++i) {
-    Json& series = json["series"][Timeline::series[i]];
-    for (const Timeline::Values& step : timeline.steps()) series.push_back(whole(step[i]));
+// The page works the other lists out for itself, for any range of time.
+void keep_what_the_page_reads(Json& document) {
+  document.erase("modules");
+  document["command"] = document["processes"][0]["command"];
+  for (Json& process : document["processes"]) {
+    Json brief;
+    for (const char* const key : {"program", "hostname", "pid", "rank", "ending", "is_running", "seconds",
+                                  "start_seconds", "detail_from_seconds", "peak_resident_bytes"}) {
+      brief[key] = process[key];
+    }
+    std::uint64_t leaked = 0, failures = 0;
+    for (const Space space : traced_spaces) {
+      const Json& figures = process[traced_names[space]];
+      brief["peaks"].push_back(figures["peak_bytes"]);
+      if (space != mapped_space) leaked += figures["leaked_bytes"].get<std::uint64_t>();
+      failures += figures["failures"].get<std::uint64_t>();
+    }
+    brief.update({{"leaked_bytes", leaked}, {"failures", failures}});
+    process = brief;
   }
-  return json;
+  for (const Space space : traced_spaces) {
+    for (const char* const list : {"peak", "leaked", "frequent", "short_lived"})
+      document[traced_names[space]]["sites"].erase(list);
+  }
+  shorten_sites(document);
 }
 
 }  // namespace
 
-std::string report_page(Json document, const Job& job, Symbols& symbols) {
-  document["timeline"] = timeline_to_json(job.timeline);
+std::string report_page(Json document, PageStacks& stacks) {
+  keep_what_the_page_reads(document);
   for (const FigureKey& key : figure_keys) document["labels"][key.name] = key.label;
-  for (const ResidentPart& part : parts_of({}, 0)) document["part_labels"][part.name] = part.label;
-  for (const Question& question : questions) document["question_figures"][question.name] = key_of(question.figure).name;
-  for (const Figure figure : flame_figures) document["flame_figures"].push_back(key_of(figure).name);
-  for (const Space space : traced_spaces) document["flames"][traced_names[space]] = flame_to_json(job, space, symbols);
+  for (const ResidentPart& part : parts_of({}, 0)) document["part_labels"].push_back(part.label);
+  stacks.move_into(document);
   // No name from a trace can end the element that holds the data.
   std::string data;
   for (const char letter : dump(document)) letter == '<' ? data += "\\u003c" : data += letter;

@@ -2,9 +2,10 @@
 #pragma once
 
 #include "cli/report/document.hpp"
+#include "cli/report/page_stacks.hpp"
 
 namespace hf::cli {
 
-std::string report_page(Json document, const Job& job, Symbols& symbols);
+std::string report_page(Json document, PageStacks& stacks);
 
 }  // namespace hf::cli

@@ -51,10 +51,11 @@ class TraceEvents {
         event.microseconds, {{"s", "p"}, {"args", describe(event)}});
   }
 
-  void add_counters(const Timeline& timeline) {
+  void add_counters(const Analysis& analysis) {
+    const Timeline& timeline = analysis.timeline;
     for (std::size_t series = 0; series < Timeline::series.size(); ++series) {
       if (series < traced_spaces.size() && (bit(traced_spaces[series]) & space_bits_) == 0) continue;
-      std::uint64_t last = 0, microseconds = 0;
+      std::uint64_t last = 0, microseconds = analysis.first_microseconds;
       for (const Timeline::Values& step : timeline.steps()) {
         if (const std::uint64_t bytes = whole(step[series]); std::exchange(last, bytes) != bytes) {
           write("C", Timeline::series[series], microseconds, {{"args", {{"bytes", bytes}}}});
@@ -82,7 +83,7 @@ class TraceEvents {
                    {"ts", delay_microseconds_ + microseconds},
                    {"pid", process_number_},
                    {"tid", process_number_}});
-    out_ << (std::exchange(is_first_, false) ? "\n" : ",\n") << dump(fields);
+    out_ << (std::exchange(is_first_, false) ? "{\"traceEvents\": [\n" : ",\n") << dump(fields);
   }
 
   Symbols& symbols_;
@@ -94,16 +95,16 @@ class TraceEvents {
 
 }  // namespace
 
-void write_perfetto(Job& job, CallTree& tree, Symbols& symbols, std::uint32_t space_bits, std::ostream& out) {
+void write_perfetto(Job& job, CallTree& tree, Symbols& symbols, const TimeRange& range, std::uint32_t space_bits,
+                    std::ostream& out) {
   TraceEvents events(symbols, space_bits, out);
   const auto before = [&](const Process& process) {
     events.begin(process);
     return Observer{[&](const Event& event) { events.add_instant(event); },
                     [&](const Event& event, std::uint64_t end) { events.add_block(event, end); }};
   };
-  const JobObserver observer{before, [&](const Process& process) { events.add_counters(process.analysis.timeline); }};
-  out << R"({"traceEvents": [)";
-  read_events(job, tree, &observer);
+  read_events(job, tree,
+              {range, false, before, [&](const Process& process) { events.add_counters(process.analysis); }});
   out << "\n]}\n";
 }
 

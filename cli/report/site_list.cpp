@@ -33,19 +33,51 @@ SiteList::SiteList(std::span<const Site> stacks, Space space, Symbols& symbols, 
   }
 }
 
-Json SiteList::top(Figure figure) const {
+std::vector<std::size_t> SiteList::best(const std::function<std::optional<double>(const Figures&)>& score) const {
   std::vector<std::pair<double, std::size_t>> order;
   for (std::size_t i = 0; i < sites_.size(); ++i) {
-    // By what is known: one sample may stand for thousands of calls, or for itself alone.
-    const Figures& figures = sites_[i].second;
-    if (whole(figures[figure]) != 0) order.emplace_back(figures.error_of(figure) - figures[figure], i);
+    if (const auto value = score(sites_[i].second)) order.emplace_back(-*value, i);
   }
   std::ranges::sort(order);
-  order.resize(std::min(order.size(), top_));
+  std::vector<std::size_t> numbers;
+  for (const auto& [value, i] : std::span(order).first(std::min(order.size(), top_))) numbers.push_back(i);
+  return numbers;
+}
+
+Json SiteList::site_to_json(std::size_t number) const {
+  Json json = figures_to_json(sites_[number].second);
+  json["frames"] = frames_to_json(sites_[number].first);
+  return json;
+}
+
+Json SiteList::top(Figure figure) const {
+  // By what is known: one sample may stand for thousands of calls, or for itself alone.
+  const auto score = [&](const Figures& figures) {
+    return whole(figures[figure]) != 0 ? std::optional(figures[figure] - figures.error_of(figure)) : std::nullopt;
+  };
   Json list = Json::array();
-  for (const auto& [value, i] : order) {
-    list.push_back(figures_to_json(sites_[i].second));
-    list.back()["frames"] = frames_to_json(sites_[i].first);
+  for (const std::size_t i : best(score)) list.push_back(site_to_json(i));
+  return list;
+}
+
+Json SiteList::growing(double period_seconds) const {
+  const auto error_of = [](const Figures& figures, double growth) {
+    const auto variance_per_byte = [&](Figure figure) {
+      return std::pow(figures.error_of(figure), 2) / std::max(figures[figure], 1.0);
+    };
+    return std::sqrt(growth * std::max(variance_per_byte(Figure::leaked_bytes), variance_per_byte(Figure::peak_bytes)));
+  };
+  const auto score = [&](const Figures& figures) {
+    const double growth = sustained_growth(figures.means), known = growth - error_of(figures, growth);
+    return known >= 64 ? std::optional(known) : std::nullopt;
+  };
+  Json list = Json::array();
+  for (const std::size_t i : best(score)) {
+    const double growth = sustained_growth(sites_[i].second.means);
+    Json& site = list.emplace_back(site_to_json(i));
+    site["growth_bytes"] = whole(growth);
+    site["bytes_per_second"] = growth / (period_seconds / 2);
+    site["uncertainty"]["growth_bytes"] = whole(2 * error_of(sites_[i].second, growth));
   }
   return list;
 }

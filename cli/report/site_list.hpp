@@ -26,7 +26,14 @@ class SiteList {
   // The sites with most of a figure.
   Json top(Figure figure) const;
 
+  // Those with the most sustained growth in a period of this length.
+  Json growing(double period_seconds) const;
+
  private:
+  // Of those with a score, the highest first.
+  std::vector<std::size_t> best(const std::function<std::optional<double>(const Figures&)>& score) const;
+  Json site_to_json(std::size_t number) const;
+
   std::vector<std::pair<Frames, Figures>> sites_;
   std::size_t top_;
 };

@@ -12,12 +12,14 @@ std::string figure_text(Figure figure, std::uint64_t value) {
   return key_of(figure).is_bytes() ? bytes_text(value) : grouped(value);
 }
 
+std::string margin_text(const Json& object, std::string_view key) {
+  const std::uint64_t value = object[key], margin = object["uncertainty"].value(std::string(key), std::uint64_t{0});
+  if (value == 0 || margin < std::max<std::uint64_t>(value / 100, 1)) return "";
+  return fmt::format(" +-{}%", std::min<std::uint64_t>((100 * margin + value / 2) / value, 100));
+}
+
 std::string figure_in(const Json& object, Figure figure) {
-  const std::uint64_t value = object[key_of(figure).name];
-  const std::uint64_t margin = object["uncertainty"].value(std::string(key_of(figure).name), std::uint64_t{0});
-  const bool is_rough = value != 0 && margin >= std::max<std::uint64_t>(value / 100, 1);
-  return figure_text(figure, value) +
-         (is_rough ? fmt::format(" +-{}%", std::min<std::uint64_t>((100 * margin + value / 2) / value, 100)) : "");
+  return figure_text(figure, object[key_of(figure).name]) + margin_text(object, key_of(figure).name);
 }
 
 std::string change_text(Figure figure, std::uint64_t before, std::uint64_t after) {
@@ -149,12 +151,13 @@ std::string processes_text(const Json& processes) {
 std::string shortage_text(const Json& shortage, const Json& processes) {
   const std::string place =
       shortage["space"] == "device" ? "GPU " + shortage["device"].dump() : safe(shortage["space"]);
-  return fmt::format("\nOut of {} memory at {:.3f} s, in {}. The request, under {}:\n{}\n  {} was held then{}\n{}",
-                     place, shortage["seconds"].get<double>(),
-                     process_name(processes[shortage["process"].get<std::size_t>()]), safe(shortage["policy"]),
-                     stack_text(shortage["frames"], {bytes_text(shortage["size"])}), bytes_text(shortage["held_bytes"]),
-                     shortage["holders"].empty() ? "." : ":",
-                     sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
+  return fmt::format(
+      "\nOut of {} memory at {:.3f} s, in {}. The request, under {}:\n{}\n  {}{}\n  {} was held then{}\n{}", place,
+      shortage["seconds"].get<double>(), process_name(processes[shortage["process"].get<std::size_t>()]),
+      safe(shortage["policy"]), stack_text(shortage["frames"], {bytes_text(shortage["size"])}), safe(shortage["cause"]),
+      shortage["setting"].is_null() ? "" : " Try " + safe(shortage["setting"]), bytes_text(shortage["held_bytes"]),
+      shortage["holders"].empty() ? "." : ":",
+      sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
 }
 
 std::string space_text(const Json& document, std::string_view name, std::span<const Question> asked) {
@@ -173,6 +176,28 @@ std::string space_text(const Json& document, std::string_view name, std::span<co
     text += '\n' + sites_text(space["sites"][question.name], question.figure, question.second_figure);
   }
   return text;
+}
+
+// In the first unit of time that gives it a mebibyte, or else by the day.
+std::string rate_text(double bytes_per_second) {
+  for (const auto& [unit, length] : {std::pair("s", 1), {"min", 60}, {"h", 3600}}) {
+    if (bytes_per_second * length >= MiB)
+      return fmt::format("+{}/{}", bytes_text(whole(bytes_per_second * length)), unit);
+  }
+  return fmt::format("+{}/day", bytes_text(whole(bytes_per_second * 86400)));
+}
+
+std::string growing_text(const Json& document, std::string_view name) {
+  Row stacks;
+  for (const Json& site : document[name]["sites"]["growing"]) {
+    stacks.push_back(
+        stack_text(site["frames"], {rate_text(site["bytes_per_second"]),
+                                    "+" + bytes_text(site["growth_bytes"]) + margin_text(site, "growth_bytes")}));
+  }
+  if (stacks.empty()) return "";
+  return fmt::format("\nWhat keeps growing, {}: in the last {:.3f} s\n{}", name,
+                     (document["to_seconds"].get<double>() - document["from_seconds"].get<double>()) / 2,
+                     fmt::join(stacks, "\n"));
 }
 
 std::string advice_text(const Json& advice) {
@@ -217,8 +242,11 @@ std::string report_text(const Json& document, bool is_brief) {
   if (!is_brief) text += '\n' + totals_text(document);
   if (!is_brief && processes.size() > 1) text += '\n' + processes_text(processes);
   for (const Json& shortage : document["out_of_memory"]) text += shortage_text(shortage, processes);
-  for (const Space space : traced_spaces)
-    text += space_text(document, traced_names[space], std::span(questions).first(is_brief ? 1 : questions.size()));
+  for (const Space space : traced_spaces) {
+    const std::string_view name = traced_names[space];
+    text += space_text(document, name, std::span(questions).first(1));
+    if (!is_brief) text += growing_text(document, name) + space_text(document, name, std::span(questions).subspan(1));
+  }
   if (is_brief) return text;
   for (const Json& advice : document["advice"]) text += advice_text(advice);
   return text;

@@ -4,6 +4,7 @@
 
 #include "cli/trace/address_table.hpp"
 #include "cli/trace/cache_model.hpp"
+#include "cli/trace/holdings.hpp"
 #include "cli/trace/mapped_ranges.hpp"
 #include "core/policy.hpp"
 #include "core/sampling.hpp"
@@ -14,7 +15,7 @@ namespace {
 using trace::Op;
 
 struct Block {
-  std::uint64_t size : 62, is_sampled : 1, is_large : 1;
+  std::uint64_t size : 61, is_sampled : 1, is_large : 1, is_old : 1;
   std::uint32_t site;
   std::uint32_t born;  // Microseconds, wrapping: one long-lived block in four million passes for a short-lived one.
 };
@@ -29,41 +30,44 @@ struct Details {
 
 class Analyser {
  public:
-  Analyser(const ProcessIdentity& process, const Observer* observer) : process_(process), observer_(observer) {}
+  Analyser(const ProcessIdentity& process, const Scope& scope) : process_(process), scope_(scope) {
+    if (scope.period.start <= 0) begin_period();
+  }
 
   void take(const Event& event) {
-    ++result_.events;
-    if (event.microseconds > result_.microseconds) result_.timeline.advance(result_.microseconds = event.microseconds);
+    if (!levels_.empty() && event.op != Op::level) [[unlikely]]
+      apply_levels();
+    if (event.microseconds > result_.microseconds) advance(event.microseconds);
+    if (!is_in_checkpoint_) ++result_.events;
     if (event.op == Op::allocate) return allocate(event);
     if (event.op == Op::release) return release(event.space(), event.addresses[0]);
     take_rare(event);
   }
 
-  Analysis finish(FinalPeak final_peak) {
-    if (final_peak.microseconds > result_.microseconds)
-      result_.timeline.advance(result_.microseconds = final_peak.microseconds);
+  Analysis finish() {
+    advance(
+        std::max({std::min(scope_.last_microseconds, scope_.period.to()), scope_.period.from(), result_.microseconds}));
+    const FinalPeak final_peak = scope_.last_microseconds <= scope_.period.to() ? scope_.final_peak : FinalPeak{};
     result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, final_peak.huge_bytes);
     result_.reachable_bytes = moment_.total() + unfilled_bytes() + mapped_.accessible_room();
-    if (final_peak.bytes > result_.peak_resident_bytes) infer_last_growth(static_cast<double>(final_peak.bytes));
+    if (final_peak.bytes > std::max(result_.peak_resident_bytes, kernels_peak_bytes_))
+      infer_last_growth(static_cast<double>(final_peak.bytes));
     for (const Space space : traced_spaces) {
       for (auto& [address, details] : spaces_[space].details) {
         judge_if_unmeasured(details);
         close(details);
       }
     }
-    for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
-      save_peak(i);
-      result_.spaces[result_.sites[i].space].figures += result_.sites[i].figures;
-    }
+    holdings_.finish();
     return std::move(result_);
   }
 
  private:
+  using Age = Holdings::Age;
+
   struct SpaceState {
     AddressTable<Block> blocks;
     std::map<std::uint64_t, Details> details;
-    double bytes = 0, peak_bytes = 0;
-    std::uint64_t peaks = 0;
     std::uint64_t shortages = 0, event_of_last_shortage = 0;
     std::size_t last_shortage = 0;
   };
@@ -75,18 +79,31 @@ class Analyser {
     std::optional<Details> details;
   };
 
-  std::uint32_t site_of(StackId stack, Space space, int device) {
-    const std::uint64_t key = stack | std::uint64_t{bit(space)} << 32U | static_cast<std::uint64_t>(device) << 36U;
-    const auto [entry, is_new] = site_numbers_.try_emplace(key, result_.sites.size());
-    if (is_new) {
-      result_.sites.push_back({stack, space, device});
-      peaks_seen_.push_back(spaces_[space].peaks);
-    }
-    return entry->second;
+  void advance(std::uint64_t microseconds) {
+    if (!is_in_period_ && microseconds >= scope_.period.from()) begin_period();
+    result_.microseconds = microseconds;
+    if (is_in_period_) holdings_.advance(microseconds);
+  }
+
+  void begin_period() {
+    is_in_period_ = true;
+    Analysis fresh;
+    fresh.first_microseconds = fresh.microseconds = moment_.microseconds = scope_.period.from();
+    fresh.detail_microseconds = result_.detail_microseconds;
+    fresh.sites = std::move(result_.sites);
+    fresh.timeline = std::move(result_.timeline);
+    fresh.highest_moment = moment_;
+    fresh.peak_resident_bytes = whole(moment_.total());
+    fresh.peak_huge_bytes = huge_bytes_;
+    fresh.peak_shared_bytes = mapped_.shared_bytes();
+    result_ = std::move(fresh);
+    for (const Space space : traced_spaces) spaces_[space].shortages = 0;
+    holdings_.begin_period();
+    holdings_.advance(result_.microseconds);
   }
 
   std::uint32_t site_of(const Event& event) {
-    return site_of(event.stack(), Space{event.attributes.space}, event.attributes.device);
+    return holdings_.site_of(event.stack(), Space{event.attributes.space}, event.attributes.device);
   }
 
   // A multiple of 1/256, so that sums are exact and what is freed comes back to zero.
@@ -94,58 +111,38 @@ class Analyser {
     return block.is_sampled ? std::round(256 * sampling::weight(block.size, process_.sample_bytes)) / 256 : 1;
   }
 
-  // A site has not changed since the last peak, or it would have come here. So what it holds is what it held then.
-  void save_peak(std::uint32_t number) {
-    Site& site = result_.sites[number];
-    if (std::exchange(peaks_seen_[number], spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
-    site.figures[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
-    site.figures[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];
-    site.figures[Figure::peak_variance] = site.figures[Figure::leaked_variance];
-  }
-
-  // Until the end, the leaked figures are what is live.
   [[gnu::always_inline]] void hold(const Block& block, double blocks) {
     const auto size = static_cast<double>(block.size);
-    hold(block.site, blocks * size, blocks, blocks * (std::abs(blocks) - 1) * size * size);
+    holdings_.hold(block.site, {blocks * size, blocks, blocks * (std::abs(blocks) - 1) * size * size},
+                   block.is_old ? Age::old : Age::recent);
   }
 
-  [[gnu::always_inline]] void hold(std::uint32_t number, double bytes, double blocks, double variance) {
-    save_peak(number);
-    Site& site = result_.sites[number];
-    SpaceState& space = spaces_[site.space];
-    site.figures[Figure::leaked_variance] += variance;
-    site.figures[Figure::leaked_bytes] += bytes;
-    site.figures[Figure::leaked_blocks] += blocks;
-    result_.timeline.set(index_of(site.space), space.bytes += bytes);
-    if (space.bytes > space.peak_bytes) {
-      space.peak_bytes = space.bytes;
-      ++space.peaks;
-      result_.spaces[site.space].peak_microseconds = result_.microseconds;
-    }
-    if (site.space == Space::device) {
-      double& peak = result_.device_peak_bytes[site.device];
-      peak = std::max(peak, device_bytes_[site.device] += bytes);
-    }
+  [[gnu::always_inline]] Block add_block(const Event& event, std::uint64_t born, bool is_old) {
+    const Space space{event.attributes.space};
+    const Block block{event.size() & (UINT64_MAX >> 3U),
+                      (event.attributes.flags & trace::sampled) != 0,
+                      space != Space::host || event.size() > MiB,
+                      is_old,
+                      site_of(event),
+                      static_cast<std::uint32_t>(born)};
+    // An address that is still live was freed where we could not see it.
+    while (!spaces_[space].blocks.add(event.addresses[0], block)) release(space, event.addresses[0]);
+    hold(block, weight_of(block));
+    if (block.is_large) (spaces_[space].details[event.addresses[0]] = {event, block}).allocation.microseconds = born;
+    return block;
   }
 
   void allocate(const Event& event) {
     const trace::Attributes& attributes = event.attributes;
     const Space space{attributes.space};
-    const Block block{event.size() & (UINT64_MAX >> 2U), (attributes.flags & trace::sampled) != 0,
-                      space != Space::host || event.size() > MiB, site_of(event),
-                      static_cast<std::uint32_t>(event.microseconds)};
-    // An address that is still live was freed where we could not see it.
-    while (!spaces_[space].blocks.add(event.addresses[0], block)) release(space, event.addresses[0]);
+    const Block block = add_block(event, event.microseconds, !is_in_period_);
     const double weight = weight_of(block);
-    hold(block, weight);
+    holdings_.count(block.site, weight, weight * static_cast<double>(block.size), 0);
     Figures& figures = result_.sites[block.site].figures;
-    figures[Figure::allocations] += weight;
     figures[Figure::allocations_variance] += weight * (weight - 1);
-    figures[Figure::allocated_bytes] += weight * static_cast<double>(block.size);
     if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0) figures[Figure::huge_allocations] += weight;
     if ((attributes.flags & HUGEFIRST_BLOCK_FELL_BACK) != 0) figures[Figure::fallbacks] += weight;
     if ((attributes.flags & trace::cache_hit) != 0) figures[Figure::cache_hits] += weight;
-    if (block.is_large) spaces_[space].details[event.addresses[0]] = {event, block};
     if (block.is_large && space == Space::host) {
       is_mapping_newest_ = false;
       if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0 && !Policy{attributes.policy}.is_auto())
@@ -176,9 +173,10 @@ class Analyser {
     const Block& block = *found;
     const double weight = weight_of(block);
     hold(block, -weight);
-    const bool is_short_lived = static_cast<std::uint32_t>(result_.microseconds) - block.born < short_life_microseconds;
+    const bool is_short_lived = !block.is_old && !is_in_checkpoint_ &&
+                                static_cast<std::uint32_t>(result_.microseconds) - block.born < short_life_microseconds;
     if (is_short_lived) {
-      result_.sites[block.site].figures[Figure::short_lived] += weight;
+      holdings_.count(block.site, 0, 0, weight);
       result_.sites[block.site].figures[Figure::short_lived_variance] += weight * (weight - 1);
     }
     if (undo != nullptr) *undo = {address, block, is_short_lived, {}};
@@ -197,7 +195,7 @@ class Analyser {
     if (!undo || undo->address != address || !spaces_[space].blocks.add(address, undo->block)) return;
     const double weight = weight_of(undo->block);
     hold(undo->block, weight);
-    if (undo->was_short_lived) result_.sites[undo->block.site].figures[Figure::short_lived] -= weight;
+    if (undo->was_short_lived) holdings_.count(undo->block.site, 0, 0, -weight);
     if (undo->details) spaces_[space].details[address] = *undo->details;
     undo.reset();
   }
@@ -215,7 +213,8 @@ class Analyser {
     const auto size = static_cast<double>(block.size);
     if (details.copied_bytes >= 3 * size)
       result_.sites[block.site].figures[Figure::recopied_bytes] += details.copied_bytes;
-    if (observer_ != nullptr) observer_->block(details.allocation, result_.microseconds);
+    details.allocation.microseconds = std::max(details.allocation.microseconds, scope_.period.from());
+    if (scope_.observer != nullptr && is_in_period_) scope_.observer->block(details.allocation, result_.microseconds);
     details.allocation.microseconds = result_.microseconds;
     details.copied_bytes = 0;
   }
@@ -274,14 +273,16 @@ class Analyser {
   }
 
   void fail(const Event& event) {
-    ++result_.sites[site_of(event)].figures[Figure::failures];
+    const std::uint32_t number = site_of(event);
+    ++result_.sites[number].figures[Figure::failures];
+    const Refusal refusal = std::exchange(refusal_, {});
     if (event.numbers[2] != HUGEFIRST_ERROR_OUT_OF_MEMORY) return;
     const Space space{event.attributes.space};
     SpaceState& state = spaces_[space];
     // Listing the holders takes a pass over all sites, which a flood of failures must not repeat each time.
     if (++state.shortages > 64 && result_.events - state.event_of_last_shortage < result_.sites.size() / 8) return;
     state.event_of_last_shortage = result_.events;
-    OutOfMemory shortage{event, 0, {}};
+    OutOfMemory shortage{event, refusal, 0, {}};
     for (const Site& site : result_.sites) {
       const bool is_elsewhere = space == Space::device && site.device != event.attributes.device;
       if (site.space != space || is_elsewhere || site.figures[Figure::leaked_bytes] <= 0) continue;
@@ -307,28 +308,33 @@ class Analyser {
   }
 
   void map(const Event& event) {
-    const std::uint32_t site = site_of(event.stack(), mapped_space, -1);
-    ++result_.sites[site].figures[Figure::allocations];
+    const std::uint32_t site = holdings_.site_of(event.stack(), mapped_space, -1);
+    if (!is_in_checkpoint_) holdings_.count(site, 1, 0, 0);
     mapped_.add(event.addresses[0], event.size(), site, event.numbers[2]);
     if (event.size() > MiB && (event.numbers[2] & trace::mapped_inaccessible) == 0) is_mapping_newest_ = true;
   }
 
   void hold_mapped(std::uint32_t site, double bytes, double blocks) {
-    if (blocks == 0 && bytes > 0) result_.sites[site].figures[Figure::allocated_bytes] += bytes;
-    const std::uint64_t peaks = spaces_[mapped_space].peaks;
-    hold(site, bytes, blocks, 0);
-    if (spaces_[mapped_space].peaks != peaks) result_.peak_shared_bytes = mapped_.shared_bytes();
+    if (blocks == 0 && bytes > 0 && !is_in_checkpoint_) holdings_.count(site, 0, bytes, 0);
+    const double peak_before = holdings_.peak_bytes(mapped_space);
+    holdings_.hold(site, {bytes, blocks}, is_in_checkpoint_ ? Age::recent : Age::unknown);
+    if (holdings_.peak_bytes(mapped_space) != peak_before) result_.peak_shared_bytes = mapped_.shared_bytes();
   }
 
   // The kernel's part of the moment has been set.
-  void note_moment(std::uint64_t peak_bytes) {
+  void note_moment(std::uint64_t kernels_peak_bytes) {
     moment_.microseconds = result_.microseconds;
-    moment_.mapped_bytes = mapped_.private_bytes();
-    moment_.live_bytes = spaces_[Space::host].bytes;
-    moment_.most_live_bytes = spaces_[Space::host].peak_bytes;
+    moment_.mapped_bytes =
+        past_.empty() ? mapped_.private_bytes() : std::max(holdings_.bytes(mapped_space) - moment_.shared_bytes, 0.0);
+    moment_.live_bytes = holdings_.bytes(Space::host);
+    moment_.most_live_bytes = holdings_.most_bytes_ever(Space::host);
     if (moment_.total() > result_.highest_moment.total()) result_.highest_moment = moment_;
-    result_.peak_resident_bytes = std::max({result_.peak_resident_bytes, peak_bytes, whole(moment_.total())});
-    result_.timeline.set(Timeline::resident, moment_.total());
+    // The kernel's peak is of the whole run, and so of the period only where it is seen to rise.
+    const bool has_risen = kernels_peak_bytes > std::exchange(kernels_peak_bytes_, kernels_peak_bytes) &&
+                           (!is_in_checkpoint_ || scope_.period.start <= 0);
+    result_.peak_resident_bytes =
+        std::max({result_.peak_resident_bytes, has_risen ? kernels_peak_bytes : 0, whole(moment_.total())});
+    holdings_.set_level(Timeline::resident, moment_.total());
   }
 
   void take_resident(const Event& event) {
@@ -337,7 +343,51 @@ class Analyser {
     note_moment(event.numbers[0]);
   }
 
-  double unfilled_bytes() const { return spaces_[Space::host].bytes - parts_of(moment_, 0).front().bytes; }
+  void take_memory(std::uint64_t resident_bytes, std::uint64_t huge_bytes) {
+    result_.peak_resident_bytes = std::max(result_.peak_resident_bytes, resident_bytes);
+    result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, huge_bytes_ = huge_bytes);
+    holdings_.set_level(Timeline::resident, static_cast<double>(resident_bytes));
+    holdings_.set_level(Timeline::huge, static_cast<double>(huge_bytes));
+  }
+
+  // The changes of one instant, with the falls first, so that no peak is invented.
+  void apply_levels() {
+    std::ranges::stable_sort(levels_, {}, [](const auto& level) { return level.second.bytes; });
+    for (const auto& [site, amount] : std::exchange(levels_, {})) {
+      holdings_.hold(site, amount, Age::recent);
+      past_[site].bytes += amount.bytes;
+      past_[site].blocks += amount.blocks;
+    }
+  }
+
+  void take_from_checkpoint(const Event& event) {
+    const auto change = [&](std::size_t i) {
+      return static_cast<double>(static_cast<std::int64_t>(trace::unzigzag(event.numbers.at(i))));
+    };
+    if (!std::exchange(is_in_checkpoint_, event.op != Op::detail)) --result_.events;
+    holdings_.follow_sites(event.op != Op::level && event.op != Op::past);
+    if (is_in_checkpoint_) result_.detail_microseconds = scope_.last_microseconds;
+    if (event.op == Op::level) {
+      levels_.push_back({site_of(event), {change(1), change(2)}});
+    } else if (event.op == Op::past) {
+      for (std::size_t i = 0; i < traced_spaces.size(); ++i)
+        holdings_.set_level(i, static_cast<double>(event.numbers.at(i) * KiB));
+      take_memory(event.numbers[Timeline::resident] * KiB, event.numbers[Timeline::huge] * KiB);
+    } else if (event.op == Op::restore) {
+      for (const auto& [site, amount] : std::exchange(past_, {})) {
+        holdings_.hold(site, {-amount.bytes, -amount.blocks}, Age::recent);
+        holdings_.forget_ages(site);
+      }
+    } else if (event.op == Op::held) {
+      const std::uint64_t born = std::min(event.numbers[2], event.microseconds / 1000) * 1000;
+      add_block(event, born, !is_in_period_ || born < scope_.period.from());
+    } else {
+      result_.detail_microseconds = event.microseconds;
+      result_.dropped_failures = event.numbers[1];
+    }
+  }
+
+  double unfilled_bytes() const { return holdings_.bytes(Space::host) - parts_of(moment_, 0).front().bytes; }
 
   // A process is mostly killed while it fills what it got last.
   void infer_last_growth(double peak_bytes) {
@@ -352,7 +402,8 @@ class Analyser {
   }
 
   [[gnu::noinline]] void take_rare(const Event& event) {
-    if (observer_ != nullptr && (event.op == Op::fail || event.op == Op::settle)) observer_->instant(event);
+    if (scope_.observer != nullptr && is_in_period_ && (event.op == Op::fail || event.op == Op::settle))
+      scope_.observer->instant(event);
     switch (event.op) {
       case Op::try_release:
         return release(event.space(), event.addresses[0], &tentative_[{event.thread, event.numbers[0]}]);
@@ -379,37 +430,45 @@ class Analyser {
         return;
       case Op::settle:
         result_.settled_bytes[event.numbers[3]] += static_cast<double>(event.size());
-        if (event.numbers[3] < event.numbers[2])
-          ++result_.sites[site_of(event.stack(), Space::pinned, -1)].figures[Figure::fallbacks];
+        if (event.numbers[3] < event.numbers[2]) {
+          const std::uint32_t site = holdings_.site_of(event.stack(), Space::pinned, -1);
+          ++result_.sites[site].figures[Figure::fallbacks];
+        }
         return;
+      case Op::refusal:
+        refusal_ = {static_cast<trace::Limit>(event.numbers[0]), event.numbers[1], event.numbers[2]};
+        return;
+      case Op::memory:
+        return take_memory(event.numbers[0], event.numbers[1]);
       default:
-        result_.peak_resident_bytes = std::max(result_.peak_resident_bytes, event.numbers[0]);
-        result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, event.numbers[1]);
-        result_.timeline.set(Timeline::resident, static_cast<double>(event.numbers[0]));
-        result_.timeline.set(Timeline::huge, static_cast<double>(event.numbers[1]));
+        return take_from_checkpoint(event);
     }
   }
 
   const ProcessIdentity& process_;
-  const Observer* observer_;
+  const Scope& scope_;
   Analysis result_;
+  Holdings holdings_{result_, scope_};
   PerTracedSpace<SpaceState> spaces_{};
-  tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> site_numbers_;
-  std::vector<std::uint64_t> peaks_seen_;
   MappedRanges mapped_{[this](std::uint32_t site, double bytes, double blocks) { hold_mapped(site, bytes, blocks); }};
   ResidentMoment moment_;
-  bool is_mapping_newest_ = false;
-  std::map<int, double> device_bytes_;
+  std::uint64_t kernels_peak_bytes_ = 0, huge_bytes_ = 0;
+  Refusal refusal_;
+  bool is_in_period_ = false, is_in_checkpoint_ = false, is_mapping_newest_ = false;
+  std::vector<std::pair<std::uint32_t, Holdings::Amount>> levels_;
+  std::map<std::uint32_t, Holdings::Amount> past_;  // What a checkpoint's levels have added to each site.
   std::map<int, CacheModel> caches_;
   std::map<std::pair<std::uint64_t, std::uint64_t>, std::optional<Released>> tentative_;  // By thread and space.
 };
 
 }  // namespace
 
-Analysis analyse(Replay& replay, const ProcessIdentity& process, FinalPeak final_peak, const Observer* observer) {
-  Analyser analyser(process, observer);
-  while (const Event* const event = replay.next()) analyser.take(*event);
-  Analysis analysis = analyser.finish(final_peak);
+Analysis analyse(Replay& replay, const ProcessIdentity& process, const Scope& scope) {
+  Analyser analyser(process, scope);
+  const std::uint64_t to = scope.period.to();
+  for (const Event* event = nullptr; (event = replay.next()) != nullptr && event->microseconds <= to;)
+    analyser.take(*event);
+  Analysis analysis = analyser.finish();
   analysis.threads = replay.threads();
   return analysis;
 }

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "cli/trace/figures.hpp"
+#include "cli/trace/history.hpp"
+#include "cli/trace/period.hpp"
 #include "cli/trace/replay.hpp"
 #include "cli/trace/resident_parts.hpp"
 #include "cli/trace/timeline.hpp"
@@ -21,8 +23,14 @@ struct Site {
   Figures figures{};
 };
 
+struct Refusal {
+  trace::Limit limit = trace::Limit::none;
+  std::uint64_t limit_bytes = 0, used_bytes = 0;  // Beside a reserve, the second is what was free.
+};
+
 struct OutOfMemory {
   Event request;
+  Refusal refusal;
   double held_bytes = 0;
   std::vector<Site> holders;  // What each held then stands as its peak.
 };
@@ -44,6 +52,9 @@ struct SpaceSummary {
 
 struct Analysis {
   std::uint64_t events = 0, threads = 0, microseconds = 0;
+  std::uint64_t first_microseconds = 0;   // Of the period, at which the timeline starts.
+  std::uint64_t detail_microseconds = 0;  // What came before is known from a checkpoint.
+  std::uint64_t dropped_failures = 0;
   std::uint64_t peak_resident_bytes = 0, peak_huge_bytes = 0;
   ResidentMoment highest_moment;
   double reachable_bytes = 0;     // If it had filled all that it had at the end.
@@ -58,6 +69,7 @@ struct Analysis {
   std::vector<OutOfMemory> out_of_memory;  // The first and the last in each space.
   Evidence evidence;
   Timeline timeline;
+  History history;
 };
 
 // For exports. It is told of failures and settling, and of each block that is never sampled, once that has gone.
@@ -66,7 +78,14 @@ struct Observer {
   std::function<void(const Event& allocation, std::uint64_t end_microseconds)> block;
 };
 
-Analysis analyse(Replay& replay, const ProcessIdentity& process, FinalPeak final_peak = {},
-                 const Observer* observer = nullptr);
+struct Scope {
+  Period period;
+  std::uint64_t last_microseconds = 0;  // Of the process, which may be after its last event.
+  FinalPeak final_peak;
+  std::size_t history_steps = 0;
+  const Observer* observer = nullptr;
+};
+
+Analysis analyse(Replay& replay, const ProcessIdentity& process, const Scope& scope);
 
 }  // namespace hf::cli

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "cli/trace/growth.hpp"
+
 namespace hf::cli {
 
 enum class Figure : std::uint8_t {
@@ -60,6 +62,7 @@ constexpr const FigureKey& key_of(Figure figure) { return figure_keys[static_cas
 
 struct Figures {
   std::array<double, static_cast<std::size_t>(Figure::short_lived_variance) + 1> values{};
+  Means means{};
 
   double& operator[](Figure figure) { return values[static_cast<std::size_t>(figure)]; }
   double operator[](Figure figure) const { return values[static_cast<std::size_t>(figure)]; }
@@ -76,6 +79,7 @@ struct Figures {
 
   Figures& operator+=(const Figures& other) {
     for (std::size_t i = 0; i < values.size(); ++i) values[i] += other.values[i];
+    for (std::size_t i = 0; i < means.size(); ++i) means[i] += other.means[i];
     return *this;
   }
 };

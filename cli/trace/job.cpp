@@ -1,6 +1,9 @@
 #include "cli/trace/job.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <chrono>
 #include <numeric>
 #include <set>
 #include <tuple>
@@ -52,7 +55,9 @@ class Merger {
       job_.sites[entry->second].figures += site.figures;
       job_.totals[site.space] += site.figures;
     }
-    job_.timeline.add(std::exchange(process.analysis.timeline, {}), process.delay_microseconds);
+    process.analysis.history = {};
+    job_.timeline.add(std::exchange(process.analysis.timeline, {}),
+                      process.delay_microseconds + process.analysis.first_microseconds - job_.period.from());
   }
 
  private:
@@ -67,21 +72,80 @@ class Merger {
   tsl::robin_map<std::pair<std::uint64_t, std::uint64_t>, std::size_t, MixedHash> numbers_;
 };
 
-void read_process(Process& process, CallTree& tree, const JobObserver* job_observer, Progress& progress,
+bool is_running(const ProcessIdentity& identity) {
+  std::array<char, 256> hostname{};
+  gethostname(hostname.data(), hostname.size() - 1);
+  std::string line;
+  std::getline(std::ifstream(fmt::format("/proc/{}/stat", identity.pid)), line, '\0');
+  return identity.hostname == hostname.data() && stat_field(line, 3) != "Z" &&
+         parse_number(stat_field(line, 22)) == identity.start_ticks;
+}
+
+// Returns the job's length.
+std::uint64_t find_ends(Job& job) {
+  const auto now = static_cast<std::uint64_t>(
+      std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count());
+  std::uint64_t length = 0;
+  for (Process& process : job.processes) {
+    TraceFile file(process.path);
+    process.is_running =
+        process.ending != Ending::exec && file.ending() == Ending::unfinished && is_running(process.identity);
+    const std::uint64_t age = process.is_running ? saturating_minus(now, process.identity.start_microseconds) : 0;
+    process.last_microseconds =
+        std::max({last_microseconds(file), file.final_peak().microseconds, std::min(age, trace::max_clock)});
+    length = std::max(length, process.delay_microseconds + process.last_microseconds);
+  }
+  return length;
+}
+
+void choose_period(Job& job, const TimeRange& range) {
+  const std::uint64_t length = find_ends(job);
+  const auto end = static_cast<std::int64_t>(length);
+  const std::int64_t from = range.from ? range.from->within(job.start_microseconds, length) : 0,
+                     to = range.to ? range.to->within(job.start_microseconds, length) : end;
+  if (range.from && range.to && from > to)
+    throw Failure(usage_status, "{} is later than {}", range.from->typed(), range.to->typed());
+  job.period.start = std::max<std::int64_t>(from, 0);
+  job.period.length = std::max<std::int64_t>(std::min(to, end) - job.period.start, 1);
+  job.is_whole = from <= 0 && to >= end;
+  std::erase_if(job.processes, [&](const Process& process) {
+    return to < 0 || process.delay_microseconds > job.period.to() ||
+           process.delay_microseconds + process.last_microseconds < job.period.from();
+  });
+  if (!job.processes.empty()) return;
+  throw Failure(usage_status, "nothing was traced at {}: the traces cover {:.3f} s, from {} to {}",
+                (range.from && to >= 0 ? range.from : range.to)->typed(), seconds(length),
+                clock_text(job.start_microseconds), clock_text(job.start_microseconds + length));
+}
+
+// Fewer where very many processes run side by side.
+std::size_t steps_for_history(const Job& job) {
+  double alive = 0;
+  for (const Process& process : job.processes) {
+    alive += job.period.position(process.delay_microseconds + process.last_microseconds, 1) -
+             job.period.position(process.delay_microseconds, 1);
+  }
+  return std::bit_floor(whole(std::clamp(40'000 / std::max(alive, 1.0), 16.0, 512.0)));
+}
+
+void read_process(const Job& job, Process& process, CallTree& tree, const Reading& reading, Progress& progress,
                   std::uint64_t others_peak_bytes) {
   TraceFile file(process.path);
   Replay replay(file, tree, [&](std::uint64_t bytes) { progress.advance(bytes); });
-  const Observer observer = job_observer != nullptr ? job_observer->before(process) : Observer{};
+  const Observer observer = reading.before ? reading.before(process) : Observer{};
   // The parent's figure may be that of another of its descendants.
   FinalPeak final_peak = file.final_peak();
   if (final_peak.bytes - final_peak.bytes / 50 <= others_peak_bytes) final_peak.bytes = 0;
-  process.analysis = analyse(replay, process.identity, final_peak, job_observer != nullptr ? &observer : nullptr);
+  const Period period{job.period.start - static_cast<std::int64_t>(process.delay_microseconds), job.period.length};
+  process.analysis =
+      analyse(replay, process.identity,
+              {period, process.last_microseconds, final_peak, job.history_steps, reading.before ? &observer : nullptr});
   if (file.ending() != Ending::unfinished) process.ending = file.ending();
   process.problem = file.problem();
   for (const auto& [number, module] : file.modules()) {
     if (!module.binary.python_function) process.modules.push_back(module);
   }
-  if (job_observer != nullptr) job_observer->after(process);
+  if (reading.after) reading.after(process);
 }
 
 }  // namespace
@@ -109,7 +173,7 @@ Job open_job(const std::vector<fs::path>& files) {
   std::ranges::stable_sort(job.processes, {},
                            [](const Process& process) { return process.identity.start_microseconds; });
   find_execs(job.processes);
-  const std::uint64_t start = job.processes.front().identity.start_microseconds;
+  const std::uint64_t start = job.start_microseconds = job.processes.front().identity.start_microseconds;
   for (Process& process : job.processes) {
     process.delay_microseconds = std::min(process.identity.start_microseconds - start, trace::max_clock);
   }
@@ -117,7 +181,9 @@ Job open_job(const std::vector<fs::path>& files) {
   return job;
 }
 
-void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
+void read_events(Job& job, CallTree& tree, const Reading& reading) {
+  choose_period(job, reading.range);
+  if (reading.keeps_history) job.history_steps = steps_for_history(job);
   std::uint64_t total_bytes = 0;
   for (const Process& process : job.processes) total_bytes += fs::file_size(process.path);
   Progress progress("reading", total_bytes);
@@ -125,12 +191,12 @@ void read_events(Job& job, CallTree& tree, const JobObserver* observer) {
   // Exports number the processes in the order in which they are read.
   std::vector<std::size_t> order(job.processes.size());
   std::iota(order.begin(), order.end(), 0);
-  if (observer == nullptr)
+  if (!reading.before)
     std::ranges::stable_sort(order, {}, [&](std::size_t i) { return job.processes[i].has_final_peak; });
   std::uint64_t exited_peak_bytes = 0;
   for (const std::size_t i : order) {
     Process& process = job.processes[i];
-    read_process(process, tree, observer, progress, exited_peak_bytes);
+    read_process(job, process, tree, reading, progress, exited_peak_bytes);
     merger.add(i);
     const std::uint64_t peak_bytes = process.analysis.peak_resident_bytes;
     if (!process.has_final_peak) exited_peak_bytes = std::max(exited_peak_bytes, peak_bytes);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/trace/analysis.hpp"
+#include "cli/trace/moment.hpp"
 
 namespace hf::cli {
 
@@ -15,6 +16,8 @@ struct Process {
   Ending ending = Ending::unfinished;
   std::string problem{};
   std::uint64_t delay_microseconds = 0;  // After the job's start.
+  std::uint64_t last_microseconds = 0;   // After its own. For one that is running, that is now.
+  bool is_running = false;
   std::vector<Module> modules{};
   Analysis analysis{};  // Without its sites and timeline, which are the job's.
 };
@@ -22,6 +25,11 @@ struct Process {
 struct Job {
   std::vector<Process> processes;  // By rank, then by start.
   std::vector<std::string> unreadable;
+
+  std::uint64_t start_microseconds = 0;  // Since 1970.
+  Period period;                         // As a process that began with the job sees it.
+  bool is_whole = true;                  // Whether that is all of its time.
+  std::size_t history_steps = 0;
 
   // Sums, but for the peak figures. Those are of the one process whose peak in the space is highest.
   std::vector<Site> sites;
@@ -33,10 +41,12 @@ struct Job {
   const Analysis& largest() const { return processes[resident_process].analysis; }
 };
 
-// For exports: gives an observer for a process's events, and hears when they have all been read.
-struct JobObserver {
-  std::function<Observer(const Process&)> before;
-  std::function<void(const Process&)> after;
+struct Reading {
+  TimeRange range{};
+  bool keeps_history = false;
+  // Gives an observer for a process's events. With it, the processes are read in their order.
+  std::function<Observer(const Process&)> before{};
+  std::function<void(const Process&)> after{};  // While it still has its sites, timeline and history.
 };
 
 // The traces in a folder and in those below it, in order.
@@ -45,8 +55,8 @@ std::vector<std::filesystem::path> traces_in(const std::filesystem::path& folder
 // Finds the processes, and reads no event. Throws a Failure if none of the files can be read.
 Job open_job(const std::vector<std::filesystem::path>& files);
 
-// Shows its progress on a terminal.
-void read_events(Job& job, CallTree& tree, const JobObserver* observer = nullptr);
+// Leaves out the processes that were not there in the range. Shows its progress on a terminal.
+void read_events(Job& job, CallTree& tree, const Reading& reading = {});
 
 // The most that the processes had resident at one time, with what they share counted in each.
 std::uint64_t resident_together(const Job& job);
@@ -54,9 +64,9 @@ std::uint64_t resident_together(const Job& job);
 // How often a stranger began after all before it had ended, as when a folder is used twice.
 std::size_t count_runs(const Job& job);
 
-inline Job read_job(const std::vector<std::filesystem::path>& files, CallTree& tree) {
+inline Job read_job(const std::vector<std::filesystem::path>& files, CallTree& tree, const Reading& reading = {}) {
   Job job = open_job(files);
-  read_events(job, tree);
+  read_events(job, tree, reading);
   return job;
 }
 

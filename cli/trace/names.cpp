@@ -93,11 +93,12 @@ std::string short_name(const char* symbol) {
   return name.empty() ? mangled : name;
 }
 
-bool is_plumbing(std::string_view function, std::string_view module) {
+bool is_plumbing(std::string_view function, std::string_view module, std::string_view file) {
   constexpr std::array functions = {"operator new",     "std::",      "__gnu_cxx::",  "__cudart",
                                     "libcudart_static", "cudaMalloc", "cudaHostAlloc"};
   constexpr std::array modules = {"libcudart", "libcuda.so", "libstdc++", "libc++"};
-  return is_allocator_wrapper(function) ||
+  // With little debug information, an inlined function has no namespace.
+  return is_allocator_wrapper(function) || file.find("/include/c++/") != std::string_view::npos ||
          std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
          std::ranges::any_of(modules, [&](const char* start) { return module.starts_with(start); });
 }

@@ -10,7 +10,7 @@ namespace hf::cli {
 std::string short_name(const char* symbol);
 
 // Whether a function only passes an allocation on: operator new, containers, the CUDA runtime.
-bool is_plumbing(std::string_view function, std::string_view module);
+bool is_plumbing(std::string_view function, std::string_view module, std::string_view file = {});
 
 // Whether a Python file is part of the standard library or of an installed package.
 bool is_python_library(std::string_view path);

@@ -40,6 +40,7 @@ bool Replay::load_part(ThreadBuffer& thread) {
   if (!streams) return false;
   thread.records = trace::Input(std::span(thread.bytes).first(streams->record_bytes()));
   thread.addresses = trace::Input(std::span(thread.bytes).subspan(streams->record_bytes()));
+  if (part.kind == trace::SegmentKind::checkpoint) thread.slots.emplace(0, CallTree::root);
   if (advanced_) advanced_(part.length);
   return true;
 }
@@ -55,6 +56,12 @@ Replay::Step Replay::advance(ThreadBuffer& thread, std::uint64_t clock) {
   return Step::none;
 }
 
+StackId Replay::called_by(StackId caller, std::uint64_t module, std::uint64_t offset) {
+  const auto binary = binaries_.find(module);
+  return tree_.called_by(caller, {binary != binaries_.end() ? binary->second : CallTree::unknown_binary,
+                                  static_cast<std::uint32_t>(offset)});
+}
+
 Replay::Step Replay::define_stack(ThreadBuffer& thread) {
   const std::uint64_t slot = thread.event.numbers[0], shared = thread.event.numbers[1], added = thread.event.numbers[2];
   if (slot >= trace::stack_slots || shared > thread.last_stack.size() || added > trace::max_frames - shared) {
@@ -63,10 +70,8 @@ Replay::Step Replay::define_stack(ThreadBuffer& thread) {
   thread.last_stack.resize(shared);
   StackId stack = shared == 0 ? CallTree::root : thread.last_stack.back();
   while (thread.last_stack.size() < shared + added) {
-    const auto binary = binaries_.find(thread.records.number());
-    const auto offset = static_cast<std::uint32_t>(thread.records.number());
-    stack = tree_.called_by(stack, {binary != binaries_.end() ? binary->second : CallTree::unknown_binary, offset});
-    thread.last_stack.push_back(stack);
+    const std::uint64_t module = thread.records.number();
+    thread.last_stack.push_back(stack = called_by(stack, module, thread.records.number()));
   }
   thread.slots[slot] = stack;
   return Step::none;
@@ -90,16 +95,17 @@ inline Replay::Step Replay::read_record(ThreadBuffer& thread) {
     if (slot != thread.slots.end()) numbers[0] = slot->second;
     return slot != thread.slots.end();
   };
-  const auto narrow = [&](std::size_t i) { return static_cast<std::uint32_t>(numbers[i]); };
 
   switch (event.op) {
     case Op::allocate:
+    case Op::held:
       return event_if(resolve_stack() && event.attributes.space != 0 && event.size() <= max_block_bytes);
     case Op::map:
       return event_if(resolve_stack() && event.size() <= UINT64_MAX - event.addresses[0]);
     case Op::unmap:
       return event_if(numbers[0] <= UINT64_MAX - event.addresses[0]);
     case Op::fail:
+    case Op::level:
       return event_if(resolve_stack() && event.attributes.space != 0);
     case Op::settle:
       return event_if(resolve_stack() && std::max(numbers[2], numbers[3]) <= HUGEFIRST_SETTLE_PIN);
@@ -116,13 +122,23 @@ inline Replay::Step Replay::read_record(ThreadBuffer& thread) {
     case Op::stack:
       return define_stack(thread);
     case Op::attributes:
-      event.attributes = {narrow(0), narrow(1), static_cast<std::int32_t>(narrow(2) - 1),
-                          narrow(4), narrow(5), numbers[3]};
-      return names_space() ? Step::none : Step::damage;
+      event.attributes = trace::Attributes::from(numbers);
+      return names_space() || numbers[0] == trace::mapped_space_bit ? Step::none : Step::damage;
     case Op::thread:
-      event.thread = numbers[0];
       ++threads_;
+      [[fallthrough]];
+    case Op::turn:
+      event.thread = numbers[0];
       return Step::none;
+    case Op::frame:
+      if (!resolve_stack()) return Step::damage;
+      thread.slots.emplace(thread.slots.size(), called_by(event.stack(), numbers[1], numbers[2]));
+      return Step::none;
+    case Op::refusal:
+      return event_if(numbers[0] < static_cast<std::uint64_t>(trace::Limit::count));
+    case Op::detail:
+      threads_ += numbers[0];
+      return Step::event;
     default:
       return Step::event;
   }
@@ -149,6 +165,29 @@ const Event* Replay::next() {
     if (step == Step::event) return &thread.event;
   }
   return nullptr;
+}
+
+std::uint64_t last_microseconds(TraceFile& file) {
+  constexpr std::uint64_t steps = trace::steps_per_microsecond;
+  std::uint64_t last = 0;
+  std::vector<std::uint8_t> bytes;
+  for (const auto& [number, parts] : file.thread_buffers()) {
+    std::uint64_t clock = 0;
+    for (const TraceFile::Part& part : parts) {
+      const auto streams = file.read(part, bytes);
+      trace::Input records({bytes.data(), streams ? streams->record_bytes() : 0});
+      for (std::uint8_t code = 0; !records.is_at_end() && (code = records.byte()) < trace::shapes.size();) {
+        std::uint64_t value = 0;
+        for (std::size_t i = 0; i < trace::shapes[code].numbers; ++i)
+          value = std::min(records.number(), trace::max_clock);
+        if (Op{code} == Op::tick) clock = std::min((clock / steps + value) * steps, trace::max_clock);
+        if (Op{code} == Op::step) clock = std::min(clock + value, trace::max_clock);
+        if (Op{code} == Op::stack) records.skip_numbers(2 * value);
+      }
+    }
+    last = std::max(last, clock / steps);
+  }
+  return last;
 }
 
 }  // namespace hf::cli

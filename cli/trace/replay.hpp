@@ -58,6 +58,7 @@ class Replay {
   Step read_record(ThreadBuffer& thread);
   Step advance(ThreadBuffer& thread, std::uint64_t clock);
   Step define_stack(ThreadBuffer& thread);
+  StackId called_by(StackId caller, std::uint64_t module, std::uint64_t offset);
   const Event* stop();
 
   TraceFile& file_;
@@ -70,5 +71,8 @@ class Replay {
   ThreadBuffer* current_ = nullptr;
   std::uint64_t threads_ = 0;
 };
+
+// The time of the last event, found several times as fast as by replaying.
+std::uint64_t last_microseconds(TraceFile& file);
 
 }  // namespace hf::cli

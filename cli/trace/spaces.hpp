@@ -4,10 +4,11 @@
 #include <bit>
 
 #include "core/space.hpp"
+#include "core/trace_format.hpp"
 
 namespace hf::cli {
 
-inline constexpr Space mapped_space{8};
+inline constexpr Space mapped_space{trace::mapped_space_bit};
 inline constexpr std::array traced_spaces = {Space::host, Space::device, Space::pinned, mapped_space};
 
 constexpr std::size_t index_of(Space space) { return static_cast<std::size_t>(std::countr_zero(bit(space))); }

@@ -95,7 +95,7 @@ Frames Symbols::site_of(StackId stack, std::size_t depth) {
   std::size_t own = 0;
   for (; stack != CallTree::root && own < depth; stack = tree_[stack].caller) {
     for (const Symbol* const symbol : at(tree_[stack].frame)) {
-      if (own == 0 && is_plumbing(symbol->function, symbol->module)) {
+      if (own == 0 && is_plumbing(symbol->function, symbol->module, symbol->file)) {
         frames.assign(1, symbol);
       } else if (own++ < depth) {
         frames.push_back(symbol);

@@ -32,6 +32,12 @@ class Timeline {
     steps_.back()[which] = std::max(steps_.back()[which], bytes);
   }
 
+  // From the present values.
+  void restart() {
+    steps_.assign(1, now_);
+    step_microseconds_ = Timeline().step_microseconds_;
+  }
+
   // Adds another, which began this much later.
   void add(const Timeline& other, std::uint64_t delay_microseconds) {
     advance(delay_microseconds + other.steps_.size() * other.step_microseconds_ - 1);

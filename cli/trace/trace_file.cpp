@@ -51,7 +51,33 @@ bool TraceFile::looks_like_one(const std::filesystem::path& path) {
   return std::ranges::equal(mark, trace::magic);
 }
 
-TraceFile::TraceFile(std::filesystem::path path) : path_(std::move(path)) {
+TraceFile::TraceFile(std::filesystem::path path) : TraceFile(std::move(path), Alone{}) {
+  if (generation_ == 0) return;
+  // Events with one time are replayed in the order of these numbers.
+  thread_buffers_ = {{0, checkpoint_}, {2, thread_buffers_[0]}};
+  join_older();
+}
+
+void TraceFile::join_older() {
+  try {
+    older_.reset(new TraceFile(path_.string() + std::string(trace::older_extension), Alone{}));
+  } catch (const Failure&) {
+    return;
+  }
+  const auto start_of = [](const TraceFile& file) {
+    return std::pair(file.process_.pid, file.process_.start_microseconds);
+  };
+  if (older_->generation_ + 1 != generation_ || start_of(*older_) != start_of(*this) || !older_->problem_.empty())
+    return;
+  modules_.merge(older_->modules_);
+  thread_buffers_[0] = older_->checkpoint_;
+  thread_buffers_[1] = older_->thread_buffers_[0];
+  for (const std::uint32_t number : {0U, 1U}) {
+    for (Part& part : thread_buffers_[number]) part.is_in_older = true;
+  }
+}
+
+TraceFile::TraceFile(std::filesystem::path path, Alone) : path_(std::move(path)) {
   try {
     std::error_code error;
     const std::uint64_t size_before = std::filesystem::file_size(path_, error);
@@ -62,12 +88,20 @@ TraceFile::TraceFile(std::filesystem::path path) : path_(std::move(path)) {
     if (size_before == 0) throw std::runtime_error("it is empty");
     const trace::FileHeader header = read_header();
     if (header.ending == trace::Ending::exited) ending_ = Ending::exited;
-    // A running process may have added to it since.
-    const auto file_bytes = static_cast<std::uint64_t>(file_.seekg(0, std::ios::end).tellg());
-    index(header.length, file_bytes);
+    index(sizeof header, header.length, true);
+    // The buffers of a running process may have been ahead of the chunks and names that the header knew of.
+    if (header.ending == trace::Ending::open) index(header.length, read_header().length, false);
+    for (auto& [number, parts] : thread_buffers_) {
+      std::ranges::sort(parts, {}, [](const Part& part) { return std::tuple(part.sequence, part.kind, ~part.offset); });
+      const auto is_repeat = [](const Part& a, const Part& b) { return a.sequence == b.sequence; };
+      parts.erase(std::unique(parts.begin(), parts.end(), is_repeat), parts.end());
+    }
     if (header.ending == trace::Ending::stopped) {
-      note_problem(Ending::cut, fmt::format("recording stopped: {}", std::strerror(static_cast<int>(header.error))));
-    } else if (header.ending > trace::Ending::stopped || (ending_ == Ending::exited && file_bytes != header.length)) {
+      note_problem(Ending::cut,
+                   fmt::format("recording stopped: {}", header.error == trace::limit_too_small
+                                                            ? "HUGEFIRST_TRACE_LIMIT was too small for the live blocks"
+                                                            : std::strerror(static_cast<int>(header.error))));
+    } else if (header.ending > trace::Ending::stopped || (ending_ == Ending::exited && file_bytes() != header.length)) {
       note_problem(Ending::damaged, "its header does not fit its contents");
     }
     if (!has_process_) {
@@ -106,24 +140,41 @@ trace::FileHeader TraceFile::read_header() {
   return header;
 }
 
-void TraceFile::index(std::uint64_t length, std::uint64_t file_bytes) {
-  for (std::uint64_t offset = sizeof(trace::FileHeader); offset < length && problem_.empty();) {
+std::uint64_t TraceFile::file_bytes() {
+  file_.clear();
+  return static_cast<std::uint64_t>(file_.seekg(0, std::ios::end).tellg());
+}
+
+void TraceFile::index(std::uint64_t offset, std::uint64_t length, bool takes_buffers) {
+  for (const std::uint64_t size = file_bytes(); offset < length && problem_.empty();) {
     trace::SegmentHeader segment{};
     const bool has_header = read_at(offset, &segment, sizeof segment);
     const std::uint64_t end = offset + sizeof segment + round_up(segment.length, 8);
     const bool is_possible = segment.length <= trace::max_segment_bytes && end <= length;
-    if (!has_header || (is_possible && end > file_bytes)) {
-      note_problem(Ending::cut, fmt::format("the file has {} of its {} bytes", file_bytes, length));
-    } else if (!is_possible || !add_segment(segment, offset + sizeof segment)) {
+    const bool is_wanted = takes_buffers || segment.kind != SegmentKind::buffer;
+    if (!has_header || (is_possible && end > size)) {
+      note_problem(Ending::cut, fmt::format("the file has {} of its {} bytes", size, length));
+    } else if (!is_possible || (is_wanted && !add_segment(segment, offset + sizeof segment))) {
       note_problem(Ending::damaged, fmt::format("the segment at byte {} fails its check", offset));
     }
     offset = end;
   }
-  for (auto& [number, parts] : thread_buffers_) {
-    std::ranges::sort(parts, {}, [](const Part& part) { return std::tuple(part.sequence, part.kind, ~part.offset); });
-    const auto is_repeat = [](const Part& a, const Part& b) { return a.sequence == b.sequence; };
-    parts.erase(std::unique(parts.begin(), parts.end(), is_repeat), parts.end());
+}
+
+// A buffer that its thread empties meanwhile counts as empty, since its chunk is then in the file.
+bool TraceFile::copy_buffer(std::uint64_t offset, std::size_t length, trace::Streams& streams) {
+  const std::size_t half = (length - sizeof streams) / 2, records = streams.record_bytes();
+  if (std::max(records, streams.address_bytes()) > half) return false;
+  std::vector<std::uint8_t> bytes(records + streams.address_bytes());
+  trace::Streams after{};
+  if (!read_at(offset + sizeof streams, bytes.data(), records) ||
+      !read_at(offset + sizeof streams + half, bytes.data() + records, streams.address_bytes()) ||
+      !read_at(offset, &after, sizeof after)) {
+    return false;
   }
+  if (after.sequence != streams.sequence || after.lengths < streams.lengths) streams.lengths = 0;
+  buffers_[offset] = {streams, std::move(bytes)};
+  return true;
 }
 
 bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t offset) {
@@ -153,39 +204,37 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
     final_peak_.bytes = in.number();
     final_peak_.microseconds = std::min(in.number(), trace::max_clock / trace::steps_per_microsecond);
     final_peak_.huge_bytes = in.number();
-  } else if (is_buffer || segment.kind == SegmentKind::chunk) {
+  } else if (segment.kind == SegmentKind::generation) {
+    generation_ = in.number();
+  } else if (is_buffer || segment.kind == SegmentKind::chunk || segment.kind == SegmentKind::checkpoint) {
     trace::Streams streams{};
     if (segment.length < sizeof streams || !read_at(offset, &streams, sizeof streams) ||
-        streams.thread_buffer >= trace::max_thread_buffers) {
+        streams.thread_buffer >= trace::max_thread_buffers ||
+        (is_buffer && !copy_buffer(offset, segment.length, streams))) {
       return false;
     }
-    if (streams.lengths != 0)
-      thread_buffers_[streams.thread_buffer].push_back({offset, segment.length, streams.sequence, segment.kind});
+    if (streams.lengths != 0) {
+      (segment.kind == SegmentKind::checkpoint ? checkpoint_ : thread_buffers_[streams.thread_buffer])
+          .push_back({offset, segment.length, streams.sequence, segment.kind});
+    }
   }
   return !in.has_failed();
 }
 
 std::optional<trace::Streams> TraceFile::read(const Part& part, std::vector<std::uint8_t>& bytes) {
+  TraceFile& source = part.is_in_older ? *older_ : *this;
   trace::Streams streams{};
+  if (part.kind == SegmentKind::buffer) {
+    std::tie(streams, bytes) = source.buffers_.at(part.offset);
+    return streams;
+  }
   payload_.resize(part.length - sizeof streams);
-  bool is_sound = read_at(part.offset, &streams, sizeof streams) &&
-                  read_at(part.offset + sizeof streams, payload_.data(), payload_.size());
-  const bool is_buffer = part.kind == SegmentKind::buffer;
-  if (trace::Streams after{}; is_buffer && read_at(part.offset, &after, sizeof after) &&
-                              (after.sequence != part.sequence || after.lengths < streams.lengths)) {
-    note_problem(Ending::cut, "its process is still writing it");
-    return std::nullopt;
+  if (source.read_at(part.offset, &streams, sizeof streams) &&
+      source.read_at(part.offset + sizeof streams, payload_.data(), payload_.size()) &&
+      std::max(streams.record_bytes(), streams.address_bytes()) <= trace::max_stream_bytes) {
+    bytes.resize(streams.record_bytes() + streams.address_bytes());
+    if (ZSTD_decompress(bytes.data(), bytes.size(), payload_.data(), payload_.size()) == bytes.size()) return streams;
   }
-  const std::size_t room = is_buffer ? payload_.size() / 2 : trace::max_stream_bytes;
-  is_sound = is_sound && streams.record_bytes() <= room && streams.address_bytes() <= room;
-  if (is_sound) bytes.resize(streams.record_bytes() + streams.address_bytes());
-  if (is_sound && is_buffer) {
-    std::copy_n(payload_.data() + room, streams.address_bytes(),
-                std::copy_n(payload_.data(), streams.record_bytes(), bytes.data()));
-  } else if (is_sound) {
-    is_sound = ZSTD_decompress(bytes.data(), bytes.size(), payload_.data(), payload_.size()) == bytes.size();
-  }
-  if (is_sound) return streams;
   note_problem(Ending::damaged, fmt::format("the events at byte {} cannot be unpacked", part.offset));
   return std::nullopt;
 }

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -55,9 +56,11 @@ class TraceFile {
     std::uint32_t length;
     std::uint32_t sequence;
     trace::SegmentKind kind;
+    bool is_in_older = false;
   };
 
   // Throws a Failure that names the file and the cause, if not even its process can be read.
+  // Under TRACE_LIMIT the file that came before it is read too, if that is there and whole.
   explicit TraceFile(std::filesystem::path path);
 
   static bool looks_like_one(const std::filesystem::path& path);
@@ -78,9 +81,15 @@ class TraceFile {
   std::optional<trace::Streams> read(const Part& part, std::vector<std::uint8_t>& bytes);
 
  private:
+  struct Alone {};
+  TraceFile(std::filesystem::path path, Alone);
+
+  void join_older();
+  bool copy_buffer(std::uint64_t offset, std::size_t length, trace::Streams& streams);
   bool read_at(std::uint64_t offset, void* target, std::size_t length);
   trace::FileHeader read_header();
-  void index(std::uint64_t length, std::uint64_t file_bytes);
+  void index(std::uint64_t offset, std::uint64_t length, bool takes_buffers);
+  std::uint64_t file_bytes();
   bool add_segment(const trace::SegmentHeader& segment, std::uint64_t offset);
 
   std::filesystem::path path_;
@@ -90,6 +99,11 @@ class TraceFile {
   ProcessIdentity process_;
   std::map<std::uint64_t, Module> modules_;
   std::map<std::uint32_t, std::vector<Part>> thread_buffers_;
+  // By offset, as they were at opening: a running process goes on writing to them.
+  std::map<std::uint64_t, std::pair<trace::Streams, std::vector<std::uint8_t>>> buffers_;
+  std::vector<Part> checkpoint_;
+  std::uint64_t generation_ = 0;
+  std::unique_ptr<TraceFile> older_;
   FinalPeak final_peak_;
   Ending ending_ = Ending::unfinished;
   std::string problem_;

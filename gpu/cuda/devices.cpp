@@ -9,6 +9,7 @@
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
+#include "trace/refusal.hpp"
 
 namespace hf::device {
 namespace {
@@ -146,6 +147,7 @@ void Device::report(Refusal refusal, std::size_t asked_bytes) noexcept {
   count(Space::device, Counter::limit_refusals);
   if (refusal == Refusal::limit) {
     const ledger::Totals all = totals();
+    trace::refusal::last = {trace::Limit::device, all.limit_bytes, all.used_bytes};
     Text<384> users;
     if (share_)
       users(" by the ", all.members, all.members == 1 ? " process" : " processes", " of the group ",
@@ -156,9 +158,12 @@ void Device::report(Refusal refusal, std::size_t asked_bytes) noexcept {
     warn_of_limit("HUGEFIRST_DEVICE_LIMIT refused ", Bytes{asked_bytes}, " on GPU ", ordinal_, ": ",
                   Bytes{all.used_bytes}, " of ", Bytes{all.limit_bytes}, " are in use", users.view());
   } else {
+    const std::size_t free_bytes = look_at_free_bytes().value_or(total_bytes_);
+    trace::refusal::last = {trace::Limit::device_reserve, reserve_bytes_,
+                            std::min(free_bytes, saturating_minus(total_bytes_, budget_.used_bytes()))};
     warn_of_reserve("HUGEFIRST_DEVICE_RESERVE refused ", Bytes{asked_bytes}, " on GPU ", ordinal_, ": ",
-                    Bytes{budget_.used_bytes()}, " are in use, ", Bytes{look_at_free_bytes().value_or(total_bytes_)},
-                    " are free and ", Bytes{reserve_bytes_}, " must stay so");
+                    Bytes{budget_.used_bytes()}, " are in use, ", Bytes{free_bytes}, " are free and ",
+                    Bytes{reserve_bytes_}, " must stay so");
   }
 }
 

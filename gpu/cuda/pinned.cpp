@@ -9,6 +9,7 @@
 #include "os/memory.hpp"
 #include "os/warn.hpp"
 #include "runtime/counters.hpp"
+#include "trace/refusal.hpp"
 
 namespace hf::pinned {
 namespace {
@@ -29,6 +30,7 @@ CUresult within_budget(const Block& block, bool& is_over_limit, Make make) noexc
 CUresult report_refusal(std::size_t size) noexcept {
   static constinit WarnOnce warn_once;
   count(Space::pinned, Counter::limit_refusals);
+  trace::refusal::last = {trace::Limit::pinned, pin_budget::budget.limit_bytes(), pin_budget::budget.used_bytes()};
   warn_once("HUGEFIRST_PIN_LIMIT refused ", Bytes{size}, ": ", Bytes{pin_budget::budget.used_bytes()}, " of ",
             Bytes{pin_budget::budget.limit_bytes()}, " are in use");
   return CUDA_ERROR_OUT_OF_MEMORY;

@@ -31,11 +31,14 @@ cli::Json read_trace(const std::string& contents) {
     cli::Symbols symbols(tree);
     std::ostringstream out;
     cli::Job job = cli::open_job({folder / "t.trace"});
-    cli::write_perfetto(job, tree, symbols, every_space, out);
+    cli::write_perfetto(job, tree, symbols, {}, every_space, out);
     cli::write_pprof(job, symbols, out);
     cli::write_folded(job, symbols, cli::Figure::peak_bytes, out);
     cli::Json document = cli::make_document(job, symbols, {});
-    out << cli::report_text(document) << cli::report_page(document, job, symbols);
+    cli::Job again = cli::open_job({folder / "t.trace"});
+    cli::PageStacks stacks(again, tree, symbols, 4);
+    cli::read_events(again, tree, {{}, true, {}, [&](const cli::Process& process) { stacks.add(process); }});
+    out << cli::report_text(document) << cli::report_page(document, stacks);
     return document;
   } catch (const cli::Failure& failure) {
     return failure.what();
@@ -79,6 +82,65 @@ TEST_CASE("sampling is without bias at every size") {
     }
     CHECK(std::abs(estimate / 200'000 - 1) < 0.03);
   }
+}
+
+TEST_CASE("a sample's weight is the same in integers") {
+  std::mt19937_64 random(1);
+  for (int i = 0; i < 10'000; ++i) {
+    const std::uint64_t size = 1 + (random() >> (44 + random() % 20)), mean = 1 + (random() >> (24 + random() % 40));
+    const double expected = static_cast<double>(size) * sampling::weight(size, mean);
+    REQUIRE(std::abs(static_cast<double>(sampling::weighted_bytes(size, mean)) - expected) <= 2 + expected / 1e6);
+  }
+}
+
+TEST_CASE("only lasting growth counts, and seldom noise") {
+  const auto growth = [](const std::function<float(float)>& bytes_at) {
+    cli::Means means;
+    for (std::size_t i = 0; i < means.size(); ++i) means[i] = bytes_at(static_cast<float>(i));
+    return cli::sustained_growth(means);
+  };
+  CHECK(growth([](float part) { return 1000 + 100 * part; }) == 800);
+  CHECK(growth([](float part) { return part < 15 ? 100 * part : 0; }) == 700);
+  CHECK(growth([](float part) { return std::max(100 * (part - 10), 0.0F); }) > 0);
+  CHECK(growth([](float part) { return static_cast<float>(std::bit_ceil(static_cast<unsigned>(part + 1))); }) > 0);
+  CHECK(growth([](float part) { return 1e9F * std::min(part, 6.0F); }) == 0);
+  CHECK(growth([](float part) { return 1e9F * std::clamp(part - 9.5F, 0.0F, 1.0F); }) == 0);
+  CHECK(growth([](float part) { return 1e9F * std::fmod(part, 6.0F); }) == 0);
+  std::mt19937 random(1);
+  int alarms = 0;
+  for (int i = 0; i < 10'000; ++i) alarms += growth([&](float) { return static_cast<float>(random() % 1000); }) > 0 ? 1 : 0;
+  CHECK(alarms < 5);
+}
+
+TEST_CASE("times in a trace are read as people type them") {
+  setenv("TZ", "CET-1", 1);
+  tzset();
+  // From noon on Monday, 2 March 2026, for four days.
+  constexpr std::int64_t second = 1'000'000, hour = 3600 * second, start = 1'772'449'200 * second, length = 96 * hour;
+  const std::map<std::string, std::int64_t> times = {
+      {"0", 0}, {"6s", 6 * second}, {"+2h", 2 * hour}, {"1.5", 1'500'000}, {"1d 2h", 26 * hour}, {"START", 0}, {"end", length},
+      {"-30m", length - hour / 2}, {"2 hours ago", length - 2 * hour}, {"end - 1d", 72 * hour}, {"now-1h", 95 * hour},
+      {"Tuesday", 12 * hour}, {"tue 14:00", 26 * hour}, {"Monday", -12 * hour}, {"11:00", 95 * hour}, {"13:00:01.5", 73 * hour + 1'500'000},
+      {"2pm", 74 * hour}, {"2026-03-03", 12 * hour}, {"2026-03-02 12:00:06", 6 * second}, {"2026-03-02T12:00Z", hour},
+      {"2026-03-02T12:00:00-02:00", 3 * hour}, {"@1772449201.25", 1'250'000}};
+  for (const auto& [text, expected] : times) {
+    CAPTURE(text);
+    CHECK(cli::Moment("--from", text).within(start, length) == expected);
+  }
+  for (const char* const text : {"", "soon", "-", "ago", "25:00", "2026-13-01", "6 parsecs", "@", "tuesday noonish"})
+    CHECK_THROWS_AS(cli::Moment("--from", text), cli::Failure);
+  std::mt19937 random(1);
+  int accepted = 0;
+  for (int round = 0; round < 100; ++round) {
+    for (const auto& [text, expected] : times) {
+      try {
+        accepted += std::abs(cli::Moment("--to", test::mutated(text, random)).within(start, length)) < INT64_MAX / 2 ? 1 : 0;
+      } catch (const cli::Failure& failure) {
+        REQUIRE(failure.status() == cli::usage_status);
+      }
+    }
+  }
+  CHECK(accepted > 20);
 }
 
 TEST_CASE("names are shortened") {

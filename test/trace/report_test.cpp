@@ -199,30 +199,9 @@ TEST_CASE("exports hold the report's figures") {
   CHECK_HAS(pprof("inuse_space").out, "  subject::leaks\n");
 }
 
-TEST_CASE("the page works in a browser, and names stay text") {
-  const TemporaryFolder folder;
-  const std::string hostile = "<img src=x onerror=document.title=1><!--<script>\xff";
-  std::filesystem::create_symlink(built("test/trace_subjects"), folder / hostile);
-  const Traced traced({folder / hostile, "--body", "known_sites", "3", "</script>"});
-  REQUIRE(traced.report({"--html", folder / "page.html"}).status == 0);
-  std::string page = read_file(folder / "page.html");
-  page.insert(page.rfind("</body>"), "<script>" + read_file(SOURCE_DIR "/test/trace/use_page.js") + "</script>");
-  write_file(folder / "page.html", page);
-  Words browser = {"chromium",
-                   "--headless",
-                   "--disable-gpu",
-                   "--disable-quic",
-                   "--no-first-run",
-                   "--disable-sync",
-                   "--disable-background-networking",
-                   "--disable-component-update",
-                   "--user-data-dir=" + folder / "profile",
-                   "--window-size=1200,900",
-                   "--virtual-time-budget=5000",
-                   "--dump-dom",
-                   "file://" + folder / "page.html"};
-  if (geteuid() == 0) browser.emplace_back("--no-sandbox");
-  const Outcome outcome = run(browser, "bare");
-  if (outcome.status == 127) SKIP_REST("chromium is not installed");
-  CHECK(split(split(outcome.out, "<body>").back(), "</body>").at(0) == "passed: text timeline search zoom figure sort");
+TEST_CASE("the page works in a browser") {
+  const Outcome outcome = run({"node", SOURCE_DIR "/test/trace/page_test.js", built("")}, "bare");
+  if (outcome.status == 77) SKIP_REST("chromium or the packages of package.json are not installed");
+  INFO(outcome.out << outcome.err);
+  CHECK(outcome.status == 0);
 }

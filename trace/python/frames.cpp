@@ -52,15 +52,32 @@ inline Value FrameReader::load(std::uintptr_t address) noexcept {
   return is_sound ? word_at<Value>(address) : 0;
 }
 
-// The end of a long one.
-std::string_view FrameReader::text_of(const Layout& layout, std::uintptr_t string, std::span<char> buffer) noexcept {
+FrameReader::Letters FrameReader::letters_of(const Layout& layout, std::uintptr_t string) noexcept {
   const std::uintptr_t fields = string + layout.header_bytes();
   const std::uint32_t state =
       load<std::uint32_t>(fields + 16) >> (layout.is_free_threaded && layout.minor >= 14 ? 8 : 2);
-  const std::size_t length = load(fields), width = state & 7U, shown = std::min(length, buffer.size() / 4);
   const bool is_compact = (state & 8U) != 0, is_ascii = (state & 16U) != 0;
-  std::uintptr_t letters = fields + (layout.minor >= 12 ? (is_ascii ? 24 : 40) : (is_ascii ? 32 : 56));
-  if (!is_compact) letters = load(letters);
+  const std::uintptr_t start = fields + (layout.minor >= 12 ? (is_ascii ? 24 : 40) : (is_ascii ? 32 : 56));
+  return {is_compact ? start : load(start), load(fields), state & 7U};
+}
+
+// The words that tell a string from another at its address: its hash if it has one yet, and else its last letters.
+Span FrameReader::marks_of(const Layout& layout, std::uintptr_t string) noexcept {
+  constexpr std::size_t max_bytes = 128;
+  const std::uintptr_t hash = string + layout.header_bytes() + 8;
+  Span marks{hash, hash + 8};
+  if (load(hash) == UINTPTR_MAX) {
+    const auto [start, length, width] = letters_of(layout, string);
+    marks.end = round_up(start + (length + 1) * width, 8);
+    marks.start = std::max(round_down(start, 8), marks.end - max_bytes);
+  }
+  return marks.start % 8 == 0 && marks.size() <= max_bytes && is_readable(marks.start, marks.size()) ? marks : Span{};
+}
+
+// The end of a long one.
+std::string_view FrameReader::text_of(const Layout& layout, std::uintptr_t string, std::span<char> buffer) noexcept {
+  const auto [letters, length, width] = letters_of(layout, string);
+  const std::size_t shown = std::min(length, buffer.size() / 4);
   char* end = buffer.data();
   for (std::size_t i = length - shown; i < length; ++i) {
     const std::uintptr_t at = letters + i * width;
@@ -103,16 +120,16 @@ long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uin
   const Layout& layout = *interpreter.layout;
   const auto [previous, code, position, owner] = layout.frame;
   if (frame % 8 != 0 || !is_readable(frame, std::max({previous, code, position, owner}) + 1U)) return false;
-  seen = {frame, word_at(frame + code), word_at(frame + position), 0, 0, {}};
+  seen = {frame, word_at(frame + code), word_at(frame + position), {}, {}, 0, {}, false};
   // Since 3.14 the low bits are tags.
   const std::uintptr_t fields = round_down(seen.code, 8) + layout.header_bytes();
   if (is_on_c_stack(layout, frame) || !is_readable(fields - 8, 16 + layout.code.lines) ||
       word_at(fields - 8) != interpreter.code_type) {
     return true;
   }
-  const std::uintptr_t name_hash = word_at(fields + layout.code.name) + layout.header_bytes() + 8;
-  if (name_hash % 8 != 0 || !is_readable(name_hash, 8)) return true;
-  seen.name_hash = name_hash;
+  seen.name = marks_of(layout, word_at(fields + layout.code.name));
+  seen.file = marks_of(layout, word_at(fields + layout.code.file));
+  seen.runs_code = true;
   const std::uint64_t identity = seen.identity = identity_of(layout, seen);
   const long offset = offset_in(layout, frame, fields);
   const std::uintptr_t key = seen.code / 8 + static_cast<std::uintptr_t>(offset);
@@ -123,12 +140,15 @@ long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uin
 }
 
 // Of a frame's code, whose address may be used again.
-inline std::uint64_t FrameReader::identity_of(const Layout& layout, const Seen& seen) noexcept {
+inline std::uint64_t FrameReader::identity_of(const Layout& layout, const Seen& seen) const noexcept {
   const std::uintptr_t fields = round_down(seen.code, 8) + layout.header_bytes();
-  return hash_with(word_at(fields + layout.code.name) + std::rotl(word_at(fields + layout.code.file), 21),
-                   word_at(seen.name_hash)) +
-         hash_with(word_at(fields + layout.code.lines) + std::rotl(fields, 21),
-                   std::uint64_t{word_at<std::uint32_t>(fields + layout.code.first_line)});
+  std::uint64_t identity = hash_with(fields, word_at(fields + layout.code.lines)) +
+                           hash_with(word_at(fields + layout.code.name), word_at(fields + layout.code.file)) * 3 +
+                           std::rotl(word_at<std::uint32_t>(fields + layout.code.first_line) + (unloads_ << 32U), 42);
+  for (const Span marks : {seen.name, seen.file}) {
+    for (std::uintptr_t at = marks.start; at < marks.end; at += 8) identity = hash_with(identity, word_at(at));
+  }
+  return identity;
 }
 
 // Null if the frame cannot be read.
@@ -138,7 +158,7 @@ inline const Frame* FrameReader::place_of(const Interpreter& interpreter, const 
   const bool is_same =
       seen.frame == frame && seen.code == word_at(frame + layout.frame.code) &&
       seen.position == word_at(frame + layout.frame.position) &&
-      (seen.name_hash != 0 ? seen.identity == identity_of(layout, seen) : is_on_c_stack(layout, frame));
+      (seen.runs_code ? seen.identity == identity_of(layout, seen) : is_on_c_stack(layout, frame));
   return is_same || look_at(interpreter, frame, seen) ? &seen.place : nullptr;
 }
 
@@ -150,6 +170,7 @@ inline const Frame* FrameReader::place_of(const Interpreter& interpreter, const 
     readable_pages_ = {};
     for (Seen& seen : seen_) seen.frame = 0;
   }
+  unloads_ = modules::unloads.load(std::memory_order_relaxed);
   const Layout layout = *interpreter.layout;
   const std::uintptr_t thread = interpreter.own_thread_state();
   std::uintptr_t frame = thread == 0 ? 0 : load(thread + layout.thread.frame), record = frame;

@@ -33,23 +33,31 @@ class FrameReader {
   // A frame that was met a moment ago. While its words are the same, so are its pages and its line.
   struct Seen {
     std::uintptr_t frame, code, position;
-    std::uintptr_t name_hash;  // Where that is, or 0 if the frame runs no code.
+    Span name, file;  // Their marks.
     std::uint64_t identity;
     Frame place;
+    bool runs_code;
+  };
+
+  struct Letters {
+    std::uintptr_t start;
+    std::size_t length, width;
   };
 
   bool is_readable(std::uintptr_t address, std::size_t length) noexcept;
   template <class Value = std::uintptr_t>
   Value load(std::uintptr_t address) noexcept;
 
+  Letters letters_of(const Layout& layout, std::uintptr_t string) noexcept;
+  Span marks_of(const Layout& layout, std::uintptr_t string) noexcept;
   std::string_view text_of(const Layout& layout, std::uintptr_t string, std::span<char> buffer) noexcept;
   long offset_in(const Layout& layout, std::uintptr_t frame, std::uintptr_t fields) noexcept;
   Frame describe(const Layout& layout, std::uintptr_t fields, long offset) noexcept;
-  static std::uint64_t identity_of(const Layout& layout, const Seen& seen) noexcept;
+  std::uint64_t identity_of(const Layout& layout, const Seen& seen) const noexcept;
   bool look_at(const Interpreter& interpreter, std::uintptr_t frame, Seen& seen) noexcept;
   const Frame* place_of(const Interpreter& interpreter, const Layout& layout, std::uintptr_t frame) noexcept;
 
-  std::uint64_t cycles_at_check_;
+  std::uint64_t cycles_at_check_, unloads_;
   std::array<std::uintptr_t, 256> readable_pages_;
   std::array<Seen, 512> seen_;
   std::array<PlacedFrame, max_frames * 3 / 4> frames_;

@@ -1,0 +1,104 @@
+// What the command has put in the page: the JSON report, and what page_stacks.cpp adds to it.
+
+export const spaces = ["host", "device", "pinned", "mapped"] as const;
+export const series = [...spaces, "resident", "huge"] as const;
+export type Space = (typeof spaces)[number];
+
+/** The first line is the user's own code. The others are what it was "in", and was called "from". */
+export type Site = [relation: string, name: string, place: string][];
+
+/** Each point is a step, and its changes in: bytes held, excess at the step's peak, allocations, their bytes, short lives. */
+export type Group = [space: number, frame: number, site: number, points: number[]];
+
+/** Steps count from 1. Step 0 is all that came before. */
+export interface History {
+  first_step: number;
+  steps: number;
+  highest: number[][];
+  parts: number[];
+  groups: Group[];
+}
+
+export interface Process {
+  program: string;
+  hostname: string;
+  pid: number;
+  rank: number | null;
+  ending: string;
+  is_running: boolean;
+  seconds: number;
+  start_seconds: number;
+  detail_from_seconds: number;
+  peak_resident_bytes: number;
+  peaks: number[];
+  leaked_bytes: number;
+  failures: number;
+  history: History;
+}
+
+export type Figures = Record<string, number>;
+export type Listed = Figures & {site: Site; uncertainty: Figures};
+
+export interface Shortage {
+  process: number;
+  seconds: number;
+  space: Space;
+  device: number;
+  size: number;
+  site: Site;
+  held_bytes: number;
+  holders: Listed[];
+  cause: string;
+  setting: string | null;
+}
+
+interface Totals {
+  before: Figures;
+  after: Figures;
+}
+
+export interface Changed {
+  before: number;
+  after: number;
+  site: Site;
+}
+
+export interface Data extends Record<Space, {sites: Record<"growing" | "fallbacks" | "failures", Listed[]>}> {
+  command: string[];
+  processes: Process[];
+  events: number;
+  start_unix_seconds: number;
+  from_seconds: number;
+  to_seconds: number;
+  is_whole: boolean;
+  resident: {peak_process: number; together_bytes: number};
+  out_of_memory: Shortage[];
+  advice: {finding: string; setting: string; figure: string; sites: Listed[]}[];
+  notes: string[];
+  diff?: Record<Space, Totals & {sites: Record<string, Changed[]>}> & {resident: Totals};
+  labels: Record<string, string>;
+  part_labels: string[];
+  steps: number;
+  stacks: number;
+  cut_stacks: number;
+  coarsest_share: number;
+  names: string[];
+  /** Two numbers for each frame of the flame graph. Frame 0 is the root, and a caller comes before its callees. */
+  callers_and_names: number[];
+  /** Site 0 stands for all the lesser ones. */
+  site_lines: Site[];
+}
+
+export const data = JSON.parse(document.getElementById("data")?.textContent ?? "") as Data;
+
+export const usedSpaces = spaces.filter((space, index) => space === "host" ||
+  data.processes.some((process) => process.history.groups.some((group) => group[0] === index)));
+
+export const stepSeconds = (data.to_seconds - data.from_seconds) / data.steps;
+export const startOf = (step: number): number => data.from_seconds + (step - 1) * stepSeconds;
+export const stepAt = (seconds: number): number =>
+  Math.min(Math.max(1 + Math.floor((seconds - data.from_seconds) / stepSeconds), 1), data.steps);
+
+export function nameOf(process: Process): string {
+  return `${process.program} (${process.rank === null ? "" : `rank ${process.rank}, `}pid ${process.pid})`;
+}

@@ -1,0 +1,65 @@
+// What the report has found: refusals, growth, advice and notes. They are of the job and of its whole period.
+import {data, nameOf, spaces, stepAt, type Listed, type Shortage, type Space} from "./data";
+import {copyable, make, type Child} from "./dom";
+import {bytes, count, formatOfKey, percent, rate, time} from "./format";
+import {siteCell, siteColumn, table, type Column} from "./table";
+import {wholeTime, type View} from "./view";
+
+const mostRows = 5;
+
+const inWholeJob = (space: Space): Partial<View> => ({...wholeTime, process: -1, space});
+const keyColumn = (key: string, title = data.labels[key]): Column<Listed> => ({title, show: (row) => formatOfKey(key)(row[key])});
+const folded = (kind: string, title: Child[], ...parts: Child[]): HTMLElement =>
+  make("details", `finding ${kind}`, make("summary", "", ...title), ...parts);
+
+function refusal(shortage: Shortage, index: number): HTMLElement {
+  const place = shortage.space === "device" ? `GPU ${shortage.device}` : shortage.space;
+  const then = {...wholeTime, process: shortage.process, space: shortage.space, at: stepAt(shortage.seconds), figure: "peak" as const};
+  const finding = folded("shortage", [make("b", "", `Out of ${place} memory`),
+    `: ${bytes(shortage.size)} was refused at ${time(shortage.seconds)}, in ${nameOf(data.processes[shortage.process])}.`],
+  make("p", "", shortage.cause, ...(shortage.setting === null ? [] : [" Try ", copyable(shortage.setting)])),
+  make("h3", "", "The request"), siteCell(shortage.site),
+  make("h3", "", `Who held the ${bytes(shortage.held_bytes)}`),
+  table("holders", [siteColumn(then), keyColumn("peak_bytes", "held then")], shortage.holders.slice(0, mostRows)));
+  finding.toggleAttribute("open", index === 0);
+  return finding;
+}
+
+function growth(space: Space): HTMLElement[] {
+  const rows = data[space].sites.growing.slice(0, mostRows);
+  if (rows.length === 0) return [];
+  const margin = (row: Listed): string => row.uncertainty.growth_bytes < row.growth_bytes / 100 ? "" :
+    ` ±${Math.min(Math.round(100 * row.uncertainty.growth_bytes / row.growth_bytes), 100)}%`;
+  const finding = folded("growth", [make("b", "", `What keeps growing, ${space}`), `: ${rows[0].site[0]?.[1] ?? ""}, by ${rate(rows[0].bytes_per_second)}`],
+    table("growing", [siteColumn({...inWholeJob(space), from: data.steps / 2 + 1, to: data.steps * 7 / 8, figure: "grown"}),
+      {title: "rate", show: (row) => rate(row.bytes_per_second)},
+      {title: "in the second half", show: (row) => `+${bytes(row.growth_bytes)}${margin(row)}`}], rows));
+  return [finding];
+}
+
+function mishaps(space: Space): HTMLElement[] {
+  return (["fallbacks", "failures"] as const).filter((key) => data[space].sites[key].length > 0).map((key) =>
+    folded("", [make("b", "", `Sites with ${data.labels[key]}, ${space}`)],
+      table(key, [siteColumn({...inWholeJob(space), figure: "allocations"}), keyColumn(key)], data[space].sites[key].slice(0, 20))));
+}
+
+function leftOut(): string[] {
+  return [
+    data.cut_stacks === 0 ? "" : `To keep this page small, ${count(data.cut_stacks)} of ${count(data.stacks)} stacks end early, ` +
+      "in “[smaller stacks]”. Their bytes are all counted, and hugefirst export has them whole.",
+    data.coarsest_share < 1e-4 ? "" : "To keep this page small, a stack’s changes are shown once they add up to " +
+      `${percent(Math.max(data.coarsest_share, 0.001))} of its process’s figures. A report with --from and --to is exact.`,
+  ].filter((note) => note !== "");
+}
+
+export function findings(): HTMLElement[] {
+  return [
+    ...data.out_of_memory.map(refusal),
+    ...spaces.flatMap(growth),
+    ...data.advice.map((advice) => folded("advice", [make("b", "", "Advice"), `: ${advice.finding}`],
+      make("p", "", "Try ", copyable(advice.setting)),
+      table("advice", [siteColumn(), keyColumn(advice.figure)], advice.sites.slice(0, mostRows)))),
+    ...spaces.flatMap(mishaps),
+    ...[...data.notes, ...leftOut()].map((note) => make("p", "note", note)),
+  ];
+}

@@ -1,0 +1,178 @@
+// What each site of a process holds: now, at the peak, and over the period.
+#pragma once
+
+#include <optional>
+
+#include "cli/trace/analysis.hpp"
+
+namespace hf::cli {
+
+// Fills in the sites of an analysis, and its timeline. Until the end, the leaked figures are what is live.
+class Holdings {
+ public:
+  struct Amount {
+    double bytes = 0, blocks = 0, variance = 0;
+  };
+
+  // Only what is made in the period counts as never freed. Mappings and a checkpoint's levels have no age, so of them
+  // it is what is above their lowest.
+  enum class Age { recent, old, unknown };
+
+  Holdings(Analysis& result, const Scope& scope) : result_(result), scope_(scope) {
+    if (scope.history_steps != 0) history_.emplace();
+  }
+
+  std::uint32_t site_of(StackId stack, Space space, int device) {
+    const std::uint64_t key = stack | std::uint64_t{bit(space)} << 32U | static_cast<std::uint64_t>(device) << 36U;
+    const auto [entry, is_new] = site_numbers_.try_emplace(key, result_.sites.size());
+    if (is_new) {
+      result_.sites.push_back({stack, space, device});
+      peaks_seen_.push_back(spaces_[space].peaks);
+      if (scope_.period.start > 0) old_.emplace_back();
+      means_.add_site();
+      if (history_) history_->add_site(space);
+    }
+    return entry->second;
+  }
+
+  double bytes(Space space) const { return spaces_[space].bytes; }
+  double peak_bytes(Space space) const { return spaces_[space].peak_bytes; }
+  double most_bytes_ever(Space space) const { return std::max(peak_bytes(space), spaces_[space].earlier_peak_bytes); }
+
+  // Within the period.
+  void advance(std::uint64_t microseconds) {
+    result_.timeline.advance(microseconds - scope_.period.from());
+    means_.advance(scope_.period.position(microseconds, Means().size()), StoreMean{result_});
+    if (history_)
+      history_->advance(1 + static_cast<std::size_t>(scope_.period.position(microseconds, scope_.history_steps)));
+  }
+
+  // All that was counted so far came before the period.
+  void begin_period() {
+    result_.timeline.restart();
+    for (std::size_t i = 0; i < old_.size(); ++i) {
+      Figures& figures = result_.sites[i].figures;
+      old_[i] = {figures[Figure::leaked_bytes], figures[Figure::leaked_blocks], figures[Figure::leaked_variance]};
+      figures = {};
+      add_live(figures, old_[i], 1);
+    }
+    for (const Space space : traced_spaces) {
+      SpaceState& state = spaces_[space];
+      state = {state.bytes, state.bytes, state.peak_bytes, state.peaks + 1};
+      result_.spaces[space].peak_microseconds = result_.microseconds;
+    }
+    result_.device_peak_bytes = device_bytes_;
+  }
+
+  // A checkpoint has a finer timeline than its sites can give.
+  void follow_sites(bool follows) { follows_sites_ = follows; }
+
+  void set_level(std::size_t series, double bytes) {
+    result_.timeline.set(series, bytes);
+    if (history_ && series >= traced_spaces.size()) history_->set_level(series, bytes);
+  }
+
+  [[gnu::always_inline]] void hold(std::uint32_t number, Amount amount, Age age) {
+    save_peak(number);
+    Site& site = result_.sites[number];
+    SpaceState& space = spaces_[site.space];
+    add_live(site.figures, amount, 1);
+    space.bytes += amount.bytes;
+    means_.change(number, amount.bytes);
+    if (follows_sites_) result_.timeline.set(index_of(site.space), space.bytes);
+    if (history_) {
+      history_->change_of(number).bytes += amount.bytes;
+      history_->set_level(index_of(site.space), space.bytes);
+    }
+    if (age != Age::recent && !old_.empty()) count_old(number, amount, age);
+    if (space.bytes > space.peak_bytes) {
+      space.peak_bytes = space.bytes;
+      ++space.peaks;
+      result_.spaces[site.space].peak_microseconds = result_.microseconds;
+    }
+    if (site.space == Space::device) {
+      double& peak = result_.device_peak_bytes[site.device];
+      peak = std::max(peak, device_bytes_[site.device] += amount.bytes);
+    }
+  }
+
+  // Its real blocks are about to take the place of a checkpoint's levels.
+  void forget_ages(std::uint32_t number) {
+    if (!old_.empty() && result_.sites[number].space != mapped_space) old_[number] = {};
+  }
+
+  [[gnu::always_inline]] void count(std::uint32_t number, double allocations, double bytes, double short_lived) {
+    Figures& figures = result_.sites[number].figures;
+    figures[Figure::allocations] += allocations;
+    figures[Figure::allocated_bytes] += bytes;
+    figures[Figure::short_lived] += short_lived;
+    if (!history_) return;
+    History::Change& change = history_->change_of(number);
+    change.allocations += allocations;
+    change.allocated_bytes += bytes;
+    change.short_lived += short_lived;
+  }
+
+  void finish() {
+    means_.finish(StoreMean{result_});
+    if (history_) result_.history = history_->finish();
+    for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
+      save_peak(i);
+      if (!old_.empty()) {
+        count_old(i, {}, Age::unknown);
+        add_live(result_.sites[i].figures, old_[i], -1);
+      }
+      result_.spaces[result_.sites[i].space].figures += result_.sites[i].figures;
+    }
+  }
+
+ private:
+  struct SpaceState {
+    double bytes = 0, peak_bytes = 0, earlier_peak_bytes = 0;
+    std::uint64_t peaks = 0;
+  };
+
+  struct StoreMean {
+    Analysis& result;
+
+    void operator()(std::uint32_t site, std::size_t part, float mean) const {
+      result.sites[site].figures.means[part] = mean;
+    }
+  };
+
+  static void add_live(Figures& figures, Amount amount, double sign) {
+    figures[Figure::leaked_bytes] += sign * amount.bytes;
+    figures[Figure::leaked_blocks] += sign * amount.blocks;
+    figures[Figure::leaked_variance] += sign * amount.variance;
+  }
+
+  void count_old(std::uint32_t number, Amount amount, Age age) {
+    Amount& old = old_[number];
+    const Figures& figures = result_.sites[number].figures;
+    old = age == Age::old ? Amount{old.bytes + amount.bytes, old.blocks + amount.blocks, old.variance + amount.variance}
+                          : Amount{std::min(old.bytes, figures[Figure::leaked_bytes]),
+                                   std::min(old.blocks, figures[Figure::leaked_blocks]), old.variance};
+  }
+
+  // A site has not changed since the last peak, or it would have come here. So what it holds is what it held then.
+  void save_peak(std::uint32_t number) {
+    Site& site = result_.sites[number];
+    if (std::exchange(peaks_seen_[number], spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
+    site.figures[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
+    site.figures[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];
+    site.figures[Figure::peak_variance] = site.figures[Figure::leaked_variance];
+  }
+
+  Analysis& result_;
+  const Scope& scope_;
+  PerTracedSpace<SpaceState> spaces_{};
+  tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> site_numbers_;
+  std::vector<std::uint64_t> peaks_seen_;
+  std::vector<Amount> old_;  // Empty if the period has the process's start.
+  std::map<int, double> device_bytes_;
+  bool follows_sites_ = true;
+  MeansOverTime means_;
+  std::optional<HistoryRecorder> history_;
+};
+
+}  // namespace hf::cli

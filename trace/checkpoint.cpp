@@ -1,0 +1,211 @@
+#include "trace/checkpoint.hpp"
+
+#include <algorithm>
+
+#include "runtime/config.hpp"
+#include "trace/compressor.hpp"
+#include "trace/digest.hpp"
+#include "trace/file.hpp"
+#include "trace/modules.hpp"
+
+namespace hf::trace::checkpoint {
+namespace {
+
+using Site = Digest::Site;
+
+constexpr std::size_t stream_bytes = 64 * KiB;
+
+struct State {
+  Digest digest;
+  Compressor compressor;
+  modules::Numbers needed;
+  AddressModel model;
+  std::array<Digest::Node*, max_frames> unwritten;
+  struct {
+    Streams streams;
+    std::array<std::uint8_t, stream_bytes> records, addresses;
+  } buffer;
+};
+
+constinit State* state = nullptr;
+
+// Tells the past as changes in what each site held, and then lists what is live.
+class CheckpointWriter {
+ public:
+  explicit CheckpointWriter(file::Successor& file) noexcept : file_(file) { state->model = {}; }
+
+  void write() noexcept {
+    if (digest_.inherited_bytes != 0) put(Op::inherited, {digest_.inherited_bytes});
+    put_past();
+    tick_to(digest_.time);
+    put(Op::restore, {});
+    put_live_blocks();
+    if (digest_.resident_peak.bytes != 0) put(Op::resident, digest_.last_resident);
+    put(Op::detail, {digest_.threads, digest_.failures});
+    flush();
+  }
+
+ private:
+  void flush() noexcept {
+    auto& buffer = state->buffer;
+    const Streams streams{0, sequence_++,
+                          Streams::pack(static_cast<std::size_t>(records_.cursor - buffer.records.data()),
+                                        static_cast<std::size_t>(addresses_.cursor - buffer.addresses.data()))};
+    const auto chunk = state->compressor.compress(streams, &buffer.streams, stream_bytes);
+    if (chunk.empty()) file_.fail(ENOMEM);
+    file_.append(SegmentKind::checkpoint, chunk);
+    records_.cursor = buffer.records.data();
+    addresses_.cursor = buffer.addresses.data();
+  }
+
+  void put(Op op, const Digest::Numbers& numbers, std::uint64_t address = 0) noexcept {
+    constexpr std::ptrdiff_t max_record_bytes = 64;
+    if (std::min(state->buffer.records.end() - records_.cursor, state->buffer.addresses.end() - addresses_.cursor) <
+        max_record_bytes) {
+      flush();
+    }
+    const Shape shape = shapes[*records_.cursor++ = static_cast<std::uint8_t>(op)];
+    for (const std::uint64_t number : std::span(numbers).first(shape.numbers)) records_.number(number);
+    if (shape.addresses != 0) state->model.write(address, addresses_);
+  }
+
+  void tick_to(std::uint64_t time) noexcept {
+    if (time > time_) put(Op::tick, {time - std::exchange(time_, time)});
+  }
+
+  // Defines what it must, and returns the slot of the site's stack.
+  std::uint64_t introduce(Site& site) noexcept {
+    site.is_written = true;
+    if (std::exchange(attributes_, site.attributes) != site.attributes) put(Op::attributes, attributes_.numbers());
+    std::size_t count = 0;
+    Digest::Node* node = site.stack;
+    for (; node != nullptr && node->slot == 0 && count < max_frames; node = node->caller)
+      state->unwritten[count++] = node;
+    std::uint64_t slot = node != nullptr ? node->slot : 0;
+    while (count-- > 0) {
+      node = state->unwritten[count];
+      put(Op::frame, {slot, node->frame.module, node->frame.offset});
+      slot = node->slot = ++last_slot_;
+      if (state->needed.put(node->frame.module, true) == nullptr) file_.fail(ENOMEM);
+    }
+    return slot;
+  }
+
+  void put_level(Site& site, Digest::Held from, Digest::Held to) noexcept {
+    if (from == to) return;
+    put(Op::level, {introduce(site), zigzag(static_cast<std::uint64_t>(to.bytes - from.bytes)),
+                    zigzag(static_cast<std::uint64_t>(to.blocks - from.blocks))});
+  }
+
+  void put_step(std::size_t step) noexcept {
+    Digest::Numbers kibibytes = digest_.steps[step];
+    for (std::uint64_t& bytes : kibibytes) bytes = round_up(bytes, KiB) / KiB;
+    put(Op::past, kibibytes);
+  }
+
+  // For an instant, the sites hold what they held at a peak. One past the spaces is the resident one.
+  void put_peak(std::size_t which, std::size_t step) noexcept {
+    const bool is_resident = which == Digest::spaces;
+    const auto held_then = [&](Site& site) {
+      digest_.save_peak(site);
+      return is_resident ? site.at_resident_peak : site.attributes.space == 1U << which ? site.at_peak : site.written;
+    };
+    for (auto& [key, site] : digest_.sites) put_level(site, site.written, held_then(site));
+    if (is_resident) put(Op::resident, digest_.highest_resident);
+    put_step(step);
+    for (auto& [key, site] : digest_.sites) put_level(site, held_then(site), site.written);
+    put_step(step);
+  }
+
+  void put_past() noexcept {
+    std::array<std::pair<std::uint64_t, std::size_t>, Digest::spaces + 1> peaks;
+    for (std::size_t i = 0; i < peaks.size(); ++i) {
+      const Digest::Peak& peak = i < Digest::spaces ? digest_.peaks[i] : digest_.resident_peak;
+      peaks[i] = {peak.bytes != 0 ? peak.time : UINT64_MAX, i};
+    }
+    std::ranges::sort(peaks);
+    for (std::size_t step = 0; step <= digest_.last_step; ++step) {
+      const std::uint64_t time = step * digest_.step_time();
+      tick_to(time);
+      for (auto* entry = digest_.history.at_or_after({time, nullptr});
+           entry != nullptr && entry->first.first == time;) {
+        const auto [key, held] = *entry;
+        Site& site = *key.second;
+        if (held == site.written) digest_.history.erase(key);
+        put_level(site, std::exchange(site.written, held), held);
+        entry = digest_.history.at_or_after({time, &site + 1});
+      }
+      put_step(step);
+      for (const auto& [peak_time, which] : peaks) {
+        if (peak_time / digest_.step_time() != step) continue;
+        tick_to(peak_time);
+        put_peak(which, step);
+      }
+    }
+  }
+
+  void put_block(std::uint64_t address, const Digest::Block& block) noexcept {
+    put(Op::held, {introduce(*block.site), block.size, block.born / 1000}, address);
+  }
+
+  void put_live_blocks() noexcept {
+    constexpr std::uint64_t longest_realloc = 1'000'000;
+    for (Digest::Tentative& undo : digest_.tentative) {
+      if (undo.block.site == nullptr) continue;
+      if (digest_.time - undo.time > longest_realloc) {
+        undo = {};
+        continue;
+      }
+      put(Op::turn, {undo.thread});
+      put_block(undo.address, undo.block);
+      put(Op::try_release, {undo.block.site->attributes.space}, undo.address);
+    }
+    for (auto& space : digest_.blocks) {
+      for (const auto& [address, block] : space) put_block(address, block);
+    }
+    for (const auto& [end, mapping] : digest_.mappings_by_end) {
+      put(Op::map, {introduce(*mapping.site), end - mapping.start, mapping.flags}, mapping.start);
+      put(Op::residency, {end - mapping.start, mapping.resident_bytes}, mapping.start);
+    }
+  }
+
+  file::Successor& file_;
+  Digest& digest_ = state->digest;
+  Output records_{state->buffer.records.data()}, addresses_{state->buffer.addresses.data()};
+  Attributes attributes_;
+  std::uint64_t time_ = 0, last_slot_ = 0;
+  std::uint32_t sequence_ = 0;
+};
+
+// What the checkpoint has not needed, nothing will.
+void forget_the_unwritten(Digest& digest) noexcept {
+  digest.sites.erase_if([](const auto& entry) { return !entry.second.is_written; });
+  digest.nodes.erase_if([](const auto& entry) { return entry.second.slot == 0; });
+  for (auto& [key, site] : digest.sites) site.written = {}, site.is_written = false;
+  for (auto& [hash, node] : digest.nodes) node.slot = 0;
+  digest.restart_stream();
+}
+
+}  // namespace
+
+bool start() noexcept {
+  return !file::is_limited() || (state = static_cast<State*>(file::map_for_this_process(sizeof(State)))) != nullptr;
+}
+
+bool take(std::span<const std::uint8_t> records, std::span<const std::uint8_t> addresses) noexcept {
+  const bool is_taken = state->digest.take(Input(records), Input(addresses), config.trace_sample_bytes);
+  if (!is_taken) file::stop(ENOMEM);
+  return is_taken;
+}
+
+bool begin_next_file() noexcept {
+  file::Successor next;
+  CheckpointWriter(next).write();
+  forget_the_unwritten(state->digest);
+  if (!modules::keep_only(state->needed)) next.fail(ENOMEM);
+  const bool is_begun = next.finish(state->needed);
+  state->needed.erase_if([](const auto&) { return true; });
+  return is_begun;
+}
+
+}  // namespace hf::trace::checkpoint
