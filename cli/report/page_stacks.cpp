@@ -102,7 +102,9 @@ Json site_for_page(const Json& frames) {
   };
   if (own != frames.end()) add("", *own);
   if (own != frames.begin()) add("in", own[-1]);
-  for (auto frame = own; frame != frames.end() && ++frame != frames.end() && lines.size() < 8;) add("from", *frame);
+  for (auto frame = own; frame != frames.end() && ++frame != frames.end() && lines.size() < 8;) {
+    if (!is_allocator(*frame) && (*frame)["function"] != "_start") add("from", *frame);
+  }
   return lines;
 }
 

@@ -133,7 +133,8 @@ TEST_CASE("a range of time has its own peak, counts and leaks, in reports and ex
   CHECK((!leaks_in(late).contains("server::fills_cache") && leaks_in(late)["server::fills_late"] == 16 * mebibyte));
   CHECK((leaks_in(late)["server::drips"] > 600'000 && leaks_in(late)["server::drips"] < 1'600'000));
 
-  const Json early = report_on(traced.folder(), {"--to", "-1s"});
+  const Json early = report_on(traced.folder(), {"--to", "1.3s"});
+  CHECK(std::abs(report_on(traced.folder(), {"--to", "-1s"})["to_seconds"].get<double>() + 1 - all["seconds"].get<double>()) < 0.001);
   CHECK((early["host"]["peak_bytes"] == all["host"]["peak_bytes"] && !leaks_in(early).contains("server::fills_late")));
   CHECK(leaks_in(early)["server::fills_cache"] == 32 * mebibyte);
   const std::string clock = "@" + std::to_string(all["start_unix_seconds"].get<double>() + 1);

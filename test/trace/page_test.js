@@ -62,7 +62,7 @@ async function dragOnTimeline(page, from, to) {
   await page.mouse.up();
 }
 
-const server = trace(["serves", "1000"]);
+const server = trace(["serves", "2000"]);
 
 test("time drives the flame graph and the table", () => withPage("server", [server], async (page) => {
   assert.match(await firstSite(page), /^server::spikes/);
