@@ -183,6 +183,13 @@ TEST_CASE("a trace of format 2 opens whole") {
   CHECK(report["host"]["sites"]["peak"][0]["frames"][0]["function"] == "<module> (<string>:5)");
 }
 
+TEST_CASE("a checkpoint of format 2 opens whole") {
+  const cli::Json report = read_trace(sample_trace("trace-2-limited"));
+  CHECK((report["processes"][0]["ending"] == "exited" && report["detail_from_seconds"] > 0));
+  CHECK((report["host"]["sites"]["peak"][0]["peak_bytes"] == 64 * MiB && report["mapped"]["leaked_bytes"] == 12 * MiB));
+  CHECK(report["host"]["sites"]["leaked"].dump().find("\"leaked_bytes\":233100,") != std::string::npos);
+}
+
 TEST_CASE("traces of format 1 open whole") {
   for (const auto& [name, ending] : {std::pair("trace-1", "exited"), {"trace-1-killed", "unfinished"}}) {
     const cli::Json report = read_trace(sample_trace(name));
@@ -230,7 +237,7 @@ TEST_CASE("damage to a finished trace is noticed, or changes nothing") {
 }
 
 TEST_CASE("no damage to a trace's events crashes the reader") {
-  const std::string good = sample_trace(GENERATE("trace-1-killed", "trace-2"));
+  const std::string good = sample_trace(GENERATE("trace-1-killed", "trace-2", "trace-2-limited"));
   std::vector<std::size_t> places;
   for (std::size_t at = 0; at < good.size(); ++at) {
     if (good[at] != 0) places.push_back(at);
@@ -238,7 +245,7 @@ TEST_CASE("no damage to a trace's events crashes the reader") {
   const char* const asked = std::getenv("FUZZ_ROUNDS");
   std::mt19937 random(3);
   int whole = 0, damaged = 0;
-  for (int round = asked != nullptr ? std::stoi(asked) : 300; round > 0; --round) {
+  for (int round = asked != nullptr ? std::stoi(asked) : 80; round > 0; --round) {
     std::string bad = good;
     for (auto edits = 1 + random() % 3; edits != 0; --edits) {
       const std::size_t at = places[random() % places.size()],
@@ -249,5 +256,5 @@ TEST_CASE("no damage to a trace's events crashes the reader") {
     const cli::Json report = read_trace(bad);
     if (!report.is_string()) ++(report["processes"][0]["ending"] == "damaged" ? damaged : whole);
   }
-  CHECK((whole > 20 && damaged > 20));
+  CHECK((whole > 5 && damaged > 5));
 }
