@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <sys/single_threaded.h>
 
-#include <algorithm>
 #include <csignal>
 #include <utility>
 
@@ -34,22 +33,20 @@ std::string_view read_file(const char* path, std::span<char> buffer) noexcept {
   return {buffer.data(), size};
 }
 
-int write_all(int descriptor, std::span<iovec> parts) noexcept {
+int write_all(int descriptor, std::span<const std::string_view> parts) noexcept {
   sigset_t fatal, before;
   sigemptyset(&fatal);
   sigaddset(&fatal, SIGPIPE);
   sigaddset(&fatal, SIGXFSZ);
   pthread_sigmask(SIG_BLOCK, &fatal, &before);
   int error = 0;
-  for (std::size_t done = 0; error == 0;) {
-    for (; !parts.empty() && done >= parts[0].iov_len; parts = parts.subspan(1)) done -= parts[0].iov_len;
-    if (parts.empty()) break;
-    parts[0] = {static_cast<char*>(parts[0].iov_base) + done, parts[0].iov_len - done};
-    // A seccomp filter is likelier to allow write.
-    const long written = parts.size() == 1 ? call(SYS_write, descriptor, parts[0].iov_base, parts[0].iov_len)
-                                           : call(SYS_writev, descriptor, parts.data(), parts.size());
-    done = static_cast<std::size_t>(std::max(written, 0L));
-    if (written < 0 && written != -EINTR) error = static_cast<int>(-written);
+  // Not writev, which a seccomp filter is less likely to allow.
+  for (std::string_view text : parts) {
+    while (!text.empty() && error == 0) {
+      const long written = call(SYS_write, descriptor, text.data(), text.size());
+      if (written >= 0) text.remove_prefix(static_cast<std::size_t>(written));
+      if (written < 0 && written != -EINTR) error = static_cast<int>(-written);
+    }
   }
   const timespec no_wait{};
   if (error == EPIPE || error == EFBIG) call(SYS_rt_sigtimedwait, &fatal, nullptr, &no_wait, _NSIG / 8);
@@ -57,9 +54,6 @@ int write_all(int descriptor, std::span<iovec> parts) noexcept {
   return error;
 }
 
-int write_all(int descriptor, std::string_view text) noexcept {
-  iovec part{const_cast<char*>(text.data()), text.size()};
-  return write_all(descriptor, {&part, 1});
-}
+int write_all(int descriptor, std::string_view text) noexcept { return write_all(descriptor, std::span(&text, 1)); }
 
 }  // namespace hf::os

@@ -1,7 +1,6 @@
 // Files, for code that runs inside malloc.
 #pragma once
 
-#include <sys/uio.h>
 #include <sys/types.h>
 
 #include <span>
@@ -31,6 +30,6 @@ std::string_view read_file(const char* path, std::span<char> buffer) noexcept;
 
 // Writes all of the text, and raises no SIGPIPE or SIGXFSZ.
 int write_all(int descriptor, std::string_view text) noexcept;
-int write_all(int descriptor, std::span<iovec> parts) noexcept;
+int write_all(int descriptor, std::span<const std::string_view> parts) noexcept;
 
 }  // namespace hf::os

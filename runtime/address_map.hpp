@@ -14,7 +14,7 @@
 namespace hf {
 
 // Not thread-safe. Never destroyed, because programs free memory after our destructors would have run.
-template <class Value, class Key = std::uintptr_t>
+template <class Value, class Key = std::uintptr_t, auto map_table = os::map_table>
 class AddressMap {
   struct Spare {
     Spare* next;
@@ -83,7 +83,7 @@ class AddressMap {
 
   bool add_spares() noexcept {
     constexpr std::size_t slab_bytes = 32 * KiB;
-    char* const slab = static_cast<char*>(os::map_table(slab_bytes));
+    char* const slab = static_cast<char*>(map_table(slab_bytes));
     for (std::size_t at = 0; slab != nullptr && at + node_bytes <= slab_bytes; at += node_bytes) {
       spares_ = new (slab + at) Spare{spares_};
     }

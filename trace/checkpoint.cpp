@@ -18,7 +18,7 @@ constexpr std::size_t stream_bytes = 64 * KiB;
 struct State {
   Digest digest;
   Compressor compressor;
-  modules::Numbers needed;
+  IdSet needed;
   AddressModel model;
   std::array<Digest::Node*, max_frames> unwritten;
   struct {
@@ -32,17 +32,23 @@ constinit State* state = nullptr;
 // Tells the past as changes in what each site held, and then lists what is live.
 class CheckpointWriter {
  public:
-  explicit CheckpointWriter(file::Successor& file) noexcept : file_(file) { state->model = {}; }
+  explicit CheckpointWriter(file::Successor& file) noexcept : file_(file) {
+    state->model = {};
+    state->needed.erase_if([](const auto&) { return true; });
+    for (auto& [key, site] : digest_.sites) site.written = {}, site.is_written = false;
+    for (auto& [hash, node] : digest_.nodes) node.slot = 0;
+  }
 
   void write() noexcept {
     if (digest_.inherited_bytes != 0) put(Op::inherited, {digest_.inherited_bytes});
     put_past();
-    tick_to(digest_.time);
     put(Op::restore, {});
     put_live_blocks();
     if (digest_.resident_peak.bytes != 0) put(Op::resident, digest_.last_resident);
     put(Op::detail, {digest_.threads, digest_.failures});
     flush();
+    if (!modules::add_loaded(state->needed)) file_.fail(ENOMEM);
+    file_.add_names(state->needed);
   }
 
  private:
@@ -103,6 +109,19 @@ class CheckpointWriter {
     put(Op::past, kibibytes);
   }
 
+  void put_points_until(std::uint64_t time) noexcept {
+    for (auto* entry = digest_.history.at_or_after(next_entry_); entry != nullptr && entry->first.first <= time;
+         entry = digest_.history.at_or_after(next_entry_)) {
+      const auto [key, held] = *entry;
+      Site& site = *key.second;
+      if (held == site.written) digest_.history.erase(key);
+      tick_to(key.first);
+      put_level(site, std::exchange(site.written, held), held);
+      next_entry_ = {key.first, &site + 1};
+    }
+    tick_to(time);
+  }
+
   // For an instant, the sites hold what they held at a peak. One past the spaces is the resident one.
   void put_peak(std::size_t which, std::size_t step) noexcept {
     const bool is_resident = which == Digest::spaces;
@@ -126,22 +145,15 @@ class CheckpointWriter {
     std::ranges::sort(peaks);
     for (std::size_t step = 0; step <= digest_.last_step; ++step) {
       const std::uint64_t time = step * digest_.step_time();
-      tick_to(time);
-      for (auto* entry = digest_.history.at_or_after({time, nullptr});
-           entry != nullptr && entry->first.first == time;) {
-        const auto [key, held] = *entry;
-        Site& site = *key.second;
-        if (held == site.written) digest_.history.erase(key);
-        put_level(site, std::exchange(site.written, held), held);
-        entry = digest_.history.at_or_after({time, &site + 1});
-      }
+      put_points_until(time);
       put_step(step);
       for (const auto& [peak_time, which] : peaks) {
         if (peak_time / digest_.step_time() != step) continue;
-        tick_to(peak_time);
+        put_points_until(peak_time);
         put_peak(which, step);
       }
     }
+    put_points_until(digest_.time);
   }
 
   void put_block(std::uint64_t address, const Digest::Block& block) noexcept {
@@ -150,13 +162,11 @@ class CheckpointWriter {
 
   void put_live_blocks() noexcept {
     constexpr std::uint64_t longest_realloc = 1'000'000;
-    for (Digest::Tentative& undo : digest_.tentative) {
-      if (undo.block.site == nullptr) continue;
-      if (digest_.time - undo.time > longest_realloc) {
-        undo = {};
-        continue;
-      }
-      put(Op::turn, {undo.thread});
+    digest_.tentative.erase_if([&](const auto& entry) {
+      return entry.second.block.site == nullptr || digest_.time - entry.second.time > longest_realloc;
+    });
+    for (const auto& [thread, undo] : digest_.tentative) {
+      put(Op::turn, {thread});
       put_block(undo.address, undo.block);
       put(Op::try_release, {undo.block.site->attributes.space}, undo.address);
     }
@@ -173,17 +183,37 @@ class CheckpointWriter {
   Digest& digest_ = state->digest;
   Output records_{state->buffer.records.data()}, addresses_{state->buffer.addresses.data()};
   Attributes attributes_;
+  std::pair<std::uint64_t, Site*> next_entry_{};
   std::uint64_t time_ = 0, last_slot_ = 0;
   std::uint32_t sequence_ = 0;
 };
 
-// What the checkpoint has not needed, nothing will.
-void forget_the_unwritten(Digest& digest) noexcept {
-  digest.sites.erase_if([](const auto& entry) { return !entry.second.is_written; });
-  digest.nodes.erase_if([](const auto& entry) { return entry.second.slot == 0; });
-  for (auto& [key, site] : digest.sites) site.written = {}, site.is_written = false;
-  for (auto& [hash, node] : digest.nodes) node.slot = 0;
-  digest.restart_stream();
+// Each attempt gives up more of the past, so that the live blocks may fit. False when there is no more to give up.
+bool shed(Digest& digest, int attempt) noexcept {
+  const auto forget_if = [&](auto is_forgotten) {
+    digest.history.erase_if([&](const auto& entry) { return is_forgotten(*entry.first.second); });
+    for (auto& [key, site] : digest.sites) {
+      if (is_forgotten(site)) site.at_last_point = {};
+    }
+  };
+  if (attempt == 0) {
+    digest.thin_history(Digest::usual_fineness / 2);
+  } else if (attempt == 1) {
+    forget_if([](const Site& site) { return site.now.blocks == 0; });
+  } else if (attempt == 2) {
+    digest.thin_history(1);
+  } else if (attempt == 3) {
+    forget_if([](const Site&) { return true; });
+  } else if (attempt == 4) {
+    for (auto& [key, site] : digest.sites) {
+      digest.save_peak(site);
+      const auto peak_bytes =
+          static_cast<std::int64_t>(digest.peaks[Digest::index_of_space(site.attributes.space)].bytes);
+      if (std::max(site.at_peak.bytes, site.at_resident_peak.bytes) < peak_bytes / 100)
+        site.at_peak = site.at_resident_peak = {};
+    }
+  }
+  return attempt <= 4;
 }
 
 }  // namespace
@@ -199,13 +229,14 @@ bool take(std::span<const std::uint8_t> records, std::span<const std::uint8_t> a
 }
 
 bool begin_next_file() noexcept {
-  file::Successor next;
-  CheckpointWriter(next).write();
-  forget_the_unwritten(state->digest);
-  if (!modules::keep_only(state->needed)) next.fail(ENOMEM);
-  const bool is_begun = next.finish(state->needed);
-  state->needed.erase_if([](const auto&) { return true; });
-  return is_begun;
+  for (int attempt = 0;; ++attempt) {
+    file::Successor next;
+    CheckpointWriter(next).write();
+    if (next.is_too_large() && shed(state->digest, attempt)) continue;
+    state->digest.forget_the_unwritten();
+    modules::keep_only_code_in(state->needed);
+    return next.finish(state->needed);
+  }
 }
 
 }  // namespace hf::trace::checkpoint

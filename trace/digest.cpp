@@ -1,7 +1,6 @@
 #include "trace/digest.hpp"
 
 #include <algorithm>
-#include <bit>
 
 #include "core/sampling.hpp"
 
@@ -10,12 +9,8 @@ namespace {
 
 constexpr std::size_t resident_series = 4, huge_series = 5;
 
-constexpr std::size_t index_of_space(std::uint64_t space) noexcept {
-  return static_cast<std::size_t>(std::countr_zero(space | mapped_space_bit));
-}
-
 constexpr bool is_within_tables(Op op, const Digest::Numbers& numbers) noexcept {
-  const auto is_space = [&] { return index_of_space(numbers[0]) < Digest::mapped_index; };
+  const auto is_space = [&] { return Digest::index_of_space(numbers[0]) < Digest::mapped_index; };
   switch (op) {
     case Op::stack:
       return numbers[0] < stack_slots && numbers[1] <= max_frames && numbers[2] <= max_frames - numbers[1];
@@ -54,32 +49,53 @@ Digest::Site* Digest::site_of(std::uint64_t slot, const Attributes& attributes) 
     key = hash_with(key, part);
   }
   if (Site* const known = sites.find(key)) return known;
-  return checked(sites.put(key, {stack, attributes, {}, {}, {}, {}, {}, 0, false}));
+  return checked(sites.put(key, {stack, attributes, {}, {}, {}, {}, {}, 0, nullptr, false, false}));
 }
 
-// Each odd point's changes count as those of the next.
-void Digest::halve() noexcept {
-  const std::uint64_t point_time = steps_in_a_point * step_time();
-  for (const auto& [key, held] : history) {
-    const std::pair next(key.first + point_time, key.second);
-    if (key.first / point_time % 2 != 0 && history.find(next) == nullptr) checked(history.put(next, held));
+// The changes of a point that goes count as those of the next.
+void Digest::thin_history(std::uint64_t fineness) noexcept {
+  for (std::size_t later = point_count_; later-- > 2;) {
+    const std::uint64_t gone = points_[later - 1], next = points_[later];
+    if ((next - points_[later - 2]) * fineness > std::min(time - next, time / 4)) continue;
+    for (auto* entry = history.at_or_after({gone, nullptr}); entry != nullptr && entry->first.first == gone;
+         entry = history.at_or_after({gone, nullptr})) {
+      const auto [key, held] = *entry;
+      history.erase(key);
+      if (history.find({next, key.second}) == nullptr) checked(history.put({next, key.second}, held));
+    }
+    std::copy(&points_[later], points_.data() + point_count_--, &points_[later - 1]);
   }
-  history.erase_if([&](const auto& entry) { return entry.first.first / point_time % 2 != 0; });
-  for (std::size_t i = 0; i < max_steps / 2; ++i)
-    std::ranges::transform(steps[2 * i], steps[2 * i + 1], steps[i].begin(), std::ranges::max);
-  last_step /= 2;
-  ++doublings;
+}
+
+void Digest::add_point(std::uint64_t when) noexcept {
+  next_point_ = time + std::max<std::uint64_t>(time / 1024, 1000);
+  if (changed_ == nullptr || point_count_ == points_.size()) return;
+  points_[point_count_++] = when;
+  for (; changed_ != nullptr; changed_ = changed_->next_changed) {
+    changed_->is_changed = false;
+    if (std::exchange(changed_->at_last_point, changed_->now) != changed_->now)
+      checked(history.put({when, changed_}, changed_->now));
+  }
+}
+
+void Digest::note_change(Site& site) noexcept {
+  if (!std::exchange(site.is_changed, true)) site.next_changed = std::exchange(changed_, &site);
 }
 
 void Digest::advance(std::uint64_t new_time) noexcept {
-  for (time = std::max(time, new_time); time >= (last_step + 1) * step_time();) {
-    if (last_step + 1 == max_steps) halve();
-    steps[++last_step] = levels;
-    if (last_step % steps_in_a_point != 0) continue;
-    for (auto& [key, site] : sites) {
-      if (std::exchange(site.at_last_point, site.now) != site.now)
-        checked(history.put({last_step * step_time(), &site}, site.now));
+  const std::uint64_t before = std::exchange(time, std::max(time, new_time));
+  if (time >= next_point_) {
+    thin_history(usual_fineness);
+    add_point(std::max(before, next_point_));
+  }
+  while (time >= (last_step + 1) * step_time()) {
+    if (last_step + 1 == max_steps) {
+      for (std::size_t i = 0; i < max_steps / 2; ++i)
+        std::ranges::transform(steps[2 * i], steps[2 * i + 1], steps[i].begin(), std::ranges::max);
+      last_step /= 2;
+      ++doublings;
     }
+    steps[++last_step] = levels;
   }
 }
 
@@ -104,6 +120,7 @@ void Digest::save_peak(Site& site) noexcept {
 
 void Digest::hold(Site& site, std::int64_t bytes, std::int64_t count) noexcept {
   save_peak(site);
+  note_change(site);
   site.now = {site.now.bytes + bytes, site.now.blocks + count};
   const std::size_t space = index_of_space(site.attributes.space);
   set_level(space, levels[space] + static_cast<std::uint64_t>(bytes));
@@ -155,7 +172,6 @@ void Digest::remove_mappings(Span span) noexcept {
 }
 
 void Digest::take_record(Op op, const Numbers& numbers, std::uint64_t address, Input& records) noexcept {
-  Tentative& undo = tentative[thread_ % tentative.size()];
   switch (op) {
     case Op::allocate:
       if (attributes_.space != 0) add(address, {site_of(numbers[0], attributes_), numbers[1], time});
@@ -164,13 +180,14 @@ void Digest::take_record(Op op, const Numbers& numbers, std::uint64_t address, I
       remove(index_of_space(numbers[0]), address);
       return;
     case Op::try_release:
-      undo = {thread_, address, time, remove(index_of_space(numbers[0]), address)};
+      checked(tentative.put(thread_, {address, time, remove(index_of_space(numbers[0]), address)}));
       return;
     case Op::keep:
-      if (undo.thread == thread_ && undo.address == address) add(address, std::exchange(undo, {}).block);
+      if (Tentative* const undo = tentative.find(thread_); undo != nullptr && undo->address == address)
+        add(address, std::exchange(*undo, {}).block);
       return;
     case Op::context_gone:
-      for (AddressMap<Block>& space : std::span(blocks).subspan(1)) {
+      for (ReservedMap<Block>& space : std::span(blocks).subspan(1)) {
         space.erase_if([&](const auto& entry) {
           return entry.second.site->attributes.context == numbers[0] && (hold(entry.second, -1), true);
         });
@@ -232,7 +249,14 @@ bool Digest::take(Input records, Input addresses, std::uint64_t sample_bytes) no
   return !lacks_memory_;
 }
 
-void Digest::restart_stream() noexcept {
+void Digest::forget_the_unwritten() noexcept {
+  sites.erase_if([](const auto& entry) { return !entry.second.is_written; });
+  nodes.erase_if([](const auto& entry) { return entry.second.slot == 0; });
+  changed_ = nullptr;
+  for (auto& [key, site] : sites) {
+    site.is_changed = false;
+    if (site.now != site.at_last_point) note_change(site);
+  }
   stream_time_ = 0;
   attributes_ = {};
   model_ = {};

@@ -3,19 +3,20 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <utility>
 
 #include "core/span.hpp"
 #include "core/trace_codec.hpp"
 #include "core/trace_format.hpp"
-#include "runtime/address_map.hpp"
+#include "trace/reserve.hpp"
 
 namespace hf::trace {
 
 // Starts as zeros. Times are in microseconds.
 struct Digest {
-  static constexpr std::size_t spaces = 4, mapped_index = 3, max_steps = 256, steps_in_a_point = 4;
+  static constexpr std::size_t spaces = 4, mapped_index = 3, max_steps = 256, usual_fineness = 8;
 
   struct Node {
     Node* caller;
@@ -35,7 +36,8 @@ struct Digest {
     Attributes attributes;
     Held now, at_last_point, at_peak, at_resident_peak, written;
     std::uint64_t peaks_seen;
-    bool is_written;
+    Site* next_changed;
+    bool is_changed, is_written;  // Since the last point; in the checkpoint that is being written.
   };
 
   struct Block {
@@ -51,7 +53,7 @@ struct Digest {
 
   // A block whose release may yet be undone.
   struct Tentative {
-    std::uint64_t thread, address, time;
+    std::uint64_t address, time;
     Block block;
   };
 
@@ -61,21 +63,28 @@ struct Digest {
 
   using Numbers = std::array<std::uint64_t, 6>;
 
+  static constexpr std::size_t index_of_space(std::uint64_t space) noexcept {
+    return static_cast<std::size_t>(std::countr_zero(space | mapped_space_bit));
+  }
+
   // False without memory, or for records that make no sense.
   [[nodiscard]] bool take(Input records, Input addresses, std::uint64_t sample_bytes) noexcept;
 
-  // The next records are those of a new stream.
-  void restart_stream() noexcept;
+  // Keeps only what the checkpoint has needed. The next records are those of a new stream.
+  void forget_the_unwritten() noexcept;
+
+  // Leaves the history's points at most 1/fineness of their age apart, and a quarter of that of the whole time.
+  void thin_history(std::uint64_t fineness) noexcept;
 
   void save_peak(Site& site) noexcept;
   std::uint64_t step_time() const noexcept { return std::uint64_t{1024} << doublings; }
 
-  AddressMap<Node> nodes;
-  AddressMap<Site> sites;
-  std::array<AddressMap<Block>, mapped_index> blocks;
-  AddressMap<Mapping> mappings_by_end;
-  AddressMap<Held, std::pair<std::uint64_t, Site*>> history;  // At each point in time, the sites that have changed.
-  std::array<Tentative, 256> tentative;
+  ReservedMap<Node> nodes;
+  ReservedMap<Site> sites;
+  std::array<ReservedMap<Block>, mapped_index> blocks;
+  ReservedMap<Mapping> mappings_by_end;
+  ReservedMap<Held, std::pair<std::uint64_t, Site*>> history;  // At each point in time, the sites that have changed.
+  ReservedMap<Tentative> tentative;                            // By thread.
 
   std::uint64_t time, threads, failures, inherited_bytes;
   std::array<Peak, spaces> peaks;
@@ -93,7 +102,8 @@ struct Digest {
   Site* site_of(std::uint64_t slot, const Attributes& attributes) noexcept;
 
   void advance(std::uint64_t new_time) noexcept;
-  void halve() noexcept;
+  void add_point(std::uint64_t when) noexcept;
+  void note_change(Site& site) noexcept;
   void set_level(std::size_t series, std::uint64_t bytes) noexcept;
   void note_resident(const Numbers& numbers) noexcept;
 
@@ -112,6 +122,10 @@ struct Digest {
 
   bool lacks_memory_;
   std::uint64_t sample_bytes_, thread_, stream_time_;
+  Site* changed_;
+  std::uint64_t next_point_;
+  std::size_t point_count_;
+  std::array<std::uint64_t, 256> points_;
   Attributes attributes_;
   AddressModel model_;
   std::array<Node*, max_frames> last_stack_;

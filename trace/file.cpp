@@ -52,11 +52,11 @@ constexpr std::size_t whole_bytes(std::size_t payload_bytes) noexcept {
 // Zeros make up the length. They are written, not skipped: a store into a hole raises SIGBUS when the disk is full.
 int write_segment(int descriptor, SegmentKind kind, std::size_t length, Bytes payload) noexcept {
   static constinit std::array<char, 16 * KiB> zeros{};
-  SegmentHeader header{kind, static_cast<std::uint32_t>(length), checksum(kind, length, payload)};
-  std::array<iovec, 3 + 2 * max_stream_bytes / zeros.size()> parts{
-      {{&header, sizeof header}, {const_cast<std::uint8_t*>(payload.data()), payload.size()}}};
+  const SegmentHeader header{kind, static_cast<std::uint32_t>(length), checksum(kind, length, payload)};
+  std::array<std::string_view, 3 + 2 * max_stream_bytes / zeros.size()> parts{
+      bytes_of(header), {reinterpret_cast<const char*>(payload.data()), payload.size()}};
   std::size_t count = 2;
-  for (std::size_t left = round_up(length, 8) - payload.size(); left != 0; left -= parts[count++].iov_len)
+  for (std::size_t left = round_up(length, 8) - payload.size(); left != 0; left -= parts[count++].size())
     parts[count] = {zeros.data(), std::min(left, zeros.size())};
   return os::write_all(descriptor, std::span(parts).first(count));
 }
@@ -84,8 +84,8 @@ void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
   state->header->error = static_cast<std::uint64_t>(error);
   state->header->ending = Ending::stopped;
   const Text<160> too_small("HUGEFIRST_TRACE_LIMIT is ", hf::Bytes{config.trace_limit_bytes},
-                            ", which is too small for the live blocks and their stacks; they need at least ",
-                            hf::Bytes{limit_for(checkpoint_bytes)});
+                            ", which is too small for the live blocks and their stacks; they need ",
+                            hf::Bytes{limit_for(checkpoint_bytes)}, " so far");
   warn("tracing stopped, and ", Printable{state->path.data()},
        " is cut here: ", error == limit_too_small ? too_small.c_str() : strerrordesc_np(error));
 }
@@ -102,10 +102,21 @@ bool make_room_for(std::size_t length) noexcept {
   return length <= limit;
 }
 
-int check_identity(const os::File& file) noexcept {
+ino_t inode_of(const os::File& file) noexcept {
   struct stat status {};
+  os::call(SYS_fstat, file.descriptor(), &status);
+  return status.st_ino;
+}
+
+int check_identity(const os::File& file, ino_t inode = state->inode) noexcept {
   if (file.error() != 0) return file.error();
-  return os::call(SYS_fstat, file.descriptor(), &status) == 0 && status.st_ino == state->inode ? 0 : ESTALE;
+  return inode_of(file) == inode ? 0 : ESTALE;
+}
+
+int write_segment_at(const os::File& file, std::size_t offset, SegmentKind kind, std::size_t length,
+                     Bytes payload) noexcept {
+  const long moved = os::call(SYS_lseek, file.descriptor(), offset, SEEK_SET);
+  return moved < 0 ? static_cast<int>(-moved) : write_segment(file.descriptor(), kind, length, payload);
 }
 
 // `then` is given the open file and the payload's offset, and returns an error or 0.
@@ -117,8 +128,7 @@ bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) 
   const std::uint64_t offset = state->header->length;
   int error = check_identity(file);
   if (error == 0 && !make_room_for(offset + whole_bytes(length))) error = limit_too_small;
-  if (error == 0) error = static_cast<int>(-std::min(os::call(SYS_lseek, file.descriptor(), offset, SEEK_SET), 0L));
-  if (error == 0) error = write_segment(file.descriptor(), kind, length, payload);
+  if (error == 0) error = write_segment_at(file, offset, kind, length, payload);
   if (error == 0) error = then(file.descriptor(), offset + sizeof(SegmentHeader));
   if (error == 0) state->header->length = offset + whole_bytes(length);
   if (error != 0) stop_while_locked(error, offset);
@@ -126,12 +136,9 @@ bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) 
 }
 
 // Writes the header where the file stands, and maps it.
-int adopt(const os::File& file, std::size_t length, FileHeader*& mapped_header, ino_t& inode) noexcept {
+int adopt(const os::File& file, std::size_t length, FileHeader*& mapped_header) noexcept {
   FileHeader header{{}, format, Ending::open, length, 0};
   std::ranges::copy(magic, header.mark.begin());
-  struct stat status {};
-  os::call(SYS_fstat, file.descriptor(), &status);
-  inode = status.st_ino;
   const int error = os::write_all(file.descriptor(), bytes_of(header));
   const long mapped = error == 0 ? map_range(file.descriptor(), 0, sizeof header) : -error;
   if (mapped >= 0) mapped_header = static_cast<FileHeader*>(to_pointer(static_cast<std::uintptr_t>(mapped)));
@@ -144,19 +151,11 @@ int begin(const os::File& file) noexcept {
   Output out{state->process_segment.data()};
   description::describe(out);
   const std::size_t size = state->process_bytes = static_cast<std::size_t>(out.cursor - state->process_segment.data());
-  int error = adopt(file, sizeof(FileHeader) + whole_bytes(size), state->header, state->inode);
+  state->inode = inode_of(file);
+  int error = adopt(file, sizeof(FileHeader) + whole_bytes(size), state->header);
   if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, size, process_segment());
   if (error != 0) os::call(SYS_unlink, state->path.data());
   return error;
-}
-
-// With the older file gone, there is room for it.
-const char* path_for_successor() noexcept {
-  const HeldLock held(Lock::trace_file, state->mutex);
-  Writer{state->older_path}(state->path.data(), older_extension);
-  Writer{state->other_path}(state->path.data(), unfinished_extension);
-  remove_older();
-  return state->other_path.data();
 }
 
 // Copies the file with each buffer turned into a chunk. Returns the copy's length, or 0.
@@ -271,33 +270,52 @@ bool is_full() noexcept { return state->is_full.load(std::memory_order_relaxed);
 // The digest takes a full buffer in about a millisecond.
 std::size_t limited_stream_bytes() noexcept { return config.trace_limit_bytes < 4 * MiB ? 8 * KiB : 32 * KiB; }
 
-Successor::Successor() noexcept : file_(path_for_successor(), O_RDWR | O_CREAT | O_EXCL, 0600), error_(file_.error()) {
-  os::call(SYS_lseek, file_.descriptor(), length_, SEEK_SET);
+Successor::Successor() noexcept {
+  {
+    const HeldLock held(Lock::trace_file, state->mutex);
+    // This makes room. A process that had the same name and pid may have left either.
+    os::call(SYS_unlink, Writer{state->older_path}(state->path.data(), older_extension).c_str());
+    os::call(SYS_unlink, Writer{state->other_path}(state->path.data(), unfinished_extension).c_str());
+    state->older_bytes = 0;
+    const os::File file(state->other_path.data(), O_RDWR | O_CREAT | O_EXCL, 0600);
+    error_ = file.error();
+    inode_ = inode_of(file);
+  }
   append(SegmentKind::process, process_segment());
   std::array<std::uint8_t, max_number_bytes> number{};
   Output out{number.data()};
-  out.number(++state->generation);
+  out.number(state->generation + 1);
   append(SegmentKind::generation, {number.data(), out.cursor});
 }
 
 void Successor::append(SegmentKind kind, Bytes payload) noexcept {
-  length_ += whole_bytes(payload.size());
+  const std::size_t offset = std::exchange(length_, length_ + whole_bytes(payload.size()));
   if (limit_for(length_) > config.trace_limit_bytes || length_ + state->header->length > config.trace_limit_bytes)
     fail(limit_too_small);
-  if (error_ == 0) error_ = write_segment(file_.descriptor(), kind, payload.size(), payload);
+  if (error_ != 0) return;
+  const os::File file(state->other_path.data(), O_RDWR | O_NOFOLLOW);
+  error_ = check_identity(file, inode_);
+  if (error_ == 0) error_ = write_segment_at(file, offset, kind, payload.size(), payload);
 }
 
-bool Successor::finish(AddressMap<bool, std::uint64_t>& needed) noexcept {
+void Successor::add_names(IdSet& needed) noexcept {
   const HeldLock held(Lock::trace_file, state->mutex);
   state->names.keep_if([&](SegmentKind kind, Bytes payload) {
-    return needed.find(Input(payload).number()) != nullptr && (append(kind, payload), true);
+    if (needed.find(Input(payload).number()) != nullptr) append(kind, payload);
+    return true;
   });
+}
+
+bool Successor::finish(IdSet& needed) noexcept {
+  const HeldLock held(Lock::trace_file, state->mutex);
+  state->names.keep_if([&](SegmentKind, Bytes payload) { return needed.find(Input(payload).number()) != nullptr; });
   // Whoever has removed or replaced the trace does not get it back.
   fail(check_identity(os::File(state->path.data(), O_RDONLY | O_NOFOLLOW)));
   FileHeader* header = nullptr;
-  ino_t inode = 0;
-  os::call(SYS_lseek, file_.descriptor(), 0L, SEEK_SET);
-  if (error_ == 0 && is_open()) error_ = adopt(file_, length_, header, inode);
+  if (error_ == 0 && is_open()) {
+    const os::File file(state->other_path.data(), O_RDWR | O_NOFOLLOW);
+    if ((error_ = check_identity(file, inode_)) == 0) error_ = adopt(file, length_, header);
+  }
   if (header != nullptr) {
     // The trace's name is never vacant. A file system without links loses the older detail now.
     if (os::call(SYS_link, state->path.data(), state->older_path.data()) == 0)
@@ -305,12 +323,13 @@ bool Successor::finish(AddressMap<bool, std::uint64_t>& needed) noexcept {
     error_ = static_cast<int>(-os::call(SYS_rename, state->other_path.data(), state->path.data()));
     if (error_ == 0) {
       std::swap(header, state->header);
-      state->inode = inode;
+      state->inode = inode_;
+      ++state->generation;
     }
     os::call(SYS_munmap, header, sizeof *header);
   }
   if (error_ == 0 && is_open()) return true;
-  if (file_.error() == 0) os::call(SYS_unlink, state->other_path.data());
+  os::call(SYS_unlink, state->other_path.data());
   remove_older();
   stop_while_locked(error_, length_);
   return false;

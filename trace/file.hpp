@@ -5,9 +5,8 @@
 #include <span>
 
 #include "core/trace_format.hpp"
-#include "os/file.hpp"
 #include "os/syscall.hpp"
-#include "runtime/address_map.hpp"
+#include "trace/reserve.hpp"
 
 namespace hf::trace::file {
 
@@ -52,12 +51,17 @@ class Successor {
   void append(SegmentKind kind, std::span<const std::uint8_t> payload) noexcept;
   void fail(int error) noexcept { error_ = error_ != 0 ? error_ : error; }
 
-  // Adds the names of the modules and code with these numbers. A failure ends the trace, and leaves its file whole.
-  bool finish(AddressMap<bool, std::uint64_t>& needed) noexcept;
+  bool is_too_large() const noexcept { return error_ == limit_too_small; }
+
+  // Those of the modules and code with these IDs.
+  void add_names(IdSet& needed) noexcept;
+
+  // Forgets the other names. A failure ends the trace, and leaves its file whole.
+  bool finish(IdSet& needed) noexcept;
 
  private:
-  os::File file_;
-  int error_;
+  int error_ = 0;
+  ino_t inode_ = 0;
   std::size_t length_ = sizeof(FileHeader);
 };
 

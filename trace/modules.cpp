@@ -162,14 +162,18 @@ void look_for_unloads() noexcept {
   }
 }
 
-bool keep_only(Numbers& needed) noexcept {
+bool add_loaded(IdSet& ids) noexcept {
+  const HeldLock held(Lock::trace_modules, table->mutex);
+  return std::all_of(table->loaded.data(), table->loaded.data() + table->count,
+                     [&](const Module& module) { return ids.put(module.number, true) != nullptr; });
+}
+
+void keep_only_code_in(IdSet& ids) noexcept {
   const HeldLock held(Lock::trace_modules, table->mutex);
   for (Code& code : table->codes) {
-    if (code.number != 0 && needed.find(code.number) == nullptr) code = {};
+    if (code.number != 0 && ids.find(code.number) == nullptr) code = {};
   }
   ++unloads;
-  return std::all_of(table->loaded.data(), table->loaded.data() + table->count,
-                     [&](const Module& module) { return needed.put(module.number, true) != nullptr; });
 }
 
 }  // namespace hf::trace::modules

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "runtime/address_map.hpp"
 #include "trace/python/interpreter.hpp"
+#include "trace/reserve.hpp"
 
 namespace hf::trace::modules {
 
@@ -32,9 +32,10 @@ std::uint32_t number_of_code(std::string_view name, std::string_view file) noexc
 
 void look_for_unloads() noexcept;
 
-// Adds the loaded modules to the numbers that a new file has to name, and forgets the code that is not among those.
 // False without memory.
-using Numbers = AddressMap<bool, std::uint64_t>;
-[[nodiscard]] bool keep_only(Numbers& needed) noexcept;
+[[nodiscard]] bool add_loaded(IdSet& ids) noexcept;
+
+// Other code gets a new ID when it is next met.
+void keep_only_code_in(IdSet& ids) noexcept;
 
 }  // namespace hf::trace::modules

@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "core/trace_format.hpp"
 #include "os/file.hpp"
+#include "trace/resident.hpp"
 
 namespace hf::trace {
 
@@ -38,7 +39,7 @@ inline Refusal by_kernel(Limit kind, int resource, int field, std::size_t size) 
 }
 
 inline Refusal take(std::uint32_t space, std::size_t size) noexcept {
-  if (last.limit != Limit::none || space != HUGEFIRST_HOST) return std::exchange(last, {});
+  if (last.limit != Limit::none || space != HUGEFIRST_HOST || !resident::may_probe) return std::exchange(last, {});
   const Refusal by_size = by_kernel(Limit::address_space, RLIMIT_AS, 0, size);
   return by_size.limit != Limit::none ? by_size : by_kernel(Limit::data, RLIMIT_DATA, 5, size);
 }

@@ -7,8 +7,10 @@
 
 #include "core/size.hpp"
 #include "os/memory.hpp"
+#include "runtime/address_map.hpp"
 
-namespace hf::trace::reserve {
+namespace hf::trace {
+namespace reserve {
 
 inline constexpr std::size_t reserved_bytes = 4 * MiB;
 inline constinit std::atomic<void*> reserved = nullptr;
@@ -26,4 +28,12 @@ inline void* map_table(std::size_t length) noexcept {
   return table == nullptr && give_up() ? os::map_table(length) : table;
 }
 
-}  // namespace hf::trace::reserve
+}  // namespace reserve
+
+template <class Value, class Key = std::uint64_t>
+using ReservedMap = AddressMap<Value, Key, reserve::map_table>;
+
+// Of modules and of Python's code.
+using IdSet = ReservedMap<bool>;
+
+}  // namespace hf::trace

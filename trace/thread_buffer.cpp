@@ -4,6 +4,7 @@
 #include <sys/single_threaded.h>
 
 #include <atomic>
+#include <csignal>
 #include <tuple>
 
 #include "os/memory.hpp"
@@ -48,14 +49,23 @@ bool ThreadBuffer::start() noexcept {
   return true;
 }
 
+// A signal handler that waited for another thread, or never returned, would hold them all up.
 ThreadBuffer::Turn::Turn() noexcept {
-  if (file::is_limited()) [[unlikely]]
-    locks::take(Lock::trace_stream, shared->turn);
+  if (!file::is_limited()) [[likely]]
+    return;
+  std::uint64_t signals = UINT64_MAX;
+  for (const int fault : {SIGSEGV, SIGBUS, SIGSYS, SIGTRAP}) signals &= ~(std::uint64_t{1} << (fault - 1));
+  has_blocked_signals_ = __libc_single_threaded == 0 &&
+                         os::call(SYS_rt_sigprocmask, SIG_BLOCK, &signals, &signals_before_, sizeof signals) == 0;
+  locks::take(Lock::trace_stream, shared->turn);
 }
 
 ThreadBuffer::Turn::~Turn() {
-  if (file::is_limited()) [[unlikely]]
-    locks::drop(Lock::trace_stream, shared->turn);
+  if (!file::is_limited()) [[likely]]
+    return;
+  locks::drop(Lock::trace_stream, shared->turn);
+  if (has_blocked_signals_)
+    os::call(SYS_rt_sigprocmask, SIG_SETMASK, &signals_before_, nullptr, sizeof signals_before_);
 }
 
 ThreadBuffer* ThreadBuffer::make() noexcept {

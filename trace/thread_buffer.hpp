@@ -26,6 +26,10 @@ class ThreadBuffer {
     Turn(const Turn&) = delete;
     Turn& operator=(const Turn&) = delete;
     ~Turn();
+
+   private:
+    bool has_blocked_signals_ = false;
+    std::uint64_t signals_before_ = 0;
   };
 
   // The calling thread's, with room for one event. Null once the trace has ended.

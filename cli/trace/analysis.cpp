@@ -35,7 +35,7 @@ class Analyser {
   }
 
   void take(const Event& event) {
-    if (!levels_.empty() && event.op != Op::level) [[unlikely]]
+    if (!levels_.empty() && (event.op != Op::level || event.microseconds != result_.microseconds)) [[unlikely]]
       apply_levels();
     if (event.microseconds > result_.microseconds) advance(event.microseconds);
     if (!is_in_checkpoint_) ++result_.events;
@@ -45,6 +45,7 @@ class Analyser {
   }
 
   Analysis finish() {
+    apply_levels();
     advance(
         std::max({std::min(scope_.last_microseconds, scope_.period.to()), scope_.period.from(), result_.microseconds}));
     const FinalPeak final_peak = scope_.last_microseconds <= scope_.period.to() ? scope_.final_peak : FinalPeak{};

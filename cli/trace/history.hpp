@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -32,7 +33,7 @@ class HistoryRecorder {
 
   void advance(std::size_t step) {
     if (step <= step_) return;
-    close_step();
+    close_step(step_ != 0 && history_.changes.size() > max_exact_changes);
     if (step_ == 0) history_.first_step = step;
     history_.highest.resize(step + 1 - history_.first_step, levels_);
     step_ = step;
@@ -54,11 +55,13 @@ class HistoryRecorder {
   }
 
   History finish() {
-    close_step();
+    close_step(false);
     return std::move(history_);
   }
 
  private:
+  static constexpr std::size_t max_exact_changes = 2'000'000;
+
   struct Site {
     History::Change change;
     std::size_t space;
@@ -72,16 +75,22 @@ class HistoryRecorder {
       site.bytes_at_peak = site.change.bytes;
   }
 
-  void close_step() {
-    for (const std::uint32_t number : changed_) {
+  // Where very many sites are busy, the slight changes of each are gathered over many steps.
+  void close_step(bool is_crowded) {
+    std::erase_if(changed_, [&](std::uint32_t number) {
       Site& site = sites_[number];
       save_peak(site);
-      site.change.step = static_cast<std::uint32_t>(step_);
-      site.change.excess_bytes = site.bytes_at_peak - site.change.bytes;
-      history_.changes.push_back(step_ == 0 ? History::Change{number, 0, site.change.bytes} : site.change);
+      History::Change& change = site.change;
+      const double excess_bytes = std::exchange(site.bytes_at_peak, change.bytes) - change.bytes;
+      if (is_crowded && (step_ + number) % 32 != 0 &&
+          std::abs(change.bytes) + std::abs(excess_bytes) <= levels_[site.space] / 4096)
+        return false;
+      change.step = static_cast<std::uint32_t>(step_);
+      change.excess_bytes = excess_bytes;
+      history_.changes.push_back(step_ == 0 ? History::Change{number, 0, change.bytes} : change);
       site = {{number}, site.space};
-    }
-    changed_.clear();
+      return true;
+    });
   }
 
   History history_;

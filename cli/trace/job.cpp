@@ -101,8 +101,9 @@ std::uint64_t find_ends(Job& job) {
 void choose_period(Job& job, const TimeRange& range) {
   const std::uint64_t length = find_ends(job);
   const auto end = static_cast<std::int64_t>(length);
-  const std::int64_t from = range.from ? range.from->within(job.start_microseconds, length) : 0,
-                     to = range.to ? range.to->within(job.start_microseconds, length) : end;
+  const std::int64_t from = range.from ? range.from->within(job.start_microseconds, length) : 0;
+  std::int64_t to = range.to ? range.to->within(job.start_microseconds, length) : end;
+  if (range.to && (range.from || to < 0)) to = range.to->within(job.start_microseconds, length, from);
   if (range.from && range.to && from > to)
     throw Failure(usage_status, "{} is later than {}", range.from->typed(), range.to->typed());
   job.period.start = std::max<std::int64_t>(from, 0);

@@ -34,9 +34,9 @@ std::tm local_fields(std::int64_t microseconds) {
   return fields;
 }
 
-// A day, a time of day, or both. A time or a weekday alone means the one nearest to the job, and the last within it.
-std::optional<std::int64_t> clock_time_in(const char* text, std::int64_t start, std::int64_t end) {
-  std::tm day = local_fields(end), named = day;
+// A day, a time of day, or both. A time or a weekday alone is the last up to `anchor`, or else the first after it.
+std::optional<std::int64_t> clock_time_in(const char* text, std::int64_t anchor, bool is_after) {
+  std::tm day = local_fields(anchor), named = day;
   day.tm_hour = day.tm_min = day.tm_sec = 0;
   int repeats_days = 0;
   bool has_day = true;
@@ -70,11 +70,12 @@ std::optional<std::int64_t> clock_time_in(const char* text, std::int64_t start, 
     fields.tm_isdst = -1;
     return (has_zone ? timegm(&fields) - day.tm_gmtoff : std::mktime(&fields)) * second + fraction;
   };
-  const auto distance = [&](std::int64_t time) { return std::max({start - time, time - end, std::int64_t{0}}); };
-  return std::ranges::min({after_days(repeats_days), after_days(0), after_days(-repeats_days)}, {}, distance);
+  const int days = after_days(0) <= anchor ? 0 : -repeats_days;
+  return after_days(days + (is_after ? repeats_days : 0));
 }
 
-std::optional<std::int64_t> time_in(const std::string& whole, std::int64_t start, std::int64_t length) {
+std::optional<std::int64_t> time_in(const std::string& whole, std::int64_t start, std::int64_t length,
+                                    std::optional<std::int64_t> from) {
   std::string_view text = whole;
   if (text == "start") return 0;
   if (text == "end" || text == "now") return length;
@@ -90,7 +91,7 @@ std::optional<std::int64_t> time_in(const std::string& whole, std::int64_t start
     return before ? std::optional(length - *before) : std::nullopt;
   }
   if (const auto since = span_in(after(whole, whole.starts_with('+') ? 1 : 0))) return since;
-  const auto clock = clock_time_in(whole.c_str(), start, start + length);
+  const auto clock = clock_time_in(whole.c_str(), start + from.value_or(length), from.has_value());
   return clock ? std::optional(*clock - start) : std::nullopt;
 }
 
@@ -99,7 +100,7 @@ std::optional<std::int64_t> time_in(const std::string& whole, std::int64_t start
 Moment::Moment(std::string_view flag, std::string_view text)
     : typed_(fmt::format("{} {}", flag, printable(text))), text_(trim(text)) {
   std::ranges::transform(text_, text_.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (!time_in(text_, 0, 0)) {
+  if (!time_in(text_, 0, 0, {})) {
     throw Failure(usage_status,
                   "{}: expected a time since the start (6s, 2h), before the end (-30m), or by the clock (14:30, "
                   "Tuesday, '2026-03-01 14:30')",
@@ -107,9 +108,9 @@ Moment::Moment(std::string_view flag, std::string_view text)
   }
 }
 
-std::int64_t Moment::within(std::uint64_t start, std::uint64_t length) const {
+std::int64_t Moment::within(std::uint64_t start, std::uint64_t length, std::optional<std::int64_t> from) const {
   constexpr std::uint64_t latest = std::uint64_t{1} << 57U;
-  return time_in(text_, static_cast<std::int64_t>(std::min(start, latest)), static_cast<std::int64_t>(length))
+  return time_in(text_, static_cast<std::int64_t>(std::min(start, latest)), static_cast<std::int64_t>(length), from)
       .value_or(0);
 }
 

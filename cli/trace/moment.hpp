@@ -13,7 +13,8 @@ class Moment {
   Moment(std::string_view flag, std::string_view text);
 
   // In microseconds after the job's start, which is given since 1970. It may lie outside the job.
-  std::int64_t within(std::uint64_t start, std::uint64_t length) const;
+  // A weekday or a time of day is the last one before the end, or the first one after `from`.
+  std::int64_t within(std::uint64_t start, std::uint64_t length, std::optional<std::int64_t> from = {}) const;
 
   const std::string& typed() const { return typed_; }
 

@@ -167,27 +167,37 @@ const Event* Replay::next() {
   return nullptr;
 }
 
-std::uint64_t last_microseconds(TraceFile& file) {
+namespace {
+
+// Up to the first gap or nonsense.
+std::uint64_t last_clock(TraceFile& file, std::span<const TraceFile::Part> parts) {
   constexpr std::uint64_t steps = trace::steps_per_microsecond;
-  std::uint64_t last = 0;
+  std::uint64_t clock = 0;
   std::vector<std::uint8_t> bytes;
-  for (const auto& [number, parts] : file.thread_buffers()) {
-    std::uint64_t clock = 0;
-    for (const TraceFile::Part& part : parts) {
-      const auto streams = file.read(part, bytes);
-      trace::Input records({bytes.data(), streams ? streams->record_bytes() : 0});
-      for (std::uint8_t code = 0; !records.is_at_end() && (code = records.byte()) < trace::shapes.size();) {
-        std::uint64_t value = 0;
-        for (std::size_t i = 0; i < trace::shapes[code].numbers; ++i)
-          value = std::min(records.number(), trace::max_clock);
-        if (Op{code} == Op::tick) clock = std::min((clock / steps + value) * steps, trace::max_clock);
-        if (Op{code} == Op::step) clock = std::min(clock + value, trace::max_clock);
-        if (Op{code} == Op::stack) records.skip_numbers(2 * value);
-      }
+  for (std::uint32_t sequence = 0; sequence < parts.size() && parts[sequence].sequence == sequence; ++sequence) {
+    const auto streams = file.read(parts[sequence], bytes);
+    if (!streams) break;
+    for (trace::Input records({bytes.data(), streams->record_bytes()}); !records.is_at_end();) {
+      const std::uint8_t code = records.byte();
+      if (code >= trace::shapes.size()) return clock;
+      std::uint64_t value = 0;
+      for (std::size_t i = 0; i < trace::shapes[code].numbers; ++i) value = records.number();
+      if (Op{code} == Op::stack) records.skip_numbers(2 * value);
+      if (Op{code} != Op::tick && Op{code} != Op::step) continue;
+      const std::uint64_t later = Op{code} == Op::tick ? (clock / steps + value) * steps : clock + value;
+      if (std::max(value, later) > trace::max_clock) return clock;
+      clock = std::max(clock, later);
     }
-    last = std::max(last, clock / steps);
   }
-  return last;
+  return clock;
+}
+
+}  // namespace
+
+std::uint64_t last_microseconds(TraceFile& file) {
+  std::uint64_t last = 0;
+  for (const auto& [number, parts] : file.thread_buffers()) last = std::max(last, last_clock(file, parts));
+  return last / trace::steps_per_microsecond;
 }
 
 }  // namespace hf::cli

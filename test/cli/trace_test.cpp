@@ -108,7 +108,8 @@ TEST_CASE("only lasting growth counts, and seldom noise") {
   CHECK(growth([](float part) { return 1e9F * std::fmod(part, 6.0F); }) == 0);
   std::mt19937 random(1);
   int alarms = 0;
-  for (int i = 0; i < 10'000; ++i) alarms += growth([&](float) { return static_cast<float>(random() % 1000); }) > 0 ? 1 : 0;
+  for (int i = 0; i < 10'000; ++i)
+    alarms += growth([&](float) { return static_cast<float>(random() % 1000); }) > 0 ? 1 : 0;
   CHECK(alarms < 5);
 }
 
@@ -117,16 +118,34 @@ TEST_CASE("times in a trace are read as people type them") {
   tzset();
   // From noon on Monday, 2 March 2026, for four days.
   constexpr std::int64_t second = 1'000'000, hour = 3600 * second, start = 1'772'449'200 * second, length = 96 * hour;
-  const std::map<std::string, std::int64_t> times = {
-      {"0", 0}, {"6s", 6 * second}, {"+2h", 2 * hour}, {"1.5", 1'500'000}, {"1d 2h", 26 * hour}, {"START", 0}, {"end", length},
-      {"-30m", length - hour / 2}, {"2 hours ago", length - 2 * hour}, {"end - 1d", 72 * hour}, {"now-1h", 95 * hour},
-      {"Tuesday", 12 * hour}, {"tue 14:00", 26 * hour}, {"Monday", -12 * hour}, {"11:00", 95 * hour}, {"13:00:01.5", 73 * hour + 1'500'000},
-      {"2pm", 74 * hour}, {"2026-03-03", 12 * hour}, {"2026-03-02 12:00:06", 6 * second}, {"2026-03-02T12:00Z", hour},
-      {"2026-03-02T12:00:00-02:00", 3 * hour}, {"@1772449201.25", 1'250'000}};
+  const std::map<std::string, std::int64_t> times = {{"0", 0},
+                                                     {"6s", 6 * second},
+                                                     {"+2h", 2 * hour},
+                                                     {"1.5", 1'500'000},
+                                                     {"1d 2h", 26 * hour},
+                                                     {"START", 0},
+                                                     {"end", length},
+                                                     {"-30m", length - hour / 2},
+                                                     {"2 hours ago", length - 2 * hour},
+                                                     {"end - 1d", 72 * hour},
+                                                     {"now-1h", 95 * hour},
+                                                     {"Tuesday", 12 * hour},
+                                                     {"tue 14:00", 26 * hour},
+                                                     {"Monday", -12 * hour},
+                                                     {"11:00", 95 * hour},
+                                                     {"13:00:01.5", 73 * hour + 1'500'000},
+                                                     {"2pm", 74 * hour},
+                                                     {"2026-03-03", 12 * hour},
+                                                     {"2026-03-02 12:00:06", 6 * second},
+                                                     {"2026-03-02T12:00Z", hour},
+                                                     {"2026-03-02T12:00:00-02:00", 3 * hour},
+                                                     {"@1772449201.25", 1'250'000}};
   for (const auto& [text, expected] : times) {
     CAPTURE(text);
     CHECK(cli::Moment("--from", text).within(start, length) == expected);
   }
+  CHECK(cli::Moment("--to", "15:00").within(start, length, 26 * hour) == 27 * hour);
+  CHECK(cli::Moment("--from", "Saturday").within(start, length) == -60 * hour);
   for (const char* const text : {"", "soon", "-", "ago", "25:00", "2026-13-01", "6 parsecs", "@", "tuesday noonish"})
     CHECK_THROWS_AS(cli::Moment("--from", text), cli::Failure);
   std::mt19937 random(1);
@@ -134,7 +153,8 @@ TEST_CASE("times in a trace are read as people type them") {
   for (int round = 0; round < 100; ++round) {
     for (const auto& [text, expected] : times) {
       try {
-        accepted += std::abs(cli::Moment("--to", test::mutated(text, random)).within(start, length)) < INT64_MAX / 2 ? 1 : 0;
+        accepted +=
+            std::abs(cli::Moment("--to", test::mutated(text, random)).within(start, length)) < INT64_MAX / 2 ? 1 : 0;
       } catch (const cli::Failure& failure) {
         REQUIRE(failure.status() == cli::usage_status);
       }

@@ -29,7 +29,8 @@ std::uint64_t bytes_on_disk(const std::string& folder) {
 std::map<std::string, std::uint64_t> by_function(const Json& report, const char* space, const char* list,
                                                  const char* key) {
   std::map<std::string, std::uint64_t> sums;
-  for (const Json& site : report[space]["sites"][list]) sums[site["frames"][0]["function"]] += site[key].get<std::uint64_t>();
+  for (const Json& site : report[space]["sites"][list])
+    sums[site["frames"][0]["function"]] += site[key].get<std::uint64_t>();
   return sums;
 }
 
@@ -62,7 +63,8 @@ TEST_CASE("a limited trace has the live blocks, the peak and the mappings of a w
     CHECK(by_function(kept, "host", "peak", "peak_bytes")["server::spikes"] == 64 * mebibyte);
     CHECK(by_function(kept, "mapped", "leaked", "leaked_bytes")["server::maps"] == 12 * mebibyte);
     CHECK(by_function(kept, "mapped", "peak", "peak_bytes")["server::maps"] == 16 * mebibyte);
-    CHECK((kept["resident"]["parts"]["malloc"] >= 63 * mebibyte && kept["resident"]["parts"]["mapped"] >= 15 * mebibyte));
+    CHECK(
+        (kept["resident"]["parts"]["malloc"] >= 63 * mebibyte && kept["resident"]["parts"]["mapped"] >= 15 * mebibyte));
     CHECK((kept["detail_from_seconds"] > 0 && kept["events"] < all["events"] && kept["processes"].size() == 1));
     CHECK(kept["processes"][0]["threads"] == all["processes"][0]["threads"]);
     CHECK_HAS(limited.report().out, "there is full detail from ");
@@ -75,7 +77,8 @@ TEST_CASE("a limited trace opens while it is written and after a kill at any mom
   for (int round = 0; round < 6; ++round) {
     const TemporaryFolder scratch;
     const std::string folder = scratch / "t", limit = round == 0 ? "none" : "300K";
-    Process process(subject("repeats_itself", {"1000000000", "3"}), "TRACE_SAMPLE=0 & TRACE_LIMIT=" + limit + " & TRACE=" + folder);
+    Process process(subject("repeats_itself", {"1000000000", "3"}),
+                    "TRACE_SAMPLE=0 & TRACE_LIMIT=" + limit + " & TRACE=" + folder);
     process.wait_for_output("ready");
     const Outcome running = run_command({"report", "--json", "--depth", "1", "--from", "0", folder});
     std::uint64_t most = 0;
@@ -114,6 +117,16 @@ TEST_CASE("a limit that is too small, or a full disk, ends the trace with one li
   }
 }
 
+TEST_CASE("history gives way to the live blocks") {
+  const Traced traced(subject("wanders"), "TRACE_LIMIT=200K");
+  CHECK(traced.ran_cleanly());
+  CHECK(leaks_in(report_on(traced.folder()))["server::drips"] == 300 * 100);
+}
+
+TEST_CASE("a thread that is stopped in a signal handler holds up no other") {
+  CHECK(Traced(subject("stops_a_thread"), "TRACE_LIMIT=1M & POLICY=off").ran_cleanly());
+}
+
 TEST_CASE("a slow leak leads what keeps growing, above caches, steps and busy requests") {
   const Traced traced(subject("serves", {"2000"}), GENERATE("", "TRACE_LIMIT=300K"));
   REQUIRE(traced.ran_cleanly());
@@ -134,15 +147,19 @@ TEST_CASE("a range of time has its own peak, counts and leaks, in reports and ex
   CHECK((leaks_in(late)["server::drips"] > 600'000 && leaks_in(late)["server::drips"] < 1'600'000));
 
   const Json early = report_on(traced.folder(), {"--to", "1.3s"});
-  CHECK(std::abs(report_on(traced.folder(), {"--to", "-1s"})["to_seconds"].get<double>() + 1 - all["seconds"].get<double>()) < 0.001);
+  CHECK(std::abs(report_on(traced.folder(), {"--to", "-1s"})["to_seconds"].get<double>() + 1 -
+                 all["seconds"].get<double>()) < 0.001);
   CHECK((early["host"]["peak_bytes"] == all["host"]["peak_bytes"] && !leaks_in(early).contains("server::fills_late")));
   CHECK(leaks_in(early)["server::fills_cache"] == 32 * mebibyte);
   const std::string clock = "@" + std::to_string(all["start_unix_seconds"].get<double>() + 1);
   CHECK(std::abs(report_on(traced.folder(), {"--from", clock})["from_seconds"].get<double>() - 1) < 0.001);
 
-  const std::string folded = run_command({"export", "-f", "folded", "--from=1s", "--figure=leaked_bytes", traced.folder()}).out;
+  const std::string folded =
+      run_command({"export", "-f", "folded", "--from=1s", "--figure=leaked_bytes", traced.folder()}).out;
   CHECK((contains(folded, "fills_late 16777216") && !contains(folded, "fills_cache")));
-  for (const Json& event : Json::parse(run_command({"export", "-f", "perfetto", "--from=1s", traced.folder()}).out).at("traceEvents").get<std::vector<Json>>())
+  for (const Json& event : Json::parse(run_command({"export", "-f", "perfetto", "--from=1s", traced.folder()}).out)
+                               .at("traceEvents")
+                               .get<std::vector<Json>>())
     CHECK((event["ph"] == "M" || event["ts"] >= 1'000'000));
 
   CHECK_HAS(traced.report({"--from", "1h"}).err, "nothing was traced at --from 1h: the traces cover ");
@@ -157,7 +174,8 @@ TEST_CASE("a refusal names its limit, and a setting that would have let it throu
   const Json limited = shortage(subject("runs_out_of_memory", {"9000000"}), "HOST_LIMIT=100M");
   CHECK((limited["limit"] == "HUGEFIRST_HOST_LIMIT" && limited["limit_bytes"] == 100 * mebibyte));
   const std::string setting = limited["setting"].get<std::string>().substr(std::strlen("HUGEFIRST_"));
-  CHECK(shortage(subject("runs_out_of_memory", {"9000000"}), setting)["held_bytes"] >= limited["held_bytes"].get<int>() + 9'000'000);
+  CHECK(shortage(subject("runs_out_of_memory", {"9000000"}), setting)["held_bytes"] >=
+        limited["held_bytes"].get<int>() + 9'000'000);
   const Json by_kernel = shortage(subject("runs_out_of_memory", {"3000"}), "TRACE_SAMPLE=512K");
   CHECK(by_kernel["limit"].get<std::string>().starts_with("ulimit -"));
 }

@@ -170,8 +170,17 @@ import ctypes, marshal
 block = ctypes.PyDLL(None).malloc
 codes = [marshal.dumps(compile(f"block({2**21 + i})", f"made_{i}.py", "exec")) for i in range(50)]
 for code in codes: exec(marshal.loads(code))
+# The file name of the code before lay in an arena that has been unmapped.
+template = compile("x = bytearray(2_000_000); x = None" + "; y = 1" * 300, "", "exec")
+for i in range(300):
+    before, name, after = [bytes(400) for _ in range(6000)], "n" * 380 + str(i), [bytes(400) for _ in range(6000)]
+    for _ in range(2):
+        code = template.replace(co_filename=name)
+        exec(code, {})
+        code, before, name, after = None, None, "plain", None
 )py"},
                       "TRACE_SAMPLE=512K");
+  CHECK(traced.ran_cleanly());
   const std::string text = run_command({"export", "-f", "folded", traced.folder()}).out;
   for (int i = 0; i < 50; ++i) CHECK(contains(text, "(made_" + std::to_string(i) + ".py:1)"));
 }

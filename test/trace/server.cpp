@@ -3,7 +3,9 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
+#include <csignal>
 #include <cstring>
 #include <random>
 #include <thread>
@@ -66,7 +68,8 @@ HELPER(serves) {
       // Each entry lives for half of the run.
       if (dripped % (length / 200) == 0)
         free(std::exchange(entries[static_cast<std::size_t>(dripped / (length / 200)) % 100], renews_entry(64 * KiB)));
-      if (dripped == 0) std::ranges::generate(entries.begin() + 1, entries.end(), [] { return renews_entry(64 * KiB); });
+      if (dripped == 0)
+        std::ranges::generate(entries.begin() + 1, entries.end(), [] { return renews_entry(64 * KiB); });
       if (dripped == length / 8) free(spikes(64 * MiB));
       if (dripped == length * 2 / 3) fills_late(16 * MiB);
     }
@@ -106,4 +109,32 @@ HELPER(repeats_itself) {
 HELPER(has_many_stacks) {
   const std::size_t count = std::stoul(arguments()[0]);
   for (std::size_t path = count; path < 2 * count; ++path) branches(path, 16 + path % 64);
+}
+
+// Few blocks are live, but ever other stacks hold them.
+HELPER(wanders) {
+  std::mt19937 random(1);
+  std::vector<void*> slots(300);
+  for (int i = 0; i < 200'000; ++i)
+    free(std::exchange(slots[random() % 300], branches(0x10000 + random() % 0x10000, 100)));
+}
+
+// As a collector does that stops the world, and allocates while it is stopped.
+HELPER(stops_a_thread) {
+  static std::atomic<bool> is_stopped;
+  signal(SIGUSR1, [](int) {
+    for (is_stopped = true; is_stopped;) sched_yield();
+  });
+  std::thread worker([] {
+    for (;;) munmap(maps(4096), 4096);
+  });
+  alarm(100);
+  for (int i = 0; i < 200; ++i) {
+    usleep(200);
+    pthread_kill(worker.native_handle(), SIGUSR1);
+    while (!is_stopped) sched_yield();
+    munmap(maps(4096), 4096);
+    is_stopped = false;
+  }
+  _exit(0);
 }

@@ -23,6 +23,12 @@ bool is_on_c_stack(const Layout& layout, std::uintptr_t frame) noexcept {
   return layout.minor >= 12 && word_at<std::uint8_t>(frame + layout.frame.owner) >= owned_by_c_stack;
 }
 
+// A code object's name and file.
+std::pair<std::uintptr_t, std::uintptr_t> strings_of(const Layout& layout, std::uintptr_t code) noexcept {
+  const std::uintptr_t fields = round_down(code, 8) + layout.header_bytes();
+  return {word_at(fields + layout.code.name), word_at(fields + layout.code.file)};
+}
+
 // Returns the new end.
 char* put_utf8(std::uint32_t letter, char* out) noexcept {
   // A file name's bytes that were not UTF-8 stand as lone surrogates.
@@ -120,16 +126,19 @@ long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uin
   const Layout& layout = *interpreter.layout;
   const auto [previous, code, position, owner] = layout.frame;
   if (frame % 8 != 0 || !is_readable(frame, std::max({previous, code, position, owner}) + 1U)) return false;
-  seen = {frame, word_at(frame + code), word_at(frame + position), {}, {}, 0, {}, false};
+  seen = {frame, word_at(frame + code), word_at(frame + position), {}, {}, {}, 0, {}, false};
   // Since 3.14 the low bits are tags.
   const std::uintptr_t fields = round_down(seen.code, 8) + layout.header_bytes();
   if (is_on_c_stack(layout, frame) || !is_readable(fields - 8, 16 + layout.code.lines) ||
       word_at(fields - 8) != interpreter.code_type) {
     return true;
   }
-  seen.name = marks_of(layout, word_at(fields + layout.code.name));
-  seen.file = marks_of(layout, word_at(fields + layout.code.file));
-  seen.runs_code = true;
+  const auto [name, file] = seen.strings = strings_of(layout, seen.code);
+  seen.name = marks_of(layout, name);
+  seen.file = marks_of(layout, file);
+  // Another string at the same address has its first page, and may have no other.
+  seen.is_checkable =
+      (seen.name.end - 1) / page_bytes == name / page_bytes && (seen.file.end - 1) / page_bytes == file / page_bytes;
   const std::uint64_t identity = seen.identity = identity_of(layout, seen);
   const long offset = offset_in(layout, frame, fields);
   const std::uintptr_t key = seen.code / 8 + static_cast<std::uintptr_t>(offset);
@@ -143,7 +152,7 @@ long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uin
 inline std::uint64_t FrameReader::identity_of(const Layout& layout, const Seen& seen) const noexcept {
   const std::uintptr_t fields = round_down(seen.code, 8) + layout.header_bytes();
   std::uint64_t identity = hash_with(fields, word_at(fields + layout.code.lines)) +
-                           hash_with(word_at(fields + layout.code.name), word_at(fields + layout.code.file)) * 3 +
+                           hash_with(seen.strings.first, seen.strings.second) * 3 +
                            std::rotl(word_at<std::uint32_t>(fields + layout.code.first_line) + (unloads_ << 32U), 42);
   for (const Span marks : {seen.name, seen.file}) {
     for (std::uintptr_t at = marks.start; at < marks.end; at += 8) identity = hash_with(identity, word_at(at));
@@ -158,7 +167,8 @@ inline const Frame* FrameReader::place_of(const Interpreter& interpreter, const 
   const bool is_same =
       seen.frame == frame && seen.code == word_at(frame + layout.frame.code) &&
       seen.position == word_at(frame + layout.frame.position) &&
-      (seen.runs_code ? seen.identity == identity_of(layout, seen) : is_on_c_stack(layout, frame));
+      (seen.is_checkable ? seen.strings == strings_of(layout, seen.code) && seen.identity == identity_of(layout, seen)
+                         : is_on_c_stack(layout, frame));
   return is_same || look_at(interpreter, frame, seen) ? &seen.place : nullptr;
 }
 

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "core/trace_format.hpp"
 #include "os/code_cache.hpp"
@@ -33,10 +34,11 @@ class FrameReader {
   // A frame that was met a moment ago. While its words are the same, so are its pages and its line.
   struct Seen {
     std::uintptr_t frame, code, position;
+    std::pair<std::uintptr_t, std::uintptr_t> strings;
     Span name, file;  // Their marks.
     std::uint64_t identity;
     Frame place;
-    bool runs_code;
+    bool is_checkable;  // By its identity.
   };
 
   struct Letters {
