@@ -189,7 +189,7 @@ void add_report(CLI::App& app, int& status) {
 void add_export(CLI::App& app, int& status) {
   const auto arguments = std::make_shared<ExportArguments>();
   std::vector<std::string> figures;
-  for (const FigureKey& key : std::span(figure_keys).first<11>()) figures.emplace_back(key.name);
+  for (const FigureKey& key : std::span(figure_keys).first<12>()) figures.emplace_back(key.name);
   CLI::App* const command = app.add_subcommand("export", "Convert traces for pprof, Perfetto or flame-graph tools");
   command->add_option("PATH", arguments->paths, "Traces, or folders of them")->required();
   command->add_option("-f,--format", arguments->format, "What to write.")

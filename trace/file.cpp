@@ -83,9 +83,10 @@ void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
   if (!state->is_open.exchange(false)) return;
   state->header->error = static_cast<std::uint64_t>(error);
   state->header->ending = Ending::stopped;
-  const Text<160> too_small("HUGEFIRST_TRACE_LIMIT is ", hf::Bytes{config.trace_limit_bytes},
-                            ", which is too small for the live blocks and their stacks; they need ",
-                            hf::Bytes{limit_for(checkpoint_bytes)}, " so far");
+  const std::size_t advised = round_up(2 * std::max(limit_for(checkpoint_bytes), config.trace_limit_bytes), MiB);
+  const Text<160> too_small("the limit is ", hf::Bytes{config.trace_limit_bytes},
+                            ", which is too small for the live blocks and their stacks; try HUGEFIRST_TRACE_LIMIT=",
+                            advised / MiB, "M or more");
   warn("tracing stopped, and ", Printable{state->path.data()},
        " is cut here: ", error == limit_too_small ? too_small.c_str() : strerrordesc_np(error));
 }

@@ -43,6 +43,7 @@ Json space_to_json(const Job& job, Space space, const SiteList& sites) {
   json["peak_process"] = job.peak_process[space];
   json["peak_seconds"] = seconds(highest.delay_microseconds + highest.analysis.spaces[space].peak_microseconds);
   for (const Question& question : questions) json["sites"][question.name] = sites.top(question.figure);
+  json["sites"][net_growth.name] = sites.top(net_growth.figure);
   json["sites"]["growing"] = sites.growing(seconds(job.period.to() - job.period.from()));
   return json;
 }
@@ -159,12 +160,11 @@ void add_notes_on_time(const Job& job, std::vector<std::string>& notes) {
   if (const std::uint64_t detail = detail_microseconds(job); detail != 0) {
     std::uint64_t failures = 0;
     for (const Process& process : job.processes) failures += process.analysis.dropped_failures;
-    notes.push_back(
-        fmt::format("HUGEFIRST_TRACE_LIMIT has dropped old events: there is full detail {} {}. Of the time before, the "
-                    "trace has the "
-                    "live blocks, the peaks and a coarse history, but no counts.{}",
-                    detail > job.period.to() ? "only after" : "from", time_text(std::min(detail, job.period.to())),
-                    failures == 0 ? "" : fmt::format(" {} requests failed in it.", grouped(failures))));
+    notes.push_back(fmt::format(
+        "HUGEFIRST_TRACE_LIMIT has dropped old events: there is full detail from {}. Of the time before, the "
+        "trace has the "
+        "live blocks, the peaks and a coarse history, but no counts.{}",
+        time_text(detail), failures == 0 ? "" : fmt::format(" {} requests failed in it.", grouped(failures))));
   }
   if (const auto running = std::ranges::count(job.processes, true, &Process::is_running); running != 0) {
     notes.push_back(fmt::format("{} still running, so \"never freed\" is what is still held.",

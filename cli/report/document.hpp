@@ -24,6 +24,9 @@ inline constexpr std::array questions = {
     Question{"failures", "Failed", Figure::failures, Figure::failures},
 };
 
+// Over a whole run this is what was never freed.
+inline constexpr Question net_growth{"grown", "What has grown, net", Figure::grown_bytes, Figure::grown_bytes};
+
 Json make_document(const Job& job, Symbols& symbols, Extent extent);
 
 // What changed between two jobs.

@@ -38,6 +38,7 @@ void keep_what_the_page_reads(Json& document) {
     for (const Space space : traced_spaces) {
       const Json& figures = process[traced_names[space]];
       brief["peaks"].push_back(figures["peak_bytes"]);
+      brief["margins_of_allocations"].push_back(figures["uncertainty"]["allocations"]);
       if (space != mapped_space) leaked += figures["leaked_bytes"].get<std::uint64_t>();
       failures += figures["failures"].get<std::uint64_t>();
     }
@@ -45,7 +46,7 @@ void keep_what_the_page_reads(Json& document) {
     process = brief;
   }
   for (const Space space : traced_spaces) {
-    for (const char* const list : {"peak", "leaked", "frequent", "short_lived"})
+    for (const char* const list : {"peak", "leaked", "frequent", "short_lived", "grown"})
       document[traced_names[space]]["sites"].erase(list);
   }
   shorten_sites(document);

@@ -19,8 +19,8 @@ std::string cut_short(std::string_view name) {
 
 bool is_allocator(const Json& frame) {
   const std::string module = frame["module"];
-  return is_plumbing(frame["function"].get<std::string>(), module, frame["file"].get<std::string>()) || module.starts_with("libc.so") ||
-         module.starts_with("ld-linux");
+  return is_plumbing(frame["function"].get<std::string>(), module, frame["file"].get<std::string>()) ||
+         module.starts_with("libc.so") || module.starts_with("ld-linux");
 }
 
 // How much of its space's figures an amount is, by the measure that makes it largest.
@@ -181,6 +181,24 @@ std::uint32_t PageStacks::frame_of(const Group& group) {
   return site.empty() ? number : called_by(number, site[0][1].get<std::string>());
 }
 
+// For each space. A lone process's lists are the job's.
+Json PageStacks::growing_in(const Analysis& analysis) {
+  const std::size_t count = job_.processes.size(), top = count == 1 ? 0 : std::min<std::size_t>(1000 / count, 5);
+  Json lists;
+  for (const Space space : traced_spaces) {
+    Json& list = lists.emplace_back(Json::array());
+    if (top == 0) continue;
+    for (const Json& site : SiteList(analysis.sites, space, symbols_, {top, depth_})
+                                .growing(seconds(job_.period.to() - job_.period.from()))) {
+      list.push_back({{"site", site_for_page(site["frames"])},
+                      {"growth_bytes", site["growth_bytes"]},
+                      {"bytes_per_second", site["bytes_per_second"]},
+                      {"uncertainty", site["uncertainty"]}});
+    }
+  }
+  return lists;
+}
+
 void PageStacks::add(const Process& process) {
   const Analysis& analysis = process.analysis;
   const History& history = analysis.history;
@@ -206,6 +224,8 @@ void PageStacks::add(const Process& process) {
   json["steps"] = history.highest.size();
   for (const ResidentPart& part : parts_of(analysis.highest_moment, static_cast<double>(analysis.peak_resident_bytes)))
     json["parts"].push_back(whole(part.bytes));
+
+  json["growing"] = growing_in(analysis);
 
   std::vector<std::vector<std::int64_t>> points(changes.size());
   const std::size_t most = std::max(max_points / job_.processes.size(), 3 * changes.size());

@@ -37,6 +37,7 @@ class PageStacks {
   };
 
   Grouping group(const Analysis& analysis);
+  Json growing_in(const Analysis& analysis);
   std::uint32_t called_by(std::uint32_t caller, std::string_view function);
   std::uint32_t frame_of(const Group& group);
   std::uint32_t number_of(const Frames* site);

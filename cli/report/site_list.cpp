@@ -33,10 +33,10 @@ SiteList::SiteList(std::span<const Site> stacks, Space space, Symbols& symbols, 
   }
 }
 
-std::vector<std::size_t> SiteList::best(const std::function<std::optional<double>(const Figures&)>& score) const {
+std::vector<std::size_t> SiteList::best(const std::function<std::optional<double>(std::size_t)>& score) const {
   std::vector<std::pair<double, std::size_t>> order;
   for (std::size_t i = 0; i < sites_.size(); ++i) {
-    if (const auto value = score(sites_[i].second)) order.emplace_back(-*value, i);
+    if (const auto value = score(i)) order.emplace_back(-*value, i);
   }
   std::ranges::sort(order);
   std::vector<std::size_t> numbers;
@@ -52,7 +52,8 @@ Json SiteList::site_to_json(std::size_t number) const {
 
 Json SiteList::top(Figure figure) const {
   // By what is known: one sample may stand for thousands of calls, or for itself alone.
-  const auto score = [&](const Figures& figures) {
+  const auto score = [&](std::size_t i) {
+    const Figures& figures = sites_[i].second;
     return whole(figures[figure]) != 0 ? std::optional(figures[figure] - figures.error_of(figure)) : std::nullopt;
   };
   Json list = Json::array();
@@ -67,9 +68,27 @@ Json SiteList::growing(double period_seconds) const {
     };
     return std::sqrt(growth * std::max(variance_per_byte(Figure::leaked_bytes), variance_per_byte(Figure::peak_bytes)));
   };
-  const auto score = [&](const Figures& figures) {
+  // Sites that end in one line may share a turnover between them.
+  std::map<const Symbol*, std::pair<Figures, Figures>> rising_and_falling;
+  std::multimap<float, const Means*, std::greater<>> falling;
+  const auto line_of = [](const Frames& frames) { return frames.empty() ? nullptr : frames.front(); };
+  for (const auto& [frames, figures] : sites_) {
+    if (sustained_growth(figures.means) > 0) rising_and_falling[line_of(frames)].first += figures;
+    if (!keeps_falling(figures.means)) continue;
+    rising_and_falling[line_of(frames)].second += figures;
+    falling.emplace(std::ranges::max(figures.means), &figures.means);
+    if (falling.size() > 16) falling.erase(std::prev(falling.end()));
+  }
+  const auto score = [&](std::size_t i) -> std::optional<double> {
+    const auto& [frames, figures] = sites_[i];
     const double growth = sustained_growth(figures.means), known = growth - error_of(figures, growth);
-    return known >= 64 ? std::optional(known) : std::nullopt;
+    if (known < 4 * KiB) return std::nullopt;
+    const auto& [all_rising, all_falling] = rising_and_falling[line_of(frames)];
+    if (is_turnover(all_rising.means, all_falling.means)) return std::nullopt;
+    for (const auto& [most, means] : falling) {
+      if (is_turnover(figures.means, *means)) return std::nullopt;
+    }
+    return known;
   };
   Json list = Json::array();
   for (const std::size_t i : best(score)) {

@@ -31,7 +31,7 @@ class SiteList {
 
  private:
   // Of those with a score, the highest first.
-  std::vector<std::size_t> best(const std::function<std::optional<double>(const Figures&)>& score) const;
+  std::vector<std::size_t> best(const std::function<std::optional<double>(std::size_t)>& score) const;
   Json site_to_json(std::size_t number) const;
 
   std::vector<std::pair<Frames, Figures>> sites_;

@@ -245,7 +245,10 @@ std::string report_text(const Json& document, bool is_brief) {
   for (const Space space : traced_spaces) {
     const std::string_view name = traced_names[space];
     text += space_text(document, name, std::span(questions).first(1));
-    if (!is_brief) text += growing_text(document, name) + space_text(document, name, std::span(questions).subspan(1));
+    if (is_brief) continue;
+    text += growing_text(document, name);
+    if (document["from_seconds"] > 0) text += space_text(document, name, {&net_growth, 1});
+    text += space_text(document, name, std::span(questions).subspan(1));
   }
   if (is_brief) return text;
   for (const Json& advice : document["advice"]) text += advice_text(advice);

@@ -59,6 +59,7 @@ class Analyser {
         close(details);
       }
     }
+    if (rough_moment_.total() > 1.05 * result_.highest_moment.total()) result_.highest_moment = rough_moment_;
     holdings_.finish();
     return std::move(result_);
   }
@@ -90,7 +91,6 @@ class Analyser {
     is_in_period_ = true;
     Analysis fresh;
     fresh.first_microseconds = fresh.microseconds = moment_.microseconds = scope_.period.from();
-    fresh.detail_microseconds = result_.detail_microseconds;
     fresh.sites = std::move(result_.sites);
     fresh.timeline = std::move(result_.timeline);
     fresh.highest_moment = moment_;
@@ -351,6 +351,22 @@ class Analyser {
     holdings_.set_level(Timeline::huge, static_cast<double>(huge_bytes));
   }
 
+  // Of a checkpoint's time, only the highest measurement is known in all its parts.
+  void note_rough_moment(double bytes) {
+    const double files = std::min(result_.highest_moment.file_bytes, bytes);
+    moment_ = {result_.microseconds,
+               bytes - files,
+               files,
+               0,
+               0,
+               0,
+               holdings_.bytes(mapped_space),
+               holdings_.bytes(Space::host),
+               holdings_.most_bytes_ever(Space::host),
+               moment_.inherited_bytes};
+    if (is_in_period_ && bytes > rough_moment_.total()) rough_moment_ = moment_;
+  }
+
   // The changes of one instant, with the falls first, so that no peak is invented.
   void apply_levels() {
     std::ranges::stable_sort(levels_, {}, [](const auto& level) { return level.second.bytes; });
@@ -367,13 +383,13 @@ class Analyser {
     };
     if (!std::exchange(is_in_checkpoint_, event.op != Op::detail)) --result_.events;
     holdings_.follow_sites(event.op != Op::level && event.op != Op::past);
-    if (is_in_checkpoint_) result_.detail_microseconds = scope_.last_microseconds;
     if (event.op == Op::level) {
       levels_.push_back({site_of(event), {change(1), change(2)}});
     } else if (event.op == Op::past) {
       for (std::size_t i = 0; i < traced_spaces.size(); ++i)
         holdings_.set_level(i, static_cast<double>(event.numbers.at(i) * KiB));
       take_memory(event.numbers[Timeline::resident] * KiB, event.numbers[Timeline::huge] * KiB);
+      note_rough_moment(static_cast<double>(event.numbers[Timeline::resident] * KiB));
     } else if (event.op == Op::restore) {
       for (const auto& [site, amount] : std::exchange(past_, {})) {
         holdings_.hold(site, {-amount.bytes, -amount.blocks}, Age::recent);
@@ -383,7 +399,6 @@ class Analyser {
       const std::uint64_t born = std::min(event.numbers[2], event.microseconds / 1000) * 1000;
       add_block(event, born, !is_in_period_ || born < scope_.period.from());
     } else {
-      result_.detail_microseconds = event.microseconds;
       result_.dropped_failures = event.numbers[1];
     }
   }
@@ -452,7 +467,7 @@ class Analyser {
   Holdings holdings_{result_, scope_};
   PerTracedSpace<SpaceState> spaces_{};
   MappedRanges mapped_{[this](std::uint32_t site, double bytes, double blocks) { hold_mapped(site, bytes, blocks); }};
-  ResidentMoment moment_;
+  ResidentMoment moment_, rough_moment_;
   std::uint64_t kernels_peak_bytes_ = 0, huge_bytes_ = 0;
   Refusal refusal_;
   bool is_in_period_ = false, is_in_checkpoint_ = false, is_mapping_newest_ = false;

@@ -23,6 +23,7 @@ enum class Figure : std::uint8_t {
   fallbacks,
   failures,
   cache_hits,
+  grown_bytes,  // Held at the end of the period, less what was held at its start.
   // Behind the advice.
   avoidable_misses,
   normal_page_bytes,
@@ -53,6 +54,7 @@ inline constexpr std::array figure_keys = {
     FigureKey{Figure::fallbacks, "fallbacks", "fall-backs"},
     FigureKey{Figure::failures, "failures", "failures"},
     FigureKey{Figure::cache_hits, "cache_hits", "cache hits"},
+    FigureKey{Figure::grown_bytes, "grown_bytes", "grown"},
     FigureKey{Figure::avoidable_misses, "avoidable_misses", "avoidable cache misses"},
     FigureKey{Figure::normal_page_bytes, "normal_page_bytes", "large, on normal pages"},
     FigureKey{Figure::recopied_bytes, "recopied_bytes", "copied often, pageable"},

@@ -1,14 +1,17 @@
-// What keeps growing: a site whose memory rises, does not fall back, and is still rising late in the period.
+// What keeps growing: a site whose memory rises, does not fall back, and is still rising late in its process's life.
 #pragma once
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 namespace hf::cli {
 
-// The mean of a site's live bytes in each sixteenth of the period. Those of stacks and of processes add up.
+// The mean of a site's live bytes in each sixteenth of that life, as far as it is in the period.
+// Those of stacks and of processes add up.
 using Means = std::array<float, 16>;
 
 // Its rise over the second half, less what a single step or its ups and downs could explain.
@@ -28,6 +31,21 @@ inline double sustained_growth(Means means) {
   const double rounding = 1e-5 * lasting.back();
   const double growth = std::min<double>(lasting.back() - lasting[middle], unexplained);
   return growth > rounding ? growth : 0;
+}
+
+// Whether one site only takes over what another gives up, as when a cache replaces the entries that it began with.
+inline bool is_turnover(const Means& rising, const Means& falling) {
+  const auto change = [](const Means& means) { return means[means.size() - 3] - means[means.size() / 4 - 1]; };
+  Means both;
+  std::ranges::transform(rising, falling, both.begin(), std::plus());
+  return std::abs(change(both)) < change(rising) / 2 && sustained_growth(both) < sustained_growth(rising) / 4;
+}
+
+// The mirror image of growth.
+inline bool keeps_falling(Means means) {
+  const float highest = std::ranges::max(means);
+  for (float& mean : means) mean = highest - mean;
+  return sustained_growth(means) > 0;
 }
 
 class MeansOverTime {
@@ -51,11 +69,9 @@ class MeansOverTime {
     sites_[site].mean += bytes * rest_of_part_;
   }
 
-  // The process holds nothing from here on.
   template <class Store>
   void finish(Store store) {
-    for (std::uint32_t site = 0; site < sites_.size(); ++site) change(site, -sites_[site].bytes);
-    advance(static_cast<double>(part_ + 1), store);
+    advance(Means().size(), store);
   }
 
  private:

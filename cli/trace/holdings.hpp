@@ -20,6 +20,14 @@ class Holdings {
 
   Holdings(Analysis& result, const Scope& scope) : result_(result), scope_(scope) {
     if (scope.history_steps != 0) history_.emplace();
+    const auto from = static_cast<std::int64_t>(scope.period.from());
+    const auto to = static_cast<std::int64_t>(std::min(scope.period.to(), scope.last_microseconds));
+    life_ = {from, std::max<std::int64_t>(to - from, 1)};
+    // So that the rise in the second half of its life stands for that in the second half of the period.
+    const std::int64_t late = std::min(to - (scope.period.start + scope.period.length / 2), life_.length);
+    constexpr std::int64_t shortest_life = 300'000;
+    if (late > 0 && life_.length >= shortest_life)
+      weight_ = 2 * static_cast<float>(late) / static_cast<float>(life_.length);
   }
 
   std::uint32_t site_of(StackId stack, Space space, int device) {
@@ -42,7 +50,7 @@ class Holdings {
   // Within the period.
   void advance(std::uint64_t microseconds) {
     result_.timeline.advance(microseconds - scope_.period.from());
-    means_.advance(scope_.period.position(microseconds, Means().size()), StoreMean{result_});
+    means_.advance(life_.position(microseconds, Means().size()), StoreMean{result_, weight_});
     if (history_)
       history_->advance(1 + static_cast<std::size_t>(scope_.period.position(microseconds, scope_.history_steps)));
   }
@@ -55,6 +63,7 @@ class Holdings {
       old_[i] = {figures[Figure::leaked_bytes], figures[Figure::leaked_blocks], figures[Figure::leaked_variance]};
       figures = {};
       add_live(figures, old_[i], 1);
+      figures[Figure::grown_bytes] = -old_[i].bytes;
     }
     for (const Space space : traced_spaces) {
       SpaceState& state = spaces_[space];
@@ -114,10 +123,11 @@ class Holdings {
   }
 
   void finish() {
-    means_.finish(StoreMean{result_});
+    means_.finish(StoreMean{result_, weight_});
     if (history_) result_.history = history_->finish();
     for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
       save_peak(i);
+      result_.sites[i].figures[Figure::grown_bytes] += result_.sites[i].figures[Figure::leaked_bytes];
       if (!old_.empty()) {
         count_old(i, {}, Age::unknown);
         add_live(result_.sites[i].figures, old_[i], -1);
@@ -134,9 +144,10 @@ class Holdings {
 
   struct StoreMean {
     Analysis& result;
+    float weight;
 
     void operator()(std::uint32_t site, std::size_t part, float mean) const {
-      result.sites[site].figures.means[part] = mean;
+      result.sites[site].figures.means[part] = weight * mean;
     }
   };
 
@@ -171,6 +182,8 @@ class Holdings {
   std::vector<Amount> old_;  // Empty if the period has the process's start.
   std::map<int, double> device_bytes_;
   bool follows_sites_ = true;
+  Period life_;
+  float weight_ = 0;
   MeansOverTime means_;
   std::optional<HistoryRecorder> history_;
 };

@@ -66,6 +66,7 @@ class Merger {
   }
   static void clear_leaks(Figures& figures) {
     figures[Figure::leaked_bytes] = figures[Figure::leaked_blocks] = figures[Figure::leaked_variance] = 0;
+    figures[Figure::grown_bytes] = 0;
   }
 
   Job& job_;
@@ -141,6 +142,7 @@ void read_process(const Job& job, Process& process, CallTree& tree, const Readin
   process.analysis =
       analyse(replay, process.identity,
               {period, process.last_microseconds, final_peak, job.history_steps, reading.before ? &observer : nullptr});
+  process.analysis.detail_microseconds = checkpoint_microseconds(file);
   if (file.ending() != Ending::unfinished) process.ending = file.ending();
   process.problem = file.problem();
   for (const auto& [number, module] : file.modules()) {

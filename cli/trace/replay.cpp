@@ -194,6 +194,13 @@ std::uint64_t last_clock(TraceFile& file, std::span<const TraceFile::Part> parts
 
 }  // namespace
 
+std::uint64_t checkpoint_microseconds(TraceFile& file) {
+  const auto first = file.thread_buffers().find(0);
+  const bool has_one = first != file.thread_buffers().end() && !first->second.empty() &&
+                       first->second.front().kind == trace::SegmentKind::checkpoint;
+  return has_one ? last_clock(file, first->second) / trace::steps_per_microsecond : 0;
+}
+
 std::uint64_t last_microseconds(TraceFile& file) {
   std::uint64_t last = 0;
   for (const auto& [number, parts] : file.thread_buffers()) last = std::max(last, last_clock(file, parts));

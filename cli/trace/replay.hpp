@@ -75,4 +75,7 @@ class Replay {
 // The time of the last event, found several times as fast as by replaying.
 std::uint64_t last_microseconds(TraceFile& file);
 
+// The time up to which a checkpoint stands for the events, or 0.
+std::uint64_t checkpoint_microseconds(TraceFile& file);
+
 }  // namespace hf::cli

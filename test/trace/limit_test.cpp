@@ -128,29 +128,39 @@ TEST_CASE("a thread that is stopped in a signal handler holds up no other") {
 }
 
 TEST_CASE("a slow leak leads what keeps growing, above caches, steps and busy requests") {
-  const Traced traced(subject("serves", {"2000"}), GENERATE("", "TRACE_LIMIT=300K"));
+  const Traced traced(subject("serves", {"2000"}), GENERATE("POLICY=off", "POLICY=off & TRACE_LIMIT=300K"));
   REQUIRE(traced.ran_cleanly());
   const Json growing = report_on(traced.folder())["host"]["sites"]["growing"];
   REQUIRE(!growing.empty());
   CHECK(growing[0]["frames"][0]["function"] == "server::drips");
   CHECK((growing[0]["bytes_per_second"] > 600'000 && growing[0]["bytes_per_second"] < 1'400'000));
-  for (const char* const name : {"fills_cache", "fills_late", "spikes"}) CHECK(!contains(growing.dump(), name));
+  for (const char* const name : {"fills_cache", "fills_late", "spikes", "renews_entry"})
+    CHECK(!contains(growing.dump(), name));
   CHECK_HAS(traced.report().out, "What keeps growing, host");
 }
 
+TEST_CASE("each worker's growth is judged by its own life") {
+  const Json growing = report_on(Traced(subject("adds_workers")).folder())["host"]["sites"]["growing"];
+  CHECK((growing.size() == 1 && growing.at(0)["frames"][0]["function"] == "server::drips"));
+}
+
 TEST_CASE("a range of time has its own peak, counts and leaks, in reports and exports") {
-  const Traced traced(subject("serves", {"2000"}), GENERATE("", "TRACE_LIMIT=300K"));
+  const Traced traced(subject("serves", {"2000"}), GENERATE("POLICY=off", "POLICY=off & TRACE_LIMIT=300K"));
   const Json all = report_on(traced.folder()), late = report_on(traced.folder(), {"--from", "1s"});
   CHECK((all["host"]["peak_bytes"] > 96 * mebibyte && late["host"]["peak_bytes"] < 80 * mebibyte));
   CHECK(by_function(late, "host", "peak", "peak_bytes")["server::fills_cache"] == 32 * mebibyte);
   CHECK((!leaks_in(late).contains("server::fills_cache") && leaks_in(late)["server::fills_late"] == 16 * mebibyte));
   CHECK((leaks_in(late)["server::drips"] > 600'000 && leaks_in(late)["server::drips"] < 1'600'000));
 
+  CHECK((all["resident"]["peak_bytes"] > 64 * mebibyte && late["resident"]["peak_bytes"] < 60 * mebibyte));
+  CHECK(late["host"]["sites"]["grown"][0]["frames"][0]["function"] == "server::fills_late");
+
   const Json early = report_on(traced.folder(), {"--to", "1.3s"});
   CHECK(std::abs(report_on(traced.folder(), {"--to", "-1s"})["to_seconds"].get<double>() + 1 -
                  all["seconds"].get<double>()) < 0.001);
   CHECK((early["host"]["peak_bytes"] == all["host"]["peak_bytes"] && !leaks_in(early).contains("server::fills_late")));
-  CHECK(leaks_in(early)["server::fills_cache"] == 32 * mebibyte);
+  CHECK((leaks_in(early)["server::fills_cache"] == 32 * mebibyte &&
+         early["detail_from_seconds"] == all["detail_from_seconds"]));
   const std::string clock = "@" + std::to_string(all["start_unix_seconds"].get<double>() + 1);
   CHECK(std::abs(report_on(traced.folder(), {"--from", clock})["from_seconds"].get<double>() - 1) < 0.001);
 

@@ -200,7 +200,7 @@ TEST_CASE("exports hold the report's figures") {
 }
 
 TEST_CASE("the page works in a browser") {
-  const Outcome outcome = run({"node", SOURCE_DIR "/test/trace/page_test.js", built("")}, "bare");
+  const Outcome outcome = run({"node", SOURCE_DIR "/test/trace/page_test.mjs", built("")}, "bare");
   if (outcome.status == 77) SKIP_REST("chromium or the packages of package.json are not installed");
   INFO(outcome.out << outcome.err);
   CHECK(outcome.status == 0);

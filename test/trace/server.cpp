@@ -1,6 +1,7 @@
 // Programs that run for long, for the tests of TRACE_LIMIT, of ranges of time and of growth.
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <atomic>
@@ -65,12 +66,12 @@ HELPER(serves) {
     now = std::chrono::duration_cast<std::chrono::milliseconds>(std::chrono::steady_clock::now() - start).count();
     for (; dripped < now; ++dripped) {
       drips(KiB);
-      // Each entry lives for half of the run.
-      if (dripped % (length / 200) == 0)
-        free(std::exchange(entries[static_cast<std::size_t>(dripped / (length / 200)) % 100], renews_entry(64 * KiB)));
+      // Each entry lives for the length of the run, so the first ones are all replaced in it.
+      if (dripped % (length / 100) == 0)
+        free(std::exchange(entries[static_cast<std::size_t>(dripped / (length / 100)) % 100], renews_entry(64 * KiB)));
       if (dripped == 0)
-        std::ranges::generate(entries.begin() + 1, entries.end(), [] { return renews_entry(64 * KiB); });
-      if (dripped == length / 8) free(spikes(64 * MiB));
+        std::ranges::generate(entries.begin() + 1, entries.end(), [] { return opaque(malloc(64 * KiB)); });
+      if (dripped == length / 8) free(std::memset(spikes(64 * MiB), 1, 64 * MiB));
       if (dripped == length * 2 / 3) fills_late(16 * MiB);
     }
     for (int i = 0; i < 200; ++i) free(std::exchange(requests[random() % 50], handles_request(random() % 200'000)));
@@ -137,4 +138,17 @@ HELPER(stops_a_thread) {
     is_stopped = false;
   }
   _exit(0);
+}
+
+// Each fills a cache as it starts, and then leaks. They end together.
+HELPER(adds_workers) {
+  for (int worker = 0; worker < 8; ++worker) {
+    usleep(200'000);
+    if (fork() != 0) continue;
+    fills_cache(32 * MiB);
+    for (int i = 0; i < 180 - 20 * worker; ++i) drips(4 * KiB), usleep(10'000);
+    _exit(0);
+  }
+  while (wait(nullptr) > 0) {
+  }
 }

@@ -17,6 +17,7 @@ export interface History {
   highest: number[][];
   parts: number[];
   groups: Group[];
+  growing: Listed[][];
 }
 
 export interface Process {
@@ -31,6 +32,7 @@ export interface Process {
   detail_from_seconds: number;
   peak_resident_bytes: number;
   peaks: number[];
+  margins_of_allocations: number[];
   leaked_bytes: number;
   failures: number;
   history: History;

@@ -1,7 +1,7 @@
-// What the report has found: refusals, growth, advice and notes. They are of the job and of its whole period.
+// What the report has found: refusals, growth, advice and notes. They are of the whole period.
 import {data, nameOf, spaces, stepAt, type Listed, type Shortage, type Space} from "./data";
 import {copyable, make, type Child} from "./dom";
-import {bytes, count, formatOfKey, percent, rate, time} from "./format";
+import {bytes, count, formatOfKey, margin, percent, rate, time} from "./format";
 import {siteCell, siteColumn, table, type Column} from "./table";
 import {wholeTime, type View} from "./view";
 
@@ -25,16 +25,16 @@ function refusal(shortage: Shortage, index: number): HTMLElement {
   return finding;
 }
 
-function growth(space: Space): HTMLElement[] {
-  const rows = data[space].sites.growing.slice(0, mostRows);
+function growth(space: Space, process: number): HTMLElement[] {
+  const rows = (process < 0 ? data[space].sites.growing : data.processes[process].history.growing[spaces.indexOf(space)]).slice(0, mostRows);
   if (rows.length === 0) return [];
-  const margin = (row: Listed): string => row.uncertainty.growth_bytes < row.growth_bytes / 100 ? "" :
-    ` ±${Math.min(Math.round(100 * row.uncertainty.growth_bytes / row.growth_bytes), 100)}%`;
-  const finding = folded("growth", [make("b", "", `What keeps growing, ${space}`), `: ${rows[0].site[0]?.[1] ?? ""}, by ${rate(rows[0].bytes_per_second)}`],
-    table("growing", [siteColumn({...inWholeJob(space), from: data.steps / 2 + 1, to: data.steps * 7 / 8, figure: "grown"}),
-      {title: "rate", show: (row) => rate(row.bytes_per_second)},
-      {title: "in the second half", show: (row) => `+${bytes(row.growth_bytes)}${margin(row)}`}], rows));
-  return [finding];
+  const since = time((data.from_seconds + data.to_seconds) / 2);
+  // Short of the end, where a program may free everything.
+  const late = {process, space, from: data.steps / 2 + 1, to: data.steps * 15 / 16, at: 0, figure: "grown" as const};
+  return [folded("growth", [make("b", "", `What keeps growing, ${space}`),
+    `: ${rows[0].site[0]?.[1] ?? ""}, by ${rate(rows[0].bytes_per_second)} since ${since}`],
+  table("growing", [siteColumn(late), {title: "rate", show: (row) => rate(row.bytes_per_second)},
+    {title: "sustained growth", show: (row) => `+${bytes(row.growth_bytes)}${margin(row.growth_bytes, row.uncertainty.growth_bytes)}`}], rows))];
 }
 
 function mishaps(space: Space): HTMLElement[] {
@@ -52,14 +52,15 @@ function leftOut(): string[] {
   ].filter((note) => note !== "");
 }
 
-export function findings(): HTMLElement[] {
+/** Of one process, or with -1 of the job. */
+export function findings(process: number): HTMLElement[] {
   return [
-    ...data.out_of_memory.map(refusal),
-    ...spaces.flatMap(growth),
-    ...data.advice.map((advice) => folded("advice", [make("b", "", "Advice"), `: ${advice.finding}`],
+    ...data.out_of_memory.filter((shortage) => process < 0 || shortage.process === process).map(refusal),
+    ...spaces.flatMap((space) => growth(space, process)),
+    ...(process < 0 ? data.advice : []).map((advice) => folded("advice", [make("b", "", "Advice"), `: ${advice.finding}`],
       make("p", "", "Try ", copyable(advice.setting)),
       table("advice", [siteColumn(), keyColumn(advice.figure)], advice.sites.slice(0, mostRows)))),
-    ...spaces.flatMap(mishaps),
+    ...(process < 0 ? spaces.flatMap(mishaps) : []),
     ...[...data.notes, ...leftOut()].map((note) => make("p", "note", note)),
   ];
 }

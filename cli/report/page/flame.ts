@@ -92,11 +92,9 @@ export function drawFlame(measured: Measured): void {
     `${nameOf(view.frame)}: ${format(whole)}, ${percent(whole / values[0])}`;
 }
 
-for (const type of ["mouseover", "focusin"]) {
-  box.addEventListener(type, ({target}) => {
-    if (target instanceof HTMLButtonElement) byId("detail").textContent = target.title;
-  });
-}
+box.addEventListener("mousemove", ({target}) => {
+  if (target instanceof HTMLButtonElement) byId("detail").textContent = target.title;
+});
 
 box.addEventListener("keydown", (event) => {
   const own = event.target as HTMLElement, frames = [...box.querySelectorAll<HTMLElement>(".frame")];
@@ -115,6 +113,7 @@ box.addEventListener("keydown", (event) => {
   own.tabIndex = -1;
   next.tabIndex = 0;
   next.focus();
+  byId("detail").textContent = next.title;
 });
 
 byId("reset").addEventListener("click", () => change({frame: 0}));

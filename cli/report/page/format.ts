@@ -16,6 +16,10 @@ export const formatOfKey = (key: string): Format => (key.endsWith("_bytes") ? by
 
 export const percent: Format = (share) => `${(100 * share).toFixed(1)}%`;
 
+/** What sampling leaves open. */
+export const margin = (value: number, error: number): string =>
+  (value === 0 || error < value / 100 ? "" : ` ±${Math.min(Math.round(100 * error / value), 100)}%`);
+
 export const rate: Format = (perSecond) => {
   const units: [string, number][] = [["s", 1], ["min", 60], ["h", 3600]];
   const [unit, length] = units.find(([, seconds]) => perSecond * seconds >= 2 ** 20) ?? ["day", 86400];

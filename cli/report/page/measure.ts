@@ -44,9 +44,10 @@ export function peakStep(values: Float64Array, from: number, to: number): number
   return best;
 }
 
+/** A picked moment takes the place of the peak, and ends the range. */
 export function measure(view: View): Measured {
-  const from = view.at || view.from, to = view.at || view.to, space = spaces.indexOf(view.space);
-  const peak = peakStep(levels(view, space), from, to);
+  const {from} = view, to = view.at || view.to, space = spaces.indexOf(view.space);
+  const peak = view.at || peakStep(levels(view, space), from, to);
   const measured: Measured = {peakStep: peak, total: noAmounts(), groups: []};
   for (const {history, ending} of processesOf(view)) {
     const last = history.first_step + history.steps - 1;

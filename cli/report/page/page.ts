@@ -21,10 +21,20 @@ function drawControls({total, peakStep}: Measured): void {
   figures.forEach((name, index) => (figure.options[index].text = labelOf(name, view)));
   figure.value = view.figure;
   byId<HTMLInputElement>("search").value = view.search;
-  const when = view.at ? `At ${time(startOf(view.at))}` : `From ${time(startOf(view.from))} to ${time(startOf(view.to + 1))}`;
+  const when = view.at && view.figure === "peak" ? `At ${time(startOf(view.at))}` :
+    `From ${time(startOf(view.from))} to ${time(startOf((view.at || view.to) + 1))}`;
   byId("scope").textContent = `${when}${view.process < 0 && data.processes.length > 1 ? ", all processes" : ""}: ` +
     `${formats[view.figure](total[view.figure])} ${labelOf(view.figure, view)}` +
     (view.figure === "peak" && !view.at ? `, which was at ${time(startOf(peakStep))}.` : ".");
+}
+
+let findingsOf: number | undefined;
+
+/** Only for another process, so that what the reader has unfolded stays so. */
+function drawFindings(): void {
+  const process = data.processes.length === 1 ? -1 : view.process;
+  if (findingsOf !== process) byId("findings").replaceChildren(...findings(process));
+  findingsOf = process;
 }
 
 function draw(): void {
@@ -33,7 +43,7 @@ function draw(): void {
     drawSummary();
     drawChanges();
     drawProcesses();
-    byId("findings").hidden = view.process >= 0 && data.processes.length > 1;
+    drawFindings();
     drawTimeline();
     drawControls(measured);
     drawFlame(measured);
@@ -46,5 +56,4 @@ figure.append(...figures.map((name) => new Option(name, name)));
 space.addEventListener("change", () => change({space: space.value as Space, frame: 0}));
 figure.addEventListener("change", () => change({figure: figure.value as Figure, rising: 0}));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
-byId("findings").append(...findings());
 drawEachView(draw);

@@ -1,7 +1,7 @@
 // A job's processes, each of which opens its own timeline and stacks.
 import {data, spaces, usedSpaces, type Process} from "./data";
 import {button, byId, make} from "./dom";
-import {bytes, count, type Format} from "./format";
+import {bytes, count, rate, type Format} from "./format";
 import {table, type Column} from "./table";
 import {change, view} from "./view";
 
@@ -11,6 +11,9 @@ export function openProcess(process: number): void {
   change({process, frame: 0});
   scrollTo(0, 0);
 }
+
+const growthOf = ({history}: Process): number => history.growing.flat().reduce((sum, site) => sum + site.bytes_per_second, 0);
+const formatGrowth: Format = (perSecond) => (perSecond === 0 ? "" : rate(perSecond));
 
 const fields: {title: string; value: (process: Process) => number | string; format?: Format}[] = [
   {title: "program", value: (process: Process) => process.program},
@@ -23,9 +26,10 @@ const fields: {title: string; value: (process: Process) => number | string; form
   ...usedSpaces.map((space) =>
     ({title: `${space} peak`, value: (process: Process) => process.peaks[spaces.indexOf(space)], format: bytes})),
   {title: "never freed", value: (process: Process) => process.leaked_bytes, format: bytes},
+  {title: "keeps growing", value: growthOf, format: formatGrowth},
   {title: "failures", value: (process: Process) => process.failures, format: count},
-].filter(({title, value}) => !["rank", "host", "failures"].includes(title) ||
-  data.processes.some((process) => value(process) !== (title === "failures" ? 0 : value(data.processes[0]))));
+].filter(({title, value}) => !["rank", "host", "keeps growing", "failures"].includes(title) ||
+  data.processes.some((process) => value(process) !== (["rank", "host"].includes(title) ? value(data.processes[0]) : 0)));
 
 export function drawProcesses(): void {
   byId("job").hidden = data.processes.length === 1 || view.process >= 0;
@@ -40,7 +44,7 @@ export function drawProcesses(): void {
       const own = value(data.processes[row]), text = format ? format(Number(own)) : String(own);
       return index === 0 ? button(`process ${row}`, "link", () => openProcess(row), text) : text;
     },
-    sort: () => change({order: sorted === fields[index] ? -view.order : (index + 1) * (format === bytes || format === count ? -1 : 1)}),
+    sort: () => change({order: sorted === fields[index] ? -view.order : (index + 1) * ([bytes, count, formatGrowth].some((own) => own === format) ? -1 : 1)}),
     order: sorted !== fields[index] ? undefined : view.order > 0 ? "ascending" : "descending",
   }));
   byId("processes").replaceChildren(table("processes", columns, rows.slice(0, mostRows)), rows.length <= mostRows ? "" :

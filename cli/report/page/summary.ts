@@ -1,8 +1,8 @@
 // The heading and the cards, for the whole job or for one process, over the whole period.
 import {data, nameOf, spaces, usedSpaces, type Process} from "./data";
 import {button, byId, make, type Child} from "./dom";
-import {bytes, count, percent, time} from "./format";
-import {labelOf, measure} from "./measure";
+import {bytes, count, margin, percent, time} from "./format";
+import {labelOf, measure, processesOf} from "./measure";
 import {openProcess} from "./processes";
 import {view, wholeTime} from "./view";
 
@@ -33,9 +33,10 @@ export function drawSummary(): void {
 
   const cards = usedSpaces.map((space) => {
     const whole = {...view, ...wholeTime, space}, {total} = measure(whole);
+    const error = Math.sqrt(processesOf(view).reduce((sum, one) => sum + one.margins_of_allocations[spaces.indexOf(space)] ** 2, 0));
     const line = (label: string, value: string): Child[] => [make("dt", "", label), make("dd", "", value)];
     return card(space, isJob ? total.peak : own.peaks[spaces.indexOf(space)], `${space} peak`, make("dl", "",
-      ...line(labelOf("end", whole), bytes(total.end)), ...line("allocations", count(total.allocations)),
+      ...line(labelOf("end", whole), bytes(total.end)), ...line("allocations", count(total.allocations) + margin(total.allocations, error)),
       ...line("allocated", bytes(total.allocated))));
   });
   const hasResident = own.peak_resident_bytes > 0;

@@ -1,4 +1,4 @@
-// Uses the report's page in Chromium as a reader would. Usage: node page_test.js BUILD_FOLDER [FOLDER_FOR_SCREENSHOTS]
+// Uses the report's page in Chromium as a reader would. Usage: node page_test.mjs BUILD_FOLDER [FOLDER_FOR_SCREENSHOTS]
 /* global document, getComputedStyle, innerWidth */
 import assert from "node:assert/strict";
 import {execFileSync} from "node:child_process";

@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import globals from "globals";
+import typescript from "typescript-eslint";
+
+export default [
+  js.configs.recommended,
+  ...typescript.configs.recommended.map((config) => ({...config, files: ["**/*.ts"]})),
+  {files: ["**/*.js"], languageOptions: {sourceType: "commonjs", globals: globals.node}},
+];
