@@ -10,7 +10,7 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>)
 
 add_library(hugefirst_trace STATIC
-  trace/analysis.cpp trace/debug_file.cpp trace/job.cpp trace/moment.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
+  trace/analyser.cpp trace/debug_file.cpp trace/job.cpp trace/moment.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
   trace/trace_file.cpp)
 target_link_libraries(hugefirst_trace
   PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw zstd::libzstd_static supc++)

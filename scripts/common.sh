@@ -60,7 +60,7 @@ build() {
 node_packages() {
   install_packages nodejs:node npm:npm
   [[ $root/node_modules/.package-lock.json -nt $root/package-lock.json ]] ||
-    npm ci --prefix "$root" --ignore-scripts --no-audit --no-fund --loglevel=error >&2
+    npm ci --prefix "$root" --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2
 }
 
 # conda_environment NAME PACKAGE... Makes build/conda/NAME from conda-forge, once.

@@ -86,6 +86,4 @@ struct Scope {
   const Observer* observer = nullptr;
 };
 
-Analysis analyse(Replay& replay, const ProcessIdentity& process, const Scope& scope);
-
 }  // namespace hf::cli

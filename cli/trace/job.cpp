@@ -10,6 +10,7 @@
 
 #include "cli/failure.hpp"
 #include "cli/progress.hpp"
+#include "cli/trace/analyser.hpp"
 
 namespace hf::cli {
 namespace {

@@ -1,5 +1,6 @@
 """What hooks, statistics and tracing cost."""
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -55,6 +56,9 @@ def tracing(folder: Path, rounds: int) -> dict[str, str]:
     contenders: dict[str, Words] = {"untraced": preloaded(),
                                     "sampled": preloaded(TRACE=str(traces)),
                                     "every call": preloaded(TRACE=str(traces), TRACE_SAMPLE="0"),
+                                    "sampled, limited": preloaded(TRACE=str(traces), TRACE_LIMIT="10M"),
+                                    "every call, limited": preloaded(TRACE=str(traces), TRACE_SAMPLE="0",
+                                                                     TRACE_LIMIT="1G"),
                                     "glibc": [],
                                     "heaptrack": ["heaptrack", "-o", str(folder / "heaptrack")]}
     rows = []
@@ -75,4 +79,23 @@ def tracing(folder: Path, rounds: int) -> dict[str, str]:
         read = compare({"": []}, [HUGEFIRST, "report", str(traces)], min(rounds, 3), warm_mib=0)[""]
         rows.append([f"{events / 1e6:.0f} million", figure(read.time), figure(events / read.time / 1e6),
                      figure(read.peak_mib)])
-    return {"tracing": costs, "reading": table(["events", "seconds", "millions a second", "peak MiB"], rows)}
+    return {"tracing": costs, "reading": table(["events", "seconds", "millions a second", "peak MiB"], rows),
+            "pages": pages(folder)}
+
+
+def pages(folder: Path) -> str:
+    traces, page = folder / "traces", folder / "page.html"
+    ranks = 'for rank in $(seq 0 63); do OMPI_COMM_WORLD_RANK=$rank /usr/bin/python3 -c "import numpy" & done; wait'
+    cases = {"300,000 stacks": [str(BUILD / "test/trace_subjects"), "--body", "has_many_stacks", "300000"],
+             "64 ranks that import NumPy": ["sh", "-c", ranks]}
+    browser = ["chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
+               "--disable-background-networking", "--disable-component-update", f"--user-data-dir={folder / 'profile'}",
+               f"--screenshot={folder / 'page.png'}", *(["--no-sandbox"] if os.geteuid() == 0 else []), page.as_uri()]
+    rows = []
+    for name, command in cases.items():
+        record(traces, command)
+        made, opened = (compare({"": []}, words, 3, warm_mib=0, outputs_agree=False)[""]
+                        for words in ([HUGEFIRST, "report", "--html", "-o", str(page), str(traces)], browser))
+        rows.append([name, figure(made.time), figure(made.peak_mib), figure(page.stat().st_size / 1e6),
+                     figure(opened.time)])
+    return table(["", "seconds to make", "peak MiB", "page, MB", "seconds to open"], rows)

@@ -1,4 +1,4 @@
-#include "cli/trace/analysis.hpp"
+#include "cli/trace/analyser.hpp"
 
 #include <hugefirst/hook.h>
 
