@@ -18,7 +18,7 @@ CLIENTS = 4
 
 def load(listener: socket.socket, requests: int) -> None:
     def client(_: int) -> None:
-        connection = http.client.HTTPConnection(*listener.getsockname(), timeout=120)
+        connection = http.client.HTTPConnection("127.0.0.1", listener.getsockname()[1], timeout=120)
         for _ in range(requests // CLIENTS):
             connection.request("GET", "/")
             connection.getresponse().read()
