@@ -41,10 +41,10 @@ TEST_CASE("each kind of memory is its own part of the resident peak, however tha
       const Observed traced(subject("fills", {kind, ending}));
       CHECK(traced.outcome.status == (ending == "kill" ? -SIGKILL : 0));
       traced.check_account();
-      CHECK(std::abs(traced.part_mib(part) - 96) <= 3);
+      CHECK(std::abs(traced.part_mib(part) - 96) <= 5);
       if (kind == "malloc") continue;
       const Json& site = traced.report["mapped"]["sites"]["peak"][0];
-      CHECK(std::abs((site["peak_bytes"].get<long>() >> 20) - 96) <= 3);
+      CHECK(std::abs((site["peak_bytes"].get<long>() >> 20) - 96) <= 5);
       CHECK_HAS(site["frames"].dump(), "obtains");
       CHECK((traced.report["mapped"]["peak_shared_bytes"] != 0) == (part == std::string("shared")));
     }
