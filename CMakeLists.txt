@@ -35,7 +35,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 include(GNUInstallDirs)
 include(cmake/Cuda.cmake)
-find_package(zstd REQUIRED)
+find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
 
 add_library(hugefirst_headers INTERFACE)
 target_include_directories(hugefirst_headers INTERFACE
@@ -54,7 +54,7 @@ include(cmake/Jemalloc.cmake)
 
 # All of the library between os/ and shim/. It does not replace malloc, so unit tests can link it.
 add_library(hugefirst_parts OBJECT)
-target_link_libraries(hugefirst_parts PUBLIC hugefirst_os jemalloc_private zstd::libzstd_static PRIVATE hugefirst_guest)
+target_link_libraries(hugefirst_parts PUBLIC hugefirst_os jemalloc_private "${ZSTD_ARCHIVE}" PRIVATE hugefirst_guest)
 if(HUGEFIRST_WITH_CUDA)
   target_link_libraries(hugefirst_parts PUBLIC cuda_header)
 endif()

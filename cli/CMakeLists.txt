@@ -3,7 +3,12 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(tsl-robin-map REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw)
+if(HUGEFIRST_STATIC_LIBDW)
+  add_library(PkgConfig::libdw INTERFACE IMPORTED)
+  target_link_libraries(PkgConfig::libdw INTERFACE ${HUGEFIRST_STATIC_LIBDW})
+else()
+  pkg_check_modules(libdw REQUIRED IMPORTED_TARGET libdw)
+endif()
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 
@@ -13,7 +18,7 @@ add_library(hugefirst_trace STATIC
   trace/analyser.cpp trace/debug_file.cpp trace/job.cpp trace/moment.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
   trace/trace_file.cpp)
 target_link_libraries(hugefirst_trace
-  PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw zstd::libzstd_static supc++)
+  PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw "${ZSTD_ARCHIVE}" supc++)
 
 # Only reading events has to be fast, and the rest is slow to compile.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)
@@ -39,4 +44,5 @@ if(HUGEFIRST_SANITIZERS)
   set_target_properties(hugefirst_command PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 target_link_libraries(hugefirst_command PRIVATE hugefirst_cli CLI11::CLI11)
+target_link_options(hugefirst_command PRIVATE ${HUGEFIRST_COMMAND_LINK_OPTIONS})
 set_target_properties(hugefirst_command PROPERTIES OUTPUT_NAME hugefirst)

@@ -15,6 +15,7 @@
 
 #include "cli/failure.hpp"
 #include "core/size.hpp"
+#include "os/libc.hpp"
 
 namespace hf::cli {
 namespace {
@@ -141,7 +142,7 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
 
 std::string ending_text(int wait_status) {
   if (WIFEXITED(wait_status)) return fmt::format("status {}", WEXITSTATUS(wait_status));
-  const char* const name = sigabbrev_np(WTERMSIG(wait_status));
+  const char* const name = libc::signal_name(WTERMSIG(wait_status));
   return fmt::format("SIG{}", name != nullptr ? name : "RT");
 }
 

@@ -10,6 +10,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "os/libc.hpp"
+
 namespace hf::cli {
 namespace {
 
@@ -40,7 +42,8 @@ Witness::Witness() {
   if ((pid_ = fork()) == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     fcntl(dup2(ends[1], STDOUT_FILENO), F_SETFD, 0);
-    close_range(STDERR_FILENO, ~0U, 0);
+    // Before Linux 5.9 it keeps them until it ends with us.
+    syscall(SYS_close_range, STDERR_FILENO, ~0U, 0);
     // Without the preload, which would count it as one of the job's processes.
     unsetenv("LD_PRELOAD");
     if (getppid() == parent) execl("/proc/self/exe", name.data(), nullptr);

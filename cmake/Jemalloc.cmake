@@ -40,6 +40,19 @@ list(POP_FRONT jemalloc_patching)
 string(SUBSTRING "${jemalloc_recipe}" 0 8 jemalloc_recipe)
 set(jemalloc_folder "${PROJECT_BINARY_DIR}/jemalloc/${jemalloc_recipe}")
 
+set(HUGEFIRST_JEMALLOC_FROM "" CACHE PATH "Another build folder, whose jemalloc is used if it has built the same")
+set(jemalloc_elsewhere "${HUGEFIRST_JEMALLOC_FROM}/jemalloc/${jemalloc_recipe}")
+if(HUGEFIRST_JEMALLOC_FROM AND EXISTS "${jemalloc_elsewhere}/source/lib/libjemalloc_pic.a")
+  set(jemalloc_folder "${jemalloc_elsewhere}")
+endif()
+
+add_library(jemalloc_private INTERFACE)
+target_include_directories(jemalloc_private SYSTEM INTERFACE "${jemalloc_folder}/source/include")
+target_link_libraries(jemalloc_private INTERFACE "${jemalloc_folder}/source/lib/libjemalloc_pic.a")
+if(jemalloc_folder STREQUAL jemalloc_elsewhere)
+  return()
+endif()
+
 cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
 ExternalProject_Add(jemalloc_build
   URL ${jemalloc_sources}
@@ -58,8 +71,4 @@ ExternalProject_Add(jemalloc_build
   BUILD_BYPRODUCTS "${jemalloc_folder}/source/lib/libjemalloc_pic.a"
   INSTALL_COMMAND ""
   LOG_DOWNLOAD ON LOG_CONFIGURE ON LOG_BUILD ON LOG_MERGED_STDOUTERR ON LOG_OUTPUT_ON_FAILURE ON)
-
-add_library(jemalloc_private INTERFACE)
 add_dependencies(jemalloc_private jemalloc_build)
-target_include_directories(jemalloc_private SYSTEM INTERFACE "${jemalloc_folder}/source/include")
-target_link_libraries(jemalloc_private INTERFACE "${jemalloc_folder}/source/lib/libjemalloc_pic.a")

@@ -1,4 +1,4 @@
-# cmake --install, and CPack's .deb and tarball. Nothing that is installed holds an absolute path.
+# cmake --install, from which scripts/package starts. Nothing that is installed holds an absolute path.
 include(CMakePackageConfigHelpers)
 
 set_target_properties(hugefirst_library PROPERTIES EXPORT_NAME hugefirst)
@@ -23,16 +23,3 @@ install(FILES README.md LICENSE NOTICE TYPE DOC)
 # With the sources that the manual links to.
 install(DIRECTORY docs examples include TYPE DOC)
 install(DIRECTORY hooks/plugins DESTINATION "${CMAKE_INSTALL_DOCDIR}/hooks")
-
-set(CPACK_GENERATOR DEB TGZ)
-set(CPACK_PACKAGE_CONTACT "The hugefirst developers")
-set(CPACK_PACKAGE_DESCRIPTION "An LD_PRELOAD library that decides how a program gets its memory, and a command that shows what it got.")
-set(CPACK_PACKAGE_FILE_NAME "hugefirst-${PROJECT_VERSION}-linux-x86_64")
-set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}/packages")
-set(CPACK_STRIP_FILES ON)
-set(CPACK_VERBATIM_VARIABLES ON)
-set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
-set(CPACK_DEBIAN_PACKAGE_SECTION utils)
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS libibverbs1)
-include(CPack)

@@ -17,6 +17,7 @@
 #include "host/pages.hpp"
 #include "host/small/caches.hpp"
 #include "host/upkeep.hpp"
+#include "os/libc.hpp"
 #include "os/machine.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
@@ -296,7 +297,12 @@ int trim(std::size_t pad) noexcept {
 }
 
 struct mallinfo2 info() noexcept {
-  if (is_off) return next_allocator::info.get()();
+  if (is_off && next_allocator::narrow_info.get_if_found() == nullptr) return next_allocator::info.get()();
+  if (is_off) {
+    const auto [a, b, c, d, e, f, g, h, i, j] = next_allocator::narrow_info.get()();
+    const auto wide = [](int value) { return std::size_t{static_cast<unsigned>(value)}; };
+    return {wide(a), wide(b), wide(c), wide(d), wide(e), wide(f), wide(g), wide(h), wide(i), wide(j)};
+  }
   const heap::Usage small = heap::usage();
   const large_blocks::Usage large = large_blocks::usage();
   struct mallinfo2 result {};

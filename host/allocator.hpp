@@ -9,6 +9,7 @@
 #include "host/heap.hpp"
 #include "host/request.hpp"
 #include "host/settled.hpp"
+#include "os/libc.hpp"
 #include "runtime/page_map.hpp"
 
 namespace hf::host {

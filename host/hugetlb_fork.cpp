@@ -1,12 +1,12 @@
 #include "host/hugetlb_fork.hpp"
 
 #include <sys/mman.h>
-#include <sys/single_threaded.h>
 #include <sys/uio.h>
 
 #include <algorithm>
 #include <utility>
 
+#include "os/libc.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/warn.hpp"
@@ -65,7 +65,7 @@ void prepare() noexcept {
   });
   if (total_bytes == 0 || machine::spare_hugetlb_bytes() >= total_bytes) return;
   // Other threads go on changing libc's own objects among the small blocks, and the child needs those as they end up.
-  const bool may_go_stale = has_small_blocks && __libc_single_threaded == 0;
+  const bool may_go_stale = has_small_blocks && !libc::is_single_threaded();
   if (!may_go_stale && total_bytes <= machine::first_memory_bytes() / 4 && copy_all(total_bytes)) return;
   static constinit WarnOnce warn_once;
   warn_once("the hugetlb pool is short and ", Bytes{total_bytes},

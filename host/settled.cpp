@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "os/libc.hpp"
 #include "os/warn.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
@@ -81,7 +82,7 @@ Settle lock(std::uintptr_t start, std::size_t size, std::size_t counted_bytes) n
   if (error == 0) return Settle::lock;
   static constinit WarnOnce warn_once;
   count(Space::host, Counter::lock_refused_bytes, new_bytes);
-  warn_once("cannot lock ", Bytes{size}, ", so it stays pageable: ", strerrordesc_np(error), " (see ulimit -l)");
+  warn_once("cannot lock ", Bytes{size}, ", so it stays pageable: ", libc::error_text(error), " (see ulimit -l)");
   return Settle::pageable;
 }
 

@@ -1,24 +1,15 @@
 #include "os/loader.hpp"
 
 #include <link.h>
-#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <array>
 #include <cerrno>
-#include <cstring>
-#include <optional>
 
 #include "os/syscall.hpp"
 
 namespace hf::loader {
 namespace {
-
-std::optional<dl_find_object> module_of(const void* address) noexcept {
-  dl_find_object found;  // Filled on success.
-  if (_dl_find_object(const_cast<void*>(address), &found) != 0) return std::nullopt;
-  return found;
-}
 
 std::string_view executable_path() noexcept {
   static constinit std::array<char, 4 * KiB> path{};
@@ -34,7 +25,8 @@ std::string_view executable_path() noexcept {
 
 void* real_dlsym() noexcept {
   static constinit std::atomic<void*> address = nullptr;
-  if (address.load(std::memory_order_relaxed) == nullptr) address = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+  if (address.load(std::memory_order_relaxed) == nullptr)
+    address = dlvsym(RTLD_NEXT, "dlsym", arch::first_libc_version);
   return address.load(std::memory_order_relaxed);
 }
 
@@ -46,8 +38,8 @@ void* symbol(void* handle, const char* name) noexcept {
 
 void ModuleRange::set(const void* address_inside) noexcept {
   if (const auto found = module_of(address_inside)) {
-    start_ = to_number(found->dlfo_map_start);
-    length_ = to_number(found->dlfo_map_end) - to_number(found->dlfo_map_start);
+    start_ = found->span.start;
+    length_ = found->span.size();
   }
 }
 
@@ -68,17 +60,19 @@ Span definition_in(const link_map& module, std::string_view name) noexcept {
 std::string_view module_path(const void* address) noexcept {
   const auto found = module_of(address);
   if (!found) return {};
-  const std::string_view path = found->dlfo_link_map->l_name;
+  const std::string_view path = found->map->l_name;
   return path.empty() ? executable_path() : path;
 }
 
 const void* handle_of(const void* address) noexcept {
   const auto found = module_of(address);
-  return found ? found->dlfo_link_map : nullptr;
+  return found ? found->map : nullptr;
 }
 
 void* const* own_import(std::string_view name) noexcept {
-  const auto& module = *static_cast<const link_map*>(handle_of(reinterpret_cast<const void*>(&own_import)));
+  const auto* const own = static_cast<const link_map*>(handle_of(reinterpret_cast<const void*>(&own_import)));
+  if (own == nullptr) return nullptr;
+  const link_map& module = *own;
   const auto* const symbols = dynamic_table<const Elf64_Sym>(module, DT_SYMTAB);
   const auto* const names = dynamic_table<const char>(module, DT_STRTAB);
   for (const auto& [table_tag, size_tag] : {std::pair(DT_JMPREL, DT_PLTRELSZ), {DT_RELA, DT_RELASZ}}) {
@@ -93,21 +87,10 @@ void* const* own_import(std::string_view name) noexcept {
   return nullptr;
 }
 
-std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept {
-  if (found.dlfo_link_map->l_name[0] == '\0') {
-    return {static_cast<const ElfW(Phdr)*>(to_pointer(getauxval(AT_PHDR))), getauxval(AT_PHNUM)};
-  }
-  const auto* const header = static_cast<const ElfW(Ehdr)*>(found.dlfo_map_start);
-  const bool is_mapped = os::is_readable(to_number(header)) && std::memcmp(header, ELFMAG, SELFMAG) == 0 &&
-                         header->e_phoff + header->e_phnum * sizeof(ElfW(Phdr)) <= page_bytes;
-  if (!is_mapped) return {};
-  return {static_cast<const ElfW(Phdr)*>(to_pointer(to_number(header) + header->e_phoff)), header->e_phnum};
-}
-
 void keep_loaded(const void* address) noexcept {
   const auto found = module_of(address);
-  if (!found || found->dlfo_link_map->l_name[0] == '\0') return;
-  dlopen(found->dlfo_link_map->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+  if (!found || found->map->l_name[0] == '\0') return;
+  dlopen(found->map->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
 }  // namespace hf::loader

@@ -11,6 +11,7 @@
 
 #include "core/size.hpp"
 #include "core/span.hpp"
+#include "os/module_list.hpp"
 
 namespace hf::loader {
 
@@ -92,9 +93,6 @@ Span definition_in(const link_map& module, std::string_view name) noexcept;
 
 // Where this library keeps the address of a function that it calls by name; null if it cannot be found.
 void* const* own_import(std::string_view name) noexcept;
-
-// A module's program headers; empty if they are not mapped.
-std::span<const ElfW(Phdr)> segments_of(const dl_find_object& found) noexcept;
 
 // Keeps the module that holds an address from ever being unloaded.
 void keep_loaded(const void* address) noexcept;

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "core/size.hpp"
+#include "os/libc.hpp"
 #include "os/loader.hpp"
 #include "os/mutex.hpp"
 

@@ -1,11 +1,10 @@
 // Our own, since glibc's stops using atomic instructions in a process where it knows of only one thread.
 #pragma once
 
-#include <sys/single_threaded.h>
-
 #include <atomic>
 #include <cstdint>
 
+#include "os/libc.hpp"
 #include "os/syscall.hpp"
 
 namespace hf::os {
@@ -18,7 +17,7 @@ inline constinit std::atomic<bool> has_bare_thread = false;
 inline constinit std::atomic<char*> bare_thread_mark = nullptr;
 
 inline bool is_only_thread() noexcept {
-  return __libc_single_threaded != 0 && !has_bare_thread.load(std::memory_order_acquire);
+  return libc::is_single_threaded() && !has_bare_thread.load(std::memory_order_acquire);
 }
 
 // At a fraction of the cost where nobody else can look.
@@ -76,7 +75,7 @@ class Mutex {
 
   // A program that believes it has one thread may fork with no handlers, by _Fork or clone, and go on allocating.
   static bool has_lost_its_holder() noexcept {
-    return __libc_single_threaded != 0 && has_bare_thread && *bare_thread_mark == 0;
+    return libc::is_single_threaded() && has_bare_thread && *bare_thread_mark == 0;
   }
 
   [[gnu::noinline]] void wait() noexcept {

@@ -1,18 +1,16 @@
 // A walk up a few frames of the stack. Wrong unwind data ends it, and does no harm.
 #pragma once
 
-#include <dlfcn.h>
-
 #include "core/size.hpp"
 #include "os/arch/frame_rule.hpp"
+#include "os/module_list.hpp"
 #include "os/syscall.hpp"
 
 namespace hf {
 
 inline FrameRule rule_for_return_to(std::uintptr_t address) noexcept {
-  dl_find_object module;  // Filled on success.
-  if (_dl_find_object(to_pointer(address - 1), &module) != 0) return {};
-  return find_frame_rule(module.dlfo_eh_frame, address - 1);
+  const auto module = loader::module_of(to_pointer(address - 1));
+  return module ? find_frame_rule(module->unwind_index, address - 1) : FrameRule{};
 }
 
 // Gives `visit` the return addresses from `first` outwards, for as long as it returns true.

@@ -44,6 +44,10 @@ build() {
   [[ $preset != default && $preset != release ]] || folder=$root/build
   install_packages g++ cmake:cmake ninja-build:ninja make:make patch:patch pkgconf:pkg-config libzstd-dev libcli11-dev \
     libfmt-dev nlohmann-json3-dev libdw-dev libprotozero-dev robin-map-dev libibverbs-dev catch2 libjemalloc-dev nodejs:node npm:npm
+  if [[ $preset == portable ]]; then
+    conda_environment portable gxx_impl_linux-64=12 sysroot_linux-64=2.28 zstd-static elfutils zlib liblzma-static bzip2
+    [[ -L $root/build/conda/glibc ]] || choose_glibc 2.28
+  fi
   if [[ ! -f $folder/build.ninja ]]; then
     cmake -S "$root" --preset "$preset" --log-level=NOTICE ${CI:+-DHUGEFIRST_WERROR=ON} \
       ${JEMALLOC_TARBALL:+"-DHUGEFIRST_JEMALLOC_TARBALL=$(realpath -m "$JEMALLOC_TARBALL")"} >&2
@@ -69,6 +73,12 @@ conda_environment() {
   [[ ! -f $folder/.whole ]] || return 0
   micromamba create -q -y -p "$folder" -c conda-forge "${@:2}" >&2
   touch "$folder/.whole"
+}
+
+# choose_glibc VERSION. The one on which the portable build's test programs run.
+choose_glibc() {
+  conda_environment "glibc-$1" "sysroot_linux-64=$1"
+  ln -sfn "glibc-$1/x86_64-conda-linux-gnu/sysroot/lib64" "$root/build/conda/glibc"
 }
 
 # For the benchmarks and the judges of Python's frames.

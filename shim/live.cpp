@@ -5,6 +5,7 @@
 
 #include <cstring>
 
+#include "os/libc.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/figures.hpp"
@@ -22,7 +23,7 @@ void share() noexcept {
   if (segment >= 0) os::call(SYS_shmctl, segment, IPC_RMID, nullptr);
   if (result < 0) {
     warn("hugefirst top will not see this process: System V shared memory: ",
-         strerrordesc_np(static_cast<int>(-result)));
+         libc::error_text(static_cast<int>(-result)));
     // A child must not count on in its parent's page.
     os::call(SYS_mmap, &live_figures, sizeof live_figures, long{PROT_READ | PROT_WRITE},
              long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED}, -1L, 0L);

@@ -15,6 +15,7 @@
 #include "host/huge_share.hpp"
 #include "host/mappings/share.hpp"
 #include "os/file.hpp"
+#include "os/libc.hpp"
 #include "os/loader.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
@@ -174,7 +175,7 @@ void write_files(const Statistics& statistics) noexcept {
   Writer path(path_buffer);
   if (const int error = write_named_file(statistics, json.view(), path)) {
     Writer line(text_buffer);
-    line("hugefirst: cannot write statistics to ", Printable{path.view()}, ": ", strerrordesc_np(error), '\n');
+    line("hugefirst: cannot write statistics to ", Printable{path.view()}, ": ", libc::error_text(error), '\n');
     standard_error.write(line.view());
   }
 }

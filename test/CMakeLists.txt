@@ -3,6 +3,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/test")
 # Tests are compiled often and run briefly.
 add_compile_options(-g1 $<$<NOT:$<CONFIG:Debug>>:-O1>)
 
+add_link_options("$<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,EXECUTABLE>:${HUGEFIRST_TEST_LINK_OPTIONS}>")
+
 add_library(test_process STATIC harness/process.cpp)
 target_include_directories(test_process PUBLIC "${PROJECT_SOURCE_DIR}")
 

@@ -35,14 +35,44 @@ plugin_project() {
   expect . "$1/explicit_policy"
 }
 
-dpkg-deb -x "$root"/build/packages/*.deb deb
-expect libdw dpkg-deb -f "$root"/build/packages/*.deb Depends
-main_job "$work/deb/usr"
+packages=$root/build/packages
 
-mkdir tarball
-tar -xzf "$root"/build/packages/*.tar.gz -C tarball --strip-components=1
-main_job "$work/tarball"
+# check_package PREFIX. With its debug symbols installed there too.
+check_package() {
+  local id
+  main_job "$1"
+  expect ' t .*hf.*redirect_libc_allocator| t .*hf.*start_now' nm "$1/lib/libhugefirst.so"
+  id=$(readelf -n "$1/lib/libhugefirst.so" 2>/dev/null | awk '/Build ID/ {print $3}')
+  expect '\.debug_line' readelf -SW "$1/lib/debug/.build-id/${id:0:2}/${id:2}.debug"
+}
 
+mkdir tarball rpm
+for package in "$packages"/*.deb; do dpkg-deb -x "$package" deb; done
+check_package "$work/deb/usr"
+for package in "$packages"/*.tar.gz; do tar -xzf "$package" -C tarball --strip-components=1; done
+check_package "$work/tarball"
+rpm --install --nodeps --dbpath "$work/rpm-database" --prefix "$work/rpm" "$packages"/*.rpm 2>/dev/null
+check_package "$work/rpm"
+
+if command -v micromamba >/dev/null; then
+  micromamba create -q -y --offline -r "$work/mamba" -p "$work/conda" "$packages"/*.tar.bz2 >/dev/null
+  check_package "$work/conda"
+  # The real loader of 2.28 refuses a binary that needs a later version, and here it finds no library but glibc's.
+  choose_glibc 2.28
+  old=("$root/build/conda/glibc/ld-linux-x86-64.so.2" --inhibit-cache --library-path "$root/build/conda/glibc")
+  for binary in tarball/bin/hugefirst tarball/lib/*.so tarball/lib/hugefirst/*.so; do
+    "${old[@]}" --list "$work/$binary" >needs
+    ! grep -E '=> ' needs | grep -v "=> $root/build/conda/glibc/" || exit 1
+    ! readelf -d "$binary" | grep -E 'RPATH|RUNPATH' || exit 1
+  done
+  expect '^hugefirst [0-9]' env LD_PRELOAD="$work/tarball/lib/libhugefirst.so" HUGEFIRST_POLICY=auto HUGEFIRST_TRACE="$work/old" \
+    HUGEFIRST_TRACE_SAMPLE=0 "${old[@]}" tarball/bin/hugefirst --version
+  expect 'libc-2\.28\.so|glibc/libc\.so' tarball/bin/hugefirst report --json old
+else
+  echo "The conda package and glibc 2.28 are skipped: they need micromamba." >&2
+fi
+
+build default hugefirst_library hugefirst_command hooks/plugins/all
 cmake --install "$root/build" --prefix "$work/first place" >/dev/null
 mv "first place" "second place"
 prefix="$work/second place"
@@ -58,6 +88,7 @@ git init -q -b main source
 git -C "$root" ls-files -z --cached --others --exclude-standard | tar -C "$root" --null -T - -c | tar -C source -x
 git -C source add -A
 git -C source -c user.name=test -c user.email=test@example.invalid commit -qm source
-plugin_project fetched -DHUGEFIRST_GIT="file://$work/source" -DHUGEFIRST_CUDA=OFF -DHUGEFIRST_WERROR=ON -DCMAKE_UNITY_BUILD=ON
+plugin_project fetched -DHUGEFIRST_GIT="file://$work/source" -DHUGEFIRST_CUDA=OFF -DHUGEFIRST_WERROR=ON -DCMAKE_UNITY_BUILD=ON \
+  -DHUGEFIRST_JEMALLOC_FROM="$root/build"
 [[ $(LD_PRELOAD=$work/fetched/_deps/hugefirst-build/lib/libhugefirst.so HUGEFIRST_HOOKS=fetched/libguard_bytes.so /bin/echo ran 2>&1) == ran ]]
 echo "The packages work."

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "os/file.hpp"
+#include "os/libc.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "os/warn.hpp"
@@ -88,7 +89,7 @@ void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
                             ", which is too small for the live blocks and their stacks; try HUGEFIRST_TRACE_LIMIT=",
                             advised / MiB, "M or more");
   warn("tracing stopped, and ", Printable{state->path.data()},
-       " is cut here: ", error == limit_too_small ? too_small.c_str() : strerrordesc_np(error));
+       " is cut here: ", error == limit_too_small ? too_small.c_str() : libc::error_text(error));
 }
 
 void remove_older() noexcept {
@@ -205,7 +206,7 @@ void replace_by_compressed_copy() noexcept {
 void* map_for_this_process(std::size_t length) noexcept {
   void* const memory = os::map_table(length);
   const int error = memory == nullptr ? ENOMEM : os::advise(memory, length, MADV_WIPEONFORK);
-  if (error != 0) warn("cannot trace: ", strerrordesc_np(error), " (mmap or MADV_WIPEONFORK)");
+  if (error != 0) warn("cannot trace: ", libc::error_text(error), " (mmap or MADV_WIPEONFORK)");
   return error == 0 ? memory : nullptr;
 }
 
@@ -226,7 +227,7 @@ bool create() noexcept {
     const os::File file(path(stem.view(), image, extension).c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
     error = path.overflowed() ? ENAMETOOLONG : file.error() != 0 ? file.error() : begin(file);
   }
-  if (error != 0) warn("cannot trace to ", Printable{state->path.data()}, ": ", strerrordesc_np(error));
+  if (error != 0) warn("cannot trace to ", Printable{state->path.data()}, ": ", libc::error_text(error));
   return state->is_open = error == 0;
 }
 

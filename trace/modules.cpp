@@ -46,9 +46,9 @@ struct Table {
 
 constinit Table* table = nullptr;
 
-std::string_view build_id_of(const dl_find_object& found) noexcept {
+std::string_view build_id_of(const loader::Module& found) noexcept {
   for (const ElfW(Phdr) & segment : loader::segments_of(found)) {
-    const std::uintptr_t start = found.dlfo_link_map->l_addr + segment.p_vaddr, end = start + segment.p_memsz;
+    const std::uintptr_t start = found.map->l_addr + segment.p_vaddr, end = start + segment.p_memsz;
     if (segment.p_type != PT_NOTE || !os::is_readable(start) || !os::is_readable(end - 1)) continue;
     const std::size_t step = segment.p_align == 8 ? 8 : 4;
     for (std::uintptr_t at = start; at + sizeof(ElfW(Nhdr)) <= end;) {
@@ -64,7 +64,7 @@ std::string_view build_id_of(const dl_find_object& found) noexcept {
   return {};
 }
 
-void write_load(const Module& module, const dl_find_object& found) noexcept {
+void write_load(const Module& module, const loader::Module& found) noexcept {
   const std::string_view name = loader::module_path(module.address_inside);
   Writer path(table->path);
   if (!name.starts_with('/') && name.find('/') != std::string_view::npos) path(process::starting_folder(), '/');
@@ -97,8 +97,6 @@ void look_for_interpreter(const Module& module) noexcept {
   file::append(SegmentKind::interpreter, {table->payload.data(), out.cursor});
 }
 
-bool is_same(const Module& module, const dl_find_object& found) noexcept { return module.map == found.dlfo_link_map; }
-
 }  // namespace
 
 bool start() noexcept {
@@ -107,19 +105,20 @@ bool start() noexcept {
 }
 
 Place locate(std::uintptr_t address) noexcept {
-  dl_find_object found;  // Filled on success.
-  if (_dl_find_object(to_pointer(address), &found) != 0) return {};
+  const auto holder = loader::module_of(to_pointer(address));
+  if (!holder) return {};
+  const loader::Module& found = *holder;
   const HeldLock held(Lock::trace_modules, table->mutex);
   const std::span loaded(table->loaded.data(), table->count);
-  auto known = std::ranges::find_if(loaded, [&](const Module& module) { return is_same(module, found); });
+  auto known = std::ranges::find_if(loaded, [&](const Module& module) { return module.map == found.map; });
   if (known == loaded.end()) {
     if (table->count == max_loaded) return {};
-    *known = {found.dlfo_link_map, found.dlfo_link_map->l_addr, to_pointer(address), ++table->last_number};
+    *known = {found.map, found.map->l_addr, to_pointer(address), ++table->last_number};
     ++table->count;
     write_load(*known, found);
     look_for_interpreter(*known);
   }
-  return {known->number, known->bias, found.dlfo_eh_frame, known->map == table->interpreter_map};
+  return {known->number, known->bias, found.unwind_index, known->map == table->interpreter_map};
 }
 
 const python::Interpreter* interpreter() noexcept {
@@ -150,8 +149,7 @@ void look_for_unloads() noexcept {
   const HeldLock held(Lock::trace_modules, table->mutex);
   for (std::size_t i = table->count; i-- > 0;) {
     Module& module = table->loaded[i];
-    dl_find_object found;  // Filled on success.
-    if (_dl_find_object(module.address_inside, &found) == 0 && is_same(module, found)) continue;
+    if (loader::handle_of(module.address_inside) == module.map) continue;
     Output out{table->payload.data()};
     out.number(module.number);
     out.number(file::microseconds());

@@ -1,6 +1,5 @@
 #include "trace/resident.hpp"
 
-#include <dlfcn.h>
 #include <fcntl.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include "core/text.hpp"
 #include "os/file.hpp"
 #include "os/machine.hpp"
+#include "os/module_list.hpp"
 
 namespace hf::trace::resident {
 namespace {
@@ -78,8 +78,8 @@ Fixtures fixtures(const os::File& pagemap, bool (*is_programs)(Span) noexcept) n
     const bool is_anonymous = line.find('/') == std::string_view::npos;
     if (line.starts_with("---p") && is_anonymous && span.size() <= max_guard_bytes) guard_end = span.end;
     if (!line.starts_with("rw") || line[3] != 'p') return;
-    if (dl_find_object module; _dl_find_object(span.data(), &module) == 0) {
-      found.static_bytes += bytes_in(pagemap, span & Span{0, round_up(to_number(module.dlfo_map_end), page_bytes)});
+    if (const auto module = loader::module_of(span.data())) {
+      found.static_bytes += bytes_in(pagemap, span & Span{0, round_up(module->span.end, page_bytes)});
     } else if (line.ends_with("[stack]") ||
                (is_anonymous && start == guard_end && start % glibc_arena_bytes != 0 && !is_programs(span))) {
       found.stack_bytes += bytes_in(pagemap, span);

@@ -1,12 +1,12 @@
 #include "trace/thread_buffer.hpp"
 
 #include <sys/mman.h>
-#include <sys/single_threaded.h>
 
 #include <atomic>
 #include <csignal>
 #include <tuple>
 
+#include "os/libc.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "runtime/locks.hpp"
@@ -55,7 +55,7 @@ ThreadBuffer::Turn::Turn() noexcept {
     return;
   std::uint64_t signals = UINT64_MAX;
   for (const int fault : {SIGSEGV, SIGBUS, SIGSYS, SIGTRAP}) signals &= ~(std::uint64_t{1} << (fault - 1));
-  has_blocked_signals_ = __libc_single_threaded == 0 &&
+  has_blocked_signals_ = !libc::is_single_threaded() &&
                          os::call(SYS_rt_sigprocmask, SIG_BLOCK, &signals, &signals_before_, sizeof signals) == 0;
   locks::take(Lock::trace_stream, shared->turn);
 }
@@ -225,7 +225,7 @@ std::uint64_t ThreadBuffer::tick() noexcept {
 // A reader merges the thread buffers by clock, then by number. A new thread's first tick is later than all that came
 // before it.
 void ThreadBuffer::order(const void* address) noexcept {
-  if (__libc_single_threaded != 0 || this == shared->common) return;
+  if (libc::is_single_threaded() || this == shared->common) return;
   const std::uintptr_t line = to_number(address) / 64;
   std::atomic<std::uint64_t>& cell = shared->stamps[(line + (line >> 16U) * 40503) % shared->stamps.size()];
   std::uint64_t seen = cell.load(std::memory_order_relaxed);

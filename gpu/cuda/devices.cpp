@@ -5,6 +5,7 @@
 
 #include "core/device_sizes.hpp"
 #include "gpu/block_cache.hpp"
+#include "os/libc.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
@@ -64,7 +65,7 @@ void Device::tell_of_group(int error) const noexcept {
   const ledger::Totals all = totals();
   if (error != 0) {
     warn_once("cannot join the group ", name, " in /dev/shm, so HUGEFIRST_DEVICE_LIMIT is this process's own: ",
-              error == EUSERS ? "it has 1,023 members already" : strerrordesc_np(error));
+              error == EUSERS ? "it has 1,023 members already" : libc::error_text(error));
   } else if (all.limit_bytes == unlimited) {
     warn_once("the group ", name, " limits nothing until a member sets HUGEFIRST_DEVICE_LIMIT");
   } else if (all.limit_bytes != all.largest_limit_bytes) {

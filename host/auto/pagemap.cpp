@@ -1,12 +1,12 @@
 #include "host/auto/pagemap.hpp"
 
 #include <fcntl.h>
-#include <linux/close_range.h>
 
 #include <array>
 #include <climits>
 
 #include "core/size.hpp"
+#include "os/libc.hpp"
 #include "os/memory.hpp"
 
 namespace hf {
@@ -19,7 +19,8 @@ constexpr std::size_t granule_pages = huge_page_bytes / page_bytes;
 
 // In the shared table, the file would take a number that the program expects to get.
 Pagemap::Pagemap() noexcept {
-  if (os::call(SYS_close_range, 0, UINT_MAX, CLOSE_RANGE_UNSHARE) == 0) file_.emplace("/proc/self/pagemap", O_RDONLY);
+  constexpr int unshares_first = 2;
+  if (os::call(SYS_close_range, 0, UINT_MAX, unshares_first) == 0) file_.emplace("/proc/self/pagemap", O_RDONLY);
 }
 
 Pagemap::Pages Pagemap::count(const char* granule) const noexcept {

@@ -5,6 +5,7 @@
 #include "host/mappings/fresh.hpp"
 #include "host/mappings/loans.hpp"
 #include "host/mappings/mappings.hpp"
+#include "os/libc.hpp"
 
 namespace hf::mappings {
 namespace {

@@ -27,6 +27,16 @@ inline char* thread_pointer() noexcept {
   return pointer;
 }
 
+// Before glibc 2.32 this is only in libc's record of each thread.
+inline bool has_multiple_threads() noexcept {
+  int flag = 0;
+  asm volatile("mov %%fs:0x18, %0" : "=r"(flag));
+  return flag != 0;
+}
+
+// The version of libc's oldest symbols, which every later release still has.
+inline constexpr const char* first_libc_version = "GLIBC_2.2.5";
+
 // Makes zeroed memory fit to be pointed at so.
 inline void set_up_thread_pointer(char* pointer) noexcept {
   auto** const words = reinterpret_cast<char**>(pointer);

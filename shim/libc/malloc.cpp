@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "host/allocator.hpp"
+#include "os/libc.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "shim/libc/host_calls.hpp"
 #include "shim/start.hpp"

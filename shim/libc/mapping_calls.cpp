@@ -16,6 +16,7 @@
 #include "host/mappings/remap.hpp"
 #include "host/mappings/static_data.hpp"
 #include "host/page_changes.hpp"
+#include "os/libc.hpp"
 #include "os/memory.hpp"
 #include "runtime/config.hpp"
 #include "shim/confinement.hpp"
@@ -176,7 +177,9 @@ void* mmap64(void* address, std::size_t length, int protection, int flags, int d
 
 int dlclose(void* handle) noexcept {
   static constinit loader::Next<int(void*)> next("dlclose");
+  ++loader::closings;
   const int result = next.get()(handle);
+  ++loader::closings;
   if (follows_call()) mappings::note_static_data();
   return result;
 }

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <span>
 
+#include "os/libc.hpp"
 #include "os/loader.hpp"
 #include "os/memory.hpp"
 #include "os/warn.hpp"
@@ -22,16 +23,16 @@ struct Member {
   const void* ours;
 };
 
-const Elf64_Phdr* segment_holding(const dl_find_object& module, const void* address) noexcept {
-  const std::uintptr_t offset = to_number(address) - module.dlfo_link_map->l_addr;
+const Elf64_Phdr* segment_holding(const loader::Module& module, const void* address) noexcept {
+  const std::uintptr_t offset = to_number(address) - module.map->l_addr;
   for (const Elf64_Phdr& segment : loader::segments_of(module)) {
     if (segment.p_type == PT_LOAD && offset - segment.p_vaddr < segment.p_memsz) return &segment;
   }
   return nullptr;
 }
 
-int redirect(const dl_find_object& libc, std::span<const Member> family) noexcept {
-  const link_map& map = *libc.dlfo_link_map;
+int redirect(const loader::Module& libc, std::span<const Member> family) noexcept {
+  const link_map& map = *libc.map;
   auto* const symbols = loader::dynamic_table<Elf64_Sym>(map, DT_SYMTAB);
   const auto* const names = loader::dynamic_table<const char>(map, DT_STRTAB);
   const auto* const hashes = loader::dynamic_table<const std::uint32_t>(map, DT_GNU_HASH);
@@ -75,12 +76,11 @@ void redirect_libc_allocator() noexcept {
       HF_ONE(malloc_usable_size), HF_ONE(malloc_trim), HF_ONE(mallinfo), HF_ONE(mallinfo2),
       HF_AS("cfree", free), HF_AS("free_sized", free), HF_AS("free_aligned_sized", free)};
   // clang-format on
-  dl_find_object libc;  // Filled on success.
   // The text is libc's own, where the address of a function may be that of the program's stub for it.
-  if (_dl_find_object(const_cast<char*>(gnu_get_libc_version()), &libc) != 0 || !serves_the_process(libc.dlfo_link_map))
-    return;
-  if (const int error = redirect(libc, family)) {
-    warn("cannot redirect libc's allocator (", strerrordesc_np(error),
+  const auto module = loader::module_of(gnu_get_libc_version());
+  if (!module || !serves_the_process(module->map)) return;
+  if (const int error = redirect(*module, family)) {
+    warn("cannot redirect libc's allocator (", libc::error_text(error),
          "); a program that uses RTLD_DEEPBIND or ctypes needs HUGEFIRST_HOST_POLICY=off");
   }
 }

@@ -6,6 +6,7 @@
 
 #include "host/mappings/mappings.hpp"
 #include "host/mappings/remap.hpp"
+#include "os/libc.hpp"
 #include "os/mutex.hpp"
 #include "trace/recorder.hpp"
 #include "trace/resident.hpp"

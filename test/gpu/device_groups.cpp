@@ -9,6 +9,7 @@
 #include <optional>
 #include <random>
 
+#include "os/libc.hpp"
 #include "test/gpu/gpu.hpp"
 
 using namespace test;
@@ -72,7 +73,7 @@ HELPER(holds_and_caches) {
   device_block(mebibytes(0));
   if (mebibytes(1) != 0) CU(cuMemFree(device_block(mebibytes(1))));
   // Neither may cost it its seat, or keep that beyond its life.
-  close_range(3, ~0U, 0);
+  syscall(SYS_close_range, 3, ~0U, 0);
   if (fork() == 0) _exit(static_cast<int>(sleep(3)));
   stay();
 }

@@ -142,7 +142,7 @@ inline Mapped map_virtual(std::size_t size, const CUmemAllocationProp& propertie
 template <class Function>
 Function* behind_the_preload(const char* symbol) {
   const auto real_dlsym =
-      reinterpret_cast<decltype(&dlsym)>(dlvsym(dlopen("libc.so.6", RTLD_NOW), "dlsym", "GLIBC_2.34"));
+      reinterpret_cast<decltype(&dlsym)>(dlvsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym", "GLIBC_2.2.5"));
   return reinterpret_cast<Function*>(real_dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol));
 }
 

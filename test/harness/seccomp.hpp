@@ -11,6 +11,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "os/libc.hpp"
 #include "test/harness/scenario.hpp"
 
 namespace test {

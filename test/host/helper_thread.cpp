@@ -3,7 +3,6 @@
 #include <linux/capability.h>
 #include <sched.h>
 #include <sys/resource.h>
-#include <sys/single_threaded.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -12,6 +11,7 @@
 #include <latch>
 #include <thread>
 
+#include "os/libc.hpp"
 #include "test/harness/seccomp.hpp"
 #include "test/host/helper_naps.hpp"
 
@@ -35,7 +35,7 @@ SCENARIO(libc_does_not_know_of_the_helper_thread, {"POLICY=auto"}) {
   need_thp();
   start_the_helper();
   CHECK_EQ(thread_count(), 2);
-  CHECK(__libc_single_threaded != 0);
+  CHECK(hf::libc::is_single_threaded());
 }
 
 SCENARIO(the_helper_thread_has_no_capability_and_no_priority, {"POLICY=auto"}) {

@@ -10,6 +10,7 @@
 #include <cstring>
 #include <random>
 
+#include "os/libc.hpp"
 #include "test/harness/api.hpp"
 #include "test/harness/kernel.hpp"
 #include "test/harness/seccomp.hpp"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "os/libc.hpp"
 #include "test/host/own_mappings.hpp"
 
 using namespace test;

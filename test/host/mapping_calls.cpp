@@ -10,6 +10,7 @@
 #include <random>
 #include <thread>
 
+#include "os/libc.hpp"
 #include "test/harness/seccomp.hpp"
 #include "test/host/own_mappings.hpp"
 

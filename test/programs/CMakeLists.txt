@@ -42,7 +42,10 @@ target_link_libraries(privileged PRIVATE hugefirst::hugefirst)
 set_target_properties(privileged PROPERTIES BUILD_RPATH_USE_ORIGIN OFF)
 
 add_executable(with_jemalloc with_jemalloc.c)
-target_link_libraries(with_jemalloc PRIVATE jemalloc)
+# It is the system's, and so needs the system's glibc.
+file(GLOB system_jemalloc /usr/lib/*/libjemalloc.so /usr/lib64/libjemalloc.so)
+target_link_libraries(with_jemalloc PRIVATE ${system_jemalloc})
+set_target_properties(with_jemalloc PROPERTIES LINK_OPTIONS LINKER:--allow-shlib-undefined)
 target_compile_options(with_jemalloc PRIVATE -fno-builtin)
 
 add_executable(leaky leaky.c)

@@ -12,6 +12,7 @@
 #include <random>
 #include <utility>
 
+#include "os/libc.hpp"
 #include "test/harness/kernel.hpp"
 #include "test/harness/scenario.hpp"
 
@@ -250,7 +251,9 @@ SCENARIO(malloc_trim_gives_memory_back, each_policy() + "bare" + "HOST_LIMIT=2G"
   CHECK_LE(status_bytes("VmRSS"), before + 24 * MiB);
 }
 
+#pragma weak mallinfo2
 SCENARIO(mallinfo2_follows_the_heap, each_policy() + "bare") {
+  if (dlsym(RTLD_DEFAULT, "mallinfo2") == nullptr) return;  // Without us, before glibc 2.33.
   const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   const std::size_t before = in_use();
   std::vector<void*> blocks = {malloc(64 * MiB)};

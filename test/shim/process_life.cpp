@@ -14,6 +14,7 @@
 #include <cstring>
 #include <thread>
 
+#include "os/libc.hpp"
 #include "test/harness/api.hpp"
 #include "test/harness/kernel.hpp"
 

@@ -170,7 +170,7 @@ HELPER(has_children) {
 }
 
 HELPER(takes_over_the_descriptors) {
-  closefrom(3);
+  for (int descriptor = 3; descriptor < 1024; ++descriptor) close(descriptor);
   CHECK_EQ(chdir("/"), 0);
   const std::size_t before = descriptor_count();
   const int own = open(arguments()[0].c_str(), O_RDWR | O_CREAT, 0600);
