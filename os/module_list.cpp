@@ -54,7 +54,7 @@ std::optional<Module> if_holding(const link_map& map, std::uintptr_t address) no
   for (int attempt = 0; attempt < 8; ++attempt, os::call(SYS_sched_yield)) {
     const std::uint32_t before = closings.load();
     const auto is_intact = [&] {
-      std::atomic_thread_fence(std::memory_order_acquire);
+      std::atomic_signal_fence(std::memory_order_acquire);  // x86-64 keeps loads in order.
       return const_cast<volatile r_debug&>(_r_debug).r_state != r_debug::RT_DELETE && closings.load() == before;
     };
     const link_map* nearest = nullptr;
