@@ -3,8 +3,8 @@ project(hugefirst VERSION 0.1.0
   DESCRIPTION "Huge pages, caching and tracing for the host and CUDA memory of unmodified programs"
   LANGUAGES C CXX ASM)
 
-if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  message(FATAL_ERROR "hugefirst runs on Linux on x86-64 only.")
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|aarch64)$")
+  message(FATAL_ERROR "hugefirst runs on Linux on x86-64 and aarch64 only.")
 endif()
 
 option(HUGEFIRST_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})

@@ -19,6 +19,10 @@ add_library(hugefirst_trace STATIC
   trace/trace_file.cpp)
 target_link_libraries(hugefirst_trace
   PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw "${ZSTD_ARCHIVE}" supc++)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 14)
+  # It imagines overflows in fmt.
+  target_compile_options(hugefirst_trace PUBLIC -Wno-array-bounds -Wno-stringop-overflow)
+endif()
 
 # Only reading events has to be fast, and the rest is slow to compile.
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)

@@ -39,7 +39,10 @@ std::optional<std::string_view> format_obstacle(const std::filesystem::path& pro
   std::ifstream file(program, std::ios::binary);
   Elf64_Ehdr header{};
   if (!read_at(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return std::nullopt;
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) return "is not an x86-64 program";
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != arch::elf_machine) {
+    static const std::string foreign = fmt::format("is not an {} program", arch::name);
+    return foreign;
+  }
   // The loader has no interpreter either, and can be run with a program as its argument.
   if (program.filename().string().starts_with("ld-linux")) return std::nullopt;
   Elf64_Phdr segment{};
@@ -82,8 +85,11 @@ std::optional<std::string> huge_only_obstacle(const Config& config) {
   if (!uses_huge_only_on_host(config)) return std::nullopt;
   std::vector<std::string_view> reasons;
   for (const PageSource source : config.page_sources) {
+    // Pages that are larger than a granule serve the blocks that a rule picks, but not every small one.
+    const bool suits_some = source == PageSource::thp && machine::thp_page_bytes() != 0 &&
+                            config.policy(Space::host).page_rule() != PageRule::huge_only;
     const auto reason = machine::why_unavailable(source);
-    if (!reason) return std::nullopt;
+    if (!reason || suits_some) return std::nullopt;
     reasons.push_back(*reason);
   }
   return fmt::format("{}", fmt::join(reasons, ", and "));

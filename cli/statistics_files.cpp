@@ -56,6 +56,8 @@ void JobStatistics::add_file(const std::filesystem::path& path) {
       const nlohmann::json& object = json.at(space_names[space]);
       one.policies_[space] = printable(first(object.at("policy").get<std::string>(), 64));
       for (const CounterKey& key : counter_keys) one.counts_[space][key.counter] = count_at(object, key.name);
+      const auto by_node = object.value("measured_bytes_by_node", std::vector<std::uint64_t>());
+      std::copy_n(by_node.begin(), std::min(by_node.size(), counted_nodes), one.bytes_by_node_[space].begin());
     }
     for (const auto& rule : json.at("rules")) one.rules_.push_back({rule.at("text"), count_at(rule, "matches")});
     one.notes_ = json.at("notes");
@@ -97,6 +99,8 @@ void JobStatistics::add(const JobStatistics& other) {
       const bool is_peak = key.counter == Counter::peak_bytes || key.counter == Counter::mapped_peak_bytes;
       total = is_peak ? std::max(total, value) : total + value;
     }
+    for (std::size_t node = 0; node < counted_nodes; ++node)
+      bytes_by_node_[space][node] += other.bytes_by_node_[space][node];
   }
   hosts_.insert(other.hosts_.begin(), other.hosts_.end());
   launched_ranks_ = std::max(launched_ranks_, other.launched_ranks_);
@@ -147,6 +151,7 @@ std::string JobStatistics::summary() const {
                  .processes = processes_,
                  .policies = {policies_[Space::host], policies_[Space::device], policies_[Space::pinned]},
                  .counts = counts_,
+                 .bytes_by_node = bytes_by_node_,
                  .rules = rules,
                  .notes = notes},
                 out);

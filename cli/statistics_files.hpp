@@ -40,6 +40,7 @@ class JobStatistics {
   std::string program_;
   PerSpace<std::string> policies_{};
   PerSpace<PerCounter<std::uint64_t>> counts_{};
+  PerSpace<BytesByNode> bytes_by_node_{};
   std::vector<RuleTotal> rules_;
   std::vector<std::string> notes_;
   std::map<std::uint64_t, PerSpace<std::uint64_t>> peaks_by_rank_;

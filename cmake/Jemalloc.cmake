@@ -25,6 +25,9 @@ set(jemalloc_options
   --disable-cxx
   --with-lg-page=12 --with-lg-hugepage=21 --with-lg-slab-maxregs=9
   --with-malloc-conf=retain:true,dss:disabled,oversize_threshold:0,trust_madvise:true,tcache_max:30720)
+if(CMAKE_CROSSCOMPILING)
+  list(APPEND jemalloc_options --host=${CMAKE_SYSTEM_PROCESSOR}-linux-gnu "AR=${CMAKE_AR}" "NM=${CMAKE_NM}")
+endif()
 
 # A patch applies only to the untouched source, so each set of patches and options has a folder of its own.
 file(GLOB jemalloc_patches CONFIGURE_DEPENDS "${CMAKE_CURRENT_LIST_DIR}/jemalloc/*.patch")

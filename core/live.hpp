@@ -12,9 +12,9 @@
 
 namespace hf {
 
-struct alignas(page_bytes) LiveFigures {
+struct alignas(min_page_bytes) LiveFigures {
   // With the mark, these tell our segments from others. Counters may be added at the end of their list.
-  static constexpr std::size_t segment_bytes = page_bytes - 3;
+  static constexpr std::size_t segment_bytes = min_page_bytes - 3;
   static constexpr std::uint64_t known_mark = 0x6875'6765'6c69'7601;
 
   struct alignas(512) Counts : PerCounter<std::atomic<std::uint64_t>> {};
@@ -29,6 +29,6 @@ struct alignas(page_bytes) LiveFigures {
   PerSpace<Counts> counts;
 };
 
-static_assert(sizeof(LiveFigures) == page_bytes && sizeof(LiveFigures::Counts) == 512);
+static_assert(sizeof(LiveFigures) == min_page_bytes && sizeof(LiveFigures::Counts) == 512);
 
 }  // namespace hf

@@ -42,20 +42,28 @@ bool set_amount(std::string_view value, Config& config, Writer& complaint) noexc
   return store(amount, config.*member, "a size such as 512M or 1.5G, a percentage such as 25%, or none", complaint);
 }
 
+std::optional<PageSource> parse_page_source(std::string_view name) noexcept {
+  if (is_keyword(name, {"thp"})) return PageSource::thp;
+  if (is_keyword(name, {"hugetlb", "hugetlbfs"})) return PageSource::hugetlb;
+  if (const auto size = after_name(name, "hugetlb")) name = after(*size, size->find_first_not_of("-_:="));
+  if (parse_size(name) == huge_page_bytes) return PageSource::hugetlb;
+  return parse_size(name) == GiB ? std::optional(PageSource::gigantic) : std::nullopt;
+}
+
 std::optional<PageSources> parse_page_sources(std::string_view list) noexcept {
   PageSources sources{.order = {}, .count = 0};
   while (!list.empty()) {
     const std::string_view name = take_until(list, ",|; \t");
     if (name.empty()) continue;
-    if (!is_keyword(name, {"thp", "hugetlb", "hugetlbfs"})) return std::nullopt;
-    const PageSource source = same_name(name, "thp") ? PageSource::thp : PageSource::hugetlb;
-    if (std::ranges::find(sources, source) == sources.end()) sources.order[sources.count++] = source;
+    const auto source = parse_page_source(name);
+    if (!source) return std::nullopt;
+    if (std::ranges::find(sources, *source) == sources.end()) sources.order[sources.count++] = *source;
   }
   return sources.count == 0 ? std::nullopt : std::optional(sources);
 }
 
 bool set_pages(std::string_view value, Config& config, Writer& complaint) noexcept {
-  return store(parse_page_sources(value), config.page_sources, "thp, hugetlb, or both in order: hugetlb,thp",
+  return store(parse_page_sources(value), config.page_sources, "thp, hugetlb, 1G, or several in order: 1G,hugetlb,thp",
                complaint);
 }
 
@@ -146,7 +154,7 @@ constexpr std::array table = {
     Option{"PINNED_POLICY", "POLICY", "as POLICY", "The policy for page-locked host memory.",
            set_policy<Space::pinned>},
     Option{"THRESHOLD", "SIZE", "1M", "huge_first keeps blocks up to this size on normal pages.", set_threshold},
-    Option{"PAGES", "LIST", "thp", "Sources of huge host pages, in order: thp, hugetlb.", set_pages},
+    Option{"PAGES", "LIST", "thp", "Sources of huge host pages, in order: thp, hugetlb, 1G.", set_pages},
     Option{"MAPPINGS", "auto|off", "auto under auto, else off",
            "Huge pages for dense memory that does not come from malloc.", set_mappings},
     Option{"RULES", "RULES", "none", "Policies by space, size, device and caller. The first match wins.",

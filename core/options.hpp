@@ -15,10 +15,10 @@
 
 namespace hf {
 
-enum class PageSource { thp, hugetlb };
+enum class PageSource { thp, hugetlb, gigantic };  // The last is the hugetlb pool of 1 GiB pages.
 
 struct PageSources {
-  std::array<PageSource, 2> order = {PageSource::thp};
+  std::array<PageSource, 3> order = {PageSource::thp};
   std::size_t count = 1;
 
   const PageSource* begin() const noexcept { return order.data(); }

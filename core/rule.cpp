@@ -124,8 +124,8 @@ std::optional<SyntaxError> parse_match(std::string_view text, Match& match) noex
 }
 
 std::optional<SyntaxError> parse_rule(std::string_view text, Rule& rule) noexcept {
-  rule = {.match = {}, .policy = {}, .settle = {}, .text = trim(text)};
-  std::string_view policy_text, settle_text;
+  rule = {.match = {}, .policy = {}, .settle = {}, .placement = {}, .text = trim(text)};
+  std::string_view policy_text, settle_text, numa_text;
   const auto error = parse_terms(text, rule.match, [&](const Term& term) -> Problem {
     const std::string_view value = term.comparison == "=" ? term.value : "";
     if (same_name(term.key, "policy")) {
@@ -133,19 +133,28 @@ std::optional<SyntaxError> parse_rule(std::string_view text, Rule& rule) noexcep
       rule.policy = parse_policy(policy_text = value);
       return rule.policy ? Problem() : bad_policy;
     }
+    if (same_name(term.key, "numa")) {
+      if (rule.placement.is_chosen()) return "numa is given twice; separate rules with ;";
+      rule.placement = parse_placement(numa_text = value).value_or(Placement{});
+      return rule.placement.is_chosen() ? Problem() : "numa takes local, interleave or the number of a node";
+    }
     if (!same_name(term.key, "settle")) return set_condition(term, rule.match);
     if (rule.settle) return "settle is given twice; separate rules with ;";
     rule.settle = parse_settle(settle_text = value);
     return rule.settle ? Problem() : "settle takes pageable, lock or pin";
   });
   if (error) return error;
-  if (!rule.policy && !rule.settle)
-    return SyntaxError{"the rule needs a policy= or a settle=", after(rule.text, rule.text.size())};
+  if (!rule.policy && !rule.settle && !rule.placement.is_chosen())
+    return SyntaxError{"the rule needs a policy=, a settle= or a numa=", after(rule.text, rule.text.size())};
   if (rule.settle && (!rule.match.admits_host() || rule.match.max_bytes <= MiB)) {
     return SyntaxError{"only host blocks above 1 MiB are settled", settle_text};
   }
+  const bool admits_pages = rule.match.admits_host() || (rule.match.spaces & HUGEFIRST_PINNED) != 0;
+  if (rule.placement.is_chosen() && (!admits_pages || rule.match.max_bytes <= MiB))
+    return SyntaxError{"only host and pinned blocks above 1 MiB are placed on nodes", numa_text};
   // Otherwise it would be the first match for device requests too, and shield them from later rules.
-  if (!rule.policy) rule.match.spaces = HUGEFIRST_HOST;
+  if (!rule.policy) rule.match.spaces &= rule.settle ? HUGEFIRST_HOST : HUGEFIRST_HOST | HUGEFIRST_PINNED;
+  if (!rule.policy && !rule.settle) rule.match.min_bytes = std::max(rule.match.min_bytes, MiB + 1);
   if (rule.policy && rule.policy->is_off() && rule.match.admits_host()) {
     return SyntaxError{"a rule cannot turn host memory off; add space=device or space=pinned", policy_text};
   }

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string_view>
 
+#include "core/placement.hpp"
 #include "core/policy.hpp"
 #include "core/settle.hpp"
 #include "core/size.hpp"
@@ -36,6 +37,7 @@ struct Rule {
   Match match;
   std::optional<Policy> policy;
   std::optional<Settle> settle;
+  Placement placement;
   std::string_view text;
 };
 

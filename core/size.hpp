@@ -11,9 +11,22 @@ namespace hf {
 inline constexpr std::size_t KiB = 1024, MiB = 1024 * KiB, GiB = 1024 * MiB;
 inline constexpr std::size_t unlimited = SIZE_MAX;
 
-// x86-64 fixes both.
-inline constexpr std::size_t page_bytes = 4 * KiB;
+// The unit of the heaps' size classes, and of whatever has to be no more than a page.
+inline constexpr std::size_t min_page_bytes = 4 * KiB;
+
+// The kernel's. Where it varies, os::read_page_size sets it at start-up.
+#ifdef __aarch64__
+inline constexpr std::size_t max_page_bytes = 64 * KiB;
+inline constinit std::size_t page_bytes = max_page_bytes;
+#else
+inline constexpr std::size_t max_page_bytes = min_page_bytes, page_bytes = min_page_bytes;
+#endif
+
+// A granule: the huge page that we count in, which every size of page has in some form.
 inline constexpr std::size_t huge_page_bytes = 2 * MiB;
+
+// What one entry above the last page table maps: 2, 32 or 512 MiB.
+inline std::size_t page_table_span_bytes() noexcept { return page_bytes / 8 * page_bytes; }
 
 // No address space is this large, so sizes up to it can be rounded and added without overflow.
 inline constexpr std::size_t max_block_bytes = std::size_t{1} << 56U;

@@ -110,6 +110,10 @@ constexpr bool is_worth_showing(Space space, const PerCounter<std::uint64_t>& co
          counts[Counter::allocations] + counts[Counter::failures] + counts[Counter::peak_bytes] != 0;
 }
 
+// Nodes with higher numbers go uncounted.
+inline constexpr std::size_t counted_nodes = 64;
+using BytesByNode = std::array<std::uint64_t, counted_nodes>;
+
 struct RuleCount {
   std::string_view text;
   std::uint64_t matches = 0;
@@ -125,6 +129,7 @@ struct Statistics {
   std::string_view device_group{};
   PerSpace<std::string_view> policies{};
   PerSpace<PerCounter<std::uint64_t>> counts{};
+  PerSpace<BytesByNode> bytes_by_node{};
   std::span<const RuleCount> rules;
   std::span<const std::string_view> notes;
 };

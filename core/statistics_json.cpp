@@ -12,7 +12,11 @@ void write_json(const Statistics& statistics, Writer& out) noexcept {
     for (const CounterKey& key : counter_keys) {
       if ((key.spaces & bit(space)) != 0) out(",\n    \"", key.name, "\": ", statistics.counts[space][key.counter]);
     }
-    out("\n  }");
+    std::span<const std::uint64_t> by_node = statistics.bytes_by_node[space];
+    while (!by_node.empty() && by_node.back() == 0) by_node = by_node.first(by_node.size() - 1);
+    for (const std::uint64_t& bytes : by_node)
+      out(&bytes == by_node.data() ? ",\n    \"measured_bytes_by_node\": [" : ", ", bytes);
+    out(by_node.empty() ? "" : "]", "\n  }");
   }
   out(",\n  \"rules\": [");
   for (const RuleCount& rule : statistics.rules) {

@@ -1,5 +1,7 @@
 // The summary is a table with a column for each space that was used, and a row for each thing worth saying.
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "core/size.hpp"
 #include "core/statistics.hpp"
@@ -65,6 +67,17 @@ void write_mappings(const Counts& host, Writer& out) noexcept {
   out('\n');
 }
 
+void write_nodes(Space space, const BytesByNode& bytes, Writer& out) noexcept {
+  const std::uint64_t whole = std::accumulate(bytes.begin(), bytes.end(), std::uint64_t{0});
+  if (whole == 0) return;
+  out("  measured ", space_names[space], " memory by NUMA node");
+  char separator = ':';
+  for (std::size_t node = 0; node < bytes.size(); ++node) {
+    if (bytes[node] != 0) out(std::exchange(separator, ','), ' ', percent(bytes[node], whole), "% on ", node);
+  }
+  out('\n');
+}
+
 void write_settling(const Counts& host, Writer& out) noexcept {
   if (host[Counter::settled_pinned_bytes] + host[Counter::settled_locked_bytes] + host[Counter::left_pageable_bytes] ==
       0)
@@ -116,6 +129,7 @@ void write_summary(const Statistics& statistics, Writer& out) noexcept {
   }
 
   write_mappings(statistics.counts[Space::host], out);
+  for (const Space space : spaces) write_nodes(space, statistics.bytes_by_node[space], out);
   write_settling(statistics.counts[Space::host], out);
   std::size_t number = 0;
   for (const RuleCount& rule : statistics.rules) {

@@ -12,7 +12,8 @@ constexpr int max_candidates = 16;
 }  // namespace
 
 BlockCache::BinKey BlockCache::key_of(const Block& block) noexcept {
-  return {block.context.id, device_sizes::class_of(block.size) + block.variant};
+  return {block.context.id,
+          device_sizes::class_of(block.size) + block.variant + (std::uint64_t{block.placement} << 52U)};
 }
 
 BlockCache::Shelf& BlockCache::shelf_for(int device) noexcept {

@@ -25,9 +25,10 @@ struct Block {
   std::size_t charge = 0;     // Against its budget.
   Context context{};          // Has only a device where the block outlives contexts.
   Policy policy{};
-  std::uint32_t flags = 0;    // HUGEFIRST_BLOCK_*
-  std::uint32_t variant = 0;  // Below 512. Only a request with the same one may reuse the block.
-  std::uint32_t forks = 0;    // Pinned: how often the process had forked when the program got the block.
+  std::uint32_t flags = 0;      // HUGEFIRST_BLOCK_*
+  std::uint32_t variant = 0;    // Below 512. Only a request with the same one may reuse the block.
+  std::uint32_t forks = 0;      // Pinned: how often the process had forked when the program got the block.
+  std::uint16_t placement = 0;  // Pinned: the number of a rule's, which a request has to have too.
   Maker maker = Maker::the_driver;
   bool is_reusable = false;  // A basic block that nobody outside can tell from its successor.
 };
@@ -140,7 +141,7 @@ class BlockCache {
     }
   };
 
-  // The context's ID, then the class plus the variant.
+  // The context's ID, then the class plus the variant, with the placement above any size.
   using BinKey = std::pair<std::uint64_t, std::size_t>;
 
   static BinKey key_of(const Block& block) noexcept;

@@ -1,6 +1,5 @@
 #include "gpu/shared_pages.hpp"
 
-#include <linux/mman.h>
 #include <sched.h>
 #include <sys/mman.h>
 
@@ -85,8 +84,7 @@ void run_in_parallel(Job& job) noexcept {
 // A shared mapping can be huge only if its offset is aligned as its address is, so it cannot be trimmed into place.
 char* map_shared(Backing backing, std::size_t length) noexcept {
   constexpr int flags = MAP_SHARED | MAP_ANONYMOUS, read_write = PROT_READ | PROT_WRITE;
-  void* start = mmap(nullptr, length, read_write,
-                     flags | (backing == Backing::hugetlb ? static_cast<int>(MAP_HUGETLB | MAP_HUGE_2MB) : 0), -1, 0);
+  void* start = mmap(nullptr, length, read_write, flags | pages::flags_for(backing), -1, 0);
   if (start == MAP_FAILED) return nullptr;
   if (is_aligned(start, huge_page_bytes)) return static_cast<char*>(start);
   void* const target = os::map_aligned(length, huge_page_bytes, PROT_NONE);
@@ -101,7 +99,8 @@ char* map_shared(Backing backing, std::size_t length) noexcept {
 SharedPages map_shared_pages(std::size_t length, Pages pages) noexcept {
   const os::SavedErrno saved;
   for (const PageSource source : config.page_sources) {
-    if (source == PageSource::thp && !machine::thp_enabled()) continue;
+    if (source == PageSource::thp && !(machine::thp_enabled() && machine::can_collapse())) continue;
+    if (source == PageSource::gigantic && length % GiB != 0) continue;
     const Backing backing = pages::backing_of(source);
     Job job{map_shared(backing, length), length, backing, pages};
     if (job.start == nullptr) continue;

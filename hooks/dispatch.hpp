@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/placement.hpp"
 #include "core/policy.hpp"
 #include "core/settle.hpp"
 #include "core/space.hpp"
@@ -22,6 +23,7 @@ struct Dispatch {
     const ReleaseCall* release = nullptr;        // During an allocation: how to undo it.
     void* old_block = nullptr;                   // realloc: the allocator may resize this instead of making a block.
     std::optional<Settle> settle{};              // A rule's.
+    Placement placement{};                       // The same.
     bool is_traced = false;
   };
 

@@ -20,6 +20,7 @@ int serve(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
        .old_block = progress.has_releasing_hook ? nullptr : arguments.old_block,
        .caller = request->caller,
        .settle = arguments.settle,
+       .placement = arguments.placement,
        .is_inspected_on_free = progress.has_releasing_hook,
        // Users' hooks may count on whole granules, as may a program that names the policy.
        .starts_on_granule = progress.seen_by_users || (request->flags & HUGEFIRST_REQUEST_OWN_POLICY) != 0});

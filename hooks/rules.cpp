@@ -22,6 +22,7 @@ int apply(void* /*context*/, hugefirst_request* request, hugefirst_block* block,
     if (table[i].policy && (request->flags & HUGEFIRST_REQUEST_OWN_POLICY) == 0)
       request->policy = table[i].policy->value;
     hook_thread.dispatch->arguments.settle = table[i].settle;
+    if (request->size > MiB) hook_thread.dispatch->arguments.placement = table[i].placement;
     if (config.reports()) match_counts[i].fetch_add(1, std::memory_order_relaxed);
     break;
   }

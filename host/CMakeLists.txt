@@ -1,6 +1,6 @@
 target_sources(hugefirst_parts PRIVATE
-  allocator.cpp heap.cpp huge_share.cpp hugetlb_fork.cpp idle.cpp misses.cpp page_changes.cpp page_pool.cpp pages.cpp
-  settled.cpp upkeep.cpp
+  allocator.cpp heap.cpp huge_share.cpp hugetlb_fork.cpp idle.cpp misses.cpp nodes.cpp page_changes.cpp page_pool.cpp
+  pages.cpp settled.cpp upkeep.cpp
   auto/auto_blocks.cpp auto/density.cpp auto/fills.cpp auto/helper.cpp auto/pagemap.cpp auto/regrowth.cpp
   auto/sites.cpp auto/small_heap.cpp auto/trust.cpp
   large/blocks.cpp large/growth.cpp

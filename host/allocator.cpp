@@ -19,6 +19,7 @@
 #include "host/upkeep.hpp"
 #include "os/libc.hpp"
 #include "os/machine.hpp"
+#include "os/numa.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/fast_path_limit.hpp"
@@ -65,7 +66,7 @@ bool belongs_in_heap(const Request& request) noexcept {
   if (request.alignment > max_small_alignment) return false;
   return request.size <= max_small_bytes ||
          (request.size <= heap_limit_bytes && request.policy.is_auto() && !request.starts_on_granule &&
-          !request.settle && page_map::find_block(request.old_block) == nullptr &&
+          !request.settle && !request.placement.is_chosen() && page_map::find_block(request.old_block) == nullptr &&
           !medium::grows_into_mapping(request.old_block, request.size));
 }
 
@@ -131,7 +132,7 @@ Allocation allocate_small(const Request& request, Pages pages) noexcept {
 Allocation place(const Request& request) noexcept {
   const Pages pages = pages_for(request.policy, request.size, config.threshold_bytes);
   // Whole granules would count in full.
-  if (heap_limit_bytes < request.size && request.size <= medium::max_bytes && heap_limit_bytes > max_small_bytes &&
+  if (heap_limit_bytes < request.size && request.size <= medium::max_bytes && heap_may_have_long_blocks() &&
       machine::check_if_tight()) {
     raise_heap_limit(medium::max_bytes);
   }
@@ -179,7 +180,8 @@ void start() noexcept {
   heap::usual_kind = policy.page_rule() == PageRule::huge_only ? heap::Kind::huge : heap::Kind::normal;
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
   small_heap::may_turn_huge = medium::follows_density = policy.is_auto();
-  raise_heap_limit(first_heap_limit_bytes);
+  // A block of the heap may lie on used pages, which stay on their node.
+  if (heap_may_have_long_blocks() && !numa::has_several_nodes()) raise_heap_limit(first_heap_limit_bytes);
   jemalloc::start();
   if (counts_small_blocks) heap::start_counting();
 }

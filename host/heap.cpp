@@ -83,7 +83,7 @@ void* move(void* block, std::size_t usable, std::size_t size, std::size_t alignm
 }
 
 [[gnu::noinline]] void* resize_normal(void* block, Granule::Use use, std::size_t size, std::size_t alignment) noexcept {
-  if (use == Granule::Use::medium && size > page_bytes) {
+  if (use == Granule::Use::medium && size > min_page_bytes) {
     void* const resized = medium::resize(block, size, alignment);
     upkeep::after_allocation(medium::own_arena);
     return resized;
@@ -107,7 +107,7 @@ void* allocate_medium(std::size_t size, std::size_t alignment, Fill fill) noexce
 }
 
 void* allocate_past_cache(std::size_t size) noexcept {
-  if (size > page_bytes && !binds_threads) return allocate_medium(size, min_alignment, Fill::none);
+  if (size > min_page_bytes && !binds_threads) return allocate_medium(size, min_alignment, Fill::none);
   caches::note_miss();
   return after_jemalloc(hf_je_malloc_past_cache(size));
 }
@@ -177,7 +177,7 @@ Usage usage() noexcept {
   jemalloc::set<std::uint64_t>("epoch", 1);
   const auto used = jemalloc::get<std::size_t>("stats.allocated");
   const auto dirty = jemalloc::get<std::size_t>(Text<48>("stats.arenas.", MALLCTL_ARENAS_ALL, ".pdirty").c_str());
-  Usage usage{std::max(jemalloc::get<std::size_t>("stats.active"), used) + dirty * page_bytes, used};
+  Usage usage{std::max(jemalloc::get<std::size_t>("stats.active"), used) + dirty * min_page_bytes, used};
   for (medium::Arena& arena : medium::arenas()) {
     arena.unpark();
     usage.held_bytes += arena.used_bytes() + arena.idle_bytes();

@@ -41,7 +41,7 @@ void* allocate_with_hooks(Kind kind, std::size_t size, std::size_t alignment, Fi
 inline void* allocate_unbound(std::size_t size, std::size_t alignment, Fill fill) noexcept {
   // A size class is aligned to every power of two that divides it.
   const std::size_t rounded = alignment > min_alignment ? round_up(std::max<std::size_t>(size, 1), alignment) : size;
-  if (rounded > page_bytes) return allocate_medium(size, alignment, fill);
+  if (rounded > min_page_bytes) return allocate_medium(size, alignment, fill);
   void* block = hf_je_take_cached(rounded);
   if (block == nullptr) [[unlikely]]
     block = allocate_past_cache(rounded);

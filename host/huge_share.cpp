@@ -1,6 +1,7 @@
 #include "host/huge_share.hpp"
 
 #include "host/medium/long_blocks.hpp"
+#include "host/nodes.hpp"
 #include "os/machine.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/free_sampler.hpp"
@@ -12,6 +13,7 @@ constinit std::atomic<bool> unavailable = false;
 constinit FreeSampler freed_blocks(4096);
 
 machine::Residency measure(const void* start, std::size_t length) noexcept {
+  nodes::measure(Space::host, Span::of(start, length));
   const auto residency = machine::measure(start, length);
   if (!residency) unavailable = true;
   if (!residency) return {};

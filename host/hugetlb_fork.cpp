@@ -21,9 +21,13 @@ constinit char* copies = nullptr;
 constinit std::size_t mapped_bytes = 0;
 constinit std::span<iovec> originals;
 
+// Whether each pool is short, at this fork.
+constinit bool copies_hugetlb = false, copies_gigantic = false;
+
 std::size_t hugetlb_bytes_at(const Granule& granule) noexcept {
   const Granule::Use use = granule.use;
-  if (use == Granule::Use::none || granule.backing != Backing::hugetlb) return 0;
+  const bool is_copied = granule.backing == Backing::gigantic ? copies_gigantic : copies_hugetlb;
+  if (use == Granule::Use::none || !is_hugetlb(granule.backing) || !is_copied) return 0;
   return use == Granule::Use::block ? round_up(granule.size, huge_page_bytes) : huge_page_bytes;
 }
 
@@ -56,16 +60,22 @@ bool copy_all(std::size_t total_bytes) noexcept {
 }  // namespace
 
 void prepare() noexcept {
-  if (std::ranges::count(config.page_sources, PageSource::hugetlb) == 0) return;
-  std::size_t total_bytes = 0;
+  if (std::ranges::all_of(config.page_sources, [](PageSource source) { return source == PageSource::thp; })) return;
+  std::size_t hugetlb_bytes = 0, gigantic_bytes = 0, pool_gigantic_bytes = 0;
   bool has_small_blocks = false;
+  copies_hugetlb = copies_gigantic = true;
   page_map::for_each([&](const void*, const Granule& granule) {
-    total_bytes += hugetlb_bytes_at(granule);
-    has_small_blocks = has_small_blocks || (hugetlb_bytes_at(granule) != 0 && granule.use != Granule::Use::block);
+    const std::size_t bytes = hugetlb_bytes_at(granule);
+    (granule.backing == Backing::gigantic ? gigantic_bytes : hugetlb_bytes) += bytes;
+    if (granule.backing == Backing::gigantic) pool_gigantic_bytes += round_down(bytes, GiB);
+    has_small_blocks = has_small_blocks || (bytes != 0 && granule.use != Granule::Use::block);
   });
-  if (total_bytes == 0 || machine::spare_hugetlb_bytes() >= total_bytes) return;
+  copies_hugetlb = hugetlb_bytes != 0 && machine::spare_hugetlb_bytes(huge_page_bytes) < hugetlb_bytes;
+  copies_gigantic = gigantic_bytes != 0 && machine::spare_hugetlb_bytes(GiB) < pool_gigantic_bytes;
+  const std::size_t total_bytes = (copies_hugetlb ? hugetlb_bytes : 0) + (copies_gigantic ? gigantic_bytes : 0);
+  if (total_bytes == 0) return;
   // Other threads go on changing libc's own objects among the small blocks, and the child needs those as they end up.
-  const bool may_go_stale = has_small_blocks && !libc::is_single_threaded();
+  const bool may_go_stale = copies_hugetlb && has_small_blocks && !libc::is_single_threaded();
   if (!may_go_stale && total_bytes <= machine::first_memory_bytes() / 4 && copy_all(total_bytes)) return;
   static constinit WarnOnce warn_once;
   warn_once("the hugetlb pool is short and ", Bytes{total_bytes},

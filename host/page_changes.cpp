@@ -10,7 +10,7 @@
 namespace hf::page_changes {
 namespace {
 
-constexpr std::size_t pages_per_granule = huge_page_bytes / page_bytes;
+constexpr std::size_t max_pages_per_granule = huge_page_bytes / min_page_bytes;
 
 struct Change {
   std::atomic<std::uintptr_t> start, end;
@@ -18,7 +18,7 @@ struct Change {
 constinit std::array<Change, 64> latest{};
 constinit std::atomic<Time> clock = 0;
 
-std::size_t number_in_granule(std::uintptr_t page) noexcept { return page / page_bytes % pages_per_granule; }
+std::size_t number_in_granule(std::uintptr_t page) noexcept { return page % huge_page_bytes / page_bytes; }
 
 // The kinds of change, as bits.
 using Mark = std::atomic<std::uint8_t>;
@@ -26,7 +26,7 @@ using Mark = std::atomic<std::uint8_t>;
 void mark(std::uintptr_t page, Kind kind) noexcept {
   auto& slot = page_map::at(to_pointer(page)).changed_pages;
   Mark* own = slot.load(std::memory_order_acquire);
-  if (own == nullptr) own = page_map::fill_slot(slot, pages_per_granule);
+  if (own == nullptr) own = page_map::fill_slot(slot, max_pages_per_granule);
   if (own != nullptr && own[number_in_granule(page)].fetch_or(static_cast<std::uint8_t>(kind)) == 0) ++marks;
 }
 

@@ -31,7 +31,7 @@ std::size_t capacity_bytes() noexcept {
 }
 
 Run cut(Run& run, std::size_t length) noexcept {
-  const Run part{run.start, std::min(length, run.length), run.backing, run.used_bytes};
+  const Run part{run.start, std::min(length, run.length), run.backing, run.used_bytes, run.heir};
   run.start += part.length;
   run.length -= part.length;
   total_bytes -= part.length;
@@ -51,9 +51,9 @@ void add(Run run) noexcept {
     const Run other = storage[i];
     HF_ASSERT(other.start + other.length <= run.start || run.start + run.length <= other.start);
     const bool touches = other.start + other.length == run.start || run.start + run.length == other.start;
-    if (!touches || other.backing != run.backing || run.backing == Backing::tail) continue;
+    if (!touches || other.backing != run.backing || other.heir != run.heir || run.backing == Backing::tail) continue;
     cut(storage[i], unlimited);
-    run = {std::min(run.start, other.start), run.length + other.length, run.backing};
+    run = {std::min(run.start, other.start), run.length + other.length, run.backing, 0, run.heir};
   }
   storage[run_count++] = run;
   total_bytes += run.length;
@@ -85,7 +85,10 @@ void put(Run run, State state) noexcept {
   HF_ASSERT(is_aligned(run.start, huge_page_bytes) && run.length != 0 && run.length % huge_page_bytes == 0);
   HF_ASSERT(page_map::use_of(run.start) == Granule::Use::none);
   const std::size_t capacity = capacity_bytes();
-  if (run.length > capacity || (state == State::changed && !pages::make_like_new(run.backing, run.start, run.length)))
+  if (run.length > capacity || run.heir == Heir::nobody) return unmap(run);
+  // With several nodes, the change may have been of where the pages lie.
+  if (state == State::changed &&
+      (run.heir != Heir::anybody || !pages::make_like_new(run.backing, run.start, run.length)))
     return unmap(run);
   // With no helper to give them back, the kernel may take pages when it is short, at a cost to their next user.
   if (!is_watched && run.backing != Backing::hugetlb && held_bytes() + run.length > max_unreclaimable_bytes)
@@ -102,25 +105,27 @@ void put(Run run, State state) noexcept {
   }
 }
 
-Run take_whole(Backing backing, std::size_t length) noexcept {
+Run take_whole(Backing backing, std::size_t length, Heir heir) noexcept {
   const auto held = hold(Lock::page_pool);
   Run* best = nullptr;
   for (Run& run : runs()) {
-    if (run.backing == backing && run.length >= length && (best == nullptr || run.length <= best->length)) best = &run;
+    if (run.backing == backing && run.heir == heir && run.length >= length &&
+        (best == nullptr || run.length <= best->length))
+      best = &run;
   }
   return take(best, length);
 }
 
-Run take_part(Backing backing, std::size_t length) noexcept {
+Run take_part(Backing backing, std::size_t length, Heir heir) noexcept {
   const auto held = hold(Lock::page_pool);
   Run* best = nullptr;
   for (Run& run : runs()) {
-    if (run.backing == backing && (best == nullptr || run.length > best->length)) best = &run;
+    if (run.backing == backing && run.heir == heir && (best == nullptr || run.length > best->length)) best = &run;
   }
   return take(best, length);
 }
 
-Run take_tail(std::size_t used_bytes) noexcept {
+Run take_tail(std::size_t used_bytes, Heir heir) noexcept {
   constexpr std::size_t enough_tails = 8, close_bytes = 64 * KiB;
   const auto held = hold(Lock::page_pool);
   const auto gap = [&](const Run& run) {
@@ -129,7 +134,7 @@ Run take_tail(std::size_t used_bytes) noexcept {
   Run* best = nullptr;
   std::size_t tails = 0;
   for (Run& run : runs()) {
-    if (run.backing != Backing::tail) continue;
+    if (run.backing != Backing::tail || run.heir != heir) continue;
     ++tails;
     if (best == nullptr || gap(run) <= gap(*best)) best = &run;
   }

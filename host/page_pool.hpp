@@ -4,9 +4,12 @@
 #include <atomic>
 #include <cstddef>
 
+#include "host/nodes.hpp"
 #include "runtime/page_map.hpp"
 
 namespace hf::page_pool {
+
+using nodes::Heir;
 
 // Whole granules. They stay charged to the host budget until they are unmapped.
 struct Run {
@@ -14,6 +17,7 @@ struct Run {
   std::size_t length = 0;
   Backing backing = Backing::normal;
   std::size_t used_bytes = 0;  // Of a tail.
+  Heir heir = Heir::anybody;
 };
 
 // Keeps a run, and unmaps the oldest ones to stay within the pool's bound.
@@ -21,13 +25,13 @@ enum class State : bool { like_new, changed };
 void put(Run run, State state = State::changed) noexcept;
 
 // Exactly this length, from the smallest run that has it; or an empty run.
-Run take_whole(Backing backing, std::size_t length) noexcept;
+Run take_whole(Backing backing, std::size_t length, Heir heir = Heir::anybody) noexcept;
 
 // Up to this length, from the largest run.
-Run take_part(Backing backing, std::size_t length) noexcept;
+Run take_part(Backing backing, std::size_t length, Heir heir = Heir::anybody) noexcept;
 
 // The tail whose use is nearest to this. While there are few, only a close one, so that a choice builds up.
-Run take_tail(std::size_t used_bytes) noexcept;
+Run take_tail(std::size_t used_bytes, Heir heir = Heir::anybody) noexcept;
 
 // Unmaps up to this many bytes, the oldest first. Returns how many.
 std::size_t purge(std::size_t bytes) noexcept;

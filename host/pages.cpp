@@ -7,14 +7,17 @@
 #include <algorithm>
 #include <cstring>
 
+#include "host/nodes.hpp"
+#include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "os/numa.hpp"
 
 namespace hf::pages {
 namespace {
 
 constexpr int read_write = PROT_READ | PROT_WRITE;
 
-// One write faults a whole huge page in. Where there is none it costs only 4 KiB, so a request that is too large
+// One write faults a whole huge page in. Where there is none it costs only a normal one, so a request that is too large
 // fails instead of waking the out-of-memory killer.
 void touch_each_granule(char* start, std::size_t length, std::size_t offset) noexcept {
   for (; offset < length; offset += huge_page_bytes) *static_cast<volatile char*>(start + offset) = 0;
@@ -29,10 +32,9 @@ long page_faults() noexcept {
 bool try_to_prove(char* start, std::size_t length) noexcept {
   touch_each_granule(start, length, 0);
   // Collapsing succeeds only if every page ends up huge, costs nothing where they are, and needs no /proc.
-  if (os::advise(start, length, os::advice_collapse) == 0) return true;
-  if (os::knows_advice(os::advice_collapse)) return false;
+  if (machine::can_collapse()) return os::advise(start, length, os::advice_collapse) == 0;
 
-  // An older kernel: a granule is huge if its far end came in with its first byte.
+  // Otherwise a fresh granule is huge if its far end came in with its first byte.
   const long before = page_faults();
   touch_each_granule(start, length, huge_page_bytes - 1);
   return page_faults() == before;
@@ -71,21 +73,10 @@ std::size_t first_mapping_bytes(char* start, std::size_t length) noexcept {
   return granules != 0 ? granules : search(std::min(length, rest_of_granule + page_bytes), page_bytes);
 }
 
-}  // namespace
-
-void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept {
-  alignment = std::max(alignment, huge_page_bytes);
-  if (backing == Backing::hugetlb) {
-    void* const start = os::map_aligned(length, alignment, read_write, MAP_HUGETLB | MAP_HUGE_2MB);
-    // A cgroup's hugetlb limit lets mmap succeed and kills at the first touch. Populating reports it instead.
-    const int error = start == nullptr ? 0 : os::advise(start, length, os::advice_populate_write);
-    if (error == 0 || error == EINVAL) return start;
-    os::unmap(start, length);
-    return nullptr;
-  }
+void* map_transparent(Backing backing, std::size_t length, std::size_t alignment) noexcept {
   // After mlockall, a writable mapping would be filled with normal pages before it could be advised.
   const bool is_huge = backing == Backing::thp;
-  void* const start = os::map_aligned(length, alignment, is_huge ? PROT_NONE : read_write);
+  void* const start = reserve(length, alignment, is_huge ? PROT_NONE : read_write);
   if (start == nullptr) return nullptr;
   const int error = os::advise(start, length, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   if (!is_huge || (error == 0 && os::protect(start, length, read_write) == 0)) return start;
@@ -93,10 +84,69 @@ void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept {
   return nullptr;
 }
 
+std::size_t hugetlb_part(Backing backing, std::size_t length) noexcept {
+  return backing == Backing::gigantic ? round_down(length, GiB) : backing == Backing::hugetlb ? length : 0;
+}
+
+// Not over a reservation: MAP_FIXED can leave a hole when the pool is short, which another thread might be given.
+void* map_gigantic(std::size_t length, std::size_t alignment) noexcept {
+  const std::size_t front = hugetlb_part(Backing::gigantic, length);
+  char* const start = static_cast<char*>(os::map_aligned(length, std::max(alignment, GiB), PROT_NONE));
+  if (start == nullptr) return nullptr;
+  os::call(SYS_munmap, start, length);
+  if (!os::map_at(start, front, read_write, flags_for(Backing::gigantic))) return nullptr;
+  if (front != length && !os::map_at(start + front, length - front, read_write))
+    return os::unmap(start, front), nullptr;
+  os::advise(start + front, length - front, MADV_HUGEPAGE);
+  return start;
+}
+
+// A cgroup's limit, or a policy that allows only nodes whose pool is empty, lets mmap succeed and kills at the first
+// touch. Populating reports it instead, but puts all pages on this thread's node. So that is done unless it is
+// needless.
+bool secure_hugetlb(Span pages, std::size_t page_size, Placement placement) noexcept {
+  if (pages.size() > page_size && numa::is_spread() && numa::is_unrestricted() &&
+      machine::hugetlb_limit(page_size) >= max_block_bytes &&
+      numa::place(pages, placement.is_chosen() ? placement : Placement{Placement::Kind::local}) == 0) {
+    return true;
+  }
+  const int error = os::advise(pages.data(), pages.size(), os::advice_populate_write);
+  return error == 0 || error == EINVAL;
+}
+
+}  // namespace
+
+int flags_for(Backing backing) noexcept {
+  if (!is_hugetlb(backing)) return 0;
+  return static_cast<int>(MAP_HUGETLB | (backing == Backing::gigantic ? MAP_HUGE_1GB : MAP_HUGE_2MB));
+}
+
+void* reserve(std::size_t length, std::size_t alignment, int protection) noexcept {
+  alignment = std::max(alignment, huge_page_bytes);
+  const std::size_t largest = page_table_span_bytes();
+  void* const start = alignment < largest && largest <= length ? os::map_aligned(length, largest, protection) : nullptr;
+  return start != nullptr ? start : os::map_aligned(length, alignment, protection);
+}
+
+void* map(Backing backing, std::size_t length, std::size_t alignment, Placement placement) noexcept {
+  void* const start = backing == Backing::gigantic  ? map_gigantic(length, alignment)
+                      : backing == Backing::hugetlb ? os::map_aligned(length, std::max(alignment, huge_page_bytes),
+                                                                      read_write, flags_for(backing))
+                                                    : map_transparent(backing, length, alignment);
+  if (start == nullptr) return nullptr;
+  nodes::place(Span::of(start, length), placement);
+  if (!is_hugetlb(backing) || secure_hugetlb(Span::of(start, hugetlb_part(backing, length)),
+                                             backing == Backing::gigantic ? GiB : huge_page_bytes, placement)) {
+    return start;
+  }
+  os::unmap(start, length);
+  return nullptr;
+}
+
 bool prove_huge(Backing backing, void* start, std::size_t length) noexcept {
-  if (backing != Backing::thp) return backing == Backing::hugetlb;
-  constexpr std::size_t step_bytes = 64 * MiB;
-  for (std::size_t done = 0; done < length; done += step_bytes) {
+  if (backing != Backing::thp && !is_hugetlb(backing)) return false;
+  const std::size_t step_bytes = std::max(64 * MiB, page_table_span_bytes());
+  for (std::size_t done = hugetlb_part(backing, length); done < length; done += step_bytes) {
     if (!prove_step(static_cast<char*>(start) + done, std::min(step_bytes, length - done))) return false;
   }
   return true;
@@ -114,7 +164,7 @@ bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
 }
 
 void advise_size(Backing backing, void* start, std::size_t length) noexcept {
-  if (backing == Backing::hugetlb) return;
+  if (is_hugetlb(backing)) return;
   os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }
 

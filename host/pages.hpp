@@ -4,16 +4,25 @@
 #include <cstddef>
 
 #include "core/options.hpp"
+#include "core/placement.hpp"
 #include "runtime/page_map.hpp"
 
 namespace hf::pages {
 
 constexpr Backing backing_of(PageSource source) noexcept {
-  return source == PageSource::thp ? Backing::thp : Backing::hugetlb;
+  return source == PageSource::thp       ? Backing::thp
+         : source == PageSource::hugetlb ? Backing::hugetlb
+                                         : Backing::gigantic;
 }
 
+// For mmap.
+int flags_for(Backing backing) noexcept;
+
+// Address space in whole granules. A range that could hold a larger transparent page starts on one, if there is room.
+void* reserve(std::size_t length, std::size_t alignment, int protection) noexcept;
+
 // Fresh zeroed memory, in whole aligned granules. Null if that kind of page cannot be had.
-void* map(Backing backing, std::size_t length, std::size_t alignment) noexcept;
+void* map(Backing backing, std::size_t length, std::size_t alignment, Placement placement = {}) noexcept;
 
 // Faults a range in and has the kernel confirm that all of it is huge. May overwrite its contents with zeros.
 [[nodiscard]] bool prove_huge(Backing backing, void* start, std::size_t length) noexcept;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/placement.hpp"
 #include "core/policy.hpp"
 #include "core/settle.hpp"
 
@@ -19,7 +20,8 @@ struct Request {
   Fill fill = Fill::none;
   void* old_block = nullptr;  // It may be resized instead. If not, it is left as it is.
   const void* caller = nullptr;
-  std::optional<Settle> settle{};     // In the place of HUGEFIRST_SETTLE.
+  std::optional<Settle> settle{};  // In the place of HUGEFIRST_SETTLE.
+  Placement placement{};
   bool is_inspected_on_free = false;  // So it should be easy to tell from other blocks by its address.
   bool starts_on_granule = false;     // If it is large, under auto too.
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 
 #include "core/size.hpp"
 #include "os/memory.hpp"
@@ -19,7 +20,7 @@ constexpr std::size_t stack_bytes = 64 * KiB;
 // More than all of this library's thread-local variables take.
 constexpr std::size_t own_variables_bytes = 16 * KiB;
 
-// The stack, the thread-local variables, and a page for libc's record of the thread and for the mark.
+// The stack, room on both sides of the thread pointer for the variables and libc's record, and a page for the mark.
 constinit char* memory = nullptr;
 
 // The kernel clears it when it has done with that memory.
@@ -33,8 +34,10 @@ int enter(void* run) noexcept {
 }
 
 std::size_t variables_bytes() noexcept {
-  const std::uintptr_t lowest = std::min(to_number(&is_bare_thread), to_number(&errno));
-  return round_up(to_number(arch::thread_pointer()) - lowest + own_variables_bytes, page_bytes);
+  const auto distance = [](const void* variable) {
+    return static_cast<std::size_t>(std::abs(static_cast<const char*>(variable) - arch::thread_pointer()));
+  };
+  return round_up(std::max(distance(&is_bare_thread), distance(&errno)) + own_variables_bytes, page_bytes);
 }
 
 }  // namespace
@@ -42,11 +45,12 @@ std::size_t variables_bytes() noexcept {
 bool start(void (*run)() noexcept) noexcept {
   while (const pid_t last = thread_id) call(SYS_futex, &thread_id, FUTEX_WAIT, last, nullptr);
   const std::size_t below_bytes = stack_bytes + variables_bytes();
-  if (memory == nullptr) memory = static_cast<char*>(map_table(below_bytes + page_bytes));
+  const std::size_t mark_offset = below_bytes + variables_bytes();
+  if (memory == nullptr) memory = static_cast<char*>(map_table(mark_offset + page_bytes));
   if (memory == nullptr) return false;
   arch::set_up_thread_pointer(memory + below_bytes);
-  advise(memory + below_bytes, page_bytes, MADV_WIPEONFORK);
-  bare_thread_mark = memory + below_bytes + page_bytes - 1;
+  advise(memory + mark_offset, page_bytes, MADV_WIPEONFORK);
+  bare_thread_mark = memory + mark_offset;
   *bare_thread_mark = 1;
 
   // Those that sandboxes and emulators know from pthread_create.

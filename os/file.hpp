@@ -1,6 +1,8 @@
 // Files, for code that runs inside malloc.
 #pragma once
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/types.h>
 
 #include <span>
@@ -24,6 +26,20 @@ class File {
  private:
   int descriptor_;
 };
+
+inline int error_in(long result) noexcept { return result < 0 ? static_cast<int>(-result) : 0; }
+
+inline int file_status(const char* path, struct stat& status) noexcept {
+  return error_in(call(SYS_newfstatat, AT_FDCWD, path, &status, 0));
+}
+inline int make_folder(const char* path) noexcept { return error_in(call(SYS_mkdirat, AT_FDCWD, path, 0777)); }
+inline int remove_file(const char* path) noexcept { return error_in(call(SYS_unlinkat, AT_FDCWD, path, 0)); }
+inline int rename_file(const char* from, const char* to) noexcept {
+  return error_in(call(SYS_renameat, AT_FDCWD, from, AT_FDCWD, to));
+}
+inline int link_file(const char* from, const char* to) noexcept {
+  return error_in(call(SYS_linkat, AT_FDCWD, from, AT_FDCWD, to, 0));
+}
 
 // The start of a file; empty if it cannot be read.
 std::string_view read_file(const char* path, std::span<char> buffer) noexcept;

@@ -14,30 +14,34 @@
 #include "core/size.hpp"
 #include "core/text.hpp"
 #include "os/file.hpp"
+#include "os/memory.hpp"
+#include "os/remembered.hpp"
 
 namespace hf::machine {
 namespace {
 
-enum class Answer { unknown, no, yes };
-
-constinit std::atomic<Answer> process_has_thp = Answer::unknown;
+constinit Remembered process_has_thp;
 constinit std::atomic<bool> tight = false, all_locked = false;
-
-bool remembered(std::atomic<Answer>& answer, bool (*ask)()) noexcept {
-  if (answer.load(std::memory_order_relaxed) == Answer::unknown) answer = ask() ? Answer::yes : Answer::no;
-  return answer.load(std::memory_order_relaxed) == Answer::yes;
-}
 
 std::optional<std::uint64_t> read_number(const char* path) noexcept {
   std::array<char, 32> buffer{};
   return parse_number(trim(os::read_file(path, buffer)));
 }
 
-bool system_has_none() noexcept {
-  if (read_number("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").value_or(huge_page_bytes) != huge_page_bytes)
-    return true;
+Text<96> own_mode_path(std::size_t page_size) noexcept {
+  return Text<96>("/sys/kernel/mm/transparent_hugepage/hugepages-", page_size / KiB, "kB/enabled");
+}
+
+bool has_mode(std::size_t page_size, std::string_view mode) noexcept {
   std::array<char, 64> buffer{};
-  return os::read_file(thp_mode_path(), buffer).find("[never]") != std::string_view::npos;
+  return os::read_file(thp_mode_path(page_size).c_str(), buffer).find(mode) != std::string_view::npos;
+}
+
+std::size_t find_thp_page_bytes() noexcept {
+  const std::size_t largest = page_table_span_bytes();
+  if (largest != huge_page_bytes && offers_thp_of(huge_page_bytes) && !has_mode(huge_page_bytes, "[never]"))
+    return huge_page_bytes;
+  return has_mode(largest, "[never]") ? 0 : largest;
 }
 
 // A container sees its own cgroup as the root, so the walk ends there even if the path does not exist.
@@ -63,42 +67,49 @@ constexpr std::uint64_t page_is_present = 8, page_is_zero_page = 32, page_is_hug
 
 }  // namespace
 
-const char* thp_mode_path() noexcept {
-  // Since Linux 6.8 each page size has a mode of its own, which by default inherits the general one.
-  const char* const own = "/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled";
-  std::array<char, 64> buffer{};
-  const std::string_view mode = os::read_file(own, buffer);
-  const bool inherits = mode.empty() || mode.find("[inherit]") != std::string_view::npos;
-  return inherits ? "/sys/kernel/mm/transparent_hugepage/enabled" : own;
+bool offers_thp_of(std::size_t page_size) noexcept {
+  struct stat status {};
+  return page_size == page_table_span_bytes() || os::file_status(own_mode_path(page_size).c_str(), status) == 0;
 }
 
-bool thp_enabled() noexcept {
-  static constinit std::atomic<Answer> system_has_some = Answer::unknown;
+Text<96> thp_mode_path(std::size_t page_size) noexcept {
+  // Since Linux 6.8 each page size has a mode of its own, which may inherit the general one.
+  std::array<char, 64> buffer{};
+  const std::string_view mode = os::read_file(own_mode_path(page_size).c_str(), buffer);
+  if (!mode.empty() && mode.find("[inherit]") == std::string_view::npos) return own_mode_path(page_size);
+  return Text<96>("/sys/kernel/mm/transparent_hugepage/enabled");
+}
+
+std::size_t thp_page_bytes() noexcept {
+  static constinit Remembered of_system;
+  const std::size_t bytes = of_system.get(find_thp_page_bytes);
   // 3 means "disabled except where advised", which leaves ours alone.
-  return remembered(system_has_some, [] { return !system_has_none(); }) &&
-         remembered(process_has_thp, [] { return os::call(SYS_prctl, PR_GET_THP_DISABLE) != 1; });
+  return bytes != 0 && process_has_thp.get([] { return os::call(SYS_prctl, PR_GET_THP_DISABLE) != 1; }) ? bytes : 0;
 }
 
 bool thp_needs_advice() noexcept {
-  static constinit std::atomic<Answer> is_on_request = Answer::unknown;
-  return thp_enabled() && remembered(is_on_request, [] {
-           std::array<char, 64> buffer{};
-           return os::read_file(thp_mode_path(), buffer).find("[always]") == std::string_view::npos;
-         });
+  static constinit Remembered is_on_request;
+  return thp_enabled() && is_on_request.get([] { return !has_mode(huge_page_bytes, "[always]"); });
 }
 
-void forget_thp_setting() noexcept { process_has_thp = Answer::unknown; }
+void forget_thp_setting() noexcept { process_has_thp.forget(); }
+
+bool can_collapse() noexcept {
+  return page_table_span_bytes() == huge_page_bytes && os::knows_advice(os::advice_collapse);
+}
+
+bool hides_huge_pages() noexcept { return page_table_span_bytes() != huge_page_bytes && thp_enabled(); }
 
 bool is_tight() noexcept { return tight.load(std::memory_order_relaxed); }
 
 bool check_if_tight() noexcept {
-  static constinit std::atomic<Answer> is_strict = Answer::unknown;
+  static constinit Remembered is_strict;
   const auto is_limited = [](int resource) {
     rlimit limit{};
     return os::call(SYS_prlimit64, 0, resource, nullptr, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
   };
   if (!is_tight() && (is_limited(RLIMIT_AS) || is_limited(RLIMIT_DATA) ||
-                      remembered(is_strict, [] { return read_number("/proc/sys/vm/overcommit_memory") == 2; }))) {
+                      is_strict.get([] { return read_number("/proc/sys/vm/overcommit_memory") == 2; }))) {
     tight = true;
   }
   return is_tight();
@@ -116,26 +127,34 @@ std::size_t allowed_cpus() noexcept {
 }
 
 std::size_t cpu_count() noexcept {
-  static constinit std::atomic<std::size_t> count = 0;
-  if (count.load(std::memory_order_relaxed) == 0) count = allowed_cpus();
-  return count.load(std::memory_order_relaxed);
+  static constinit Remembered count;
+  return count.get(allowed_cpus);
 }
 
-std::size_t spare_hugetlb_bytes() noexcept {
-  const auto count = [](std::string_view name) {
-    return read_number(Text<96>("/sys/kernel/mm/hugepages/hugepages-2048kB/", name, "_hugepages").c_str()).value_or(0);
+std::size_t spare_hugetlb_bytes(std::size_t page_size) noexcept {
+  const auto count = [&](std::string_view name) {
+    const Text<96> path("/sys/kernel/mm/hugepages/hugepages-", page_size / KiB, "kB/", name, "_hugepages");
+    return read_number(path.c_str()).value_or(0);
   };
   return (saturating_minus(count("free"), count("resv")) + saturating_minus(count("nr_overcommit"), count("surplus"))) *
-         huge_page_bytes;
+         page_size;
+}
+
+std::size_t hugetlb_limit(std::size_t page_size) noexcept {
+  return page_size == GiB ? cgroup_limit("hugetlb", "hugetlb.1GB.max", "hugetlb.1GB.limit_in_bytes")
+                          : cgroup_limit("hugetlb", "hugetlb.2MB.max", "hugetlb.2MB.limit_in_bytes");
 }
 
 std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
   if (source == PageSource::thp) {
     if (thp_enabled()) return std::nullopt;
+    if (thp_page_bytes() != 0)
+      return "transparent huge pages are larger than 2 MiB here, and only blocks that fill them get any";
     return "transparent huge pages are disabled, for the system or for this process";
   }
-  if (spare_hugetlb_bytes() != 0) return std::nullopt;
-  return "the hugetlb pool has no free 2 MiB page (see vm.nr_hugepages)";
+  if (spare_hugetlb_bytes(source == PageSource::gigantic ? GiB : huge_page_bytes) != 0) return std::nullopt;
+  return source == PageSource::gigantic ? "the hugetlb pool has no free 1 GiB page (see hugefirst doctor)"
+                                        : "the hugetlb pool has no free 2 MiB page (see vm.nr_hugepages)";
 }
 
 std::optional<std::uint64_t> compaction_stalls() noexcept {
@@ -167,13 +186,12 @@ std::size_t memory_bytes() noexcept {
 }
 
 std::size_t first_memory_bytes() noexcept {
-  static constinit std::atomic<std::size_t> bytes = unlimited;
-  if (bytes.load(std::memory_order_relaxed) == unlimited) bytes = memory_bytes();
-  return bytes.load(std::memory_order_relaxed);
+  static constinit Remembered bytes;
+  return bytes.get(memory_bytes);
 }
 
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept {
-  return measure(open_pagemap(), address, length);
+  return hides_huge_pages() ? std::nullopt : measure(open_pagemap(), address, length);
 }
 
 os::File open_pagemap() noexcept { return {"/proc/self/pagemap", O_RDONLY}; }

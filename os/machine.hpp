@@ -11,17 +11,28 @@
 
 namespace hf::machine {
 
-// The file that holds the mode in force for transparent pages of 2 MiB.
-const char* thp_mode_path() noexcept;
+// Whether the kernel has transparent pages of a size, and the file that holds the mode in force for them.
+bool offers_thp_of(std::size_t page_size) noexcept;
+Text<96> thp_mode_path(std::size_t page_size) noexcept;
 
-// Whether advised memory can get transparent huge pages now: the system's mode, and this process's prctl setting.
-bool thp_enabled() noexcept;
+// The smallest transparent huge page that advised memory can get now, by the system's mode and this process's prctl
+// setting; 0 for none. It is a granule, unless normal pages are larger than 4 KiB.
+std::size_t thp_page_bytes() noexcept;
+
+// Whether each advised granule can get one.
+inline bool thp_enabled() noexcept { return thp_page_bytes() == huge_page_bytes; }
 
 // The same, and that other memory gets none.
 bool thp_needs_advice() noexcept;
 
 // After the program has changed that setting.
 void forget_thp_setting() noexcept;
+
+// Whether MADV_COLLAPSE works on granules.
+bool can_collapse() noexcept;
+
+// The kernel says which pages are huge only of the largest transparent size, and of hugetlb.
+bool hides_huge_pages() noexcept;
 
 // Whether mapped memory costs even where it is not resident: under a limit on address space or data, strict overcommit,
 // or mlockall. Once true, it stays so. The second asks the kernel again.
@@ -35,8 +46,9 @@ bool is_all_locked() noexcept;
 std::size_t allowed_cpus() noexcept;
 std::size_t cpu_count() noexcept;
 
-// What the pool of 2 MiB pages could still give.
-std::size_t spare_hugetlb_bytes() noexcept;
+// What the pool of 2 MiB or 1 GiB pages could still give, and the cgroups' limit on them.
+std::size_t spare_hugetlb_bytes(std::size_t page_size) noexcept;
+std::size_t hugetlb_limit(std::size_t page_size) noexcept;
 
 // Why a source has no huge page to give; nothing if it may have.
 std::optional<std::string_view> why_unavailable(PageSource source) noexcept;
@@ -58,10 +70,10 @@ struct Residency {
   std::size_t huge_bytes = 0;
 };
 
-// Measures the pages that overlap a range. Nothing without /proc, or before Linux 6.7.
+// Measures the pages that overlap a range. Nothing without /proc, before Linux 6.7, or if huge pages are hidden.
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept;
 
-// The same for many ranges, since opening the file takes longer than most scans.
+// For many ranges, since opening the file takes longer than most scans. Hidden huge pages count as normal.
 os::File open_pagemap() noexcept;
 std::optional<Residency> measure(const os::File& pagemap, const void* address, std::size_t length) noexcept;
 

@@ -1,5 +1,6 @@
 #include "os/memory.hpp"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -24,6 +25,12 @@ int error_of(Call succeeded) noexcept {
 }
 
 }  // namespace
+
+[[gnu::constructor(101)]] void read_page_size() noexcept {
+#ifdef __aarch64__
+  page_bytes = getauxval(AT_PAGESZ);
+#endif
+}
 
 void* map(std::size_t length, int protection, int extra_flags) noexcept {
   const long flags = MAP_PRIVATE | MAP_ANONYMOUS | extra_flags;
@@ -82,6 +89,14 @@ int advise(void* address, std::size_t length, int advice) noexcept {
   const bool drops_pages = advice == MADV_DONTNEED || advice == MADV_FREE;
   if (!drops_pages || is_bare_thread) return static_cast<int>(-call(SYS_madvise, address, length, advice));
   return error_of([&] { return libc_madvise(address, length, advice) == 0; });
+}
+
+int discard(Span span) noexcept {
+  const Span pages = span.inner(page_bytes).empty() ? Span{span.end, span.end} : span.inner(page_bytes);
+  if (const int error = pages.empty() ? 0 : advise(pages.data(), pages.size(), MADV_DONTNEED)) return error;
+  std::memset(span.data(), 0, pages.start - span.start);
+  std::memset(to_pointer(pages.end), 0, span.end - pages.end);
+  return 0;
 }
 
 bool knows_advice(int advice) noexcept { return call(SYS_madvise, nullptr, 0L, advice) == 0; }

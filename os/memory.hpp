@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "core/span.hpp"
 #include "os/syscall.hpp"
 
 namespace hf::os {
@@ -27,6 +28,9 @@ class OwnCall {
   bool was_ = std::exchange(is_in_own_call, true);
 };
 
+// For the first malloc, which may come before any constructor.
+void read_page_size() noexcept;
+
 // Whether the kernel has it at all.
 bool knows_advice(int advice) noexcept;
 
@@ -43,7 +47,7 @@ void* map_aligned(std::size_t length, std::size_t alignment, int protection, int
 // Fresh normal pages in the place of whatever is mapped there.
 void map_afresh(void* address, std::size_t length) noexcept;
 
-// Zeroed memory for our own tables, of which only the touched 4 KiB pages become resident.
+// Zeroed memory for our own tables, of which only the touched normal pages become resident.
 void* map_table(std::size_t length) noexcept;
 
 bool is_mapped(void* address, std::size_t length) noexcept;
@@ -54,6 +58,7 @@ int protect(void* address, std::size_t length, int protection) noexcept;
 // These go through libc where pages leave, since MPI libraries watch for that to keep their registration caches right.
 int unmap(void* address, std::size_t length) noexcept;
 int advise(void* address, std::size_t length, int advice) noexcept;
+int discard(Span span) noexcept;  // Leaves zeros, in parts of pages too.
 int resize_in_place(void* address, std::size_t length, std::size_t new_length) noexcept;
 int move_pages(void* address, std::size_t length, void* target, std::size_t new_length) noexcept;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstring>
 
 #include "os/syscall.hpp"
@@ -46,6 +47,11 @@ std::optional<Module> if_holding(const link_map& map, std::uintptr_t address) no
   return module.span.start <= address && address < module.span.end ? std::optional(module) : std::nullopt;
 }
 
+template <class Value>
+Value in_order(const Value& loaders) noexcept {
+  return std::atomic_ref(const_cast<Value&>(loaders)).load(std::memory_order_acquire);
+}
+
 // A link is followed only if no module has gone since the walk began, so it is not one out of freed memory.
 [[gnu::noinline]] std::optional<Module> search_list(std::uintptr_t address) noexcept {
   const link_map* const program = _r_debug.r_map;
@@ -54,13 +60,13 @@ std::optional<Module> if_holding(const link_map& map, std::uintptr_t address) no
   for (int attempt = 0; attempt < 8; ++attempt, os::call(SYS_sched_yield)) {
     const std::uint32_t before = closings.load();
     const auto is_intact = [&] {
-      std::atomic_signal_fence(std::memory_order_acquire);  // x86-64 keeps loads in order.
-      return const_cast<volatile r_debug&>(_r_debug).r_state != r_debug::RT_DELETE && closings.load() == before;
+      return in_order(_r_debug.r_state) != r_debug::RT_DELETE && closings.load() == before;
     };
     const link_map* nearest = nullptr;
     std::uintptr_t nearest_start = 0;
-    for (const link_map* map = program->l_next; map != nullptr && is_intact(); map = map->l_next) {
-      if (map->l_addr <= address && map->l_addr > nearest_start) nearest = map, nearest_start = map->l_addr;
+    for (const link_map* map = in_order(program->l_next); map != nullptr && is_intact(); map = in_order(map->l_next)) {
+      const std::uintptr_t start = in_order(map->l_addr);
+      if (start <= address && start > nearest_start) nearest = map, nearest_start = start;
     }
     if (is_intact()) return nearest != nullptr ? if_holding(*nearest, address) : std::nullopt;
   }

@@ -1,6 +1,6 @@
 #include "os/path_template.hpp"
 
-#include "os/syscall.hpp"
+#include "os/file.hpp"
 
 namespace hf {
 
@@ -11,14 +11,14 @@ void put_plain(std::string_view name, Writer& path) noexcept {
 }
 
 void make_folders(char* path) noexcept {
-  if (os::call(SYS_mkdir, path, 0777) != -ENOENT) return;
+  if (os::make_folder(path) != ENOENT) return;
   for (char* at = path + 1; *at != '\0'; ++at) {
     if (*at != '/') continue;
     *at = '\0';
-    os::call(SYS_mkdir, path, 0777);
+    os::make_folder(path);
     *at = '/';
   }
-  os::call(SYS_mkdir, path, 0777);
+  os::make_folder(path);
 }
 
 }  // namespace

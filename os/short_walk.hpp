@@ -10,19 +10,19 @@ namespace hf {
 
 inline FrameRule rule_for_return_to(std::uintptr_t address) noexcept {
   const auto module = loader::module_of(to_pointer(address - 1));
-  return module ? find_frame_rule(module->unwind_index, address - 1) : FrameRule{};
+  return find_frame_rule(module ? module->unwind_index : nullptr, address - 1);
 }
 
 // Gives `visit` the return addresses from `first` outwards, for as long as it returns true.
 template <class FindRule, class Visit>
 [[gnu::noinline]] void walk_from(const void* first, FindRule find_rule, Visit visit) noexcept {
   constexpr int max_steps = 128;
-  Registers at = registers_of_caller(__builtin_frame_address(0));
-  std::uintptr_t readable_page = round_down(at.rsp - 1, page_bytes);
+  Registers at = registers_of_caller();
+  std::uintptr_t readable_page = round_down(at.sp - 1, min_page_bytes);
   const auto load = [&](std::uintptr_t address, std::uintptr_t & value)
       __attribute__((no_sanitize("address", "thread"))) {
-    if (round_down(address, page_bytes) != readable_page && !os::is_readable(address)) return false;
-    readable_page = round_down(address, page_bytes);
+    if (round_down(address, min_page_bytes) != readable_page && !os::is_readable(address)) return false;
+    readable_page = round_down(address, min_page_bytes);
     value = *static_cast<const std::uintptr_t*>(to_pointer(round_down(address, sizeof value)));
     return true;
   };

@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// shim/arch/entry.S reads these. All start at zero, which sends every call the long way.
+// shim/arch/ reads these. All start at zero, which sends every call the long way.
 extern "C" {
 [[gnu::visibility("hidden")]] extern std::atomic<std::size_t>
     hugefirst_malloc_limit;  // A smaller request goes straight to jemalloc.

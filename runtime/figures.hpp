@@ -5,6 +5,7 @@
 namespace hf {
 
 // Under HUGEFIRST_LIVE, shim/live.cpp puts shared memory in the place of this page.
-inline constinit LiveFigures live_figures{};
+struct alignas(max_page_bytes) LivePage : LiveFigures {};
+inline constinit LivePage live_figures{};
 
 }  // namespace hf

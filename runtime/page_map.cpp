@@ -21,14 +21,13 @@ Granule* find_or_add(const void* address) noexcept {
 
 bool keep_spare_leaf() noexcept { return spare_leaf != nullptr || fill_slot(spare_leaf, leaf_granules) != nullptr; }
 
-Span mixed_block_around(std::uintptr_t address) noexcept {
-  const std::uintptr_t lowest = saturating_minus(address, longest_mixed_bytes);
+Span block_around(std::uintptr_t address) noexcept {
+  const std::uintptr_t lowest = saturating_minus(address, longest_block_bytes);
   for (std::uintptr_t start = round_down(address, huge_page_bytes); start > lowest; start -= huge_page_bytes) {
     if (use_of(to_pointer(start)) == Granule::Use::none) continue;
     const Granule& granule = at(to_pointer(start));
     const Span block{start, start + round_up(granule.size, huge_page_bytes)};
-    return granule.use == Granule::Use::block && granule.backing == Backing::mixed && address < block.end ? block
-                                                                                                          : Span{};
+    return granule.use == Granule::Use::block && address < block.end ? block : Span{};
   }
   return {};
 }

@@ -13,7 +13,12 @@ namespace hf {
 
 // Mixed is that of the auto policy: mapped as normal pages, and advised huge wherever it is dense.
 // A tail is the last granule of such a block, on normal pages, while it is in the page pool.
-enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, tail };
+// A gigantic block has its whole gibibytes on hugetlb pages of that size, and the rest on transparent ones.
+enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, tail, gigantic };
+
+constexpr bool is_hugetlb(Backing backing) noexcept {
+  return backing == Backing::hugetlb || backing == Backing::gigantic;
+}
 
 struct Granule {
   enum class Use : std::uint8_t {
@@ -42,6 +47,7 @@ struct Granule {
   std::atomic<std::uint32_t> lent_granules;    // A mixed block: so many at its start had been used before.
   bool tests_by_data;                          // The test granule is on huge pages.
   std::atomic<std::uint16_t> offset;           // block: of the program's pointer. See host/auto/colouring.hpp.
+  std::uint32_t heir;                          // block: see host/nodes.hpp.
   std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
@@ -57,7 +63,7 @@ struct Granule {
 
 namespace page_map {
 
-inline constexpr std::size_t address_limit = std::size_t{1} << 47U;
+inline constexpr std::size_t address_limit = std::size_t{1} << arch::address_bits;
 inline constexpr std::size_t leaf_granules = 8192;
 inline constexpr std::size_t leaf_span_bytes = leaf_granules * huge_page_bytes;
 
@@ -92,9 +98,9 @@ inline Granule* find_block(const void* address) noexcept {
   return granule != nullptr && granule->has_block_at(address) ? granule : nullptr;
 }
 
-// The granules of the large block under auto that has this address; empty if there is none. It has to search.
-Span mixed_block_around(std::uintptr_t address) noexcept;
-inline constinit std::atomic<std::size_t> longest_mixed_bytes = 0;
+// The granules of the large block that has this address; empty if there is none. It has to search.
+Span block_around(std::uintptr_t address) noexcept;
+inline constinit std::atomic<std::size_t> longest_block_bytes = 0;
 
 // Null when there is no memory for the table.
 Granule* find_or_add(const void* address) noexcept;

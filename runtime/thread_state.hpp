@@ -23,7 +23,7 @@ struct ThreadState {
   ThreadCounters counters;
 };
 
-// shim/arch/entry.S knows the name, and where these two are.
+// shim/arch/ knows the name, and where these two are.
 static_assert(offsetof(ThreadState, is_reentrant) == 8 && offsetof(ThreadState, counters.allocations) == 16);
 [[gnu::tls_model("initial-exec"),
   gnu::used]] inline constinit thread_local ThreadState this_thread asm("hugefirst_thread");

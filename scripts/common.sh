@@ -37,6 +37,24 @@ unpack_program() {
   (cd "$folder" && { apt-get -qq download "$2" 2>/dev/null || apt-get -qq download "$1"; } && dpkg-deb -x ./*.deb . && rm ./*.deb)
 }
 
+# unpack_debian ARCHITECTURE FOLDER PACKAGE... Unpacks packages of any architecture, once, without their dependencies.
+# NAME/ stands for the first package on which NAME depends, as a kernel's metapackage does on the kernel.
+unpack_debian() {
+  local state=$root/build/apt/$1 folder=$2 names=() name
+  [[ $(cat "$folder/.whole" 2>/dev/null) != "${*:3}" ]] || return 0
+  local options=(-qq -o "APT::Architecture=$1" -o "APT::Architectures=$1" -o "Dir::State=$state" -o "Dir::Cache=$state"
+    -o Dir::State::status=/dev/null -o APT::Sandbox::User=root)
+  mkdir -p "$state/lists/partial" "$folder"
+  echo "Unpacking ${*:3} for $1" >&2
+  [[ -n $(find "$state/lists" -name '*Packages*' -mtime -1) ]] || apt-get "${options[@]}" update >&2 || true
+  for name in "${@:3}"; do
+    [[ $name != */ ]] || name=$(apt-cache "${options[@]}" depends "${name%/}" | awk '/Depends/ && !found++ {print $2}')
+    names+=("$name")
+  done
+  (cd "$folder" && apt-get "${options[@]}" download "${names[@]}" >&2 && for name in ./*.deb; do dpkg-deb -x "$name" .; done && rm ./*.deb)
+  echo "${*:3}" >"$folder/.whole"
+}
+
 # build PRESET [TARGET...]. Leaves standard output to the caller.
 build() {
   local preset=$1 folder=$root/build-$1
@@ -47,6 +65,10 @@ build() {
   if [[ $preset == portable ]]; then
     conda_environment portable gxx_impl_linux-64=12 sysroot_linux-64=2.28 zstd-static elfutils zlib liblzma-static bzip2
     [[ -L $root/build/conda/glibc ]] || choose_glibc 2.28
+  elif [[ $preset == aarch64 ]]; then
+    install_packages qemu-user:qemu-aarch64
+    conda_environment portable-aarch64 gxx_impl_linux-aarch64=14 sysroot_linux-aarch64=2.28
+    unpack_debian arm64 "$root/build/debian/aarch64" libzstd-dev libdw-dev libelf-dev zlib1g-dev liblzma-dev libbz2-dev
   fi
   if [[ ! -f $folder/build.ninja ]]; then
     cmake -S "$root" --preset "$preset" --log-level=NOTICE ${CI:+-DHUGEFIRST_WERROR=ON} \

@@ -25,7 +25,7 @@ void share() noexcept {
     warn("hugefirst top will not see this process: System V shared memory: ",
          libc::error_text(static_cast<int>(-result)));
     // A child must not count on in its parent's page.
-    os::call(SYS_mmap, &live_figures, sizeof live_figures, long{PROT_READ | PROT_WRITE},
+    os::call(SYS_mmap, &live_figures, page_bytes, long{PROT_READ | PROT_WRITE},
              long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED}, -1L, 0L);
   }
   std::memcpy(static_cast<void*>(&live_figures), saved_figures.data(), sizeof saved_figures);

@@ -14,6 +14,7 @@
 #include "host/auto/helper.hpp"
 #include "host/huge_share.hpp"
 #include "host/mappings/share.hpp"
+#include "host/nodes.hpp"
 #include "os/file.hpp"
 #include "os/libc.hpp"
 #include "os/loader.hpp"
@@ -108,13 +109,16 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
       if (const auto reason = machine::why_unavailable(source)) notes[count++] = *reason;
     }
   }
-  if (huge_share::is_unavailable()) notes[count++] = "measuring the huge share needs /proc and Linux 6.7 or later";
+  if (huge_share::is_unavailable()) {
+    notes[count++] = machine::hides_huge_pages() ? "this kernel does not say which pages of a process are of 2 MiB"
+                                                 : "measuring the huge share needs /proc and Linux 6.7 or later";
+  }
   if (const auto shortcoming = helper::shortcoming()) notes[count++] = *shortcoming;
   if (const auto shortcoming = cuda::shortcoming()) notes[count++] = *shortcoming;
   if (!config.device_group.empty() && is_worth_showing(Space::device, statistics.counts[Space::device]))
     notes[count++] = Writer(group_note)("the device limit is shared with the group ", config.device_group).view();
-  if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 && !os::knows_advice(os::advice_collapse)) {
-    notes[count++] = "pinned blocks get transparent huge pages only on Linux 6.1 or later";
+  if (statistics.counts[Space::pinned][Counter::huge_requests] != 0 && !machine::can_collapse()) {
+    notes[count++] = "pinned blocks get transparent huge pages only on Linux 6.1 or later, with 4 KiB pages";
   }
   return notes.first(count);
 }
@@ -207,6 +211,7 @@ void restart_in_child() noexcept {
   mappings::share::restart_in_child();
   rules::restart_counts();
   if (!config.reports()) return;
+  nodes::restart_in_child();
   standard_error.close_copy();
   is_forked = true;
   reporter = getpid();
@@ -216,6 +221,7 @@ void finish(Ending ending) noexcept {
   pid_t pid = reporter == 0 ? -1 : getpid();
   if (!reporter.compare_exchange_strong(pid, 0)) return;
   huge_share::measure_live_memory();
+  mappings::share::measure_nodes();
   mappings::share::measure_live();
 
   const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
@@ -228,6 +234,7 @@ void finish(Ending ending) noexcept {
                         .device_group = config.device_group,
                         .policies = {host.view(), device.view(), pinned.view()},
                         .counts = read_counters(),
+                        .bytes_by_node = nodes::measured(),
                         .rules = rules::read_counts(rule_counts),
                         .notes = {}};
   statistics.notes = collect_notes(statistics, notes);

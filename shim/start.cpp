@@ -21,6 +21,7 @@
 #include "os/check.hpp"
 #include "os/loader.hpp"
 #include "os/memory.hpp"
+#include "os/numa.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/process.hpp"
@@ -120,6 +121,7 @@ bool start_now() noexcept {
     return has_started;
   }
   const os::SavedErrno saved;
+  os::read_page_size();
   hook_fast_path::start();
   read_options();
   check_page_size();
@@ -131,6 +133,7 @@ bool start_now() noexcept {
   find_page_calls();
   find_mapping_calls();
   if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
+  if (follows_mappings || config.policy(Space::host).is_auto()) numa::note_starting_cpus();
   live::start();
   host::start();
   if (!host::is_off) redirect_libc_allocator();

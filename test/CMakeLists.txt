@@ -71,6 +71,11 @@ add_executable(host_scenarios
 target_link_libraries(host_scenarios PRIVATE test_scenario)
 discover_scenarios(host host_scenarios "")
 
+# Most of these need a machine that only scripts/guests has.
+add_executable(machine_scenarios host/nodes.cpp host/page_sizes.cpp host/scarcity.cpp)
+target_link_libraries(machine_scenarios PRIVATE test_scenario)
+discover_scenarios(machine machine_scenarios "")
+
 add_executable(command_tests
   layers_test.cpp shim/library_test.cpp shim/real_programs_test.cpp
   cli/cluster_test.cpp cli/doctor_test.cpp cli/run_test.cpp cli/top_test.cpp cli/tune_test.cpp)

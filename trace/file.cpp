@@ -93,7 +93,7 @@ void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
 }
 
 void remove_older() noexcept {
-  if (std::exchange(state->older_bytes, 0) != 0) os::call(SYS_unlink, state->older_path.data());
+  if (std::exchange(state->older_bytes, 0) != 0) os::remove_file(state->older_path.data());
 }
 
 // Whether the file may grow to this length. The rest is for what the parent of a killed process adds.
@@ -156,7 +156,7 @@ int begin(const os::File& file) noexcept {
   state->inode = inode_of(file);
   int error = adopt(file, sizeof(FileHeader) + whole_bytes(size), state->header);
   if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, size, process_segment());
-  if (error != 0) os::call(SYS_unlink, state->path.data());
+  if (error != 0) os::remove_file(state->path.data());
   return error;
 }
 
@@ -198,7 +198,7 @@ void replace_by_compressed_copy() noexcept {
   header.length = old < 0 ? 0 : copy_compressed({start, header.length}, target.descriptor());
   const bool is_whole = header.length != 0 && os::call(SYS_lseek, target.descriptor(), 0L, SEEK_SET) == 0 &&
                         os::write_all(target.descriptor(), bytes_of(header)) == 0;
-  if (!is_whole || os::call(SYS_rename, other.c_str(), state->path.data()) != 0) os::call(SYS_unlink, other.c_str());
+  if (!is_whole || os::rename_file(other.c_str(), state->path.data()) != 0) os::remove_file(other.c_str());
 }
 
 }  // namespace
@@ -276,8 +276,8 @@ Successor::Successor() noexcept {
   {
     const HeldLock held(Lock::trace_file, state->mutex);
     // This makes room. A process that had the same name and pid may have left either.
-    os::call(SYS_unlink, Writer{state->older_path}(state->path.data(), older_extension).c_str());
-    os::call(SYS_unlink, Writer{state->other_path}(state->path.data(), unfinished_extension).c_str());
+    os::remove_file(Writer{state->older_path}(state->path.data(), older_extension).c_str());
+    os::remove_file(Writer{state->other_path}(state->path.data(), unfinished_extension).c_str());
     state->older_bytes = 0;
     const os::File file(state->other_path.data(), O_RDWR | O_CREAT | O_EXCL, 0600);
     error_ = file.error();
@@ -320,9 +320,8 @@ bool Successor::finish(IdSet& needed) noexcept {
   }
   if (header != nullptr) {
     // The trace's name is never vacant. A file system without links loses the older detail now.
-    if (os::call(SYS_link, state->path.data(), state->older_path.data()) == 0)
-      state->older_bytes = state->header->length;
-    error_ = static_cast<int>(-os::call(SYS_rename, state->other_path.data(), state->path.data()));
+    if (os::link_file(state->path.data(), state->older_path.data()) == 0) state->older_bytes = state->header->length;
+    error_ = os::rename_file(state->other_path.data(), state->path.data());
     if (error_ == 0) {
       std::swap(header, state->header);
       state->inode = inode_;
@@ -331,7 +330,7 @@ bool Successor::finish(IdSet& needed) noexcept {
     os::call(SYS_munmap, header, sizeof *header);
   }
   if (error_ == 0 && is_open()) return true;
-  os::call(SYS_unlink, state->other_path.data());
+  os::remove_file(state->other_path.data());
   remove_older();
   stop_while_locked(error_, length_);
   return false;

@@ -8,6 +8,7 @@
 
 #include "core/text.hpp"
 #include "core/trace_codec.hpp"
+#include "os/file.hpp"
 #include "os/loader.hpp"
 #include "os/mutex.hpp"
 #include "os/syscall.hpp"
@@ -71,7 +72,7 @@ void write_load(const Module& module, const loader::Module& found) noexcept {
   path(name);
   // For a module without a build ID, these tell whether it has been rebuilt.
   struct stat status {};
-  os::call(SYS_stat, path.c_str(), &status);
+  os::file_status(path.c_str(), status);
 
   Output out{table->payload.data()};
   out.number(module.number);

@@ -35,15 +35,15 @@ constexpr std::uintptr_t no_address = 0;
 // Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.
 [[gnu::noinline]] bool NativeStack::extend_readable(std::uintptr_t address) noexcept {
   constexpr std::size_t max_gap_bytes = MiB;
-  const std::uintptr_t page = round_down(address, page_bytes);
+  const std::uintptr_t page = round_down(address, min_page_bytes);
   if (!os::is_readable(page)) return false;
   std::uintptr_t start = readable_start_, end = start + readable_bytes_;
-  while (page - end < max_gap_bytes && os::is_readable(end)) end += page_bytes;
-  while (start - page - 1 < max_gap_bytes && os::is_readable(start - page_bytes)) start -= page_bytes;
+  while (page - end < max_gap_bytes && os::is_readable(end)) end += min_page_bytes;
+  while (start - page - 1 < max_gap_bytes && os::is_readable(start - min_page_bytes)) start -= min_page_bytes;
   const bool is_joined = page - start < end - start;
   is_whole_ = is_whole_ && is_joined;
   readable_start_ = is_joined ? start : page;
-  readable_bytes_ = is_joined ? end - start : page_bytes;
+  readable_bytes_ = is_joined ? end - start : min_page_bytes;
   return true;
 }
 
@@ -64,7 +64,7 @@ inline bool NativeStack::unwind(Registers& at, Step& step) noexcept {
   const bool has_caller = step_to_caller(known.rule, at, [&](std::uintptr_t from, std::uintptr_t& to) {
     const std::uintptr_t* const slot = readable_word(from);
     if (slot == nullptr) return false;
-    (&to == &at.rbp ? step.rbp_slot : step.return_slot) = slot;
+    (&to == &at.fp ? step.fp_slot : step.return_slot) = slot;
     to = word_in(slot);
     return true;
   });
@@ -76,10 +76,11 @@ inline bool NativeStack::unwind(Registers& at, Step& step) noexcept {
 // Whether the last walk passed through `at` and its callers are still the same. `kept` is how many of its steps may be.
 // This reads only what unwinding would, but no read has to wait for the one before.
 inline bool NativeStack::joins_last(const Registers& at, std::size_t& kept) const noexcept {
-  while (kept != 0 && steps_[kept - 1].at.rsp < at.rsp) --kept;
+  while (kept != 0 && steps_[kept - 1].at.sp < at.sp) --kept;
   if (kept == 0 || steps_[kept - 1].at != at) return false;
   for (const Step* step = &steps_[kept - 1]; step != steps_.data(); --step) {
-    if (word_in(step->return_slot) != step[-1].at.address || word_in(step->rbp_slot) != step[-1].at.rbp) {
+    if (arch::without_signature(word_in(step->return_slot)) != step[-1].at.address ||
+        word_in(step->fp_slot) != step[-1].at.fp) {
       kept = static_cast<std::size_t>(step - steps_.data());
       return false;
     }
@@ -93,14 +94,14 @@ inline void NativeStack::push(const Step& step) noexcept {
     const Step& caller = (&own)[-1];
     own.hash = caller.hash;
     own.reaches_python = caller.reaches_python;
-    if (own.rbp_slot == nullptr) own.rbp_slot = &caller.at.rbp;
+    if (own.fp_slot == nullptr) own.fp_slot = &caller.at.fp;
   }
   if (!own.is_own) own.hash = hash_with(own.hash, own.frame);
   own.reaches_python = own.reaches_python || own.is_interpreter || own.frame.module == 0;
 }
 
 [[gnu::noinline]] std::span<const NativeStack::Step> NativeStack::walk() noexcept {
-  Registers at = registers_of_caller(__builtin_frame_address(0));
+  Registers at = registers_of_caller();
   const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
   std::size_t kept = is_whole_ && unloads == unloads_ ? count_ : 0, inner = 0, shown = 0;
   unloads_ = unloads;

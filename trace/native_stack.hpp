@@ -17,7 +17,7 @@ class NativeStack {
  public:
   struct Step {
     Registers at;
-    const std::uintptr_t *return_slot, *rbp_slot;  // Where its caller's were found.
+    const std::uintptr_t *return_slot, *fp_slot;  // Where its caller's were found.
     Frame frame;
     std::uint64_t hash;  // Of this frame and all outside it, but the library's own.
     bool is_own, is_interpreter;

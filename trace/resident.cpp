@@ -16,7 +16,7 @@ namespace {
 
 // Not on the stack, which may be small.
 constinit std::array<char, 16 * KiB> text{};
-constinit std::array<std::uint8_t, page_bytes> pages{};
+constinit std::array<std::uint8_t, 4 * KiB> pages{};
 
 template <class Visit>
 void for_each_line(const char* path, Visit visit) noexcept {

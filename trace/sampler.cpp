@@ -37,7 +37,7 @@ void restart_in_child() noexcept { random_state = hugefirst_bytes_to_sample = 0;
 
 bool choose_at_end_of_gap(std::size_t size) noexcept {
   if (random_state == 0) {
-    random_state = __builtin_ia32_rdtsc() ^ to_number(&random_state) << 20U;
+    random_state = arch::cycles() ^ to_number(&random_state) << 20U;
     hugefirst_bytes_to_sample = next_gap();
     return chooses(size);
   }

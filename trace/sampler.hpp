@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
-// shim/arch/entry.S counts this down.
+// shim/arch/ counts this down.
 extern "C" [[gnu::tls_model("initial-exec"),
              gnu::visibility("hidden")]] constinit thread_local std::size_t hugefirst_bytes_to_sample;
 

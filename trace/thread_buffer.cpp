@@ -213,7 +213,7 @@ std::size_t ThreadBuffer::put_stack() noexcept {
 
 std::uint64_t ThreadBuffer::tick() noexcept {
   const std::uint64_t now = file::microseconds(), before = clock_ / steps_per_microsecond;
-  cycles_at_tick_ = __builtin_ia32_rdtsc();
+  cycles_at_tick_ = arch::cycles();
   if (now >= max_clock / steps_per_microsecond - UINT32_MAX) file::stop(EOVERFLOW);
   if (now > before) {
     put(Op::tick, now - before);

@@ -52,7 +52,7 @@ class ThreadBuffer {
   std::uint64_t tick() noexcept;
 
   // Reading the time takes a system call, so a thread in a hurry does it about every 50 microseconds.
-  bool is_late() const noexcept { return __builtin_ia32_rdtsc() - cycles_at_tick_ > std::uint64_t{1} << 17U; }
+  bool is_late() const noexcept { return arch::cycles() - cycles_at_tick_ > std::uint64_t{1} << 17U; }
 
   // Puts the clock after that of the last event at this address, if that was another thread's.
   void order(const void* address) noexcept;

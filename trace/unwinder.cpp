@@ -26,7 +26,7 @@ std::span<const Frame> Unwinder::frames() noexcept {
     if (!lines.empty() && step.is_interpreter) {
       const Span evaluator = interpreter_->evaluator;
       if (lines.front().anchor == 0 && step.at.address - evaluator.start < evaluator.size()) add_line();
-      const std::uintptr_t frame_end = steps[i == 0 ? 0 : i - 1].at.rsp;
+      const std::uintptr_t frame_end = steps[i == 0 ? 0 : i - 1].at.sp;
       while (!lines.empty() && lines.front().anchor != 0 && lines.front().anchor < frame_end) add_line();
     }
     // In a deep stack the lines of Python come first, and the interpreter's own frames last.

@@ -11,14 +11,17 @@
 #include "cli/doctor/findings.hpp"
 #include "cli/failure.hpp"
 #include "cli/timed_run.hpp"
+#include "os/libc.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "os/numa.hpp"
 
 namespace hf::cli {
 namespace {
 
-constexpr std::size_t trial_bytes = 32 * MiB;
 constexpr std::string_view thp_folder = "/sys/kernel/mm/transparent_hugepage/";
+
+std::size_t trial_size() { return std::max(32 * MiB, machine::thp_page_bytes()); }
 
 // The first line, or the choice in brackets.
 std::string setting_in(const std::string& path) {
@@ -34,29 +37,55 @@ std::string command_to_set(const std::string& path, std::string_view value) {
   return fmt::format("echo {} | sudo tee {}", value, path);
 }
 
+struct LaterCall {
+  const char* key;
+  bool is_there;
+  std::string_view name, release, feature;
+};
+
 void examine_kernel(Findings& findings) {
   utsname system{};
   uname(&system);
-  const bool can_populate = os::knows_advice(os::advice_populate_write),
-             can_collapse = os::knows_advice(os::advice_collapse);
-  const bool can_scan = machine::measure(&system, sizeof system).has_value();
-  findings.document["host"] = {{"hostname", system.nodename},
-                               {"kernel", system.release},
-                               {"glibc", gnu_get_libc_version()},
-                               {"page_bytes", sysconf(_SC_PAGESIZE)},
-                               {"huge_page_bytes", number_at(fmt::format("{}hpage_pmd_size", thp_folder))},
-                               {"has_populate_write", can_populate},
-                               {"has_collapse", can_collapse},
-                               {"has_pagemap_scan", can_scan}};
-  std::string finding = fmt::format("Linux {}, glibc {}", system.release, gnu_get_libc_version());
-  if (!can_populate) finding += "; auto faults ahead from Linux 5.14";
-  if (!can_collapse) finding += "; pinned blocks get transparent huge pages from 6.1";
-  if (!can_scan) finding += "; summaries measure the huge share from 6.7";
-  findings.add("kernel", can_populate && can_collapse && can_scan ? Health::ok : Health::note, finding);
+  findings.document["host"] = {
+      {"hostname", system.nodename},    {"kernel", system.release},
+      {"architecture", system.machine}, {"glibc", gnu_get_libc_version()},
+      {"page_bytes", page_bytes},       {"huge_page_bytes", number_at(fmt::format("{}hpage_pmd_size", thp_folder))}};
+  findings.add("kernel", Health::ok,
+               fmt::format("Linux {} on {} with {} pages, glibc {}", system.release, system.machine,
+                           bytes_text(page_bytes), gnu_get_libc_version()));
+  // Each is asked for something that changes nothing, and is refused in another way if it is unknown.
+  const std::array calls = {
+      LaterCall{"has_dontunmap",
+                os::call(SYS_mremap, 0L, page_bytes, page_bytes, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, 0L) == -EFAULT,
+                "MREMAP_DONTUNMAP", "5.7", "auto copies a sparse block that realloc moves"},
+      LaterCall{"has_close_range", os::call(SYS_close_range, UINT_MAX, UINT_MAX, 0) == 0, "close_range", "5.9",
+                "auto overlooks mappings that are filled with zeros"},
+      LaterCall{"has_populate_write", os::knows_advice(os::advice_populate_write), "MADV_POPULATE_WRITE", "5.14",
+                "auto does not fault ahead, and a cgroup's hugetlb limit kills where it would cause a fall-back"},
+      LaterCall{"has_collapse", os::knows_advice(os::advice_collapse), "MADV_COLLAPSE", "6.1",
+                "pinned blocks need hugetlb pages, and auto leaves filled normal pages to the kernel"},
+      LaterCall{"has_pagemap_scan", machine::measure(machine::open_pagemap(), &system, sizeof system).has_value(),
+                "PAGEMAP_SCAN", "6.7", "the huge share of single blocks is not measured"}};
+  for (const LaterCall& call : calls) {
+    findings.document["host"][call.key] = call.is_there;
+    if (!call.is_there)
+      findings.add("kernel", Health::note, fmt::format("no {} (Linux {}): {}", call.name, call.release, call.feature));
+  }
+}
+
+// Where normal pages are larger than 4 KiB.
+void examine_granules(Findings& findings) {
+  if (page_table_span_bytes() == huge_page_bytes || machine::thp_enabled()) return;
+  const bool is_offered = machine::offers_thp_of(huge_page_bytes);
+  findings.add("huge pages", Health::note,
+               fmt::format("only blocks of {} or more get any; {}", bytes_text(page_table_span_bytes()),
+                           is_offered ? "the 2 MiB size is off" : "Linux 6.8 adds a size of 2 MiB"),
+               is_offered ? command_to_set(fmt::format("{}hugepages-2048kB/enabled", thp_folder), "madvise") : "");
 }
 
 void examine_thp(Findings& findings) {
-  const std::string path = machine::thp_mode_path();
+  const std::string path =
+      machine::thp_mode_path(machine::thp_enabled() ? huge_page_bytes : page_table_span_bytes()).c_str();
   const std::string mode = setting_in(path), defrag_path = fmt::format("{}defrag", thp_folder),
                     defrag = setting_in(defrag_path);
   findings.document["host"].update({{"thp_mode", mode}, {"thp_defrag", defrag}});
@@ -76,9 +105,11 @@ void examine_thp(Findings& findings) {
                fmt::format("transparent, mode {}, defrag {}{}", mode, defrag,
                            compacts ? "" : ": once memory is in pieces, blocks fall back"),
                command_to_set(defrag_path, "madvise"));
+  examine_granules(findings);
 }
 
 void try_allocating(Findings& findings) {
+  const std::size_t trial_bytes = trial_size();
   findings.document["host"]["trial"] = nullptr;
   Variables variables;
   try {
@@ -114,10 +145,31 @@ void try_allocating(Findings& findings) {
                machine::thp_enabled() ? command_to_set("/proc/sys/vm/compact_memory", "1") : "");
 }
 
+std::string pool_file(std::size_t page_size) {
+  return fmt::format("/sys/kernel/mm/hugepages/hugepages-{}kB/nr_hugepages", page_size / KiB);
+}
+
+void examine_pool(Findings& findings, std::size_t page_size, std::size_t buffer_bytes, const std::string& remark) {
+  const std::size_t spare = machine::spare_hugetlb_bytes(page_size);
+  // The pool's pages are lost to everything else.
+  buffer_bytes = std::max(page_size, std::min(buffer_bytes, round_down(machine::memory_bytes() / 2, page_size)));
+  const std::size_t pages =
+      number_at(pool_file(page_size)) + round_up(saturating_minus(buffer_bytes, spare), page_size) / page_size;
+  const bool is_gigantic = page_size == GiB, is_enough = spare >= buffer_bytes;
+  findings.add(
+      is_gigantic ? "1 GiB pages" : "hugetlb", is_enough ? Health::ok : Health::note,
+      fmt::format("{} to spare in {} pages{}{}", bytes_text(spare), is_gigantic ? "1 GiB" : "2 MiB",
+                  is_enough     ? ""
+                  : is_gigantic ? "; only HUGEFIRST_PAGES=1G needs them"
+                                : "; only HUGEFIRST_PAGES=hugetlb needs them",
+                  remark),
+      command_to_set(pool_file(page_size), std::to_string(pages)) +
+          (is_gigantic ? fmt::format("  # or, more surely, boot with hugepagesz=1G hugepages={}", pages) : ""));
+}
+
 void examine_pools(Findings& findings, std::size_t buffer_bytes) {
   auto& pools = findings.document["host"]["hugetlb_pools"] = nlohmann::ordered_json::array();
   std::string others;
-  std::uint64_t own_pages = 0;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator("/sys/kernel/mm/hugepages", error)) {
     const std::uint64_t size =
@@ -125,27 +177,36 @@ void examine_pools(Findings& findings, std::size_t buffer_bytes) {
     const std::uint64_t total = number_at(entry.path() / "nr_hugepages"),
                         free = number_at(entry.path() / "free_hugepages");
     pools.push_back({{"page_bytes", size}, {"pages", total}, {"free_pages", free}});
-    if (size == huge_page_bytes) own_pages = total;
-    if (size != huge_page_bytes && total != 0)
+    if (size != huge_page_bytes && size != GiB && total != 0)
       others += fmt::format("; {} pages of {}, which hugefirst does not use", total, bytes_text(size));
   }
-  const std::size_t spare = machine::spare_hugetlb_bytes();
-  // The pool's pages are lost to everything else.
-  buffer_bytes = std::min(buffer_bytes, round_down(machine::memory_bytes() / 2, huge_page_bytes));
-  findings.add(
-      "hugetlb", spare >= buffer_bytes ? Health::ok : Health::note,
-      fmt::format("{} to spare in 2 MiB pages{}{}", bytes_text(spare),
-                  spare >= buffer_bytes ? "" : "; only HUGEFIRST_PAGES=hugetlb needs them", others),
-      command_to_set("/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages",
-                     std::to_string(own_pages + round_up(saturating_minus(buffer_bytes, spare), huge_page_bytes) /
-                                                    huge_page_bytes)));
+  examine_pool(findings, huge_page_bytes, buffer_bytes, others);
+  if (std::filesystem::exists(pool_file(GiB), error)) return examine_pool(findings, GiB, buffer_bytes, "");
+  findings.add("1 GiB pages", Health::note, "this kernel or processor has none");
+}
+
+void examine_nodes(Findings& findings) {
+  const numa::Set nodes = numa::parse_list(setting_in("/sys/devices/system/node/has_memory"));
+  findings.document["host"]["numa_nodes"] = std::max<std::size_t>(nodes.count(), 1);
+  if (nodes.count() < 2) return;
+  numa::note_starting_cpus();
+  if (os::call(SYS_get_mempolicy, nullptr, nullptr, 0L, nullptr, 0L) != 0) {
+    return findings.add("NUMA", Health::note,
+                        fmt::format("{} nodes, but a sandbox forbids placing pages, as numa= does", nodes.count()),
+                        "docker run --cap-add SYS_NICE ...");
+  }
+  findings.add("NUMA", numa::is_spread() ? Health::note : Health::ok,
+               fmt::format("{} nodes; {}", nodes.count(),
+                           numa::is_spread() ? "auto gives more huge pages to a process that is bound to one"
+                                             : "this process is bound to one"),
+               "numactl --cpunodebind=0 PROGRAM");
 }
 
 void examine_limits(Findings& findings, std::size_t buffer_bytes) {
   struct sysinfo system {};
   sysinfo(&system);
   const std::uint64_t ram = system.totalram * system.mem_unit, allowed = machine::memory_bytes();
-  const std::size_t hugetlb_limit = machine::cgroup_limit("hugetlb", "hugetlb.2MB.max", "hugetlb.2MB.limit_in_bytes");
+  const std::size_t hugetlb_limit = machine::hugetlb_limit(huge_page_bytes);
   rlimit locked{}, address_space{};
   getrlimit(RLIMIT_MEMLOCK, &locked);
   getrlimit(RLIMIT_AS, &address_space);
@@ -182,13 +243,23 @@ void examine_limits(Findings& findings, std::size_t buffer_bytes) {
 
 int make_trial_allocation() {
   if (dlsym(RTLD_DEFAULT, "hugefirst_version") == nullptr) throw Failure(1, "the loader did not preload it");
-  const std::size_t before = machine::measure_process().value_or(machine::Residency{}).huge_bytes;
+  const std::size_t trial_bytes = trial_size();
+  const auto huge_bytes = [] { return machine::measure_process().value_or(machine::Residency{}).huge_bytes; };
+  const auto faults = [] {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return static_cast<std::size_t>(usage.ru_minflt);
+  };
+  const std::size_t huge_before = huge_bytes(), faults_before = faults();
   const auto start = std::chrono::steady_clock::now();
   void* const block = std::malloc(trial_bytes);
   if (block == nullptr) throw Failure(1, "malloc failed");
   explicit_bzero(block, trial_bytes);
   const auto time = std::chrono::duration_cast<std::chrono::microseconds>(std::chrono::steady_clock::now() - start);
-  fmt::print("{} {}\n", saturating_minus(machine::measure_process().value_or(machine::Residency{}).huge_bytes, before),
+  // Each huge page saves as many faults as it holds normal ones, less one.
+  const std::size_t saved_faults = saturating_minus(trial_bytes / page_bytes, faults() - faults_before);
+  const std::size_t by_faults = round_up(saved_faults * page_bytes, huge_page_bytes);
+  fmt::print("{} {}\n", machine::hides_huge_pages() ? by_faults : saturating_minus(huge_bytes(), huge_before),
              time.count());
   std::free(block);
   return 0;
@@ -199,6 +270,7 @@ void examine_host(Findings& findings, std::size_t buffer_bytes) {
   examine_thp(findings);
   try_allocating(findings);
   examine_pools(findings, buffer_bytes);
+  examine_nodes(findings);
   examine_limits(findings, buffer_bytes);
 }
 

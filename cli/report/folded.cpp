@@ -12,7 +12,7 @@ void write_folded(const Job& job, Symbols& symbols, Figure figure, std::ostream&
       line += ';';
       // The format has no way to quote.
       for (const char letter : (*frame)->function)
-        line += letter == ';' || (letter >= 0 && letter < ' ') ? '_' : letter;
+        line += letter == ';' || static_cast<unsigned char>(letter) < ' ' ? '_' : letter;
     }
     lines[line] += site.figures[figure];
   }

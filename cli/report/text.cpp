@@ -35,7 +35,7 @@ bool is_used(const Json& space) {
 // The user's line of Python comes before the library's call.
 std::string stack_text(Json frames, const Row& labels) {
   const bool has_call = frames.size() > 1 && frames[1].contains("python") &&
-                        frames[0].value("python", "") != frames[1]["python"] && frames[0].value("python", "") != "user";
+                        frames[1]["python"] != frames[0].value("python", "") && frames[0].value("python", "") != "user";
   if (has_call) std::swap(frames[0], frames[1]);
   std::string text;
   for (std::size_t i = 0; i < std::max(frames.size(), labels.size()); ++i) {

@@ -6,7 +6,9 @@
 #include "gpu/cuda/pinning.hpp"
 #include "gpu/pin_budget.hpp"
 #include "gpu/shared_pages.hpp"
+#include "host/nodes.hpp"
 #include "os/memory.hpp"
+#include "os/numa.hpp"
 #include "os/warn.hpp"
 #include "runtime/counters.hpp"
 #include "trace/refusal.hpp"
@@ -81,14 +83,33 @@ CUresult obtain(Block& block, Pages pages, std::size_t alignment) noexcept {
   return is_over_limit ? report_refusal(block.size) : result;
 }
 
-void measure(const Block& block) noexcept {
-  const auto residency = config.reports() ? machine::measure(to_pointer(block.address), block.size) : std::nullopt;
+// A policy or a cpuset of the user's comes first.
+Placement placement_near(CUdevice device) noexcept {
+  if (!numa::has_several_nodes() || !numa::is_unrestricted()) return {};
+  // Since CUDA 12.2, and -1 where the driver does not know.
+  constexpr int host_numa_id = 134;
+  int node = -1;
+  if (driver.cuDeviceGetAttribute(&node, static_cast<CUdevice_attribute>(host_numa_id), device) == CUDA_SUCCESS &&
+      static_cast<std::size_t>(node) < max_nodes) {
+    return {Placement::Kind::node, static_cast<std::uint16_t>(node)};
+  }
+  const auto by_bus = numa::node_of_pci_device(device_attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID, device),
+                                               device_attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID, device),
+                                               device_attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID, device));
+  return by_bus ? Placement{Placement::Kind::node, *by_bus} : Placement{};
+}
+
+void measure(const Block& block, Pages pages) noexcept {
+  nodes::measure(Space::pinned, Span::of(to_pointer(block.address), block.size));
+  const auto residency =
+      pages != Pages::normal ? machine::measure(to_pointer(block.address), block.size) : std::nullopt;
   if (!residency) return;
   count(Space::pinned, Counter::measured_bytes, residency->resident_bytes);
   count(Space::pinned, Counter::measured_huge_bytes, residency->huge_bytes);
 }
 
-DriverAllocation allocate_basic(const hugefirst_request& request, const AllocationCall& call) noexcept {
+DriverAllocation allocate_basic(const hugefirst_request& request, const AllocationCall& call,
+                                Placement placement) noexcept {
   if (!call.context || (call.flags & ~known_flags) != 0 || request.size == 0 || request.size > max_block_bytes) {
     // For the driver's own error.
     void* address = nullptr;
@@ -106,6 +127,7 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Allocati
               .flags = policy.is_p2p() ? std::uint32_t{HUGEFIRST_BLOCK_P2P} : 0,
               .variant = flags | static_cast<std::uint32_t>(pages) << 3U | (policy.is_p2p() ? 32U : 0U),
               .forks = forks,
+              .placement = placement.number(),
               .is_reusable = !policy.is_off() && cache.is_on()};
 
   const BlockCache::Reuse reuse = Cache::reuse(block, request.alignment);
@@ -116,8 +138,11 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Allocati
       round_up(roomy_size, huge_page_bytes) <= saturating_minus(budget.limit_bytes(), budget.used_bytes());
   if (reuse.was_near_miss && has_room) block.size = roomy_size;
 
+  const numa::ThreadPlacement placed(placement.is_chosen() || policy.is_off() ? placement
+                                                                              : placement_near(call.context.device));
+  if (placement.is_chosen()) nodes::note_refusal(placed.error(), placement);
   if (const CUresult result = obtain(block, pages, request.alignment); result != CUDA_SUCCESS) return {result};
-  if (pages != Pages::normal) measure(block);
+  if (config.reports()) measure(block, pages);
   Cache::account_live(block);
   return Cache::hand_out(block);
 }
@@ -147,8 +172,8 @@ DriverAllocation register_for_program(const AllocationCall& call, Policy policy)
 
 }  // namespace
 
-DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call) noexcept {
-  return request.call == HUGEFIRST_CALL_PLAIN ? allocate_basic(request, call)
+DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call, Placement placement) noexcept {
+  return request.call == HUGEFIRST_CALL_PLAIN ? allocate_basic(request, call, placement)
                                               : register_for_program(call, Policy{request.policy});
 }
 

@@ -3,12 +3,13 @@
 
 #include <hugefirst/hook.h>
 
+#include "core/placement.hpp"
 #include "gpu/block_cache.hpp"
 #include "gpu/cuda/driver_call.hpp"
 
 namespace hf::pinned {
 
-DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call) noexcept;
+DriverAllocation allocate(const hugefirst_request& request, const AllocationCall& call, Placement placement) noexcept;
 CUresult release(void* address, const ReleaseCall& call) noexcept;
 
 void start() noexcept;

@@ -9,7 +9,7 @@ namespace hf::auto_blocks {
 namespace {
 
 // A sparse block's few pages are worth keeping only if little can hide among them.
-constexpr std::size_t max_kept_sparse_bytes = 8 * MiB + page_bytes;
+constexpr std::size_t max_kept_sparse_bytes = 8 * MiB + max_page_bytes;
 
 // Each change of page size is a kernel mapping, and a process may have only 65,530. Past this, smaller blocks have
 // none.

@@ -19,7 +19,7 @@ inline constexpr std::size_t min_bytes_to_reach_further = 8 * MiB;
 
 // For an offset of whole lines.
 inline std::size_t take(std::size_t offset) noexcept {
-  fast_path::ignore_on_free(page_bytes - line_bytes);
+  fast_path::ignore_on_free((min_page_bytes - line_bytes) | offset);
   return offset;
 }
 
@@ -27,7 +27,7 @@ inline std::size_t next_offset(std::size_t size, std::size_t alignment) noexcept
   // Near the golden section of a page, so that any few blocks in a row lie far apart.
   constexpr std::size_t step_bytes = 39 * line_bytes;
   static constinit std::atomic<std::size_t> blocks = 0;
-  const std::size_t offset = round_down(++blocks * step_bytes % page_bytes, std::max(alignment, line_bytes));
+  const std::size_t offset = round_down(++blocks * step_bytes % min_page_bytes, std::max(alignment, line_bytes));
   if (offset == 0 || (size + offset > round_up(size, huge_page_bytes) && size < min_bytes_to_reach_further)) return 0;
   return take(offset);
 }

@@ -15,7 +15,7 @@ namespace hf::density {
 namespace {
 
 using Sample = std::array<std::uint64_t, 32>;
-static_assert(data_samples * sizeof(Sample) <= page_bytes);
+static_assert(data_samples * sizeof(Sample) <= min_page_bytes);
 
 // One in each equal part, and off the round offsets, which are what a sparse writer hits.
 std::uintptr_t place_of_sample(Span span, std::size_t number) noexcept {
@@ -101,7 +101,7 @@ bool Probe::is_dense(const void* start, std::size_t length, Contents contents) c
 }
 
 bool Probe::shows_data(const void* start, std::size_t length, std::uint64_t was) const noexcept {
-  return length >= page_bytes && samples_unlike(Span::of(start, length), was) >= data_samples / 8 * 7;
+  return length >= min_page_bytes && samples_unlike(Span::of(start, length), was) >= data_samples / 8 * 7;
 }
 
 }  // namespace hf::density

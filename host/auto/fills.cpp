@@ -8,6 +8,7 @@
 #include <optional>
 #include <utility>
 
+#include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "runtime/counters.hpp"
@@ -83,7 +84,9 @@ void advise_window(Fill& fill, Step start, Step filled) noexcept {
   if (start == fill.test) return;
   const auto length = static_cast<std::size_t>((fill.test - start) * granule_bytes);
   if (os::advise(std::min(fill.at(start), fill.at(fill.test - 1)), length, MADV_HUGEPAGE) != 0) return;
-  if (!std::exchange(fill.is_counted, true)) count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
+  const bool holds_a_page = static_cast<std::size_t>((fill.test - filled) * granule_bytes) >= machine::thp_page_bytes();
+  if ((machine::thp_enabled() || holds_a_page) && !std::exchange(fill.is_counted, true))
+    count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
 }
 
 bool open_window(Fill& fill, const density::Probe& memory) noexcept {

@@ -25,6 +25,7 @@
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
+#include "os/numa.hpp"
 #include "runtime/config.hpp"
 #include "runtime/thread_state.hpp"
 
@@ -60,8 +61,8 @@ long faults_of_process() noexcept {
 // After pthread_exit the main thread is still listed, but has no executable any more.
 bool is_last_thread() noexcept {
   struct stat status {};
-  return os::call(SYS_stat, "/proc/self/exe", &status) == -ENOENT &&
-         os::call(SYS_stat, "/proc/self/task", &status) == 0 && status.st_nlink <= 2 + 2;
+  return os::file_status("/proc/self/exe", status) == ENOENT && os::file_status("/proc/self/task", status) == 0 &&
+         status.st_nlink <= 2 + 2;
 }
 
 // It needs no capability and no real-time priority, and must keep none that the program drops.
@@ -192,8 +193,7 @@ bool keep_running(Call call) noexcept {
   if (runs.exchange(true)) return true;
   const os::SavedErrno saved;
   // With several NUMA nodes, pages have to be faulted in by the thread that will use them.
-  fills::has_idle_core =
-      machine::allowed_cpus() > 1 && os::call(SYS_access, "/sys/devices/system/node/node1", F_OK) != 0;
+  fills::has_idle_core = machine::allowed_cpus() > 1 && !numa::has_several_nodes();
   page_pool::is_watched = true;
   if (pauses == 0 && start(call)) return true;
   runs = page_pool::is_watched = false;

@@ -13,7 +13,8 @@ namespace hf {
 namespace {
 
 constexpr std::uint64_t is_present = std::uint64_t{1} << 63U, is_exclusive = std::uint64_t{1} << 56U;
-constexpr std::size_t granule_pages = huge_page_bytes / page_bytes;
+
+std::size_t granule_pages() noexcept { return huge_page_bytes / page_bytes; }
 
 }  // namespace
 
@@ -25,8 +26,8 @@ Pagemap::Pagemap() noexcept {
 
 Pagemap::Pages Pagemap::count(const char* granule) const noexcept {
   if (!file_) return {};
-  std::array<std::uint64_t, granule_pages> entries{};
-  os::call(SYS_pread64, file_->descriptor(), entries.data(), sizeof entries, to_number(granule) / page_bytes * 8);
+  std::array<std::uint64_t, huge_page_bytes / min_page_bytes> entries{};
+  os::call(SYS_pread64, file_->descriptor(), entries.data(), 8 * granule_pages(), to_number(granule) / page_bytes * 8);
   Pages pages;
   for (const std::uint64_t entry : entries) {
     pages.present += (entry & is_present) != 0 ? 1 : 0;
@@ -37,7 +38,7 @@ Pagemap::Pages Pagemap::count(const char* granule) const noexcept {
 
 bool Pagemap::collapse_if_dense(char* granule) const noexcept {
   const auto [present, own] = count(granule);
-  if (own == present && own >= granule_pages / 16 * 15) os::advise(granule, huge_page_bytes, os::advice_collapse);
+  if (own == present && own >= granule_pages() / 16 * 15) os::advise(granule, huge_page_bytes, os::advice_collapse);
   return own < present;
 }
 

@@ -16,7 +16,7 @@ std::size_t resident_share(Span span, const density::Probe& memory) noexcept {
 }  // namespace
 
 bool Trust::begin(const Subject& subject, std::size_t used_bytes, const density::Probe& memory) noexcept {
-  if (subject.span.size() < page_bytes) return false;
+  if (subject.span.size() < min_page_bytes) return false;
   base_bytes_ = used_bytes;
   subject_ = subject;
   if (subject.contents == density::Contents::zeros) {

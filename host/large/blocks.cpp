@@ -18,6 +18,7 @@
 #include "os/check.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "os/numa.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 
@@ -25,7 +26,7 @@ namespace hf::large_blocks {
 namespace {
 
 // Above this, calloc takes fresh pages: the program may touch few of them, and clearing old ones would touch all.
-constexpr std::size_t max_cleared_bytes = 32 * MiB + page_bytes;
+constexpr std::size_t max_cleared_bytes = 32 * MiB + max_page_bytes;
 
 // A block that is pieced together can take a kernel mapping for each granule, and a process may have only 65,530.
 constexpr std::size_t max_pieced_bytes = 16 * GiB;
@@ -42,6 +43,8 @@ struct Plan {
   bool needs_proof;
   std::size_t sparse_bytes;  // At the start, that realloc will bring from a sparse block of the heap.
   const void* caller;
+  Placement placement;
+  nodes::Heir heir = nodes::Heir::nobody;
 };
 
 std::size_t length_of(const Granule& granule) noexcept { return round_up(granule.size, huge_page_bytes); }
@@ -52,7 +55,7 @@ void discard(char* start, std::size_t length) noexcept {
 }
 
 char* map_with_entry(const Plan& plan) noexcept {
-  char* const start = static_cast<char*>(pages::map(plan.backing, plan.length, plan.alignment));
+  char* const start = static_cast<char*>(pages::map(plan.backing, plan.length, plan.alignment, plan.placement));
   if (start == nullptr || page_map::find_or_add(start) != nullptr) return start;
   os::unmap(start, plan.length);
   return nullptr;
@@ -69,10 +72,10 @@ void move_from_pool(const page_pool::Run& run, char* target) noexcept {
 }
 
 // Returns how many bytes at the start now hold old pages.
-std::size_t fill_from_pool(char* start, std::size_t length, Backing backing) noexcept {
+std::size_t fill_from_pool(char* start, std::size_t length, Backing backing, nodes::Heir heir) noexcept {
   std::size_t filled = 0;
   while (filled < length) {
-    const page_pool::Run run = page_pool::take_part(backing, length - filled);
+    const page_pool::Run run = page_pool::take_part(backing, length - filled, heir);
     if (run.length == 0) break;
     move_from_pool(run, start + filled);
     filled += run.length;
@@ -82,7 +85,7 @@ std::size_t fill_from_pool(char* start, std::size_t length, Backing backing) noe
 
 void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
   const std::size_t used_bytes = plan.size % huge_page_bytes;
-  const page_pool::Run run = page_pool::take_tail(used_bytes);
+  const page_pool::Run run = page_pool::take_tail(used_bytes, plan.heir);
   if (run.length == 0) return;
   char* const tail = start + plan.size - used_bytes;
   move_from_pool(run, tail);
@@ -93,10 +96,12 @@ void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
 // `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
 char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
   const bool may_be_sparse = pool != plan.backing;
-  const bool reuses =
-      plan.sparse_bytes == 0 && (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
+  const bool can_be_proved = !plan.needs_proof || pool != Backing::thp || machine::can_collapse();
+  const bool reuses = can_be_proved && plan.sparse_bytes == 0 &&
+                      (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
   char* start = nullptr;
-  if (reuses && !has_tail && plan.alignment <= huge_page_bytes) start = page_pool::take_whole(pool, plan.length).start;
+  if (reuses && !has_tail && plan.alignment <= huge_page_bytes)
+    start = page_pool::take_whole(pool, plan.length, plan.heir).start;
   old_bytes = plan.length;
   if (start == nullptr) {
     if (!charge_host(plan.length)) return nullptr;
@@ -107,7 +112,7 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
     }
     const std::size_t body_bytes = plan.length - (has_tail ? huge_page_bytes : 0);
     const bool moves = reuses && !may_be_sparse && pool != Backing::hugetlb && mapped_bytes <= max_pieced_bytes;
-    old_bytes = moves ? fill_from_pool(start, body_bytes, pool) : 0;
+    old_bytes = moves ? fill_from_pool(start, body_bytes, pool, plan.heir) : 0;
     if (moves && has_tail) fill_tail_from_pool(start, plan);
     note_fresh_pages(body_bytes - old_bytes);
   }
@@ -122,7 +127,7 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
 
 char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
   const std::size_t extra = plan.length - length;
-  if (plan.backing == Backing::hugetlb || !charge_host(extra)) return nullptr;
+  if (is_hugetlb(plan.backing) || !charge_host(extra)) return nullptr;
   char* const grown = page_pool::map_or_make_room([&] {
     return grow_mapping(start, length, {plan.backing, plan.length, plan.alignment, plan.needs_proof});
   });
@@ -132,7 +137,7 @@ char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
   }
   // Under auto, pooled pages would hide how much of the new part is used.
   const bool takes_pages = plan.backing == Backing::thp && !plan.needs_proof && mapped_bytes <= max_pieced_bytes;
-  note_fresh_pages(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing) : 0));
+  note_fresh_pages(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing, plan.heir) : 0));
   return grown;
 }
 
@@ -145,11 +150,11 @@ page_pool::State state_of(const char* block, const Granule& granule) noexcept {
 
 // A program that shrinks a block by much wants the memory back. Only where the policy promises huge pages do those
 // in its last granule stay.
-void give_back_end(char* start, std::size_t old_size, const Plan& plan) noexcept {
+void give_back_end(char* start, std::size_t old_size, const Plan& plan, bool may_keep) noexcept {
   const std::size_t old_length = round_up(old_size, huge_page_bytes);
   if (plan.length < old_length) {
-    const page_pool::Run tail{start + plan.length, old_length - plan.length, plan.backing};
-    const bool is_kept = plan.backing != Backing::mixed && tail.length <= 64 * MiB;
+    const page_pool::Run tail{start + plan.length, old_length - plan.length, plan.backing, 0, plan.heir};
+    const bool is_kept = may_keep && plan.backing != Backing::mixed && tail.length <= 64 * MiB;
     is_kept ? page_pool::put(tail) : discard(tail.start, tail.length);
   }
   const bool may_split = plan.backing == Backing::mixed || plan.backing == Backing::normal;
@@ -180,6 +185,7 @@ struct Placed {
   std::size_t old_size = 0;   // Before realloc.
   auto_blocks::Guess guess{};
   page_changes::Time changes_time = page_changes::now();
+  bool has_changed_hands = false;
 };
 
 Placed resize(void* block, const Plan& plan) noexcept {
@@ -198,13 +204,16 @@ Placed resize(void* block, const Plan& plan) noexcept {
   const Counted old = counted(*granule);
   placed.changes_time =
       state_of(start, *granule) == page_pool::State::changed ? page_changes::long_ago() : page_changes::now();
+  placed.has_changed_hands = nodes::Heir{granule->heir} != plan.heir;
   granule->use = Granule::Use::none;
   if (plan.length > length) placed.start = grow(start, length, plan);
   if (placed.start == nullptr) {
     granule->use = Granule::Use::block;
     return {};
   }
-  if (plan.size < old.size) give_back_end(start, old.size, plan);
+  if (plan.size < old.size) give_back_end(start, old.size, plan, !placed.has_changed_hands);
+  if (placed.has_changed_hands || plan.length > length)
+    nodes::place(Span::of(placed.start, plan.length), plan.placement);
   uncount(old);
   return placed;
 }
@@ -242,6 +251,8 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   granule.has_been_ours = true;
   granule.has_grown = request.old_block != nullptr;
   granule.changes_time = placed.changes_time;
+  granule.heir = static_cast<std::uint32_t>(placed.has_changed_hands ? nodes::Heir::nobody : plan.heir);
+  if (plan.length > page_map::longest_block_bytes) page_map::longest_block_bytes = plan.length;
   const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
   if (plan.backing == Backing::mixed) {
     // Our own copy must not pass for a writer that will go on.
@@ -250,7 +261,6 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
     if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
     if (begun.is_followed)
       placed.guess.is_hopeless ? void(helper::keep_running(helper::Call::allocation)) : helper::wake();
-    if (plan.length > page_map::longest_mixed_bytes) page_map::longest_mixed_bytes = plan.length;
   }
   granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
   granule.use.store(Granule::Use::block, std::memory_order_release);
@@ -281,29 +291,52 @@ std::size_t offset_under_auto(const host::Request& request, bool follows_sparse_
   return colouring::next_offset(request.size, request.alignment);
 }
 
+bool fills_a_transparent_page(std::size_t length) noexcept {
+  return machine::thp_page_bytes() != 0 && length >= machine::thp_page_bytes();
+}
+
+// Nothing where the source has no pages for such a block.
+std::optional<Plan> plan_for(PageSource source, Plan plan, const void* old_block) noexcept {
+  plan.backing = pages::backing_of(source);
+  if (source == PageSource::thp) {
+    if (!fills_a_transparent_page(plan.length)) return std::nullopt;
+    if (plan.needs_proof && !machine::thp_enabled())
+      plan.size = plan.length = round_up(plan.size, machine::thp_page_bytes());
+  } else if (source == PageSource::gigantic) {
+    // Such pages cannot grow, so a block that realloc keeps changing would be copied each time.
+    const Granule* const old = page_map::find_block(old_block);
+    if (plan.length < GiB || (old != nullptr && (old->backing != Backing::gigantic || length_of(*old) != plan.length)))
+      return std::nullopt;
+    plan.heir = nodes::Heir::nobody;
+  }
+  return plan;
+}
+
 }  // namespace
 
 host::Allocation allocate(const host::Request& request, Pages pages, std::size_t sparse_bytes) noexcept {
   const Policy policy = request.policy;
   const std::size_t offset = policy.is_auto() ? offset_under_auto(request, sparse_bytes != 0) : 0;
   const std::size_t size = round_up(offset + std::max<std::size_t>(request.size, 1), page_bytes);
-  Plan plan{.backing = policy.is_auto() && machine::thp_enabled() ? Backing::mixed : Backing::normal,
-            .offset = offset,
-            .size = size,
-            .length = round_up(size, huge_page_bytes),
-            .alignment = request.alignment,
-            .needs_zeros = request.fill == host::Fill::zeros,
-            .needs_proof = pages == Pages::huge,
-            .sparse_bytes = policy.is_auto() ? std::min(sparse_bytes, request.size) : 0,
-            .caller = request.caller};
+  const Plan plan{.backing = policy.is_auto() && fills_a_transparent_page(round_up(size, huge_page_bytes))
+                                 ? Backing::mixed
+                                 : Backing::normal,
+                  .offset = offset,
+                  .size = size,
+                  .length = round_up(size, huge_page_bytes),
+                  .alignment = request.alignment,
+                  .needs_zeros = request.fill == host::Fill::zeros,
+                  .needs_proof = pages == Pages::huge,
+                  .sparse_bytes = policy.is_auto() ? std::min(sparse_bytes, request.size) : 0,
+                  .caller = request.caller,
+                  .placement = request.placement,
+                  .heir = request.placement.is_chosen() ? nodes::Heir::nobody : nodes::heir_for(request.size)};
   if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, request);
   for (const PageSource source : config.page_sources) {
-    if (source == PageSource::thp && !machine::thp_enabled()) continue;
-    plan.backing = pages::backing_of(source);
-    const host::Allocation made = place(plan, HUGEFIRST_BLOCK_HUGE, request);
+    const std::optional<Plan> huge = plan_for(source, plan, request.old_block);
+    const host::Allocation made = huge ? place(*huge, HUGEFIRST_BLOCK_HUGE, request) : host::Allocation{};
     if (made.address != nullptr) return made;
   }
-  plan.backing = Backing::normal;
   return pages == Pages::huge_or_normal ? place(plan, HUGEFIRST_BLOCK_FELL_BACK, request) : host::Allocation{};
 }
 
@@ -323,10 +356,13 @@ Released release(void* address, Granule& granule) noexcept {
   const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
   const page_pool::State state = state_of(block, granule);
   const Released released{granule.usable_bytes(), pool != Backing::mixed || granule.has_grown};
+  const nodes::Heir heir{granule.heir};
+  nodes::note_freed(released.size);
   uncount(counted(granule));
   const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
   granule.use.store(Granule::Use::none, std::memory_order_release);
-  const auto keep = [&](const page_pool::Run& run) {
+  const auto keep = [&](page_pool::Run run) {
+    run.heir = heir;
     if (is_mixed && state == page_pool::State::like_new) pages::advise_size(run.backing, run.start, run.length);
     page_pool::put(run, state);
   };
@@ -334,7 +370,7 @@ Released release(void* address, Granule& granule) noexcept {
   if (!settled::let_go(freed)) {
     // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
     host_budget.refund(freed.length);
-  } else if (!pool) {
+  } else if (!pool || heir == nodes::Heir::nobody) {
     discard(block, freed.length);
   } else {
     if (body_bytes != 0) keep({block, body_bytes, freed.backing});
@@ -344,7 +380,7 @@ Released release(void* address, Granule& granule) noexcept {
 }
 
 void give_back(const settled::FreedBlock& block) noexcept {
-  if (host_budget.charge(block.length)) {
+  if (block.backing != Backing::gigantic && !numa::has_several_nodes() && host_budget.charge(block.length)) {
     page_pool::put({static_cast<char*>(to_pointer(block.start)), block.length, block.backing});
   } else {
     os::unmap(to_pointer(block.start), block.length);

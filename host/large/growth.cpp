@@ -21,7 +21,7 @@ char* grow_in_place(char* start, std::size_t length, const Growth& growth) noexc
 
 // The kernel commits only what is added, so an untouched block can outgrow the RAM as it does under glibc.
 char* reserve(std::size_t length, const Growth& growth) noexcept {
-  void* const target = os::map_aligned(growth.length, std::max(growth.alignment, huge_page_bytes), PROT_NONE);
+  void* const target = pages::reserve(growth.length, growth.alignment, PROT_NONE);
   if (target == nullptr) return nullptr;
   pages::advise_size(growth.backing == Backing::thp ? Backing::thp : Backing::normal, target, growth.length);
   char* const added = static_cast<char*>(target) + length;

@@ -5,6 +5,7 @@
 
 #include "host/mappings/loans.hpp"
 #include "os/machine.hpp"
+#include "os/numa.hpp"
 
 namespace hf::mappings::fresh {
 namespace {
@@ -66,7 +67,8 @@ void judge_last_if_in(Span span) noexcept {
 }
 
 Span pack(std::size_t length, int flags) noexcept {
-  if (length >= max_packed_bytes || !may_pack || !may_lend() || !loans::can_afford(length)) return {};
+  if (length >= max_packed_bytes || !may_pack || !may_lend() || numa::is_spread() || !loans::can_afford(length))
+    return {};
   if (!spare.empty() && flags != spare_flags) return {};
   if (spare.size() < length && !extend_spare(length, flags)) return {};
   const Span span = {spare.end - length, spare.end};

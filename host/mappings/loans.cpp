@@ -98,7 +98,7 @@ void call_in(Span span) noexcept {
 bool holds_data(Span span) noexcept {
   constexpr std::size_t max_samples = 8;
   // Static, since the caller's stack may be small.
-  static constinit std::array<std::array<std::uint64_t, page_bytes / 8>, max_samples> copies{};
+  static constinit std::array<std::array<std::uint64_t, min_page_bytes / 8>, max_samples> copies{};
   const std::size_t resident = density::kernel.resident_bytes(span.data(), span.size());
   if (span.empty() || resident < span.size() - span.size() / 10) return false;
 
@@ -109,12 +109,12 @@ bool holds_data(Span span) noexcept {
     // Each at another offset in its part, so that no stride hits them all.
     char* const page = span.data() + (i * part + (i * 37 + 11) % part) * page_bytes;
     // Reading an absent page would wake a program that serves its own faults.
-    if (resident == span.size() || density::kernel.is_resident(page)) places[count++] = {page, page_bytes};
+    if (resident == span.size() || density::kernel.is_resident(page)) places[count++] = {page, min_page_bytes};
   }
   const iovec target{copies.data(), sizeof copies};
   const long bytes = os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, places.data(), count, 0L);
   const auto written = std::count_if(
-      copies.begin(), copies.begin() + std::max(bytes, 0L) / long{page_bytes},
+      copies.begin(), copies.begin() + std::max(bytes, 0L) / long{min_page_bytes},
       [](const auto& page) { return std::ranges::any_of(page, [](std::uint64_t word) { return word != 0; }); });
   return static_cast<std::size_t>(written) >= samples - samples / 8;
 }

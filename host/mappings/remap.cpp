@@ -1,6 +1,9 @@
 #include "host/mappings/remap.hpp"
 
+#include <sys/auxv.h>
+
 #include <algorithm>
+#include <bit>
 
 #include "host/mappings/fresh.hpp"
 #include "host/mappings/loans.hpp"
@@ -12,7 +15,8 @@ namespace {
 
 // Growth that can never succeed, and is refused for another reason if the span crosses the end of a mapping.
 bool is_one_mapping(Span span) noexcept {
-  constexpr std::size_t all_addresses = (std::size_t{1} << 47U) - page_bytes;
+  // The kernel puts these bytes on the first stack, at the top of the address space.
+  const std::size_t all_addresses = std::bit_ceil(getauxval(AT_RANDOM)) - page_bytes;
   return os::call(SYS_mremap, span.start, span.size(), all_addresses, 0L) != -EFAULT;
 }
 

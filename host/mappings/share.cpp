@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "host/mappings/table.hpp"
+#include "host/nodes.hpp"
 #include "os/machine.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
@@ -43,7 +44,10 @@ void measure_leaving(Span span) noexcept {
   const std::optional<Range> first = ranges.next(span.start);
   if (!first || first->span.start >= span.end || !unmapped.chooses_next()) return;
   machine::Residency sum;
-  ranges.for_each(span, [&](const Range& range) { add_to(sum, range.span); });
+  ranges.for_each(span, [&](const Range& range) {
+    add_to(sum, range.span);
+    nodes::measure(Space::host, range.span);
+  });
   count_change({}, sum);
 }
 
@@ -52,6 +56,11 @@ void measure_live() noexcept {
   machine::Residency sum;
   for (Span span = next_stretch(0); !span.empty(); span = next_stretch(span.end)) add_to(sum, span);
   if (const Access access; access) count_change(std::exchange(last_live, sum), sum);
+}
+
+void measure_nodes() noexcept {
+  if (!is_on) return;
+  for (Span span = next_stretch(0); !span.empty(); span = next_stretch(span.end)) nodes::measure(Space::host, span);
 }
 
 void restart_in_child() noexcept {

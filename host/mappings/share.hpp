@@ -11,6 +11,9 @@ void measure_leaving(Span span) noexcept;
 // What is mapped now, in the place of the last such measurement. It takes the lock itself.
 void measure_live() noexcept;
 
+// Once, at exit.
+void measure_nodes() noexcept;
+
 void restart_in_child() noexcept;
 
 }  // namespace hf::mappings::share

@@ -7,6 +7,7 @@
 #include "host/pages.hpp"
 #include "host/tally.hpp"
 #include "os/machine.hpp"
+#include "os/numa.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 
@@ -104,7 +105,7 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
     }
     order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added, chunks_.used_bytes()) &&
                              density::may_probe && used + huge_page_bytes >= min_bytes_for_huge_pages() &&
-                             machine::thp_enabled();
+                             machine::thp_enabled() && (order.size < min_mapped_bytes || !numa::is_spread());
     const Chunks::Carved carved = carve(order);
     if (carved.chunk != nullptr) {
       made = {carved.chunk, carved.clean, contents == density::Contents::zeros && prefers_discarding(carved)};

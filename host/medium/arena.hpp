@@ -19,6 +19,10 @@ inline constinit std::atomic<std::size_t> arena_count = 0;
 // The longest that has been freed. As glibc does, each arena keeps twice as much for the next blocks.
 inline constinit std::atomic<std::size_t> longest_freed_bytes = 0;
 
+// From this size glibc may map a block alone. So some programs treat its last page as their own, or leave it to the
+// thread that will use it to touch it first, which our header on a huge page would forestall.
+inline constexpr std::size_t min_mapped_bytes = 128 * KiB;
+
 // The API and the statistics know a block above 1 MiB as they do a large one.
 inline bool is_long(const Chunk& chunk) noexcept { return chunk.size > max_small_bytes + page_bytes; }
 

@@ -12,14 +12,14 @@ namespace hf::medium {
 class Bins {
  public:
   void add(Chunk& chunk) noexcept {
-    if (chunk.size < page_bytes) return;
+    if (chunk.size < min_page_bytes) return;
     const std::size_t bin = bin_of(chunk.size);
     lists_[bin].push(chunk);
     filled_[bin / 64] |= std::uint64_t{1} << bin % 64;
   }
 
   void remove(Chunk& chunk) noexcept {
-    if (chunk.size < page_bytes) return;
+    if (chunk.size < min_page_bytes) return;
     const std::size_t bin = bin_of(chunk.size);
     lists_[bin].remove(chunk);
     if (lists_[bin].newest == nullptr) filled_[bin / 64] &= ~(std::uint64_t{1} << bin % 64);
@@ -28,7 +28,7 @@ class Bins {
   // About the smallest that has this size, and of those the one that was freed last.
   Chunk* fit(std::size_t size) const noexcept {
     constexpr int max_looks = 4;
-    const std::size_t bin = bin_of(std::max(size, page_bytes));
+    const std::size_t bin = bin_of(std::max(size, min_page_bytes));
     Chunk* chunk = lists_[bin].newest;
     for (int look = 0; chunk != nullptr && look < max_looks; ++look, chunk = chunk->links.older) {
       if (chunk->size >= size) return chunk;

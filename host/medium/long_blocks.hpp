@@ -8,7 +8,7 @@
 
 namespace hf::medium::long_blocks {
 
-inline constexpr std::size_t pages_per_granule = huge_page_bytes / page_bytes;
+inline constexpr std::size_t max_granule_pages = huge_page_bytes / min_page_bytes;
 
 // No block is longer, with its padding and room to grow.
 inline constexpr std::size_t max_bytes = 40 * MiB;
@@ -19,8 +19,7 @@ inline std::atomic<std::uint32_t>& entry_at(std::uintptr_t address) noexcept {
 
 inline void note(Span block) noexcept {
   const Span pages = block.outer(page_bytes);
-  const std::size_t entry =
-      pages.size() / page_bytes * pages_per_granule + pages.start / page_bytes % pages_per_granule;
+  const std::size_t entry = pages.size() / page_bytes * max_granule_pages + pages.start % huge_page_bytes / page_bytes;
   entry_at(block.start).store(static_cast<std::uint32_t>(entry), std::memory_order_relaxed);
 }
 
@@ -29,8 +28,8 @@ inline void forget(Span block) noexcept { entry_at(block.start).store(0, std::me
 // The pages of the one that starts in the same half of a granule of the medium heap; empty if none does.
 inline Span starting_near(std::uintptr_t address) noexcept {
   const std::size_t entry = entry_at(address).load(std::memory_order_relaxed);
-  const std::uintptr_t start = round_down(address, huge_page_bytes) + entry % pages_per_granule * page_bytes;
-  return {start, start + entry / pages_per_granule * page_bytes};
+  const std::uintptr_t start = round_down(address, huge_page_bytes) + entry % max_granule_pages * page_bytes;
+  return {start, start + entry / max_granule_pages * page_bytes};
 }
 
 inline bool has(std::uintptr_t address) noexcept {

@@ -19,9 +19,6 @@ namespace {
 
 constinit std::array<Arena, 64> all_arenas{};
 
-// From this size glibc may map a block alone, and so some programs treat its last page as their own.
-constexpr std::size_t min_mapped_bytes = 128 * KiB;
-
 void leave_arena() noexcept {
   static constinit thread_local bool has_left = false;
   const auto held = hold(Lock::medium);

@@ -25,7 +25,7 @@ struct Part {
   char* start;
   std::size_t length;
 
-  std::uint16_t page_count() const noexcept { return static_cast<std::uint16_t>(length / page_bytes); }
+  std::uint16_t page_count() const noexcept { return static_cast<std::uint16_t>(length / min_page_bytes); }
 };
 
 // Returns the bytes that were visited before the first failure.
@@ -52,7 +52,7 @@ bool commit_normal(extent_hooks_t* /*hooks*/, void* /*extent*/, std::size_t /*si
 
 bool decommit_normal(extent_hooks_t* /*hooks*/, void* extent, std::size_t /*size*/, std::size_t offset,
                      std::size_t length, unsigned /*arena*/) noexcept {
-  if (os::advise(static_cast<char*>(extent) + offset, length, MADV_DONTNEED) != 0) return true;
+  if (os::discard(Span::of(static_cast<char*>(extent) + offset, length)) != 0) return true;
   host_budget.refund(length);
   return false;
 }
@@ -129,7 +129,8 @@ void* allocate(extent_hooks_t* hooks, void* address, std::size_t size, std::size
       kind == Kind::normal && !is_futile ? map_extent(hooks, Backing::normal, size, alignment, *commit) : nullptr;
   for (const PageSource source : config.page_sources) {
     if (kind != Kind::huge || start != nullptr) break;
-    if (source == PageSource::thp && (is_futile || !machine::thp_enabled())) continue;
+    if (source == PageSource::gigantic || (source == PageSource::thp && (is_futile || !machine::thp_enabled())))
+      continue;
     start = map_extent(hooks, pages::backing_of(source), size, alignment, *commit);
   }
   if (start != nullptr) *zero = *commit;

@@ -46,8 +46,10 @@ int hugefirst_heap_unmap(void* start, std::size_t length) {
 
 // free() must keep errno, even when a purge fails.
 int hugefirst_heap_advise(void* start, std::size_t length, int advice) {
-  if (advice == MADV_DONTNEED) hf::small_heap::note_purge(start, length);
-  return hf::os::advise(start, length, advice) == 0 ? 0 : -1;
+  // It has no use for other advice, and the kernel would round this up to its own pages.
+  if (advice != MADV_DONTNEED) return -1;
+  hf::small_heap::note_purge(start, length);
+  return hf::os::discard(hf::Span::of(start, length)) == 0 ? 0 : -1;
 }
 
 // It reads the clock with its locks held, and libraries that fake the time allocate in their clock_gettime.

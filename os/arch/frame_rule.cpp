@@ -1,4 +1,4 @@
-// The numbers are those of DWARF's call frame instructions and of the x86-64 ABI.
+// The numbers are those of DWARF's call frame instructions.
 #include "os/arch/frame_rule.hpp"
 
 #include <algorithm>
@@ -9,11 +9,12 @@
 #include <tuple>
 
 #include "core/size.hpp"
+#include "os/syscall.hpp"
 
 namespace hf {
 namespace {
 
-constexpr std::uint64_t rbp_number = 6, rsp_number = 7, return_number = 16;
+using arch::fp_number, arch::return_number, arch::sp_number;
 
 struct Reader {
   const std::uint8_t* at;
@@ -58,7 +59,7 @@ struct Reader {
 };
 
 constexpr FrameRule::Base base_of(std::uint64_t number) noexcept {
-  return number == rsp_number ? FrameRule::rsp : number == rbp_number ? FrameRule::rbp : FrameRule::none;
+  return number == sp_number ? FrameRule::sp : number == fp_number ? FrameRule::fp : FrameRule::none;
 }
 
 struct Place {
@@ -79,7 +80,9 @@ Place read_expression(Reader& in) noexcept {
 class Interpreter {
  public:
   Interpreter(std::uint64_t code_factor, std::int64_t data_factor) noexcept
-      : code_factor_(code_factor), data_factor_(data_factor) {}
+      : code_factor_(code_factor), data_factor_(data_factor) {
+    if (arch::has_link_register) rule_.return_base = FrameRule::link;
+  }
 
   // Runs the instructions that apply this many bytes into the function.
   bool run(Reader in, const std::uint8_t* end, std::uint64_t distance) noexcept {
@@ -106,13 +109,13 @@ class Interpreter {
   void set(std::uint64_t number, Place place) noexcept {
     const auto offset = static_cast<std::int16_t>(place.offset);
     const FrameRule::Base base = offset == place.offset && !place.is_loaded ? place.base : FrameRule::none;
-    if (number == rbp_number) std::tie(rule_.rbp_base, rule_.rbp_offset) = std::pair(base, offset);
+    if (number == fp_number) std::tie(rule_.fp_base, rule_.fp_offset) = std::pair(base, offset);
     if (number == return_number) std::tie(rule_.return_base, rule_.return_offset) = std::pair(base, offset);
   }
 
   void restore(std::uint64_t number) noexcept {
-    set(number, number == rbp_number ? Place{initial_.rbp_base, initial_.rbp_offset}
-                                     : Place{initial_.return_base, initial_.return_offset});
+    set(number, number == fp_number ? Place{initial_.fp_base, initial_.fp_offset}
+                                    : Place{initial_.return_base, initial_.return_offset});
   }
 
   // clang-format off
@@ -123,7 +126,7 @@ class Interpreter {
                                 (code >= 0x10 && code <= 0x16 && code != 0x13);
     const std::uint64_t number = names_register ? in.unsigned_number() : operand;
     switch (code < 0x40 ? code : code - operand) {
-      case 0x00: break;
+      case 0x00: case 0x2d: break;
       case 0x40: location_ += operand * code_factor_; break;
       case 0x02: location_ += in.fixed<std::uint8_t>() * code_factor_; break;
       case 0x03: location_ += in.fixed<std::uint16_t>() * code_factor_; break;
@@ -192,6 +195,13 @@ FrameRule find_frame_rule(const void* index, std::uintptr_t instruction) noexcep
   struct Entry {
     std::int32_t start, description;
   };
+#ifdef __aarch64__
+  if (os::is_readable(instruction + 1) && os::is_readable(instruction + 5) &&
+      arch::returns_from_signal(to_pointer(instruction + 1))) {
+    constexpr std::int16_t saved = arch::signal_fp_offset;  // Then come the link register, the stack and the address.
+    return {saved + 16, saved, saved + 24, FrameRule::sp, FrameRule::sp, FrameRule::sp, true};
+  }
+#endif
   // Version 1 with a sorted table of 32-bit offsets, which is what every linker writes.
   constexpr std::uint32_t usual_header = 0x3b031b01;
   const auto* const base = static_cast<const std::uint8_t*>(index);

@@ -1,14 +1,19 @@
 /* The exports of the driver's functions, each of which jumps to its handler in shim/cuda/exports.cpp.
  *
- * UCX hooks a function by moving its first 5 or 12 bytes elsewhere, and gives up on all of them at one instruction that
- * it does not know. It knows this one. */
+ * UCX hooks a function by moving its first instructions elsewhere, and gives up on all of them at one that it does not
+ * know. It knows these. */
 #include "gpu/cuda/cuda_functions.hpp"
+
+#ifdef __aarch64__
+#define JUMP .rept 7; nop; .endr; b
+#else
+#define JUMP .rept 3; mov $0, %eax; .endr; jmp
+#endif
 
 #define EXPORT(name, ...)                         \
         .p2align 5; .globl name; .type name, @function; \
 name:   .cfi_startproc;                           \
-        .rept 3; mov $0, %eax; .endr;             \
-        jmp hugefirst_##name;                     \
+        JUMP hugefirst_##name;                    \
         .cfi_endproc; .size name, . - name;
 
         .text

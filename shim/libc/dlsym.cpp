@@ -6,7 +6,7 @@
 #include "shim/libc/mapping_calls.hpp"
 #include "shim/start.hpp"
 
-// Tells entry.S which function to jump to. RTLD_NEXT is another interposer looking past itself.
+// Tells shim/arch/ which function to jump to. RTLD_NEXT is another interposer looking past itself.
 extern "C" void* hugefirst_choose_dlsym(void* handle, const char* name) noexcept {
   using namespace hf;
   // Or an early lookup could still find libc's allocator.

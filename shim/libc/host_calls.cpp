@@ -44,7 +44,7 @@ void* recorded(void* block, std::size_t size) noexcept {
 }
 
 bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
-  return fast_path::needs_no_chain(size) && alignment <= page_bytes && !host::is_off;
+  return fast_path::needs_no_chain(size) && alignment <= min_page_bytes && !host::is_off;
 }
 
 [[gnu::noinline]] void* allocate_slowly(std::size_t size, std::size_t alignment, heap::Fill fill,

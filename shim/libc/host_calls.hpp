@@ -20,7 +20,7 @@ std::size_t usable_size(void* block) noexcept;
 
 }  // namespace hf::host_calls
 
-// The targets of entry.S.
+// The targets of shim/arch/.
 extern "C" {
 void* hugefirst_malloc_slow(std::size_t size) noexcept;
 void hugefirst_free_slow(void* block) noexcept;

@@ -1,4 +1,4 @@
-// The malloc family, with glibc's answers at the edges. malloc and free themselves are in entry.S.
+// The malloc family, with glibc's answers at the edges. malloc and free themselves are in shim/arch/.
 #include <gnu/libc-version.h>
 #include <malloc.h>
 
@@ -29,7 +29,7 @@ void* fail(int error) noexcept {
   return nullptr;
 }
 
-// What entry.S does for malloc. `call` gives null to send a request the long way.
+// What shim/arch/ does for malloc. `call` gives null to send a request the long way.
 template <class Call>
 [[gnu::always_inline]] inline void* try_directly(std::size_t size, Call call) noexcept {
   const bool is_counted = !fast_path::is_direct(size);
@@ -42,7 +42,7 @@ template <class Call>
 [[gnu::always_inline]] inline void* allocate(std::size_t size, std::size_t alignment, heap::Fill fill,
                                              const void* caller) noexcept {
   void* const block = try_directly(
-      size, [&] { return alignment <= page_bytes ? heap::allocate_unbound(size, alignment, fill) : nullptr; });
+      size, [&] { return alignment <= min_page_bytes ? heap::allocate_unbound(size, alignment, fill) : nullptr; });
   return block != nullptr ? block : host_calls::allocate(size, alignment, fill, caller);
 }
 

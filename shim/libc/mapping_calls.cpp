@@ -15,6 +15,7 @@
 #include "host/mappings/mappings.hpp"
 #include "host/mappings/remap.hpp"
 #include "host/mappings/static_data.hpp"
+#include "host/nodes.hpp"
 #include "host/page_changes.hpp"
 #include "os/libc.hpp"
 #include "os/memory.hpp"
@@ -94,7 +95,7 @@ void* next_definition(void* /*handle*/, const char* name) noexcept {
 
 }  // namespace
 
-// Where entry.S sends every other system call.
+// Where shim/arch/ sends every other system call.
 extern "C" {
 [[gnu::used]] constinit auto* hugefirst_next_syscall = syscall_before_start;
 }
@@ -113,7 +114,7 @@ void* dlsym_for_patchers(const char* name) noexcept {
 
 using namespace hf;
 
-// These three are exported by entry.S.
+// These three are exported by shim/arch/.
 extern "C" {
 
 [[gnu::used]] int hugefirst_munmap(void* address, std::size_t length) noexcept {
@@ -130,7 +131,7 @@ extern "C" {
   return as_libc_result<void*>(result);
 }
 
-// For the calls that entry.S picks out, with the number last. Allocators and hooks map so, to get past other hooks.
+// For the calls that shim/arch/ picks out, with the number last. Allocators and hooks map so, to get past other hooks.
 [[gnu::used]] long hugefirst_watched_syscall(void* address, std::size_t length, long third, long fourth, long fifth,
                                              long sixth, int number) noexcept {
   const auto narrow = [](long word) { return static_cast<int>(word); };
@@ -147,6 +148,10 @@ extern "C" {
                                              remap_by_kernel));
   }
   const Span span = pages_of(address, length);
+  if (number == SYS_mbind && has_started) {
+    page_changes::note(span, page_changes::Kind::other);
+    nodes::adapt_binding(span, third, sixth);
+  }
   if (number == SYS_munmap) follow_unmap(span);
   if (number == SYS_madvise) traced::advise(narrow(third));
   if (!follows_call()) return as_libc_result<long>(by_kernel());

@@ -52,8 +52,8 @@ void unsettle(Span span) noexcept {
 void forget_density(Span span) noexcept {
   if (const Span part = medium_part(span); !part.empty()) return medium::granules::make_normal(part);
   if (span.size() < huge_page_bytes / 8 || span.size() > max_block_bytes) return;
-  const Span block = page_map::mixed_block_around(span.start);
-  if (block.empty()) return;
+  const Span block = page_map::block_around(span.start);
+  if (block.empty() || page_map::at(block.data()).backing != Backing::mixed) return;
   fills::forget(block.data());
   const Span granules = block & span.outer(huge_page_bytes);
   os::advise(granules.data(), granules.size(), MADV_NOHUGEPAGE);

@@ -85,6 +85,11 @@ TEST_CASE("page sources keep their order") {
   CHECK(complaint_about("HUGEFIRST_PAGES=HugeTLB, thp,hugetlb", config).empty());
   CHECK(std::vector(config.page_sources.begin(), config.page_sources.end()) ==
         std::vector{PageSource::hugetlb, PageSource::thp});
+  for (const std::string name : {"1G", "1gb", "1GiB", "1024M", "hugetlb_1g", "hugetlb-1G", "hugetlb1g", "hugetlb:1G"}) {
+    CHECK(complaint_about("HUGEFIRST_PAGES=" + name + ",2M,thp", config).empty());
+    CHECK(config.page_sources.order == std::array{PageSource::gigantic, PageSource::hugetlb, PageSource::thp});
+  }
+  CHECK_HAS(complaint_about("HUGEFIRST_PAGES=4M", config), "expected thp, hugetlb, 1G");
 }
 
 TEST_CASE("damaged options are accepted or refused on one line") {

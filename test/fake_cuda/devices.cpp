@@ -130,7 +130,8 @@ CUresult cuDeviceTotalMem_v2(std::size_t* bytes, CUdevice device) {
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   FAKE_ENTER();
-  switch (attribute) {
+  constexpr int host_numa_id = 134;
+  switch (static_cast<int>(attribute)) {
     case CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT:
       *value = step;
       break;
@@ -139,6 +140,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       break;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
       *value = 7;
+      break;
+    case host_numa_id:
+      *value = device;
       break;
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
       *value = has_feature("dmabuf") ? 1 : 0;

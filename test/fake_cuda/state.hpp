@@ -3,6 +3,7 @@
 
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
+#include <unistd.h>
 
 #include <array>
 #include <bitset>
@@ -21,7 +22,8 @@
 
 namespace fake {
 
-constexpr std::size_t host_page = 4096, page = 2 << 20, step = 512;
+inline const std::size_t host_page = static_cast<std::size_t>(getpagesize());
+constexpr std::size_t page = 2 << 20, step = 512;
 constexpr int device_count = 2;
 
 constexpr std::size_t round_up(std::size_t value, std::size_t unit) { return (value + unit - 1) / unit * unit; }

@@ -11,7 +11,7 @@ add_executable(packet_ring "${PROJECT_SOURCE_DIR}/examples/packet_ring.c")
 target_link_libraries(packet_ring PRIVATE hugefirst::hugefirst fake_cuda)
 set_target_properties(packet_ring PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib")
 
-if(HUGEFIRST_NVCC)
+if(HUGEFIRST_NVCC AND NOT CMAKE_CROSSCOMPILING)
   set(thrust_loop "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/thrust_loop")
   # For one architecture, with PTX that the driver compiles for later ones.
   add_custom_command(

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <cstddef>
 
+#include "os/arch/instructions.hpp"
 #include "test/fake_cuda/controls.h"
 #include "test/harness/api.hpp"
 
@@ -142,7 +143,7 @@ inline Mapped map_virtual(std::size_t size, const CUmemAllocationProp& propertie
 template <class Function>
 Function* behind_the_preload(const char* symbol) {
   const auto real_dlsym =
-      reinterpret_cast<decltype(&dlsym)>(dlvsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym", "GLIBC_2.2.5"));
+      reinterpret_cast<decltype(&dlsym)>(dlvsym(dlopen("libdl.so.2", RTLD_NOW), "dlsym", hf::arch::first_libc_version));
   return reinterpret_cast<Function*>(real_dlsym(dlopen("libcuda.so.1", RTLD_NOW), symbol));
 }
 

@@ -83,7 +83,7 @@ SCENARIO(a_source_may_be_overwritten_as_soon_as_the_call_returns, with_and_witho
 SCENARIO(a_target_is_filled_when_the_call_returns_and_a_small_source_does_not_wait, with_and_without()) {
   const Buffers buffers;
   const Delay before_upload(buffers.stream);
-  CU(cuMemcpyHtoDAsync(buffers.device, buffers.host, 4096, buffers.stream));
+  CU(cuMemcpyHtoDAsync(buffers.device, buffers.host, page_size, buffers.stream));
   CHECK(!before_upload.is_over());
   CU(cuMemsetD8Async(buffers.device, 7, buffer_size, buffers.stream));
   CU(cuMemcpyDtoHAsync(buffers.host, buffers.device, buffer_size, buffers.stream));
@@ -235,7 +235,7 @@ SCENARIO(a_copy_between_host_blocks_keeps_its_order_and_pins_nothing, with_and_w
 
 SCENARIO(discarding_pages_unpins_their_block, with_and_without()) {
   const Buffers buffers;
-  const auto page = (as_address(buffers.host) + MiB) / 4096 * 4096;
+  const auto page = (as_address(buffers.host) + MiB) / page_size * page_size;
   CHECK_EQ(madvise(as_pointer(page), MiB, MADV_DONTNEED), 0);
   CU(cuMemcpyHtoD(buffers.device, as_pointer(page), MiB));
   CHECK(!is_page_locked(buffers.host) && first_byte(buffers.device) == 0);

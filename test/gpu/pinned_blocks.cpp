@@ -1,4 +1,5 @@
 // The pinned hook: huge shared pages, its cache and PIN_LIMIT.
+#include <linux/mempolicy.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -9,6 +10,7 @@
 
 #include "test/gpu/gpu.hpp"
 #include "test/harness/kernel.hpp"
+#include "test/harness/nodes.hpp"
 #include "test/harness/seccomp.hpp"
 
 using namespace test;
@@ -44,6 +46,29 @@ SCENARIO(large_pinned_blocks_are_huge_shared_and_registered_once,
   CHECK_HAS(read_file("/proc/self/status"), "Threads:" + threads + "\n");
 }
 
+SCENARIO(nodes_pinned_blocks_lie_by_their_gpu_or_where_a_rule_says, {"RULES=space=pinned size=40M numa=0"}) {
+  need_two_nodes();
+  if (!is_test_driver()) skip("it knows only where the test driver's GPUs are");
+  for (const int device : {0, 1}) {
+    move_to_node(1 - device);
+    use_device(device);
+    CHECK_EQ(percent_on_node(device, std::memset(pinned_block(36 * MiB), 1, 36 * MiB), 36 * MiB), 100);
+  }
+  move_to_node(1);
+  CU(cuMemFreeHost(pinned_block(41 * MiB)));
+  CHECK_EQ(percent_on_node(0, std::memset(pinned_block(40 * MiB), 1, 40 * MiB), 40 * MiB), 100);
+  CHECK_EQ(percent_on_node(1, touched(8 * MiB), 8 * MiB), 100);
+
+  const unsigned long first = 1;
+  CHECK_EQ(syscall(SYS_set_mempolicy, MPOL_BIND, &first, 64L), 0);
+  CHECK_EQ(percent_on_node(0, std::memset(pinned_block(8 * MiB), 1, 8 * MiB), 8 * MiB), 100);
+}
+
+SCENARIO(sizes_a_pinned_gibibyte_gets_such_a_page, {"system:1g=1 & PAGES=1G,thp"}) {
+  use_device();
+  CHECK_EQ(pages_around(pinned_block(GiB), GiB).hugetlb_bytes, GiB);
+}
+
 SCENARIO(an_unprivileged_user_on_one_cpu_gets_them_too, {""}) {
   need_huge_shared_memory();
   use_device();
@@ -76,7 +101,7 @@ SCENARIO(pinned_blocks_keep_their_flags_and_device_pointer, {"bare", "", "POLICY
     CU(cuMemHostGetFlags(&flags, block + 100));
     CU(cuMemHostGetDevicePointer(&address, block + 100, 0));
     CHECK(flags == (asked | CU_MEMHOSTALLOC_DEVICEMAP) && (asked == 4 || address == as_address(block + 100)));
-    CHECK_EQ(cuMemFreeHost(block + 4096), CUDA_ERROR_INVALID_VALUE);
+    CHECK_EQ(cuMemFreeHost(block + page_size), CUDA_ERROR_INVALID_VALUE);
     CU(cuMemFreeHost(block));
     CHECK_EQ(cuMemHostGetFlags(&flags, block), CUDA_ERROR_INVALID_VALUE);
     CHECK_EQ(cuMemHostGetDevicePointer(&address, block, 0), CUDA_ERROR_INVALID_VALUE);

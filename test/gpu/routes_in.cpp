@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "test/gpu/gpu.hpp"
+#include "test/harness/machine_code.hpp"
 
 using namespace test;
 
@@ -160,6 +161,7 @@ HELPER(under_a_quota) {
 }
 
 SCENARIO(each_export_starts_with_instructions_that_ucx_can_move, {""}) {
+  if (hf::arch::elf_machine != EM_X86_64) skip("it knows only x86-64's instructions");
   use_device();
   for (const char* const name : {"cuMemAlloc_v2", "cuMemAllocPitch_v2", "cuMemFree_v2", "cuMemFreeAsync", "cuMemMap"}) {
     constexpr unsigned char move_to_eax = 0xb8;
@@ -171,11 +173,14 @@ SCENARIO(each_export_starts_with_instructions_that_ucx_can_move, {""}) {
 // UCX overwrites the start of the function that dlsym gives it with a jump to its own.
 SCENARIO(a_neighbour_may_patch_our_functions, {"DEVICE_POLICY=huge_only"}) {
   use_device();
-  using Patch = std::array<unsigned char, 12>;
+  using Patch = decltype(jump_to(nullptr));
   static Patch saved;
   static int calls;
   static auto* const ours = by_dlsym<Allocate>("cuMemAlloc_v2");
-  static const auto swap_code = [] { std::swap(saved, *reinterpret_cast<Patch*>(ours)); };
+  static const auto swap_code = [] {
+    std::swap(saved, *reinterpret_cast<Patch*>(ours));
+    __builtin___clear_cache(reinterpret_cast<char*>(ours), reinterpret_cast<char*>(ours) + sizeof saved);
+  };
   Allocate* const theirs = [](CUdeviceptr* address, std::size_t size) {
     ++calls;
     swap_code();
@@ -183,12 +188,10 @@ SCENARIO(a_neighbour_may_patch_our_functions, {"DEVICE_POLICY=huge_only"}) {
     swap_code();
     return result;
   };
-  // mov rax, theirs; jmp rax
-  saved = {0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};
-  std::memcpy(&saved[2], &theirs, 8);
-  CHECK_EQ(
-      mprotect(as_pointer(reinterpret_cast<CUdeviceptr>(ours) / 4096 * 4096), 8192, PROT_READ | PROT_WRITE | PROT_EXEC),
-      0);
+  saved = jump_to(reinterpret_cast<const void*>(theirs));
+  CHECK_EQ(mprotect(as_pointer(reinterpret_cast<CUdeviceptr>(ours) / page_size * page_size), 2 * page_size,
+                    PROT_READ | PROT_WRITE | PROT_EXEC),
+           0);
   swap_code();
   check_is_caught(cuMemAlloc);
   check_is_caught(resolved<Allocate>("cuMemAlloc", 12000));

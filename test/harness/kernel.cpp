@@ -76,6 +76,7 @@ long page_faults() {
 void need_thp() {
   const std::string mode = read_file("/sys/kernel/mm/transparent_hugepage/enabled");
   if (mode.empty() || contains(mode, "[never]")) skip("this system has no transparent huge pages");
+  if (page_size != 4 * KiB) skip("it needs transparent huge pages of 2 MiB that the kernel reports");
 }
 
 void become_unprivileged(std::size_t locked_limit_bytes) {

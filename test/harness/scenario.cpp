@@ -1,10 +1,13 @@
 #include "test/harness/scenario.hpp"
 
+#include <fnmatch.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 
 namespace test {
@@ -28,15 +31,20 @@ Words& mutable_arguments() {
   return words;
 }
 
+const std::map<std::string, std::string> system_files = {
+    {"thp", "/sys/kernel/mm/transparent_hugepage/enabled"},
+    {"2m", "/sys/kernel/mm/transparent_hugepage/hugepages-2048kB/enabled"},
+    {"hugetlb", "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages"},
+    {"1g", "/sys/kernel/mm/hugepages/hugepages-1048576kB/nr_hugepages"},
+    {"overcommit", "/proc/sys/vm/overcommit_memory"}};
+
 class SystemChanges {
  public:
   explicit SystemChanges(const std::string& settings) {
     for (const std::string& setting : split(settings, " & ")) {
       if (!setting.starts_with("system:")) continue;
-      const std::string value = split(setting, "=").at(1);
-      const std::string path = setting.starts_with("system:thp")
-                                   ? "/sys/kernel/mm/transparent_hugepage/enabled"
-                                   : "/sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages";
+      const Words parts = split(setting.substr(std::strlen("system:")), "=");
+      const std::string &path = system_files.at(parts.at(0)), &value = parts.at(1);
       if (current(path) == value) continue;
       const char* const flag = std::getenv("ALLOW_SYSTEM_CHANGES");
       if (flag != nullptr && flag == std::string("1")) {
@@ -44,7 +52,7 @@ class SystemChanges {
         write_file(path, value);
       }
       if (current(path) != value)
-        obstacle_ = "needs " + value + " in " + path + " (scripts/test --change-system, as root)";
+        obstacle_ = "needs " + value + " in " + path + " (scripts/guests, or scripts/test --change-system)";
     }
   }
   SystemChanges(const SystemChanges&) = delete;
@@ -179,7 +187,10 @@ int main(int argc, char** argv) {
   const bool lists = words == Words{"--list"};
   for (const auto& [name, scenario] : scenarios()) {
     if (lists && !scenario.settings.empty()) std::puts(name.c_str());
-    if (words.empty() || words[0] == name) run_scenario(name, totals);
+    const auto is_named = [&, &name = name](const std::string& word) {
+      return fnmatch(word.c_str(), name.c_str(), 0) == 0;
+    };
+    if (words.empty() || std::any_of(words.begin(), words.end(), is_named)) run_scenario(name, totals);
   }
   if (lists) return 0;
   std::printf("%d passed, %d failed, %d skipped\n", totals.passed, totals.failed, totals.skipped);

@@ -1,6 +1,6 @@
 // Scenarios: small real programs, each run as a process of its own once for each of its settings.
 //
-//   program            runs them all          program NAME    runs one
+//   program            runs them all          program NAME...   runs those, with wildcards
 //   program --list     names them             program --body NAME [ARGUMENTS]   is the process itself
 //
 // They need no test framework, so they run on any machine. A process that prints on standard error fails.
@@ -19,8 +19,9 @@
 namespace test {
 
 constexpr std::size_t KiB = 1024, MiB = 1024 * KiB, GiB = 1024 * MiB;
+inline const std::size_t page_size = static_cast<std::size_t>(getpagesize());
 
-// Beyond those of Process: "system:hugetlb=PAGES" and "system:thp=MODE" change the machine, and then restore it.
+// Beyond those of Process: "system:NAME=VALUE" changes the machine, and then restores it. scenario.cpp has the names.
 // They are skipped unless ALLOW_SYSTEM_CHANGES is 1.
 using Settings = Words;
 

@@ -1,11 +1,15 @@
 // Each system call that the library makes fails in turn, from start-up to exit.
+#include <elf.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
+#include <utility>
 
 #include "test/harness/kernel.hpp"
 #include "test/harness/scenario.hpp"
@@ -27,6 +31,34 @@ struct Trial {
   long failed_call = -1;  // None, once `turn` is past the last call.
 };
 
+// Where ptrace has a system call's number, which is set apart on aarch64, and its result.
+#ifdef __aarch64__
+constexpr std::size_t number_word = 8, result_word = 0;
+#else
+constexpr std::size_t number_word = offsetof(user_regs_struct, orig_rax) / 8,
+                      result_word = offsetof(user_regs_struct, rax) / 8;
+#endif
+
+// Returns what it was.
+long change_register(pid_t child, std::size_t word, std::optional<long> value) {
+  std::array<long, sizeof(user_regs_struct) / 8> words{};
+  iovec place{words.data(), sizeof words};
+  ptrace(PTRACE_GETREGSET, child, long{NT_PRSTATUS}, &place);
+  const long old = std::exchange(words.at(word), value.value_or(0));
+  if (value) ptrace(PTRACE_SETREGSET, child, long{NT_PRSTATUS}, &place);
+  return old;
+}
+
+void cancel_call(pid_t child) {
+#ifdef __aarch64__
+  int none = -1;
+  iovec place{&none, sizeof none};
+  ptrace(PTRACE_SETREGSET, child, long{NT_ARM_SYSTEM_CALL}, &place);
+#else
+  change_register(child, number_word, -1);
+#endif
+}
+
 Trial run_with_failure(int turn, Fails how) {
   const pid_t child = fork();
   if (child == 0) {
@@ -44,16 +76,16 @@ Trial run_with_failure(int turn, Fails how) {
                         WIFSTOPPED(trial.status);) {
     if ((signal = WSTOPSIG(trial.status) == (SIGTRAP | 0x80) ? 0 : WSTOPSIG(trial.status)) != 0) continue;
     if (!(is_entry = !is_entry)) {
-      if (is_failing) ptrace(PTRACE_POKEUSER, child, offsetof(user_regs_struct, rax), long{-ENOMEM});
+      if (is_failing) change_register(child, result_word, -ENOMEM);
       continue;
     }
-    const long call = ptrace(PTRACE_PEEKUSER, child, offsetof(user_regs_struct, orig_rax), 0L);
+    const long call = change_register(child, number_word, std::nullopt);
     // The loader makes neither call, and our start-up begins with one of them.
     is_ours = is_ours || call == SYS_getpid || call == SYS_shmget;
     is_failing = is_ours && can_fail(call) && (turn-- == 0 || (how == Fails::for_good && call == trial.failed_call));
     if (!is_failing) continue;
     trial.failed_call = call;
-    ptrace(PTRACE_POKEUSER, child, offsetof(user_regs_struct, orig_rax), -1L);
+    cancel_call(child);
   }
   return trial;
 }

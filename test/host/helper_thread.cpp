@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "os/libc.hpp"
+#include "test/harness/machine_code.hpp"
 #include "test/harness/seccomp.hpp"
 #include "test/host/helper_naps.hpp"
 
@@ -96,7 +97,7 @@ SCENARIO(huge_pages_come_back_after_a_fork, {"POLICY=auto"}) {
 SCENARIO(a_child_of_a_raw_fork_does_not_wait_for_the_helper, {"POLICY=auto"}) {
   for (std::size_t i = 0; i < 30; ++i) {
     void* const block = std::memset(opaque(malloc((200 + i) * MiB)), 1, (10 + i) * MiB);
-    const long child = syscall(SYS_fork);
+    const long child = raw_fork();
     if (child == 0) alarm(10);
     free(opaque(block));
     if (child == 0) syscall(SYS_exit_group, 0);

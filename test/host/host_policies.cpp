@@ -95,7 +95,7 @@ SCENARIO(normal_only_is_never_huge,
 SCENARIO(off_leaves_the_host_to_glibc, {"POLICY=off", "HOST_POLICY=OFF & STATS=/dev/null"}) {
   // glibc puts small blocks below the program break, and a header in front of a large one.
   CHECK(filled(100) < sbrk(0));
-  CHECK_EQ(reinterpret_cast<std::uintptr_t>(filled(40 * MiB)) % 4096, 16);
+  CHECK_EQ(reinterpret_cast<std::uintptr_t>(filled(40 * MiB)) % page_size, 16);
 }
 
 SCENARIO(the_threshold_moves_the_split, {"THRESHOLD=64K", "THRESHOLD=8 MiB", "THRESHOLD=64K & POLICY=huge_first_p2p"}) {
@@ -114,8 +114,8 @@ SCENARIO(the_threshold_moves_the_split, {"THRESHOLD=64K", "THRESHOLD=8 MiB", "TH
 SCENARIO(p2p_blocks_share_no_page, {"POLICY=huge_first_p2p", "POLICY=huge_only_p2p", "POLICY=normal_only_p2p"}) {
   for (const std::size_t size : {4096UL, 4097UL, 5000UL, 10'000UL, 100'001UL, MiB + 1}) {
     for (void* const block : {malloc(size), calloc(size, 1), realloc(filled(100), size), aligned_alloc(64, size)}) {
-      CHECK(is_aligned(block, 4096));
-      CHECK_LE((size + 4095) / 4096 * 4096, malloc_usable_size(block));
+      CHECK(is_aligned(block, page_size));
+      CHECK_LE((size + page_size - 1) / page_size * page_size, malloc_usable_size(block));
     }
   }
 }

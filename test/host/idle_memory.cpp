@@ -114,7 +114,7 @@ SCENARIO(a_block_that_shrinks_gives_its_end_back, {"POLICY=auto", "POLICY=normal
 SCENARIO(discarded_pages_come_back_as_normal_ones, {"POLICY=auto"}) {
   for (const std::size_t size : {6 * MiB, 40 * MiB}) {
     for (char* const block : take_burst(size, size)) {
-      char* const pages = block + (4096 - reinterpret_cast<std::uintptr_t>(block) % 4096);
+      char* const pages = block + (page_size - reinterpret_cast<std::uintptr_t>(block) % page_size);
       CHECK_EQ(madvise(pages, size - 8192, MADV_DONTNEED), 0);
       for (std::size_t at = 0; at < size; at += MiB) opaque(block)[at] = 1;
     }

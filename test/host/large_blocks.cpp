@@ -130,8 +130,8 @@ SCENARIO(growth_copies_where_mremap_is_refused, {""}) {
 
 SCENARIO(a_freed_guard_page_does_not_come_back, {""}) {
   char* const stack = static_cast<char*>(valloc(4 * MiB));
-  CHECK_EQ(mprotect(stack, 4096, PROT_NONE), 0);
-  madvise(stack + MiB, 4096, 102);  // MADV_GUARD_INSTALL, where the kernel has it.
+  CHECK_EQ(mprotect(stack, page_size, PROT_NONE), 0);
+  madvise(stack + MiB, page_size, 102);  // MADV_GUARD_INSTALL, where the kernel has it.
   const auto address = reinterpret_cast<std::uintptr_t>(stack);
   free(stack);
   CHECK_EQ(reinterpret_cast<std::uintptr_t>(touched(4 * MiB)), address);

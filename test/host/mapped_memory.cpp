@@ -28,13 +28,13 @@ SCENARIO(a_dense_mapping_is_faulted_in_as_huge_pages, following) {
     CHECK(turns_huge(start, 128 * MiB, 8 * MiB));
     CHECK_EQ(std::count(start, start + 128 * MiB, value), 128 * MiB);
   }
-  CHECK_LE(page_faults(), 256 * MiB / 4096 / 2);
+  CHECK_LE(page_faults(), 256 * MiB / page_size / 2);
 }
 
 SCENARIO(a_mapping_that_was_filled_in_any_order_turns_huge, {"POLICY=auto"}) {
   need_thp();
   char* const start = map_own(64 * MiB);
-  for (std::size_t page = 0; page < 64 * MiB / 4096; ++page) start[page * 4099 * 4096 % (64 * MiB)] = 1;
+  for (std::size_t page = 0; page < 64 * MiB / page_size; ++page) start[page * 4099 * page_size % (64 * MiB)] = 1;
   CHECK(turns_huge(start, 64 * MiB));
 }
 
@@ -63,7 +63,7 @@ SCENARIO(a_reservation_turns_huge_as_it_is_committed, {"POLICY=auto"}) {
 
 SCENARIO(small_mappings_share_huge_pages, {"POLICY=auto"}) {
   need_thp();
-  for (const std::size_t size : {MiB, 256 * KiB, 300 * KiB + 4096}) {
+  for (const std::size_t size : {MiB, 256 * KiB, 300 * KiB + page_size}) {
     const std::size_t before = huge_bytes_of_process();
     const long faults = page_faults();
     for (std::size_t done = 0; done < 64 * MiB; done += size) {
@@ -72,7 +72,7 @@ SCENARIO(small_mappings_share_huge_pages, {"POLICY=auto"}) {
       std::memset(start, 1, size);
     }
     CHECK_LE(52 * MiB, huge_bytes_of_process() - before);
-    CHECK_LE(page_faults() - faults, 64 * MiB / 4096 / 3);
+    CHECK_LE(page_faults() - faults, 64 * MiB / page_size / 3);
   }
   check_peak(192 * MiB);
 }
@@ -156,7 +156,7 @@ SCENARIO(purges_and_advice_do_not_make_room_for_more_waste, {"POLICY=auto"}) {
   write_slowly(start, 8 * MiB);
   for (std::size_t at = 8 * MiB; at < 256 * MiB; at += 2 * MiB) {
     write_slowly(start + at, 8192);
-    madvise(start + at + 4096, 4096, MADV_DONTNEED);
+    madvise(start + at + page_size, page_size, MADV_DONTNEED);
     let_the_helper_look();
   }
   check_peak(9 * MiB);
@@ -181,7 +181,7 @@ SCENARIO(a_librarys_static_data_is_followed_until_it_is_unloaded, {"POLICY=auto"
   CHECK(turns_huge(array, 32 * MiB));
   CHECK_EQ(dlclose(library), 0);
   // As a thread's stack would come, unseen.
-  char* const place = array + 4096 - reinterpret_cast<std::uintptr_t>(array) % 4096;
+  char* const place = array + page_size - reinterpret_cast<std::uintptr_t>(array) % page_size;
   const auto libc_mmap = reinterpret_cast<decltype(&mmap)>(dlsym(dlopen("libc.so.6", RTLD_NOW), "mmap"));
   CHECK(libc_mmap(place, 63 * MiB, readable_and_writable, private_anonymous | MAP_FIXED_NOREPLACE, -1, 0) == place);
   const std::size_t before = mapping_count();

@@ -38,16 +38,12 @@ int error_of(int result) { return result == -1 ? errno : 0; }
 
 bool is_vacant(void* page) {
   unsigned char resident = 0;
-  return mincore(page, 4096, &resident) != 0 && errno == ENOMEM;
+  return mincore(page, page_size, &resident) != 0 && errno == ENOMEM;
 }
 
 // Past libc, and so past us.
 long unseen_call(long number, void* address, std::size_t length, long third = 0, long flags = 0) {
-  asm volatile("mov %4, %%r10; mov $-1, %%r8; xor %%r9d, %%r9d; syscall"
-               : "+a"(number)
-               : "D"(address), "S"(length), "d"(third), "r"(flags)
-               : "rcx", "r8", "r9", "r10", "r11", "memory");
-  return number;
+  return hf::arch::system_call(number, reinterpret_cast<long>(address), static_cast<long>(length), third, flags, -1);
 }
 
 }  // namespace
@@ -59,7 +55,7 @@ SCENARIO(a_divided_mapping_can_be_remapped_in_every_way, with_and_without) {
   CHECK(mremap(start, size, size / 2, 0) == start);
   fill(start + size / 2 - MiB, MiB, 2);
   CHECK(mremap(start, size / 2, size - MiB, 0) == start);
-  map_own(4096, PROT_READ, private_anonymous | MAP_FIXED_NOREPLACE, start + size - MiB);
+  map_own(page_size, PROT_READ, private_anonymous | MAP_FIXED_NOREPLACE, start + size - MiB);
   CHECK_EQ(error_of(mremap(start, size - MiB, 2 * size, 0)), ENOMEM);
 
   char* const moved = static_cast<char*>(mremap(start, size - MiB, 2 * size, MREMAP_MAYMOVE));
@@ -69,7 +65,7 @@ SCENARIO(a_divided_mapping_can_be_remapped_in_every_way, with_and_without) {
   char* const target = map_own(size, PROT_NONE);
   CHECK_EQ(syscall(SYS_mremap, moved, 2 * size, size, MREMAP_MAYMOVE | MREMAP_FIXED, target),
            reinterpret_cast<long>(target));
-  CHECK(is_vacant(moved) && is_vacant(moved + 2 * size - 4096));
+  CHECK(is_vacant(moved) && is_vacant(moved + 2 * size - page_size));
   check_as_written(target, size / 2);
 
   start = partly_written(size);
@@ -149,7 +145,7 @@ SCENARIO(a_program_that_serves_its_own_faults_gets_empty_mappings, {"POLICY=auto
 
 SCENARIO(a_confined_program_makes_only_its_own_calls_on_mappings, {"POLICY=auto"}) {
   prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  for (const std::uint32_t call : {SYS_openat, SYS_open, SYS_mincore, SYS_clone}) fake_result(call, kills);
+  for (const std::uint32_t call : {SYS_openat, SYS_mincore, SYS_clone}) fake_result(call, kills);
   fake_result(SYS_madvise, kills, Argument{2, 23 /* MADV_POPULATE_WRITE */});
   fill(map_own(16 * MiB), 16 * MiB);
   CHECK(is_zero(map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_POPULATE), 16 * MiB));
@@ -161,11 +157,12 @@ SCENARIO(the_place_beside_a_small_mapping_can_be_had, with_and_without) {
     for (int i = 0; i < 9; ++i) fill(map_own(256 * KiB), 256 * KiB);
     char* const last = map_own(256 * KiB);
     fill(last, 256 * KiB);
-    if (void* const below = mmap(last - 4096, 4096, PROT_READ, private_anonymous | MAP_FIXED_NOREPLACE, -1, 0);
+    if (void* const below =
+            mmap(last - page_size, page_size, PROT_READ, private_anonymous | MAP_FIXED_NOREPLACE, -1, 0);
         below == MAP_FAILED) {
       // Then it is someone's, and stays so.
       map_own(256 * KiB);
-      CHECK(!is_vacant(last - 4096));
+      CHECK(!is_vacant(last - page_size));
     }
     CHECK_EQ(munmap(last, 256 * KiB), 0);
     CHECK(is_vacant(last));
@@ -192,7 +189,7 @@ SCENARIO(mappings_fit_under_a_limit_as_they_would_without_us, with_and_without) 
   char* const start = partly_written(256 * MiB);
   const rlimit limit{status_bytes("VmSize") + 96 * MiB, RLIM_INFINITY};
   CHECK_EQ(setrlimit(RLIMIT_AS, &limit), 0);
-  map_own(4096, PROT_READ, private_anonymous, start + 256 * MiB);
+  map_own(page_size, PROT_READ, private_anonymous, start + 256 * MiB);
   void* const grown = mremap(start, 256 * MiB, 288 * MiB, MREMAP_MAYMOVE);
   CHECK(grown != MAP_FAILED);
   check_as_written(static_cast<char*>(grown), 256 * MiB);
@@ -224,7 +221,7 @@ SCENARIO(threads_and_signal_handlers_map_and_unmap_at_random, with_and_without) 
     std::array<Own, 8> owned{};
     for (int step = 0; step < 300; ++step) {
       auto& [start, size, written] = owned.at(random() % owned.size());
-      const std::size_t next = 4096 * (1 + random() % (std::size_t{8} << random() % 10));
+      const std::size_t next = page_size * (1 + random() % (std::size_t{8} << random() % 10));
       CHECK(is_filled(start, written, seed));
       const unsigned action = start == nullptr ? 0 : random() % 4;
       if (action == 0) {
@@ -252,7 +249,7 @@ SCENARIO(other_system_calls_pass_through_whole, with_and_without) {
   CHECK(syscall(SYS_close, -1) == -1 && errno == EBADF);
   // All six arguments.
   const int file = memfd_create("pages", 0);
-  CHECK_EQ(pwrite(file, "x", 1, 4096), 1);
+  CHECK_EQ(pwrite(file, "x", 1, page_size), 1);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   CHECK_EQ(*reinterpret_cast<char*>(syscall(SYS_mmap, nullptr, 4096L, PROT_READ, MAP_SHARED, file, 4096L)), 'x');
   const char byte = 'y';

@@ -18,6 +18,7 @@
 
 #include "test/harness/features.hpp"
 #include "test/harness/kernel.hpp"
+#include "test/harness/machine_code.hpp"
 
 using namespace test;
 
@@ -75,12 +76,11 @@ SCENARIO(coroutines_allocate_on_stacks_that_come_and_go, each_feature()) {
 }
 
 SCENARIO(generated_code_runs_in_a_block_and_allocates, each_feature()) {
-  // sub rsp, 8; call rsi; add rsp, 8; ret
-  constexpr std::array<unsigned char, 11> code = {0x48, 0x83, 0xec, 0x08, 0xff, 0xd6, 0x48, 0x83, 0xc4, 0x08, 0xc3};
-  void* const page = std::memcpy(valloc(4 * MiB), code.data(), code.size());
-  CHECK_EQ(mprotect(page, 4096, PROT_READ | PROT_EXEC), 0);
+  void* const page = valloc(4 * MiB);
+  const Trampoline call = write_trampoline(page);
+  CHECK_EQ(mprotect(page, page_size, PROT_READ | PROT_EXEC), 0);
   for (const std::size_t size : {100UL, 8 * MiB}) {
-    free(std::memset(reinterpret_cast<void* (*)(std::size_t, void* (*)(std::size_t))>(page)(size, malloc), 1, size));
+    free(std::memset(call(size, malloc), 1, size));
   }
 }
 

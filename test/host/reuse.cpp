@@ -19,7 +19,7 @@ void forbid_calls_on_memory() {
 }
 
 char* first_whole_page(void* block) {
-  return static_cast<char*>(block) + (-reinterpret_cast<std::uintptr_t>(block) % 4096);
+  return static_cast<char*>(block) + (-reinterpret_cast<std::uintptr_t>(block) % page_size);
 }
 
 }  // namespace
@@ -111,18 +111,18 @@ SCENARIO(a_read_only_block_can_shrink, {"POLICY=auto", ""}) {
 
 SCENARIO(what_was_done_to_a_blocks_pages_ends_with_it, {"POLICY=auto", "", "STATS=/dev/null"}) {
   const int file = memfd_create("data", 0);
-  CHECK_EQ(ftruncate(file, 4096), 0);
+  CHECK_EQ(ftruncate(file, page_size), 0);
   const std::array<std::function<bool(char*)>, 5> changes = {
-      [](char* page) { return mprotect(page, 4096, PROT_NONE) == 0; },
-      [](char* page) { return madvise(page, 4096, MADV_DONTFORK) == 0; },
-      [](char* page) { return madvise(page, 4096, MADV_WIPEONFORK) == 0; },
-      [](char* page) { return mlock(page, 4096) == 0; },
-      [&](char* page) { return mmap(page, 4096, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == page; }};
+      [](char* page) { return mprotect(page, page_size, PROT_NONE) == 0; },
+      [](char* page) { return madvise(page, page_size, MADV_DONTFORK) == 0; },
+      [](char* page) { return madvise(page, page_size, MADV_WIPEONFORK) == 0; },
+      [](char* page) { return mlock(page, page_size) == 0; },
+      [&](char* page) { return mmap(page, page_size, PROT_READ, MAP_SHARED | MAP_FIXED, file, 0) == page; }};
   for (const std::size_t size : {40 * KiB, 256 * KiB, 3 * MiB, 12 * MiB, 40 * MiB}) {
     for (const auto& change : changes) {
       for (const bool shrinks_first : {false, true}) {
         char* const block = touched(size);
-        CHECK(change(first_whole_page(block + size - 3 * 4096)));
+        CHECK(change(first_whole_page(block + size - 3 * page_size)));
         free(shrinks_first ? realloc(block, size / 2) : block);
         char* const next = static_cast<char*>(malloc(size));
         fill(next, size);

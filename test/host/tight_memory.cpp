@@ -53,7 +53,7 @@ SCENARIO(a_block_grows_without_room_for_both_sizes, {"POLICY=auto", "", "bare"})
   fill(block, 200 * MiB);
   // So that it cannot grow where it stands.
   for (std::size_t end = 200 * MiB; end <= 204 * MiB; end += MiB)
-    opaque(mmap(block + end, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    opaque(mmap(block + end, page_size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   leave_room(RLIMIT_AS, 120 * MiB);
   block = static_cast<char*>(realloc(block, 300 * MiB));
   CHECK(block != nullptr && is_filled(block, 200 * MiB));

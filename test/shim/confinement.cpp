@@ -59,8 +59,8 @@ SCENARIO(proc_and_sys_may_be_missing, each_feature()) {
 SCENARIO(a_sandbox_may_refuse_all_but_the_calls_of_glibcs_malloc, {"", "POLICY=auto & STATS=/dev/null", "TRACE=@"}) {
   work_with_at_most_one_complaint([] {
     for (const int call :
-         {SYS_madvise, SYS_mincore, SYS_msync, SYS_process_vm_readv, SYS_openat, SYS_open, SYS_sysinfo, SYS_getrusage,
-          SYS_ioctl, SYS_clone, SYS_clone3, SYS_sched_getaffinity, SYS_gettid, SYS_prctl}) {
+         {SYS_madvise, SYS_mincore, SYS_msync, SYS_process_vm_readv, SYS_openat, SYS_sysinfo, SYS_getrusage, SYS_ioctl,
+          SYS_clone, SYS_clone3, SYS_sched_getaffinity, SYS_gettid, SYS_prctl}) {
       fake_result(static_cast<std::uint32_t>(call), ENOSYS);
     }
   });

@@ -57,6 +57,9 @@ SCENARIO(a_scope_is_for_one_thread_and_nests, {""}) {
 }
 
 SCENARIO(a_threads_policy_costs_nothing_once_the_thread_has_gone, {""}) {
+#ifndef __x86_64__
+  skip("it counts instructions by x86-64's trap flag");
+#else
   static volatile long steps = 0;
   signal(SIGTRAP, [](int) { steps = steps + 1; });
   // The trap flag raises the signal after each instruction. The least of many tries leaves refills out.
@@ -77,6 +80,7 @@ SCENARIO(a_threads_policy_costs_nothing_once_the_thread_has_gone, {""}) {
     CHECK_LE(before + 20, instructions());
   }).join();
   CHECK_LE(instructions(), before + 5);
+#endif
 }
 
 SCENARIO(huge_only_is_refused_where_the_host_is_left_alone, {"POLICY=off"}) {

@@ -56,13 +56,13 @@ const std::vector<Way> ways_to_allocate = {
        void* block = nullptr;
        return posix_memalign(&block, 8192, size) == 0 ? block : nullptr;
      }},
-    {4096, [](std::size_t size) { return valloc(size); }},
-    {4096, [](std::size_t size) { return pvalloc(size); }},
+    {page_size, [](std::size_t size) { return valloc(size); }},
+    {page_size, [](std::size_t size) { return pvalloc(size); }},
     {16, [](std::size_t size) { return by_name<One>("__libc_malloc")(size); }},
     {16, [](std::size_t size) { return by_name<Two>("__libc_calloc")(size, 1); }},
     {32, [](std::size_t size) { return by_name<Two>("__libc_memalign")(32, size); }},
-    {4096, [](std::size_t size) { return by_name<One>("__libc_valloc")(size); }},
-    {4096, [](std::size_t size) { return by_name<One>("__libc_pvalloc")(size); }},
+    {page_size, [](std::size_t size) { return by_name<One>("__libc_valloc")(size); }},
+    {page_size, [](std::size_t size) { return by_name<One>("__libc_pvalloc")(size); }},
     {16, [](std::size_t size) { return operator new(size); }},
     {16, [](std::size_t size) { return operator new[](size, std::nothrow); }},
     {128, [](std::size_t size) { return operator new (size, std::align_val_t{128}); }},

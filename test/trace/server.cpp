@@ -127,14 +127,14 @@ HELPER(stops_a_thread) {
     for (is_stopped = true; is_stopped;) sched_yield();
   });
   std::thread worker([] {
-    for (;;) munmap(maps(4096), 4096);
+    for (;;) munmap(maps(page_size), page_size);
   });
   alarm(100);
   for (int i = 0; i < 200; ++i) {
     usleep(200);
     pthread_kill(worker.native_handle(), SIGUSR1);
     while (!is_stopped) sched_yield();
-    munmap(maps(4096), 4096);
+    munmap(maps(page_size), page_size);
     is_stopped = false;
   }
   _exit(0);

@@ -19,6 +19,7 @@
 
 #include "test/harness/api.hpp"
 #include "test/harness/kernel.hpp"
+#include "test/harness/machine_code.hpp"
 
 using namespace test;
 
@@ -154,7 +155,7 @@ HELPER(has_children) {
   leaks(1001);
   CHECK_EQ(in_child([] { leaks(1002); }), 0);
   // No fork handler runs for this one.
-  const auto raw = static_cast<pid_t>(syscall(SYS_fork));
+  const auto raw = raw_fork();
   // The mapping would take the place of anything that the child does not inherit.
   if (raw == 0)
     _exit(mmap(nullptr, 4 * MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED || leaks(1003) == nullptr
@@ -220,13 +221,11 @@ HELPER(has_odd_stacks) {
   action.sa_flags = SA_ONSTACK;
   CHECK(sigaltstack(&alternate, nullptr) == 0 && sigaction(SIGUSR1, &action, nullptr) == 0 && raise(SIGUSR1) == 0);
 
-  // push %rax; call *%rsi; pop %rcx; ret
-  constexpr std::array<unsigned char, 5> code = {0x50, 0xff, 0xd6, 0x59, 0xc3};
   void* const page = mmap(nullptr, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  reinterpret_cast<void* (*)(std::size_t, decltype(&leaks))>(std::memcpy(page, code.data(), code.size()))(1005, leaks);
+  write_trampoline(page)(1005, leaks);
 
   // A coroutine whose outermost frame claims to have a caller, in the guard page above its stack.
-  auto* const stack = static_cast<char*>(mmap(nullptr, 68 * KiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  auto* const stack = static_cast<char*>(mmap(nullptr, 128 * KiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   CHECK_EQ(mprotect(stack, 64 * KiB, PROT_READ | PROT_WRITE), 0);
   static ucontext_t home, away;
   getcontext(&away);
@@ -275,7 +274,7 @@ HELPER(fills) {
   std::memset(start, 1, size / 2);
   if (ending == "kill") raise(SIGKILL);
   if (ending == "purge")
-    madvise(start + 4096 - reinterpret_cast<std::uintptr_t>(start) % 4096, size / 2, MADV_DONTNEED);
+    madvise(start + page_size - reinterpret_cast<std::uintptr_t>(start) % page_size, size / 2, MADV_DONTNEED);
   if (ending != "release") return;
   if (kind == "malloc") return free(start);
   if (kind == "sbrk") return void(sbrk(-static_cast<std::intptr_t>(size)));

@@ -42,10 +42,10 @@ char* put_utf8(std::uint32_t letter, char* out) noexcept {
 }  // namespace
 
 inline bool FrameReader::is_readable(std::uintptr_t address, std::size_t length) noexcept {
-  if (address < page_bytes || address >> 57U != 0 || length > 16 * MiB) return false;
-  for (std::uintptr_t page = address / page_bytes; page * page_bytes < address + length; ++page) {
+  if (address < min_page_bytes || address >> 57U != 0 || length > 16 * MiB) return false;
+  for (std::uintptr_t page = address / min_page_bytes; page * min_page_bytes < address + length; ++page) {
     std::uintptr_t& seen = readable_pages_[(page ^ page >> 8U) % readable_pages_.size()];
-    if (seen != page && !os::is_readable(page * page_bytes)) return false;
+    if (seen != page && !os::is_readable(page * min_page_bytes)) return false;
     seen = page;
   }
   return true;
@@ -137,8 +137,8 @@ long FrameReader::offset_in(const Layout& layout, std::uintptr_t frame, std::uin
   seen.name = marks_of(layout, name);
   seen.file = marks_of(layout, file);
   // Another string at the same address has its first page, and may have no other.
-  seen.is_checkable =
-      (seen.name.end - 1) / page_bytes == name / page_bytes && (seen.file.end - 1) / page_bytes == file / page_bytes;
+  seen.is_checkable = (seen.name.end - 1) / min_page_bytes == name / min_page_bytes &&
+                      (seen.file.end - 1) / min_page_bytes == file / min_page_bytes;
   const std::uint64_t identity = seen.identity = identity_of(layout, seen);
   const long offset = offset_in(layout, frame, fields);
   const std::uintptr_t key = seen.code / 8 + static_cast<std::uintptr_t>(offset);
@@ -175,7 +175,7 @@ inline const Frame* FrameReader::place_of(const Interpreter& interpreter, const 
 [[gnu::noinline]] std::span<const PlacedFrame> FrameReader::read(const Interpreter& interpreter) noexcept {
   if (interpreter.layout == nullptr) return {};
   // Pages come and go, so what is known of them lasts for some milliseconds.
-  if (const std::uint64_t cycles = __builtin_ia32_rdtsc(); cycles - cycles_at_check_ > std::uint64_t{1} << 24U) {
+  if (const std::uint64_t cycles = arch::cycles(); cycles - cycles_at_check_ > std::uint64_t{1} << 24U) {
     cycles_at_check_ = cycles;
     readable_pages_ = {};
     for (Seen& seen : seen_) seen.frame = 0;

@@ -90,6 +90,8 @@ EXPORT(syscall)
         je      1f
         cmp     $SYS_seccomp, %edi
         je      1f
+        cmp     $SYS_mbind, %edi
+        je      1f
         jmp     *hugefirst_next_syscall(%rip)
 1:      mov     8(%rsp), %rax
         push    %rdi
