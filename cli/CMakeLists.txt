@@ -28,9 +28,10 @@ endif()
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 add_library(hugefirst_cli STATIC
-  child.cpp preflight.cpp preload.cpp run.cpp run_folder.cpp run_traces.cpp statistics_files.cpp timed_run.cpp witness.cpp
-  doctor/doctor.cpp doctor/gpu_test.cpp doctor/gpu_trials.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp
-  top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/tune.cpp tune/verdict.cpp
+  child.cpp preflight.cpp preload.cpp resident_peaks.cpp settings.cpp statistics_files.cpp timed_run.cpp witness.cpp
+  run/drafts.cpp run/folder.cpp run/nodes.cpp run/run.cpp run/traces.cpp
+  doctor/doctor.cpp doctor/gpu_test.cpp doctor/gpu_trials.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp doctor/settings.cpp
+  top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/faults.cpp tune/tune.cpp tune/verdict.cpp
   report/advice.cpp report/commands.cpp report/comparison.cpp report/condition.cpp report/document.cpp report/embedded.S
   report/folded.cpp report/page.cpp report/page_stacks.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
 target_link_libraries(hugefirst_cli PUBLIC hugefirst_trace nlohmann_json::nlohmann_json)

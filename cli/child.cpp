@@ -5,15 +5,15 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <fstream>
 
 #include "cli/failure.hpp"
 #include "cli/witness.hpp"
-#include "core/size.hpp"
+#include "os/machine.hpp"
 
 namespace hf::cli {
 namespace {
@@ -29,25 +29,19 @@ bool has_reached_program(const siginfo_t& info, pid_t child, Witness& witness) {
   return info.si_pid == child || (is_for_group && getpgid(child) == getpgrp());
 }
 
-// Returns when to look again: the kernel walks the process's page tables, and gets a hundredth of the time for it.
-timespec look_at_huge_pages(Ended& child) {
-  const auto start = std::chrono::steady_clock::now();
-  std::ifstream rollup(fmt::format("/proc/{}/smaps_rollup", child.pid));
-  for (std::string line; std::getline(rollup, line);) {
-    if (std::string_view value = line; take_until(value, ":") == "AnonHugePages")
-      child.peak_huge_bytes = std::max<std::uint64_t>(child.peak_huge_bytes, parse_size(value).value_or(0));
-  }
-  const long gap = std::max(100 * (std::chrono::steady_clock::now() - start).count(), 200'000'000L);
-  return {gap / 1'000'000'000, gap % 1'000'000'000};
-}
-
-Ended wait_passing_signals(Ended ended, bool watches_huge_pages, const sigset_t& signals, Witness& witness) {
-  const pid_t child = ended.pid;
-  timespec gap{0, 200'000'000};
+Ended wait_passing_signals(pid_t child, const std::function<void()>& look, const sigset_t& signals, Witness& witness) {
+  using namespace std::chrono_literals;
+  const auto began = std::chrono::steady_clock::now();
+  timespec gap{0, 50'000'000};
   for (bool was_asked_to_stop = false;;) {
     siginfo_t info{};
-    if (sigtimedwait(&signals, &info, watches_huge_pages ? &gap : nullptr) < 0) {
-      if (errno == EAGAIN) gap = look_at_huge_pages(ended);
+    if (sigtimedwait(&signals, &info, &gap) < 0) {
+      const auto start = std::chrono::steady_clock::now();
+      look();
+      // Each wake-up takes a core from a rank for a moment.
+      const auto usual = std::clamp<std::chrono::nanoseconds>((start - began) / 20, 50ms, 1s);
+      const long pause = std::max(100 * (std::chrono::steady_clock::now() - start), usual).count();
+      gap = {pause / 1'000'000'000, pause % 1'000'000'000};
       continue;
     }
     if (info.si_signo != SIGCHLD) {
@@ -58,8 +52,7 @@ Ended wait_passing_signals(Ended ended, bool watches_huge_pages, const sigset_t&
     int status = 0;
     rusage usage{};
     if (wait4(child, &status, WNOHANG | WUNTRACED, &usage) != child) continue;
-    if (!WIFSTOPPED(status))
-      return {child, status, static_cast<std::uint64_t>(usage.ru_maxrss) * KiB, ended.peak_huge_bytes};
+    if (!WIFSTOPPED(status)) return {child, status, static_cast<std::uint64_t>(usage.ru_maxrss) * KiB};
     // The shell waits for us, so we stop with the job. Not for a debugger's stop: nobody would continue us.
     if (std::exchange(was_asked_to_stop, false)) raise(SIGSTOP);
   }
@@ -96,7 +89,7 @@ void become(const Command& command) {
   _exit(error == ENOENT ? not_found_status : cannot_run_status);
 }
 
-Ended run_and_wait(const Command& command, bool watches_huge_pages) {
+Ended run_and_wait(const Command& command, bool watches_huge_pages, const std::function<void()>& look) {
   sigset_t all, inherited_mask;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &inherited_mask);
@@ -105,7 +98,18 @@ Ended run_and_wait(const Command& command, bool watches_huge_pages) {
   Witness witness;
   const pid_t parent = getpid(), child = fork();
   if (child < 0) throw Failure(cannot_run_status, "cannot start a process: {}", std::strerror(errno));
-  if (child != 0) return wait_passing_signals({child}, watches_huge_pages, all, witness);
+  if (child != 0) {
+    std::uint64_t huge_bytes = 0;
+    const auto look_at_all = [&] {
+      if (const auto memory =
+              watches_huge_pages ? machine::measure_process(static_cast<std::uint64_t>(child)) : std::nullopt)
+        huge_bytes = std::max(huge_bytes, memory->huge_bytes);
+      look();
+    };
+    Ended ended = wait_passing_signals(child, look_at_all, all, witness);
+    ended.peak_huge_bytes = huge_bytes;
+    return ended;
+  }
 
   // SIGKILL is the one signal that we cannot pass on.
   prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -23,8 +24,9 @@ struct Ended {
   std::uint64_t peak_huge_bytes = 0;  // If it was watched.
 };
 
-// Passes signals on until the program ends.
-Ended run_and_wait(const Command& command, bool watches_huge_pages);
+// Passes signals on until the program ends. `look` is called now and then, and gets a hundredth of the time.
+Ended run_and_wait(
+    const Command& command, bool watches_huge_pages, const std::function<void()>& look = [] {});
 
 // Ends this process in the way that the program ended.
 [[noreturn]] void end_like(int wait_status);

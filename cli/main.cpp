@@ -1,18 +1,21 @@
 // The command line.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <climits>
 #include <span>
 
 #include "cli/doctor/doctor.hpp"
 #include "cli/doctor/gpu_trials.hpp"
 #include "cli/duration.hpp"
 #include "cli/failure.hpp"
+#include "cli/preload.hpp"
 #include "cli/report/commands.hpp"
-#include "cli/run.hpp"
+#include "cli/run/run.hpp"
 #include "cli/top/top.hpp"
 #include "cli/trace/figures.hpp"
 #include "cli/tune/tune.hpp"
 #include "cli/witness.hpp"
+#include "os/path_template.hpp"
 
 namespace hf::cli {
 namespace {
@@ -56,13 +59,32 @@ CLI::App* add_trace(CLI::App& app, TraceArguments& arguments) {
   return command;
 }
 
+// "; did you mean --policy?", or where to look.
+std::string hint_for(const CLI::App& command, std::string_view typed) {
+  std::vector<std::string> names;
+  for (const CLI::Option* const option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  for (const CLI::App* const each : command.get_subcommands({})) names.push_back(each->get_name());
+  NearestName nearest(first(typed, typed.find('=')));
+  for (const std::string& name : names) nearest.consider(name);
+  if (!nearest.name().empty()) return fmt::format("; did you mean {}?", nearest.name());
+  return fmt::format("; see hugefirst {}--help", command.get_parent() != nullptr ? command.get_name() + ' ' : "");
+}
+
+[[noreturn]] void refuse_word(const CLI::App& command, std::string_view word) {
+  throw Failure(usage_status, "{} {} {}{}",
+                command.get_parent() != nullptr ? command.get_name() + " has no" : "there is no",
+                word.starts_with('-')             ? "option"
+                : command.get_parent() != nullptr ? "argument"
+                                                  : "command",
+                printable(word), hint_for(command, word));
+}
+
 // `rest` is what follows the first "--", which belongs to the program if its name came earlier.
 Command program_and_arguments(const CLI::App& command, std::span<char*> rest) {
   Command words = command.remaining();
-  if (!words.empty() && words[0].starts_with('-')) {
-    throw Failure(usage_status, "{0} has no option {1}; see hugefirst {0} --help", command.get_name(),
-                  printable(words[0]));
-  }
+  if (!words.empty() && words[0].starts_with('-')) refuse_word(command, words[0]);
   words.insert(words.end(), rest.begin() + (words.empty() && !rest.empty() ? 1 : 0), rest.end());
   if (words.empty())
     throw Failure(usage_status, "{0} needs a program: hugefirst {0} [OPTIONS] -- PROGRAM [ARGUMENTS]",
@@ -89,7 +111,7 @@ constexpr std::string_view time_examples = "a time such as 30s, 5m or 1h";
 // Unlike a limit, it may be over 100%. A small bare number is more likely a percentage than bytes.
 std::optional<Amount> parse_extra_memory(std::string_view text) {
   text = trim(text);
-  if (same_name(text, "none")) return Amount{};
+  if (same_name(text, "none") || means_unlimited(text)) return Amount{};
   const auto number = parse_number(trim(first(text, text.size() - (text.ends_with('%') ? 1 : 0))));
   if (!number || *number > 100'000) return parse_amount(text);
   return text.ends_with('%') || *number == 0
@@ -121,6 +143,7 @@ void add_doctor(CLI::App& app, int& status) {
   const auto arguments = std::make_shared<DoctorArguments>();
   CLI::App* const command =
       app.add_subcommand("doctor", "Show what this machine allows, and how to fix what is missing");
+  command->add_option("PROGRAM", arguments->program, "Show the settings that this program gets");
   command->add_flag("--json", arguments->is_json, "Write JSON.");
   command->add_flag("--test-gpu", arguments->tests_gpu,
                     "Check and time the library on the first GPU, in about a minute.");
@@ -168,7 +191,8 @@ void add_report(CLI::App& app, int& status) {
   command->add_option("PATH", arguments->paths, "Traces, statistics files, or folders of them")->required();
   CLI::Option* const json = command->add_flag("--json", arguments->is_json, "Write JSON.");
   command->add_flag("--html", arguments->is_html, "Write one self-contained web page.")->excludes(json);
-  command->add_option("-o,--output", arguments->output, "Write to this file.")->type_name("FILE");
+  command->add_option("-o,--output", arguments->output, "Write to this file, as a page or JSON if its name says so.")
+      ->type_name("FILE");
   command->add_option("--diff", arguments->earlier_path, "Show what has changed since this run.")->type_name("BEFORE");
   command
       ->add_option("--fail-if", arguments->conditions,
@@ -205,6 +229,20 @@ void add_export(CLI::App& app, int& status) {
   command->callback([arguments, &status] { status = export_traces(*arguments); });
 }
 
+// A shell leaves the ~ in --output=~/x as it is.
+void expand_homes(CLI::App& app) {
+  const auto expand = [](const std::string& path) {
+    Text<PATH_MAX> home;
+    const std::string_view rest = take_home(path, variable("HOME"), home);
+    return std::string(home.view()).append(rest);
+  };
+  for (CLI::App* const command : app.get_subcommands([](CLI::App*) { return true; })) {
+    for (const char* const flag : {"--output", "--diff"}) {
+      if (CLI::Option* const option = command->get_option_no_throw(flag)) option->transform(expand);
+    }
+  }
+}
+
 int dispatch(std::span<char*> words) {
   CLI::App app("Gives an unmodified program's host and CUDA allocations the policy that you choose.", "hugefirst");
   app.set_version_flag("--version", "hugefirst " HUGEFIRST_VERSION);
@@ -221,7 +259,15 @@ int dispatch(std::span<char*> words) {
   add_top(app, status);
   add_report(app, status);
   add_export(app, status);
+  expand_homes(app);
 
+  if (words.size() > 1 && words[1] == std::string_view("help")) {
+    const auto named =
+        app.get_subcommands([&](CLI::App* each) { return words.size() > 2 && each->check_name(words[2]); });
+    if (named.empty() && words.size() > 2 && !is_any_of(words[2], {"help"})) refuse_word(app, words[2]);
+    std::fputs((named.empty() ? app.help() : named[0]->help("hugefirst")).c_str(), stdout);
+    return 0;
+  }
   if (words.size() == 2 && words[1] == trial_argument) return make_trial_allocation();
   if (words.size() == 3 && words[1] == gpu_trial_argument) return make_gpu_trial(words[2]);
   const bool is_run = words.size() > 1 && is_any_of(words[1], {"run", "tune", "trace"});
@@ -231,6 +277,10 @@ int dispatch(std::span<char*> words) {
   } catch (const CLI::Success& help_or_version) {
     return app.exit(help_or_version);
   } catch (const CLI::ParseError& error) {
+    // A word that nothing takes is the likelier cause of whatever else is wrong.
+    const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
+    if (!app.remaining().empty()) refuse_word(app, app.remaining()[0]);
+    if (!is_run && !command.remaining().empty()) refuse_word(command, command.remaining()[0]);
     throw Failure(usage_status, "{}; see hugefirst --help", printable(error.what()));
   }
 

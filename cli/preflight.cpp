@@ -6,6 +6,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include <climits>
 #include <cstring>
 #include <fstream>
 #include <vector>
@@ -52,6 +53,20 @@ std::optional<std::string_view> format_obstacle(const std::filesystem::path& pro
   return "is statically linked";
 }
 
+bool uses_huge_only_on_host(const Config& config) {
+  std::string_view list = config.rules;
+  for (std::string_view text; !(text = take_entry(list)).empty();) {
+    Rule rule;
+    parse_rule(text, rule);
+    if (rule.match.program.empty() && rule.match.admits_host() &&
+        rule.policy.value_or(Policy{}).page_rule() == PageRule::huge_only)
+      return true;
+  }
+  return config.policy(Space::host).page_rule() == PageRule::huge_only;
+}
+
+}  // namespace
+
 std::filesystem::path interpreter_or_self(const std::filesystem::path& program) {
   std::array<char, 256> line{};
   std::ifstream(program, std::ios::binary).read(line.data(), line.size() - 1);
@@ -60,18 +75,6 @@ std::filesystem::path interpreter_or_self(const std::filesystem::path& program) 
   rest = trim(after(rest, 2));
   return take_until(rest, blanks);
 }
-
-bool uses_huge_only_on_host(const Config& config) {
-  std::string_view list = config.rules;
-  for (std::string_view text; !(text = take_entry(list)).empty();) {
-    Rule rule;
-    parse_rule(text, rule);
-    if (rule.match.admits_host() && rule.policy.value_or(Policy{}).page_rule() == PageRule::huge_only) return true;
-  }
-  return config.policy(Space::host).page_rule() == PageRule::huge_only;
-}
-
-}  // namespace
 
 std::optional<std::string> preload_obstacle(const std::filesystem::path& program) {
   const std::filesystem::path binary = interpreter_or_self(program);
@@ -93,6 +96,49 @@ std::optional<std::string> huge_only_obstacle(const Config& config) {
     reasons.push_back(*reason);
   }
   return fmt::format("{}", fmt::join(reasons, ", and "));
+}
+
+std::optional<std::string> output_obstacle(std::string_view pattern, bool is_folder, const Identity& identity) {
+  // Up to the part that depends on the process.
+  if (has_field(pattern, 'p')) {
+    pattern = first(pattern, pattern.rfind('/', pattern.find("%p")) + 1);
+    is_folder = true;
+  }
+  Text<2 * PATH_MAX> expanded;
+  expand_path(pattern, identity, expanded);
+  std::string folder(expanded.view());
+  const auto refusal = [&](int error) {
+    return error == 0 ? std::nullopt : std::optional(fmt::format("{}: {}", printable(folder), std::strerror(error)));
+  };
+  struct stat status {};
+  const bool exists = stat(folder.c_str(), &status) == 0;
+  is_folder = is_folder || pattern.ends_with('/') || (exists && S_ISDIR(status.st_mode));
+  if (!is_folder && (pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/"))) return std::nullopt;
+  if (!is_folder && exists) return refusal(access(folder.c_str(), W_OK) == 0 ? 0 : errno);
+  if (!is_folder && errno != ENOENT) return refusal(errno);
+  if (!is_folder) folder.erase(folder.rfind('/') + 1);
+  if (!exists && (is_folder || has_field_in_folder(pattern))) {
+    if (const int error = make_folders(folder.data())) return refusal(error);
+  }
+  // One rank asks in earnest, since root is told yes even of /proc, and a full disk is not noticed.
+  if (identity.rank != 0) return refusal(access((folder + "/.").c_str(), W_OK | X_OK) == 0 ? 0 : errno);
+  std::string trial = folder + "/.hugefirst-XXXXXX";
+  const int descriptor = mkstemp(trial.data());
+  if (descriptor < 0) return refusal(errno);
+  const int error = os::write_all(descriptor, "\n");
+  unlink(trial.c_str());
+  close(descriptor);
+  return refusal(error);
+}
+
+std::optional<std::string> debugger_name() {
+  std::array<char, 4 * KiB> buffer{};
+  std::string_view status = os::read_file("/proc/self/status", buffer);
+  status = after(status, status.find("\nTracerPid:"));
+  take_until(status, ":");
+  const std::string path = fmt::format("/proc/{}/comm", trim(take_until(status, "\n")));
+  const std::string name(trim(os::read_file(path.c_str(), buffer)));
+  return name.find("gdb") != std::string::npos || name.starts_with("lldb") ? std::optional(name) : std::nullopt;
 }
 
 }  // namespace hf::cli

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <fstream>
 
 #include "cli/failure.hpp"
 #include "core/options.hpp"
@@ -58,6 +59,22 @@ Variables preload_variables() {
   const bool is_first = (search_path + ':').starts_with(folder + ':');
   return {{"LD_LIBRARY_PATH", is_first ? search_path : folder + (search_path.empty() ? "" : ":") + search_path},
           {"LD_PRELOAD", std::string(library_name) + other_preloads()}};
+}
+
+std::optional<std::string> system_wide_preload() {
+  std::ifstream list(system_preload_list);
+  for (std::string line; std::getline(list, line);) {
+    for (std::string_view rest = first(line, line.find('#')); !rest.empty();) {
+      const std::string_view path = take_until(rest, ": \t\r");
+      if (base_name(path).starts_with(library_name)) return std::string(path);
+    }
+  }
+  return std::nullopt;
+}
+
+Variables without_library() {
+  // An older copy knows only the second.
+  return system_wide_preload() ? Variables{{"HUGEFIRST_ENABLED", "0"}, {"HUGEFIRST_POLICY", "off"}} : Variables{};
 }
 
 void remove_own_variables() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,6 +20,14 @@ std::filesystem::path find_library();
 
 // LD_PRELOAD with the library first, and LD_LIBRARY_PATH if its path needs that.
 Variables preload_variables();
+
+inline constexpr const char* system_preload_list = "/etc/ld.so.preload";
+
+// The copy of the library that it names, if any.
+std::optional<std::string> system_wide_preload();
+
+// What a program needs to run as it would without that copy.
+Variables without_library();
 
 // Takes the library and its options out of this process's environment.
 void remove_own_variables();

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 namespace hf::cli {
 
@@ -18,8 +19,10 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  ~Progress() {
-    if (is_drawn_) std::fputs("\r\033[K", stderr);
+  ~Progress() { clear(); }
+
+  void clear() {
+    if (std::exchange(is_drawn_, false)) std::fputs("\r\033[K", stderr);
   }
 
   void set_label(std::string label) { label_ = std::move(label); }

@@ -14,7 +14,32 @@ namespace {
 // Ten times what the library can write.
 constexpr std::size_t max_file_bytes = MiB;
 
-nlohmann::json parse(const std::filesystem::path& path) {
+// A key that a file lacks was added after the file was written.
+std::uint64_t count_at(const nlohmann::ordered_json& object, std::string_view key) {
+  const auto found = object.find(key);
+  if (found == object.end()) return 0;
+  if (!found->is_number_unsigned()) throw std::runtime_error(fmt::format("its \"{}\" is not a count", key));
+  return found->get<std::uint64_t>();
+}
+
+std::optional<std::uint64_t> count_if_there(const nlohmann::ordered_json& object, std::string_view key) {
+  return object.contains(key) ? std::optional(count_at(object, key)) : std::nullopt;
+}
+
+ProcessPeak process_peak_in(const nlohmann::ordered_json& json) {
+  ProcessPeak peak{json.value("hostname", ""),
+                   count_if_there(json, "rank"),
+                   {},
+                   count_at(json, "start_unix_microseconds"),
+                   count_at(json, "end_unix_microseconds"),
+                   {count_at(json, "resident_peak_bytes"), count_if_there(json, "huge_bytes_at_peak")}};
+  for (const BatchField& field : batch_fields) peak.job.*field.member = count_if_there(json, field.key);
+  return peak;
+}
+
+}  // namespace
+
+nlohmann::ordered_json read_statistics(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   if (!file) throw std::runtime_error(std::strerror(errno));
   std::string text;
@@ -23,7 +48,9 @@ nlohmann::json parse(const std::filesystem::path& path) {
     if (text.size() > max_file_bytes) throw std::runtime_error("it is over 1 MiB, too large for a statistics file");
   }
   if (text.empty()) throw std::runtime_error("it is empty");
-  auto json = nlohmann::json::parse(text, nullptr, false);
+  // Copying a value takes stack for each level.
+  const auto is_shallow = [](int depth, nlohmann::json::parse_event_t, nlohmann::ordered_json&) { return depth < 16; };
+  auto json = nlohmann::ordered_json::parse(text, is_shallow, false);
   if (json.is_discarded()) throw std::runtime_error("it is not JSON, or is cut short");
   if (!json.is_object() || !json.contains("format") || !json["format"].is_number_unsigned() || json["format"] == 0) {
     throw std::runtime_error("it is not a hugefirst statistics file");
@@ -35,54 +62,54 @@ nlohmann::json parse(const std::filesystem::path& path) {
   return json;
 }
 
-// A key that a file lacks was added after the file was written.
-std::uint64_t count_at(const nlohmann::json& object, std::string_view key) {
-  const auto found = object.find(key);
-  if (found == object.end()) return 0;
-  if (!found->is_number_unsigned()) throw std::runtime_error(fmt::format("its \"{}\" is not a count", key));
-  return found->get<std::uint64_t>();
+std::vector<nlohmann::ordered_json> read_finished_statistics(const std::filesystem::path& folder) {
+  std::vector<nlohmann::ordered_json> records;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    try {
+      if (entry.path().extension() == ".json" && entry.path().parent_path().filename() != "drafts")
+        records.push_back(read_statistics(entry.path()));
+    } catch (const std::runtime_error&) {
+      continue;
+    }
+  }
+  return records;
 }
 
-}  // namespace
-
 void JobStatistics::add_file(const std::filesystem::path& path) {
-  JobStatistics one;
   try {
-    const nlohmann::json json = parse(path);
-    one.processes_ = 1;
-    one.pid_ = count_at(json, "pid");
-    one.program_ = json.at("program");
-    for (const Space space : spaces) {
-      const nlohmann::json& object = json.at(space_names[space]);
-      one.policies_[space] = printable(first(object.at("policy").get<std::string>(), 64));
-      for (const CounterKey& key : counter_keys) one.counts_[space][key.counter] = count_at(object, key.name);
-      const auto by_node = object.value("measured_bytes_by_node", std::vector<std::uint64_t>());
-      std::copy_n(by_node.begin(), std::min(by_node.size(), counted_nodes), one.bytes_by_node_[space].begin());
-    }
-    for (const auto& rule : json.at("rules")) one.rules_.push_back({rule.at("text"), count_at(rule, "matches")});
-    one.notes_ = json.at("notes");
-    one.hosts_.insert(json.value("hostname", ""));
-    one.launched_ranks_ = count_at(json, "ranks");
-    for (const Space space : spaces) {
-      if (json.contains("rank"))
-        one.peaks_by_rank_[count_at(json, "rank")][space] = one.counts_[space][Counter::peak_bytes];
-    }
+    const nlohmann::ordered_json json = read_statistics(path);
+    // A report may have been saved among the files that it sums up.
+    if (!json.contains("processes")) add_record(json);
   } catch (const nlohmann::json::exception& error) {
     throw Failure(1, "cannot read {}: it is damaged ({})", printable(path.string()), printable(error.what()));
   } catch (const std::runtime_error& error) {
     throw Failure(1, "cannot read {}: {}", printable(path.string()), error.what());
   }
-  add(one);
 }
 
-void JobStatistics::add_finished_files(const std::filesystem::path& folder) {
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
-    try {
-      if (entry.path().extension() == ".json") add_file(entry.path());
-    } catch (const Failure&) {
-      continue;
-    }
+void JobStatistics::add_record(const nlohmann::ordered_json& json) {
+  JobStatistics one;
+  one.processes_ = 1;
+  one.pid_ = count_at(json, "pid");
+  one.program_ = json.at("program");
+  Member member{one.program_, json.value("signal", ""), one.pid_, json.value("ending", "exited") == "exited"};
+  if (json.value("out_of_memory", false)) member.cause += member.cause.empty() ? "out of memory" : ", out of memory";
+  for (const Space space : spaces) {
+    const auto& object = json.at(space_names[space]);
+    one.policies_[space] = printable(first(object.at("policy").get<std::string>(), 64));
+    for (const CounterKey& key : counter_keys) one.counts_[space][key.counter] = count_at(object, key.name);
+    const auto by_node = object.value("measured_bytes_by_node", std::vector<std::uint64_t>());
+    std::copy_n(by_node.begin(), std::min(by_node.size(), counted_nodes), one.bytes_by_node_[space].begin());
+    member.peak_bytes[space] = one.counts_[space][Counter::peak_bytes];
   }
+  for (const auto& rule : json.at("rules")) one.rules_.push_back({rule.at("text"), count_at(rule, "matches")});
+  one.notes_ = json.at("notes");
+  one.hosts_.insert(json.value("hostname", ""));
+  one.launched_ranks_ = count_at(json, "ranks");
+  if (json.contains("rank")) one.peaks_by_rank_[count_at(json, "rank")] = member.peak_bytes;
+  one.members_ = {member};
+  one.peaks_ = {process_peak_in(json)};
+  add(one);
 }
 
 void JobStatistics::add(const JobStatistics& other) {
@@ -102,6 +129,8 @@ void JobStatistics::add(const JobStatistics& other) {
     for (std::size_t node = 0; node < counted_nodes; ++node)
       bytes_by_node_[space][node] += other.bytes_by_node_[space][node];
   }
+  members_.insert(members_.end(), other.members_.begin(), other.members_.end());
+  peaks_.insert(peaks_.end(), other.peaks_.begin(), other.peaks_.end());
   hosts_.insert(other.hosts_.begin(), other.hosts_.end());
   launched_ranks_ = std::max(launched_ranks_, other.launched_ranks_);
   for (const auto& [rank, peaks] : other.peaks_by_rank_) {
@@ -139,7 +168,58 @@ std::string JobStatistics::ranks_text() const {
   return text;
 }
 
+// The largest first, since that is the one that ran out of memory.
+std::string JobStatistics::unfinished_text() const {
+  constexpr std::size_t max_named = 5;
+  std::vector<std::size_t> order;
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    if (!members_[i].has_exited) order.push_back(i);
+  }
+  std::ranges::sort(order, std::greater(), [&](std::size_t i) {
+    return std::pair(!members_[i].cause.empty() && members_[i].cause != "SIGTERM", peaks_[i].peak.bytes);
+  });
+  std::string text;
+  for (const std::size_t i : std::span(order).first(std::min(order.size(), max_named))) {
+    const ProcessPeak& peak = peaks_[i];
+    text += fmt::format(
+        "  did not exit: {}{} (pid {} on {}), {}\n", peak.rank ? fmt::format("rank {}, ", *peak.rank) : "",
+        printable(members_[i].program), members_[i].pid, printable(peak.hostname),
+        members_[i].cause.empty() ? "killed, replaced by exec or still running" : printable(members_[i].cause));
+  }
+  if (order.size() > max_named) text += fmt::format("  did not exit: {} more\n", grouped(order.size() - max_named));
+  return text;
+}
+
+nlohmann::ordered_json JobStatistics::to_json() const {
+  nlohmann::ordered_json json = {
+      {"format", statistics_format}, {"program", program_}, {"resident", peaks_to_json(peaks_)}};
+  for (const Space space : spaces) {
+    auto& object = json[std::string(space_names[space])] = {{"policy", policies_[space]}};
+    for (const CounterKey& key : counter_keys) {
+      if ((key.spaces & bit(space)) != 0) object[std::string(key.name)] = counts_[space][key.counter];
+    }
+    std::vector by_node(bytes_by_node_[space].begin(), bytes_by_node_[space].end());
+    while (!by_node.empty() && by_node.back() == 0) by_node.pop_back();
+    if (!by_node.empty()) object["measured_bytes_by_node"] = by_node;
+  }
+  json["rules"] = json["processes"] = nlohmann::ordered_json::array();
+  for (const RuleTotal& rule : rules_) json["rules"].push_back({{"text", rule.text}, {"matches", rule.matches}});
+  json["notes"] = notes_;
+  for (std::size_t i = 0; i < members_.size(); ++i) {
+    const Member& member = members_[i];
+    nlohmann::ordered_json process = {
+        {"program", member.program}, {"pid", member.pid}, {"ending", member.has_exited ? "exited" : "unfinished"}};
+    process.update(process_to_json(peaks_[i]));
+    if (!member.cause.empty()) process["cause"] = member.cause;
+    for (const Space space : spaces) process[std::string(space_names[space])]["peak_bytes"] = member.peak_bytes[space];
+    json["processes"].push_back(std::move(process));
+  }
+  return json;
+}
+
 std::string JobStatistics::summary() const {
+  const nlohmann::ordered_json peaks = peaks_to_json(peaks_);
+  const std::string lead = ranks_and_nodes_text(peaks) + unfinished_text();
   std::vector<RuleCount> rules;
   for (const RuleTotal& rule : rules_) rules.push_back({rule.text, rule.matches});
   const std::vector<std::string_view> notes(notes_.begin(), notes_.end());
@@ -149,6 +229,8 @@ std::string JobStatistics::summary() const {
                  .hostname = {},
                  .pid = pid_,
                  .processes = processes_,
+                 .resident = peak_in(peaks),
+                 .lead = lead,
                  .policies = {policies_[Space::host], policies_[Space::device], policies_[Space::pinned]},
                  .counts = counts_,
                  .bytes_by_node = bytes_by_node_,

@@ -8,23 +8,30 @@
 #include <string>
 #include <vector>
 
+#include "cli/resident_peaks.hpp"
 #include "core/statistics.hpp"
 
 namespace hf::cli {
+
+// Throws a runtime_error with the cause, if it is none that this release can read.
+nlohmann::ordered_json read_statistics(const std::filesystem::path& path);
+
+// Those in the folder and below it. Passes over what cannot be read: a process that outlives the program may be
+// writing its file just now.
+std::vector<nlohmann::ordered_json> read_finished_statistics(const std::filesystem::path& folder);
 
 class JobStatistics {
  public:
   // Throws a Failure that names the file and the cause, and then has added nothing.
   void add_file(const std::filesystem::path& path);
-
-  // Passes over those that cannot be read: a process that outlives the program may be writing its file just now.
-  void add_finished_files(const std::filesystem::path& folder);
+  void add_record(const nlohmann::ordered_json& json);
 
   std::uint64_t processes() const { return processes_; }
   const PerSpace<PerCounter<std::uint64_t>>& counts() const { return counts_; }
   void set_program(std::string name) { program_ = std::move(name); }
 
   std::string summary() const;
+  nlohmann::ordered_json to_json() const;
 
  private:
   struct RuleTotal {
@@ -32,8 +39,16 @@ class JobStatistics {
     std::uint64_t matches;
   };
 
+  struct Member {
+    std::string program, cause;  // Of its end, if that is known and was no exit.
+    std::uint64_t pid = 0;
+    bool has_exited = true;
+    PerSpace<std::uint64_t> peak_bytes{};
+  };
+
   void add(const JobStatistics& other);
   std::string ranks_text() const;
+  std::string unfinished_text() const;
 
   std::uint64_t processes_ = 0;
   std::uint64_t pid_ = 0;
@@ -46,6 +61,8 @@ class JobStatistics {
   std::map<std::uint64_t, PerSpace<std::uint64_t>> peaks_by_rank_;
   std::uint64_t launched_ranks_ = 0;
   std::set<std::string> hosts_;
+  std::vector<Member> members_;
+  std::vector<ProcessPeak> peaks_;  // In the same order.
 };
 
 // The .json files in a folder, in order.

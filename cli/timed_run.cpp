@@ -134,6 +134,12 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
   output.drain();
   errors.drain();
   run.peak_bytes = static_cast<std::uint64_t>(usage.ru_maxrss) * KiB;
+  const auto seconds_in = [](timeval time) {
+    return static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_usec);
+  };
+  run.user_seconds = seconds_in(usage.ru_utime);
+  run.system_seconds = seconds_in(usage.ru_stime);
+  run.faults = static_cast<double>(usage.ru_minflt + usage.ru_majflt);
   run.output_hash = output.hash;
   run.last_output = output.tail;
   run.last_errors = errors.tail;

@@ -19,7 +19,8 @@ struct TimedRun {
   End end = End::by_itself;
   int wait_status = 0;
   double seconds = 0;
-  std::uint64_t peak_bytes = 0;  // Of its largest process.
+  std::uint64_t peak_bytes = 0;                             // Of its largest process.
+  double user_seconds = 0, system_seconds = 0, faults = 0;  // Of all that were waited for.
   std::uint64_t output_hash = 0;
   std::string last_output, last_errors;
 };

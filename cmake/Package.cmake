@@ -19,6 +19,9 @@ install(FILES "${PROJECT_BINARY_DIR}/hugefirst.pc" DESTINATION "${CMAKE_INSTALL_
 
 install(FILES packaging/hugefirst.1 DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
 install(FILES packaging/completion.bash DESTINATION "${CMAKE_INSTALL_DATADIR}/bash-completion/completions" RENAME hugefirst)
+foreach(name hugefirst hugefirst-auto)
+  install(FILES packaging/modules/${name} DESTINATION "${CMAKE_INSTALL_DATADIR}/modulefiles/${name}" RENAME ${PROJECT_VERSION})
+endforeach()
 install(FILES README.md LICENSE NOTICE TYPE DOC)
 # With the sources that the manual links to.
 install(DIRECTORY docs examples include TYPE DOC)

@@ -1,5 +1,5 @@
 add_library(hugefirst_core STATIC
-  launcher.cpp options.cpp policy.cpp rule.cpp size.cpp statistics_json.cpp summary.cpp text.cpp)
+  launcher.cpp options.cpp policy.cpp rule.cpp settings.cpp size.cpp statistics_json.cpp summary.cpp text.cpp)
 target_include_directories(hugefirst_core PUBLIC "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(hugefirst_core PUBLIC HUGEFIRST_VERSION="${PROJECT_VERSION}")
 target_compile_options(hugefirst_core PRIVATE $<TARGET_PROPERTY:hugefirst_guest,INTERFACE_COMPILE_OPTIONS>)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "core/size.hpp"
@@ -25,10 +26,12 @@ struct alignas(min_page_bytes) LiveFigures {
   std::uint64_t mark;
   std::uint64_t rank_plus_one;
   PerSpace<std::uint32_t> policies;
+  std::atomic<std::uint64_t> sampled_resident_bytes, sampled_huge_bytes;  // A HighestSample.
   PerSpace<Charges> budgets;
   PerSpace<Counts> counts;
 };
 
-static_assert(sizeof(LiveFigures) == min_page_bytes && sizeof(LiveFigures::Counts) == 512);
+static_assert(sizeof(LiveFigures) == min_page_bytes && sizeof(LiveFigures::Counts) == 512 &&
+              offsetof(LiveFigures, budgets) == 64);
 
 }  // namespace hf

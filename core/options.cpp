@@ -38,7 +38,12 @@ bool set_threshold(std::string_view value, Config& config, Writer& complaint) no
 
 template <Amount Config::*member, std::size_t none>
 bool set_amount(std::string_view value, Config& config, Writer& complaint) noexcept {
-  const auto amount = is_keyword(value, {"none", "off"}) ? Amount{none} : parse_amount(value);
+  // A cache can take the whole device, and a reserve that did would leave nothing.
+  const bool is_everything = member != &Config::device_reserve && means_unlimited(value);
+  const auto amount = is_keyword(value, {"none", "off"}) ? Amount{none}
+                      : !is_everything                   ? parse_amount(value)
+                      : none == unlimited                ? Amount{}
+                                                         : parse_amount("100%");
   return store(amount, config.*member, "a size such as 512M or 1.5G, a percentage such as 25%, or none", complaint);
 }
 
@@ -69,18 +74,20 @@ bool set_pages(std::string_view value, Config& config, Writer& complaint) noexce
 
 template <std::string_view Config::*member, bool (*check)(std::string_view, Writer&) noexcept>
 bool set_list(std::string_view value, Config& config, Writer& complaint) noexcept {
+  if (is_keyword(value, {"none", "off"})) value = {};
   if (!check(value, complaint)) return false;
   config.*member = value;
   return true;
 }
 
 bool is_yes(std::string_view value) noexcept { return is_keyword(value, {"1", "true", "yes", "on"}); }
-bool is_no(std::string_view value) noexcept { return is_keyword(value, {"0", "false", "no", "off"}); }
+bool is_no(std::string_view value) noexcept { return is_keyword(value, {"0", "false", "no", "off", "none"}); }
 
 bool check_path(std::string_view value, Writer& complaint) noexcept {
   for (std::size_t at = value.find('%'); at != std::string_view::npos; at = value.find('%', at + 2)) {
-    if (value.find_first_of("phr%", at + 1) != at + 1) {
-      complaint("expected 1, 0, or a path in which % is followed by p (pid), h (host), r (rank) or %");
+    if (value.find_first_of("phrjsaA%", at + 1) != at + 1) {
+      complaint("expected 1, 0, or a path in which % is followed by p (pid), h (host), r (rank), j (job), s (step), ",
+                "a (array task), A (array) or %");
       return false;
     }
   }
@@ -94,9 +101,16 @@ bool set_statistics(std::string_view value, Config& config, Writer& complaint) n
   return true;
 }
 
-bool set_live(std::string_view value, Config& config, Writer& complaint) noexcept {
-  return store(is_yes(value) || is_no(value) ? std::optional(is_yes(value)) : std::nullopt, config.is_live, "1 or 0",
+template <bool Config::*member>
+bool set_switch(std::string_view value, Config& config, Writer& complaint) noexcept {
+  return store(is_yes(value) || is_no(value) ? std::optional(is_yes(value)) : std::nullopt, config.*member, "1 or 0",
                complaint);
+}
+
+bool set_settings_path(std::string_view value, Config& config, Writer& /*complaint*/) noexcept {
+  config.reads_settings_files = !is_no(value);
+  config.settings_path = is_no(value) ? std::string_view() : value;
+  return true;
 }
 
 bool set_trace_run(std::string_view value, Config& config, Writer& /*complaint*/) noexcept {
@@ -124,7 +138,7 @@ bool set_trace_sample(std::string_view value, Config& config, Writer& complaint)
 }
 
 bool set_trace_limit(std::string_view value, Config& config, Writer& complaint) noexcept {
-  const auto size = is_keyword(value, {"none", "off", "unlimited"}) ? unlimited : parse_size(value);
+  const auto size = is_keyword(value, {"none", "off"}) || means_unlimited(value) ? unlimited : parse_size(value);
   return store(size == 0U ? unlimited : size, config.trace_limit_bytes, "a size such as 200M or 1G, or none",
                complaint);
 }
@@ -157,7 +171,7 @@ constexpr std::array table = {
     Option{"PAGES", "LIST", "thp", "Sources of huge host pages, in order: thp, hugetlb, 1G.", set_pages},
     Option{"MAPPINGS", "auto|off", "auto under auto, else off",
            "Huge pages for dense memory that does not come from malloc.", set_mappings},
-    Option{"RULES", "RULES", "none", "Policies by space, size, device and caller. The first match wins.",
+    Option{"RULES", "RULES", "none", "Policies by space, size, device, caller and program. The first match wins.",
            set_list<&Config::rules, check_rules>},
     Option{"HOOKS", "PLUGINS", "none", "Plugins in chain order, each a path or a shipped name, with arguments.",
            set_list<&Config::plugins, check_plugin_list>},
@@ -176,22 +190,46 @@ constexpr std::array table = {
            set_amount<&Config::pin_limit, unlimited>},
     Option{"SETTLE", "ACTION", "pageable", "What becomes of large host blocks: pageable, lock, or pin once copied.",
            set_settle},
-    Option{"STATS", "1|PATH", "0",
-           "1 prints a summary at exit. A file (%p pid, %h host, %r rank) or a folder/ gets it as JSON.",
-           set_statistics},
-    Option{"LIVE", "", "0", "Shows the statistics to hugefirst top while the program runs.", set_live},
+    Option{
+        "STATS", "1|PATH", "0",
+        "1 prints a summary at exit. A file (%p pid, %h host, %r rank, %j job, %a task) or a folder/ gets it as JSON.",
+        set_statistics},
+    Option{"LIVE", "", "0", "Shows the statistics to hugefirst top while the program runs.",
+           set_switch<&Config::is_live>},
     Option{"TRACE", "FOLDER", "none", "Where each process leaves a trace, for hugefirst report.", set_trace},
     Option{"TRACE_SAMPLE", "SIZE", "512K", "Mean bytes between samples of small host blocks; 0 records every call.",
            set_trace_sample},
     Option{"TRACE_LIMIT", "SIZE", "none", "The most disk that a process's trace takes; old detail goes first.",
            set_trace_limit},
+    Option{"ENABLED", "1|0", "1", "0 turns the library off entirely, whatever else is set.",
+           set_switch<&Config::is_enabled>},
+    Option{"CONFIG", "FILE", "only /etc/hugefirst.conf",
+           "A settings file to read after the site's; none reads neither.", set_settings_path},
+    Option{"NEEDS_PLUGINS", "", "0", "", set_switch<&Config::needs_shipped_plugins>},
     Option{"RUN_FOLDER", "PATH", "none", "", set_run_folder},
     Option{"TRACE_RUN", "TEXT", "none", "", set_trace_run},
 };
 
 }  // namespace
 
-std::span<const Option> options() noexcept { return table; }
+std::span<const Option, option_count> options() noexcept { return table; }
+
+const Option* find_option(std::string_view name) noexcept {
+  const auto* const found = std::ranges::find_if(table, [&](const Option& each) { return same_name(name, each.name); });
+  return found != table.end() ? found : nullptr;
+}
+
+void complain_of_option(std::string_view name, std::string_view prefix, Writer& complaint) noexcept {
+  NearestName nearest(name);
+  for (const Option& known : table) {
+    if (!known.help.empty()) nearest.consider(known.name);
+  }
+  if (!nearest.name().empty()) return void(complaint("no such option; did you mean ", prefix, nearest.name(), '?'));
+  complaint("no such option; there are");
+  for (const Option& known : table) {
+    if (!known.help.empty()) complaint(&known == table.begin() ? " " : ", ", known.name);
+  }
+}
 
 bool apply_option(const Option& option, std::string_view value, Config& config, Writer& complaint) noexcept {
   if (value.size() > max_option_bytes) {
@@ -200,20 +238,6 @@ bool apply_option(const Option& option, std::string_view value, Config& config, 
   }
   value = trim(value);
   return value.empty() || option.apply(value, config, complaint);
-}
-
-bool apply_variable(std::string_view assignment, Config& config, Writer& complaint) noexcept {
-  std::string_view value = assignment;
-  const std::string_view name = after(take_until(value, "="), option_prefix.size());
-  const auto* const option = std::ranges::find(table, name, &Option::name);
-  complaint(Printable{assignment}, ": ");
-  if (option != table.end()) return apply_option(*option, value, config, complaint);
-  if (trim(value).empty()) return true;
-  complaint("no such option; after ", option_prefix, " comes one of");
-  for (const Option& known : table) {
-    if (!known.help.empty()) complaint(&known == table.begin() ? " " : ", ", known.name);
-  }
-  return false;
 }
 
 }  // namespace hf

@@ -27,6 +27,9 @@ struct PageSources {
 
 // Views point into the text that was applied.
 struct Config {
+  bool is_enabled = true;
+  std::string_view settings_path;
+  bool reads_settings_files = true;
   Policy common_policy;
   PerSpace<std::optional<Policy>> space_policy{};
   std::size_t threshold_bytes = MiB;
@@ -49,6 +52,7 @@ struct Config {
   std::size_t trace_limit_bytes = unlimited;
   std::string_view run_folder;
   std::string_view trace_run;  // By which the command knows its own traces.
+  bool needs_shipped_plugins = false;
 
   Policy policy(Space space) const noexcept { return space_policy[space].value_or(common_policy); }
   bool follows_mappings() const noexcept { return mappings.value_or(policy(Space::host).is_auto()); }
@@ -67,14 +71,19 @@ struct Option {
 inline constexpr std::string_view option_prefix = "HUGEFIRST_";
 inline constexpr std::size_t max_option_bytes = 8 * KiB;
 
-std::span<const Option> options() noexcept;
+inline constexpr std::size_t option_count = 26;
+
+std::span<const Option, option_count> options() noexcept;
+
+// Null if there is none of this name, apart from letter case and '-' for '_'.
+const Option* find_option(std::string_view name) noexcept;
+
+// Names the nearest, or lists them all.
+void complain_of_option(std::string_view name, std::string_view prefix, Writer& complaint) noexcept;
 
 using Complaint = Text<3 * KiB>;
 
 // Applies one option. An empty value leaves it unset.
 bool apply_option(const Option& option, std::string_view value, Config& config, Writer& complaint) noexcept;
-
-// Applies "HUGEFIRST_NAME=value". The complaint names the variable, the value and what is accepted.
-bool apply_variable(std::string_view assignment, Config& config, Writer& complaint) noexcept;
 
 }  // namespace hf

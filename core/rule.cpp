@@ -82,13 +82,18 @@ Problem set_size(const Term& term, Match& match) noexcept {
 
 Problem set_condition(const Term& term, Match& match) noexcept {
   if (same_name(term.key, "size")) return set_size(term, match);
-  const bool known = same_name(term.key, "space") || same_name(term.key, "device") || same_name(term.key, "caller");
-  if (!known) return "unknown term; the conditions are space, size, device and caller";
+  if (!is_any_of(term.key, {"space", "device", "caller", "program"}))
+    return "unknown term; the conditions are space, size, device, caller and program";
   if (term.comparison != "=") return "only size can be compared with anything but =";
   if (same_name(term.key, "space")) return set_spaces(term.value, match);
   if (same_name(term.key, "caller")) {
     if (!match.caller.empty()) return "caller is given twice";
     match.caller = term.value;
+    return std::nullopt;
+  }
+  if (same_name(term.key, "program")) {
+    if (!match.program.empty()) return "program is given twice";
+    match.program = term.value;
     return std::nullopt;
   }
   const auto ordinal = parse_number(term.value);
@@ -114,10 +119,6 @@ std::optional<SyntaxError> parse_terms(std::string_view text, const Match& match
 }
 
 }  // namespace
-
-bool Match::admits_module(std::string_view path) const noexcept {
-  return glob_matches(caller, caller.find('/') == std::string_view::npos ? base_name(path) : path);
-}
 
 std::optional<SyntaxError> parse_match(std::string_view text, Match& match) noexcept {
   return parse_terms(text, match, [&](const Term& term) { return set_condition(term, match); });

@@ -9,6 +9,7 @@
 
 #include "core/placement.hpp"
 #include "core/policy.hpp"
+#include "core/program.hpp"
 #include "core/settle.hpp"
 #include "core/size.hpp"
 #include "core/space.hpp"
@@ -23,14 +24,20 @@ struct Match {
   std::int32_t device = -1;  // Any, and host memory too.
   std::size_t min_bytes = 0;
   std::size_t max_bytes = unlimited;
-  std::string_view caller;  // A wildcard pattern; empty for any.
+  std::string_view caller;   // A wildcard pattern; empty for any.
+  std::string_view program;  // The same.
 
   // Everything but the caller, which is costly to find.
   constexpr bool admits(std::uint32_t space, std::size_t size, std::int32_t ordinal) const noexcept {
     return (spaces & space) != 0 && size >= min_bytes && size <= max_bytes && (device < 0 || device == ordinal);
   }
   constexpr bool admits_host() const noexcept { return (spaces & HUGEFIRST_HOST) != 0 && device < 0; }
-  bool admits_module(std::string_view path) const noexcept;
+  bool admits_module(std::string_view path) const noexcept { return path_matches(caller, path); }
+
+  // In another program it admits nothing.
+  void narrow_to(const Program& running) noexcept {
+    if (!program.empty() && !running.is_named(program)) spaces = 0;
+  }
 };
 
 struct Rule {

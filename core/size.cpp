@@ -50,6 +50,10 @@ std::optional<std::size_t> parse_size(std::string_view text) noexcept {
   return scaled_decimal(number, *scale);
 }
 
+bool means_unlimited(std::string_view text) noexcept {
+  return !text.starts_with('-') && is_any_of(text, {"unlimited", "infinity", "infinite", "inf", "max"});
+}
+
 std::optional<Amount> parse_amount(std::string_view text) noexcept {
   text = trim(text);
   const std::string_view number = leading_decimal(text);

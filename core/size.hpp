@@ -69,6 +69,9 @@ struct Amount {
   }
 };
 
+// "unlimited", as ulimit, systemd and cgroups spell it.
+bool means_unlimited(std::string_view text) noexcept;
+
 // A size, or a percentage up to "100%".
 std::optional<Amount> parse_amount(std::string_view text) noexcept;
 

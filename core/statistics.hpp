@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "core/launcher.hpp"
+#include "core/resident.hpp"
 #include "core/space.hpp"
 #include "core/text.hpp"
 
@@ -126,6 +127,11 @@ struct Statistics {
   std::uint64_t pid = 0;
   std::uint64_t processes = 1;  // More than one in a sum that the command has made.
   std::optional<PlaceInJob> place{};
+  BatchJob job{};
+  bool has_exited = true, is_forked = false;
+  std::uint64_t start_microseconds = 0, end_microseconds = 0;  // Since 1970.
+  ResidentPeak resident{};
+  std::string_view lead{};  // Lines of the summary that follow the resident peak.
   std::string_view device_group{};
   PerSpace<std::string_view> policies{};
   PerSpace<PerCounter<std::uint64_t>> counts{};

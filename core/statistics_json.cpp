@@ -6,6 +6,15 @@ void write_json(const Statistics& statistics, Writer& out) noexcept {
   out("{\n  \"format\": ", statistics_format, ",\n  \"program\": ", JsonString{statistics.program},
       ",\n  \"hostname\": ", JsonString{statistics.hostname}, ",\n  \"pid\": ", statistics.pid);
   if (statistics.place) out(",\n  \"rank\": ", statistics.place->rank, ",\n  \"ranks\": ", statistics.place->ranks);
+  for (const BatchField& field : batch_fields) {
+    if (const auto id = statistics.job.*field.member) out(",\n  \"", field.key, "\": ", *id);
+  }
+  if (statistics.is_forked) out(",\n  \"forked\": true");
+  out(",\n  \"ending\": ", JsonString{statistics.has_exited ? "exited" : "unfinished"},
+      ",\n  \"start_unix_microseconds\": ", statistics.start_microseconds,
+      ",\n  \"end_unix_microseconds\": ", statistics.end_microseconds,
+      ",\n  \"resident_peak_bytes\": ", statistics.resident.bytes);
+  if (statistics.resident.huge_bytes) out(",\n  \"huge_bytes_at_peak\": ", *statistics.resident.huge_bytes);
   if (!statistics.device_group.empty()) out(",\n  \"device_group\": ", JsonString{statistics.device_group});
   for (const Space space : spaces) {
     out(",\n  \"", space_names[space], "\": {\n    \"policy\": ", JsonString{statistics.policies[space]});

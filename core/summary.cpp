@@ -41,11 +41,6 @@ constexpr std::array rows = {
     Row{"measured huge share", Counter::measured_bytes, Shown::always},
 };
 
-// Rounded down, so that 100% means all of it.
-std::uint64_t percent(std::uint64_t part, std::uint64_t whole) noexcept {
-  return static_cast<std::uint64_t>(__uint128_t{part} * 100 / whole);
-}
-
 void write_cell(Counter counter, const Counts& counts, Writer& cell) noexcept {
   const std::uint64_t value = counts[counter];
   if (counter == Counter::peak_bytes) {
@@ -119,7 +114,15 @@ void write_summary(const Statistics& statistics, Writer& out) noexcept {
   if (statistics.processes == 1) out(" (pid ", statistics.pid, ")\n");
   if (statistics.processes > 1) out(" (", Grouped{statistics.processes}, " processes; peak of the largest)\n");
 
-  write_row(statistics, "", out, [](Space space, Writer& cell) { cell(space_names[space]); });
+  if (statistics.resident.bytes != 0) {
+    write_peak(statistics.resident, out("  resident peak: "));
+    out('\n');
+  }
+  out(statistics.lead);
+
+  // So that the blocks' peak and share are not taken for the process's.
+  write_row(statistics, statistics.resident.bytes != 0 ? "its blocks alone" : "", out,
+            [](Space space, Writer& cell) { cell(space_names[space]); });
   write_row(statistics, "policy", out, [&](Space space, Writer& cell) { cell(Printable{statistics.policies[space]}); });
   for (const Row& row : rows) {
     const auto is_zero = [&](Space space) { return statistics.counts[space][row.counter] == 0; };

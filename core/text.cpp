@@ -33,7 +33,37 @@ std::size_t utf8_length(std::string_view text) noexcept {
   return code < smallest[length] || code > 0x10ffff || surrogate ? 0 : length;
 }
 
+// Letters added, dropped, changed or swapped. Neither text may be longer than this.
+constexpr std::size_t max_name_bytes = 32;
+
+std::size_t edits_between(std::string_view a, std::string_view b) noexcept {
+  const auto same = [](char x, char y) { return lower(x == '-' ? '_' : x) == lower(y == '-' ? '_' : y); };
+  std::array<std::array<std::uint8_t, max_name_bytes + 1>, max_name_bytes + 1> edits{};
+  for (std::size_t i = 0; i <= a.size(); ++i) {
+    for (std::size_t j = 0; j <= b.size(); ++j) {
+      auto least = static_cast<int>(i + j);
+      if (i != 0 && j != 0)
+        least = std::min(
+            {edits[i - 1][j] + 1, edits[i][j - 1] + 1, edits[i - 1][j - 1] + (same(a[i - 1], b[j - 1]) ? 0 : 1)});
+      if (i > 1 && j > 1 && same(a[i - 1], b[j - 2]) && same(a[i - 2], b[j - 1]))
+        least = std::min(least, edits[i - 2][j - 2] + 1);
+      edits[i][j] = static_cast<std::uint8_t>(least);
+    }
+  }
+  return edits[a.size()][b.size()];
+}
+
 }  // namespace
+
+void NearestName::consider(std::string_view name) noexcept {
+  if (std::max(name.size(), typed_.size()) > max_name_bytes) return;
+  const std::size_t edits = edits_between(typed_, name), letters = skip_fillers(typed_).size();
+  const bool is_near = edits <= std::max<std::size_t>(letters / 3, 1) ||
+                       (letters >= 3 && (after_name(name, typed_) || after_name(typed_, name)));
+  if (!is_near || edits >= edits_) return;
+  name_ = name;
+  edits_ = edits;
+}
 
 std::optional<std::string_view> after_name(std::string_view typed, std::string_view prefix) noexcept {
   for (const char letter : prefix) {

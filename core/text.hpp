@@ -60,6 +60,19 @@ std::optional<std::uint64_t> parse_number(std::string_view text) noexcept;
 // Shell wildcards '*' and '?'.
 bool glob_matches(std::string_view pattern, std::string_view text) noexcept;
 
+// Of the names that it is shown, keeps the one that a slip of the hand would most easily turn into what was typed.
+class NearestName {
+ public:
+  explicit NearestName(std::string_view typed) noexcept : typed_(typed) {}
+
+  void consider(std::string_view name) noexcept;
+  std::string_view name() const noexcept { return name_; }  // Empty if none is near.
+
+ private:
+  std::string_view typed_, name_;
+  std::size_t edits_ = SIZE_MAX;
+};
+
 struct Bytes {  // Written as "1.5 MiB".
   std::uint64_t count;
 };

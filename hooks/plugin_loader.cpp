@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstdlib>
 #include <utility>
 
 #include "core/plugin_list.hpp"
@@ -14,6 +15,7 @@
 #include "hooks/dispatch.hpp"
 #include "hooks/registry.hpp"
 #include "os/loader.hpp"
+#include "os/path_template.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 
@@ -46,21 +48,36 @@ Arguments& split(std::string_view entry) noexcept {
   return arguments;
 }
 
+bool is_shipped_name(std::string_view name) noexcept { return name.find_first_of("/.") == std::string_view::npos; }
+
+// Without it, a check would pass that has checked nothing.
+bool is_needed(const Arguments& arguments) noexcept {
+  const std::string_view name = arguments.words[0];
+  const bool guards = name.starts_with("forbid") && !name.ends_with(".so");
+  const auto aborts = [](const char* word) { return word != nullptr && std::string_view(word) == "action=abort"; };
+  return config.needs_shipped_plugins ? guards || is_shipped_name(name)
+                                      : guards && std::ranges::any_of(arguments.words, aborts);
+}
+
 void* open_plugin(std::string_view name, Reason& reason) noexcept {
   Text<PATH_MAX> path;
-  const bool is_shipped = name.find_first_of("/.") == std::string_view::npos;
+  const bool is_shipped = is_shipped_name(name);
   if (is_shipped) {
     const std::string_view library = loader::module_path(reinterpret_cast<const void*>(&load_all));
     path(first(library, library.rfind('/') + 1), "hugefirst/", name, ".so");
   } else {
     // People mean the file in this folder by "mine.so", and the loader would look only along its search path.
     const bool is_here = name.find('/') == std::string_view::npos && access(name.data(), F_OK) == 0;
-    path(is_here ? "./" : "", name);
+    path(is_here ? "./" : "");
+    path(take_home(name, variable_in(environ, "HOME"), path));
   }
   void* const handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (handle != nullptr) return handle;
   if (is_shipped && access(path.c_str(), F_OK) != 0) {
     reason("no shipped plugin has this name (", Printable{path.view()}, " does not exist)");
+    NearestName nearest(name);
+    for (const std::string_view known : {"fail", "forbid", "spill"}) nearest.consider(known);
+    if (!nearest.name().empty() && nearest.name() != name) reason("; did you mean ", nearest.name(), '?');
   } else {
     reason(Printable{dlerror()});
   }
@@ -101,7 +118,11 @@ void load_all() noexcept {
     loading_thread = nullptr;
     refusal = nullptr;
     dlerror();
-    if (!reason.view().empty()) warn("plugin ", Printable{arguments.words[0]}, " is left out: ", reason.view());
+    if (reason.view().empty()) continue;
+    const bool ends_run = is_needed(arguments);
+    warn("plugin ", Printable{arguments.words[0]},
+         ends_run ? " is needed, so the program is not run: " : " is left out: ", reason.view());
+    if (ends_run) os::call(SYS_exit_group, 2);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "os/memory.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "runtime/locks.hpp"
+#include "runtime/process.hpp"
 #include "trace/recorder.hpp"
 
 namespace hf::registry {
@@ -48,6 +49,7 @@ const Hook* add_record(const hugefirst_hook& api, Origin origin) noexcept {
   std::ranges::copy(match_text_of(api), record.match_text.begin());
   record.hook.api.match = record.match_text.data();
   parse_match(record.match_text.data(), record.hook.match);
+  if (!record.hook.match.program.empty()) record.hook.match.narrow_to(process::program());
   record.hook.match.spaces &= api.spaces;
   record.hook.match.min_bytes = std::max(record.hook.match.min_bytes, api.min_size);
   return &record.hook;

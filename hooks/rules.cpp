@@ -8,6 +8,7 @@
 #include "hooks/caller.hpp"
 #include "hooks/dispatch.hpp"
 #include "runtime/config.hpp"
+#include "runtime/process.hpp"
 
 namespace hf::rules {
 namespace {
@@ -35,7 +36,11 @@ void start() noexcept {
   // The option table has checked the list.
   std::string_view list = config.rules;
   rule_count = 0;
-  for (std::string_view text; !(text = take_entry(list)).empty();) parse_rule(text, table[rule_count++]);
+  for (std::string_view text; !(text = take_entry(list)).empty();) {
+    Rule& rule = table[rule_count++];
+    parse_rule(text, rule);
+    if (!rule.match.program.empty()) rule.match.narrow_to(process::program());
+  }
 }
 
 std::optional<hugefirst_hook> hook_for(Space space) noexcept {

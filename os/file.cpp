@@ -24,7 +24,10 @@ File::~File() {
 }
 
 std::string_view read_file(const char* path, std::span<char> buffer) noexcept {
-  const File file(path, O_RDONLY);
+  return read_rest(File(path, O_RDONLY), buffer);
+}
+
+std::string_view read_rest(const File& file, std::span<char> buffer) noexcept {
   std::size_t size = 0;
   // Files in /proc come a page at a time.
   for (long part = 0; file.error() == 0 &&

@@ -43,6 +43,7 @@ inline int link_file(const char* from, const char* to) noexcept {
 
 // The start of a file; empty if it cannot be read.
 std::string_view read_file(const char* path, std::span<char> buffer) noexcept;
+std::string_view read_rest(const File& file, std::span<char> buffer) noexcept;
 
 // Writes all of the text, and raises no SIGPIPE or SIGXFSZ.
 int write_all(int descriptor, std::string_view text) noexcept;

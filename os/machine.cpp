@@ -54,6 +54,18 @@ std::size_t tightest_limit(std::string_view mount, std::string_view group, std::
   }
 }
 
+std::optional<std::uint64_t> event_count(std::string_view key) noexcept {
+  std::array<char, 8 * KiB> buffer{};
+  std::string_view text = os::read_file("/proc/vmstat", buffer);
+  text = after(after(text, text.find(key)), key.size());
+  return parse_number(take_until(text, "\n"));
+}
+
+std::string_view read_of_process(std::uint64_t pid, std::string_view name, std::span<char> buffer) noexcept {
+  Text<48> path("/proc/");
+  return os::read_file((pid == 0 ? path("self") : path(pid))('/', name).c_str(), buffer);
+}
+
 // The PAGEMAP_SCAN interface, which the oldest supported kernel headers lack.
 struct ScanRegion {
   std::uint64_t start, end, categories;
@@ -157,13 +169,8 @@ std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
                                         : "the hugetlb pool has no free 2 MiB page (see vm.nr_hugepages)";
 }
 
-std::optional<std::uint64_t> compaction_stalls() noexcept {
-  constexpr std::string_view key = "compact_stall ";
-  std::array<char, 8 * KiB> buffer{};
-  std::string_view text = os::read_file("/proc/vmstat", buffer);
-  text = after(after(text, text.find(key)), key.size());
-  return parse_number(take_until(text, "\n"));
-}
+std::optional<std::uint64_t> compaction_stalls() noexcept { return event_count("compact_stall "); }
+std::optional<std::uint64_t> out_of_memory_kills() noexcept { return event_count("oom_kill "); }
 
 std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept {
   std::size_t bytes = unlimited;
@@ -222,9 +229,9 @@ std::optional<Residency> measure(const os::File& pagemap, const void* address, s
   return residency;
 }
 
-std::optional<Residency> measure_process() noexcept {
+std::optional<Residency> measure_process(std::uint64_t pid) noexcept {
   std::array<char, 1536> buffer{};
-  std::string_view lines = os::read_file("/proc/self/smaps_rollup", buffer);
+  std::string_view lines = read_of_process(pid, "smaps_rollup", buffer);
   if (lines.empty()) return std::nullopt;
   Residency residency;
   while (!lines.empty()) {
@@ -233,8 +240,29 @@ std::optional<Residency> measure_process() noexcept {
     const std::size_t bytes = parse_size(line).value_or(0);
     if (name == "Rss" || name.ends_with("Hugetlb")) residency.resident_bytes += bytes;
     if (name == "AnonHugePages" || name == "ShmemPmdMapped" || name.ends_with("Hugetlb")) residency.huge_bytes += bytes;
+    if (name == "Anonymous" || name == "Private_Hugetlb") residency.anonymous_bytes += bytes;
+    if (name == "AnonHugePages" || name == "Private_Hugetlb") residency.anonymous_huge_bytes += bytes;
   }
   return residency;
+}
+
+Footprint footprint(std::span<char> buffer, std::uint64_t pid) noexcept {
+  Footprint found;
+  for (std::string_view lines = read_of_process(pid, "status", buffer); !lines.empty();) {
+    std::string_view line = take_until(lines, "\n");
+    const std::string_view name = take_until(line, ":");
+    if (name == "VmHWM" || name == "HugetlbPages") found.peak_bytes += parse_size(line).value_or(0);
+    if (name == "VmRSS" || name == "HugetlbPages") found.resident_bytes += parse_size(line).value_or(0);
+    if (name == "HugetlbPages") break;
+  }
+  return found;
+}
+
+std::uint64_t start_ticks(std::uint64_t pid) noexcept {
+  std::array<char, 512> buffer{};
+  const std::string_view line = read_of_process(pid, "stat", buffer);
+  const bool is_gone = pid != 0 && stat_field(line, 3) == "Z" && stat_field(line, 20) == "1";
+  return is_gone ? 0 : parse_number(stat_field(line, 22)).value_or(0);
 }
 
 std::size_t resident_bytes() noexcept {

@@ -53,8 +53,9 @@ std::size_t hugetlb_limit(std::size_t page_size) noexcept;
 // Why a source has no huge page to give; nothing if it may have.
 std::optional<std::string_view> why_unavailable(PageSource source) noexcept;
 
-// How often any process has had to wait for compaction.
+// How often any process has had to wait for compaction, and how many have been killed for lack of memory.
 std::optional<std::uint64_t> compaction_stalls() noexcept;
+std::optional<std::uint64_t> out_of_memory_kills() noexcept;
 
 // The tightest among the process's cgroups, or `unlimited`.
 std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept;
@@ -68,6 +69,7 @@ std::size_t first_memory_bytes() noexcept;
 struct Residency {
   std::size_t resident_bytes = 0;
   std::size_t huge_bytes = 0;
+  std::size_t anonymous_bytes = 0, anonymous_huge_bytes = 0;  // Only of a whole process.
 };
 
 // Measures the pages that overlap a range. Nothing without /proc, before Linux 6.7, or if huge pages are hidden.
@@ -77,10 +79,19 @@ std::optional<Residency> measure(const void* address, std::size_t length) noexce
 os::File open_pagemap() noexcept;
 std::optional<Residency> measure(const os::File& pagemap, const void* address, std::size_t length) noexcept;
 
-// The same for the whole process. Nothing without /proc.
-std::optional<Residency> measure_process() noexcept;
+// The same for a whole process, or with 0 for this one. Nothing without /proc.
+std::optional<Residency> measure_process(std::uint64_t pid = 0) noexcept;
 
-// Far quicker, and without hugetlb pages. 0 without /proc.
+// Far quicker. Both figures count the hugetlb pages that it has now, and are 0 without /proc.
+struct Footprint {
+  std::size_t resident_bytes = 0, peak_bytes = 0;
+};
+Footprint footprint(std::span<char> buffer, std::uint64_t pid = 0) noexcept;
+
+// When it began, in clock ticks since boot; 0 if it is gone.
+std::uint64_t start_ticks(std::uint64_t pid = 0) noexcept;
+
+// Quicker still, and without hugetlb pages. 0 without /proc.
 std::size_t resident_bytes() noexcept;
 
 }  // namespace hf::machine

@@ -48,6 +48,9 @@ inline std::chrono::nanoseconds time_by(clockid_t clock) noexcept {
 }
 
 inline std::chrono::nanoseconds monotonic_time() noexcept { return time_by(CLOCK_MONOTONIC); }
+inline std::uint64_t microseconds_since_1970() noexcept {
+  return static_cast<std::uint64_t>(time_by(CLOCK_REALTIME).count() / 1000);
+}
 inline std::chrono::nanoseconds cpu_time_of_thread() noexcept { return time_by(CLOCK_THREAD_CPUTIME_ID); }
 
 // Comparing a futex's word reads it, and with nobody to wake or move does nothing else. Every sandbox allows the call.

@@ -15,7 +15,7 @@ _hugefirst() {
     --*policy) choices='auto huge_first huge_only normal_only huge_first_p2p huge_only_p2p normal_only_p2p off' ;;
     --settle) choices='pageable lock pin' ;;
     --mappings) choices='auto off' ;;
-    --pages) choices='thp hugetlb hugetlb,thp' ;;
+    --pages) choices='thp hugetlb hugetlb,thp 1G,thp' ;;
     --format | -f) choices='pprof perfetto folded' ;;
     --hooks) choices='fail forbid spill' ;;
     --space) choices='host device pinned mapped' ;;

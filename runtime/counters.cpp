@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "os/thread_exit.hpp"
+#include "runtime/resident_peak.hpp"
 
 namespace hf {
 
@@ -14,6 +15,7 @@ void count_bytes(Space space, std::int64_t change) noexcept {
   std::uint64_t seen = peak.load(std::memory_order_relaxed);
   while (at_least_zero(live) > seen && !peak.compare_exchange_weak(seen, live, std::memory_order_relaxed)) {
   }
+  resident_peak::note_change(change);
 }
 
 void count_placement(Space space, std::uint32_t block_flags) noexcept {

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "core/launcher.hpp"
+#include "core/program.hpp"
 #include "os/path_template.hpp"
 
 namespace hf::process {
@@ -15,10 +16,10 @@ void remember(char** environment) noexcept;
 std::string_view starting_folder() noexcept;
 std::optional<PlaceInJob> place() noexcept;
 
+// In a setuid program, only the name that its caller cannot choose.
+const Program& program() noexcept;
+
 // With the pid that it has now.
 Identity identity() noexcept;
-
-// A relative pattern starts from the starting folder.
-void expand(std::string_view pattern, Writer& path) noexcept;
 
 }  // namespace hf::process

@@ -29,7 +29,7 @@ install_packages() {
 # unpack_program PACKAGE COMMAND. Puts one command on the PATH, where installing its package would start a server.
 unpack_program() {
   local folder=$root/build/tools
-  PATH=$PATH:$folder/usr/bin
+  PATH=$PATH:$folder/usr/bin:$folder/usr/sbin
   ! command -v "$2" >/dev/null || return 0
   mkdir -p "$folder"
   echo "Unpacking $2 into $folder" >&2

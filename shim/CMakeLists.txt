@@ -1,5 +1,6 @@
 add_library(hugefirst_library SHARED
-  api.cpp fork.cpp live.cpp no_exceptions.cpp report.cpp settle_api.cpp start.cpp arch/${CMAKE_SYSTEM_PROCESSOR}.S libc/atfork.cpp
+  api.cpp fork.cpp live.cpp no_exceptions.cpp options.cpp report.cpp settle_api.cpp start.cpp
+  arch/${CMAKE_SYSTEM_PROCESSOR}.S libc/atfork.cpp
   libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp libc/malloc.cpp libc/mapping_calls.cpp libc/other_allocator.cpp
   libc/page_calls.cpp libc/single_thread.cpp libc/symbols.cpp)
 add_library(hugefirst::hugefirst ALIAS hugefirst_library)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/file.h>
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
@@ -21,11 +22,14 @@
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/path_template.hpp"
+#include "os/statistics_file.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/process.hpp"
+#include "runtime/resident_peak.hpp"
 #include "shim/cuda.hpp"
+#include "shim/draft_schedule.hpp"
 #include "shim/libc/other_allocator.hpp"
 
 namespace hf::report {
@@ -69,6 +73,8 @@ constinit SavedStandardError standard_error;
 constinit std::array<char, NAME_MAX + 1> program{};
 constinit bool is_forked = false;
 constinit bool is_host_bypassed = false;
+constinit std::uint64_t start_ticks = 0, start_microseconds = 0;
+constinit DraftSchedule drafts;
 
 // The process that has yet to report. The child of vfork shares this memory, and is not it.
 constinit std::atomic<pid_t> reporter = 0;
@@ -123,65 +129,38 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   return notes.first(count);
 }
 
-int write_file(const Writer& path, int flags, std::string_view text) noexcept {
-  if (path.overflowed()) return ENAMETOOLONG;
-  // /dev/stdout may stand for a file that the program has written to.
-  struct stat target {
-  }, stream{};
-  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
-    if (stat(path.c_str(), &target) == 0 && fstat(descriptor, &stream) == 0 && target.st_dev == stream.st_dev &&
-        target.st_ino == stream.st_ino) {
-      return os::write_all(descriptor, text);
-    }
-  }
-  const os::File file(path.c_str(), O_WRONLY | O_CREAT | flags, 0666);
-  return file.error() != 0 ? file.error() : os::write_all(file.descriptor(), text);
+// `hugefirst run` holds the lock while it passes a draft on, and must not do that after the last word.
+void write_for_run(const Author& author, Stage stage, std::string_view json) noexcept {
+  Writer path(path_buffer);
+  add_draft_name(author, path(config.run_folder, "/drafts"));
+  const os::File draft(path.c_str(), O_WRONLY | (stage == Stage::draft ? O_CREAT : 0), 0666);
+  if (stage == Stage::draft) return void(overwrite(draft.descriptor(), json));
+  os::call(SYS_flock, draft.descriptor(), LOCK_EX);
+  os::remove_file(path.c_str());
+  // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
+  path.cut(0)(config.run_folder, '/', author.identity.pid, '-', os::monotonic_time().count(), ".json");
+  os::write_all(os::File(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666).descriptor(), json);
 }
 
-int write_named_file(const Statistics& statistics, std::string_view json, Writer& path) noexcept {
-  const std::string_view pattern = config.statistics_path;
-  const Identity identity = process::identity();
-  process::expand(pattern, path);
-  struct stat status {};
-  const bool exists = stat(path.c_str(), &status) == 0;
-  if (pattern.ends_with('/') || (exists && S_ISDIR(status.st_mode))) {
-    begin_own_file(statistics.program, identity, path);
-    const std::size_t stem_size = path.view().size();
-    int error = EEXIST;
-    for (unsigned number = 1; error == EEXIST; ++number)
-      error = write_file(path.cut(stem_size)(number, ".json"), O_EXCL, json);
-    return error;
-  }
-  // A forked child would overwrite its parent's file, and a rank that of the others.
-  if (is_forked && !has_field(pattern, 'p')) return 0;
-  const bool is_stream =
-      (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") || pattern.starts_with("/dev/fd/");
-  // Processes on two hosts can have one pid.
-  const bool is_shared = !has_field(pattern, 'r') && (exists || !has_field(pattern, 'p'));
-  if (identity.rank != 0 && statistics.place->ranks > 1 && is_shared && !is_stream) {
-    const std::string_view extension = pattern.ends_with(".json") ? ".json" : "";
-    path.cut(path.view().size() - extension.size())(".rank", identity.rank, extension);
-  }
-  return write_file(path, O_TRUNC, json);
-}
-
-void write_files(const Statistics& statistics) noexcept {
+void write_files(const Statistics& statistics, Stage stage) noexcept {
+  if (config.run_folder.empty() && config.statistics_path.empty()) return;
   Writer json(text_buffer);
   write_json(statistics, json);
-  if (!config.run_folder.empty()) {
-    // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
-    Writer path(path_buffer);
-    write_file(path(config.run_folder, '/', statistics.hostname, '-', statistics.pid, '-', os::monotonic_time().count(),
-                    ".json"),
-               O_EXCL, json.view());
-  }
-  if (config.statistics_path.empty()) return;
+  if (start_ticks == 0) start_ticks = machine::start_ticks();
+  const Author author{statistics.program, process::identity(), start_ticks, is_forked};
+  if (!config.run_folder.empty()) write_for_run(author, stage, json.view());
+  if (config.statistics_path.empty() || (stage == Stage::draft && !config.run_folder.empty())) return;
   Writer path(path_buffer);
-  if (const int error = write_named_file(statistics, json.view(), path)) {
-    Writer line(text_buffer);
-    line("hugefirst: cannot write statistics to ", Printable{path.view()}, ": ", libc::error_text(error), '\n');
-    standard_error.write(line.view());
+  const Written written = write_statistics(config.statistics_path, author, stage, json.view(), path);
+  if (stage == Stage::draft) return;
+  Writer line(text_buffer);
+  if (written.error != 0) {
+    line("hugefirst: cannot write statistics to ", Printable{path.view()}, ": ", libc::error_text(written.error), '\n');
+  } else if (written.has_given_way && author.identity.rank == 0) {
+    line("hugefirst: another task of the array has that file, so the statistics are in ", Printable{path.view()},
+         "; put %a in the path\n");
   }
+  standard_error.write(line.view());
 }
 
 void print_summary(const Statistics& statistics) noexcept {
@@ -196,6 +175,56 @@ void print_summary(const Statistics& statistics) noexcept {
   standard_error.write(summary.view());
 }
 
+// Takes no lock, and allocates nothing.
+void publish(Stage stage, const ResidentPeak& resident, bool prints) noexcept {
+  const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
+             pinned = policy_name(config.policy(Space::pinned));
+  const Identity identity = process::identity();
+  // Static, as the buffers are.
+  static constinit std::array<std::string_view, 16> notes{};
+  static constinit Statistics statistics;
+  statistics.program = program.data();
+  statistics.hostname = identity.hostname;
+  statistics.pid = identity.pid;
+  statistics.place = process::place();
+  statistics.job = identity.job;
+  statistics.has_exited = stage == Stage::last;
+  statistics.is_forked = is_forked;
+  statistics.start_microseconds = start_microseconds;
+  statistics.end_microseconds = os::microseconds_since_1970();
+  statistics.resident = resident;
+  statistics.device_group = config.device_group;
+  statistics.policies = {host.view(), device.view(), pinned.view()};
+  statistics.counts = read_counters();
+  statistics.bytes_by_node = nodes::measured();
+  statistics.rules = rules::read_counts(rule_counts);
+  statistics.notes = stage == Stage::last ? collect_notes(statistics, notes) : std::span<const std::string_view>();
+  write_files(statistics, stage);
+  if (prints) print_summary(statistics);
+}
+
+std::uint64_t counted_peak_bytes() noexcept {
+  std::uint64_t bytes = 0;
+  for (const Space space : spaces) bytes += counters[space][Counter::peak_bytes].load(std::memory_order_relaxed);
+  return bytes;
+}
+
+void draft_if_due(std::uint64_t resident_bytes, std::uint64_t now) noexcept {
+  using Place = DraftSchedule::Place;
+  if (config.run_folder.empty() && config.statistics_path.empty()) return;
+  const Place place = config.run_folder.empty() ? Place::anywhere : Place::node;
+  if (!drafts.takes_turn(place, resident_bytes + counted_peak_bytes(), now) || reporter != os::call(SYS_getpid)) return;
+  const os::SavedErrno saved;
+  publish(Stage::draft, resident_peak::so_far(), false);
+}
+
+void begin_process(std::uint64_t inherited_bytes) noexcept {
+  start_ticks = 0;
+  start_microseconds = os::microseconds_since_1970();
+  drafts.restart(inherited_bytes, static_cast<std::uint64_t>(os::monotonic_time().count() / 1000));
+  reporter = getpid();
+}
+
 }  // namespace
 
 void start() noexcept {
@@ -203,7 +232,13 @@ void start() noexcept {
   if (config.prints_summary || !config.statistics_path.empty()) standard_error.save();
   Writer{program}(program_invocation_short_name);
   is_host_bypassed = program_has_its_own_malloc();
-  reporter = getpid();
+  begin_process(0);
+}
+
+void announce() noexcept {
+  if (!config.reports()) return;
+  if (!config.run_folder.empty()) publish(Stage::draft, {}, false);
+  resident_peak::start(draft_if_due);
 }
 
 void restart_in_child() noexcept {
@@ -214,34 +249,19 @@ void restart_in_child() noexcept {
   nodes::restart_in_child();
   standard_error.close_copy();
   is_forked = true;
-  reporter = getpid();
+  begin_process(resident_peak::so_far().bytes + counted_peak_bytes());
+  resident_peak::restart_in_child();
 }
 
 void finish(Ending ending) noexcept {
   pid_t pid = reporter == 0 ? -1 : getpid();
   if (!reporter.compare_exchange_strong(pid, 0)) return;
+  const ResidentPeak resident = resident_peak::finish();
   huge_share::measure_live_memory();
   mappings::share::measure_nodes();
   mappings::share::measure_live();
-
-  const auto host = policy_name(config.policy(Space::host)), device = policy_name(config.policy(Space::device)),
-             pinned = policy_name(config.policy(Space::pinned));
-  std::array<std::string_view, 16> notes;
-  Statistics statistics{.program = program.data(),
-                        .hostname = process::identity().hostname,
-                        .pid = static_cast<std::uint64_t>(pid),
-                        .place = process::place(),
-                        .device_group = config.device_group,
-                        .policies = {host.view(), device.view(), pinned.view()},
-                        .counts = read_counters(),
-                        .bytes_by_node = nodes::measured(),
-                        .rules = rules::read_counts(rule_counts),
-                        .notes = {}};
-  statistics.notes = collect_notes(statistics, notes);
-
-  write_files(statistics);
   // Every subshell ends by _exit, and each would print a table.
-  if (config.prints_summary && !(is_forked && ending == Ending::quick_exit)) print_summary(statistics);
+  publish(Stage::last, resident, config.prints_summary && !(is_forked && ending == Ending::quick_exit));
 }
 
 }  // namespace hf::report

@@ -1,10 +1,13 @@
-// HUGEFIRST_STATS: the summary and the statistics file, at the end of a process.
+// HUGEFIRST_STATS: the summary and the statistics file, at the end of a process, and drafts of the file before that.
 #pragma once
 
 namespace hf::report {
 
 // In the library's constructor, before the program can change its folder or close standard error.
 void start() noexcept;
+
+// Once the program is sure to run. By its first draft, `hugefirst run` knows of it.
+void announce() noexcept;
 
 void restart_in_child() noexcept;
 

@@ -6,9 +6,6 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <utility>
-
 #include "hooks/fast_path.hpp"
 #include "hooks/host.hpp"
 #include "hooks/plugin_loader.hpp"
@@ -32,6 +29,7 @@
 #include "shim/libc/page_calls.hpp"
 #include "shim/libc/symbols.hpp"
 #include "shim/live.hpp"
+#include "shim/options.hpp"
 #include "shim/report.hpp"
 #include "trace/recorder.hpp"
 #include "trace/resident.hpp"
@@ -51,29 +49,10 @@ char** find_environment() noexcept {
   return static_cast<char**>(__libc_stack_end) + *argument_count + 2;
 }
 
-// Servers overwrite their environment to change the name that ps shows.
-std::string_view private_copy(std::string_view text) noexcept {
-  static constinit std::array<char, 8 * max_option_bytes> storage{};
-  static constinit std::size_t used = 0;
-  if (text.size() > max_option_bytes + 64 || text.size() > storage.size() - used) return text;
-  char* const copy = storage.data() + std::exchange(used, used + text.size());
-  std::ranges::copy(text, copy);
-  return {copy, text.size()};
-}
-
-[[gnu::noinline]] void read_option(std::string_view assignment) noexcept {
-  Complaint complaint;
-  if (!apply_variable(private_copy(assignment), config, complaint)) warn(complaint.view(), " (ignored)");
-}
-
-bool is_filtered() noexcept { return os::call(SYS_prctl, PR_GET_SECCOMP, 0L, 0L, 0L, 0L) > 0; }
-
-void read_options() noexcept {
-  if (getauxval(AT_SECURE) != 0) return;
-  for (char** entry = find_environment(); *entry != nullptr; ++entry) {
-    if (std::string_view(*entry).starts_with(option_prefix)) read_option(*entry);
-    if (std::string_view(*entry).starts_with("INVOCATION_ID=")) density::avoids_mincore = is_filtered();
-  }
+// In a service of systemd's.
+void check_for_filter() noexcept {
+  density::avoids_mincore = getauxval(AT_SECURE) == 0 && !variable_in(find_environment(), "INVOCATION_ID").empty() &&
+                            os::call(SYS_prctl, PR_GET_SECCOMP, 0L, 0L, 0L, 0L) > 0;
   trace::resident::may_probe = !density::avoids_mincore;
 }
 
@@ -105,6 +84,7 @@ void build_chain() noexcept {
   // With no module, and before the loader's own handler is registered: so it runs after every library's destructors.
   if (trace::is_on) abi::__cxa_atexit([](void*) { trace::finish(); }, nullptr, nullptr);
   plugins::load_all();
+  report::announce();
 }
 
 [[gnu::destructor]] void destruct() noexcept {
@@ -123,7 +103,8 @@ bool start_now() noexcept {
   const os::SavedErrno saved;
   os::read_page_size();
   hook_fast_path::start();
-  read_options();
+  read_options(find_environment());
+  check_for_filter();
   check_page_size();
   const bool follows_mappings = config.follows_mappings();
   other_allocator = find_other_allocator(config.space_policy[Space::host].has_value());

@@ -11,7 +11,11 @@ target_include_directories(test_process PUBLIC "${PROJECT_SOURCE_DIR}")
 add_library(test_scenario STATIC harness/scenario.cpp harness/kernel.cpp)
 target_link_libraries(test_scenario PUBLIC test_process hugefirst_headers)
 target_compile_options(test_scenario PUBLIC -fno-builtin -fsized-deallocation)
-target_link_options(test_scenario INTERFACE LINKER:-z,dynamic-undefined-weak)
+# On aarch64 a weak import is always left to the loader.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(weak_imports LINKER:-z,dynamic-undefined-weak)
+endif()
+target_link_options(test_scenario INTERFACE ${weak_imports})
 
 # Debian 12 has Catch2 2, and Ubuntu 24.04 has 3.
 find_package(Catch2 REQUIRED)
@@ -36,13 +40,29 @@ if(HUGEFIRST_WITH_CUDA)
   add_subdirectory(fake_cuda)
 endif()
 add_subdirectory(stress)
+
+# The folders below mirror the source's. A NAME_test.cpp in them is Catch2's, and the other files hold scenarios.
+if(NOT HUGEFIRST_SANITIZERS)
+  add_executable(host_scenarios
+    host/auto_policy.cpp host/failing_calls.cpp host/host_policies.cpp host/large_blocks.cpp host/locking.cpp
+    host/helper_thread.cpp host/idle_memory.cpp host/odd_habits.cpp host/reuse.cpp host/tight_memory.cpp
+    host/mapped_memory.cpp host/mapping_calls.cpp
+    hooks/both_paths.cpp hooks/hook_chain.cpp hooks/plugins_and_rules.cpp
+    shim/confinement.cpp shim/host_api.cpp shim/loader_scopes.cpp shim/malloc_family.cpp shim/process_life.cpp)
+  target_link_libraries(host_scenarios PRIVATE test_scenario)
+  discover_scenarios(host host_scenarios "")
+  add_subdirectory(programs)
+  add_subdirectory(bench)
+  if(HUGEFIRST_WITH_CUDA)
+    add_subdirectory(gpu)
+  endif()
+endif()
 if(NOT HUGEFIRST_COMMAND)
   return()
 endif()
 
-# The folders below mirror the source's. A NAME_test.cpp in them is Catch2's, and the other files hold scenarios.
 add_executable(unit_tests
-  core/option_test.cpp core/policy_test.cpp core/rule_test.cpp
+  core/option_test.cpp core/policy_test.cpp core/rule_test.cpp core/settings_test.cpp
   runtime/locks_test.cpp runtime/page_map_test.cpp
   host/auto_test.cpp host/medium_test.cpp host/page_pool_test.cpp host/ranges_test.cpp
   gpu/block_cache_test.cpp
@@ -62,15 +82,6 @@ if(HUGEFIRST_SANITIZERS)
   return()
 endif()
 
-add_executable(host_scenarios
-  host/auto_policy.cpp host/failing_calls.cpp host/host_policies.cpp host/large_blocks.cpp host/locking.cpp
-  host/helper_thread.cpp host/idle_memory.cpp host/odd_habits.cpp host/reuse.cpp host/tight_memory.cpp
-  host/mapped_memory.cpp host/mapping_calls.cpp
-  hooks/both_paths.cpp hooks/hook_chain.cpp hooks/plugins_and_rules.cpp
-  shim/confinement.cpp shim/host_api.cpp shim/loader_scopes.cpp shim/malloc_family.cpp shim/process_life.cpp)
-target_link_libraries(host_scenarios PRIVATE test_scenario)
-discover_scenarios(host host_scenarios "")
-
 # Most of these need a machine that only scripts/guests has.
 add_executable(machine_scenarios host/nodes.cpp host/page_sizes.cpp host/scarcity.cpp)
 target_link_libraries(machine_scenarios PRIVATE test_scenario)
@@ -78,7 +89,8 @@ discover_scenarios(machine machine_scenarios "")
 
 add_executable(command_tests
   layers_test.cpp shim/library_test.cpp shim/real_programs_test.cpp
-  cli/cluster_test.cpp cli/doctor_test.cpp cli/run_test.cpp cli/top_test.cpp cli/tune_test.cpp)
+  cli/cluster_test.cpp cli/doctor_test.cpp cli/killed_test.cpp cli/run_test.cpp cli/site_test.cpp cli/top_test.cpp
+  cli/tune_test.cpp)
 target_link_libraries(command_tests PRIVATE test_catch)
 target_compile_options(command_tests PRIVATE -Og)
 target_compile_definitions(command_tests PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}"
@@ -89,9 +101,4 @@ add_library(fake_verbs SHARED cli/fake_verbs.c)
 set_target_properties(fake_verbs PROPERTIES
   OUTPUT_NAME ibverbs SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fake-verbs")
 
-add_subdirectory(programs)
 add_subdirectory(trace)
-add_subdirectory(bench)
-if(HUGEFIRST_WITH_CUDA)
-  add_subdirectory(gpu)
-endif()

@@ -4,7 +4,7 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
 
-install_packages git:git man-db:man
+install_packages git:git man-db:man environment-modules
 "$root/scripts/package"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -47,15 +47,37 @@ check_package() {
 }
 
 mkdir tarball rpm
-for package in "$packages"/*.deb; do dpkg-deb -x "$package" deb; done
+for package in "$packages"/*_"$(dpkg --print-architecture)".deb; do dpkg-deb -x "$package" deb; done
 check_package "$work/deb/usr"
-for package in "$packages"/*.tar.gz; do tar -xzf "$package" -C tarball --strip-components=1; done
+for package in "$packages"/*-"$(uname -m)".tar.gz; do tar -xzf "$package" -C tarball --strip-components=1; done
 check_package "$work/tarball"
-rpm --install --nodeps --dbpath "$work/rpm-database" --prefix "$work/rpm" "$packages"/*.rpm 2>/dev/null
+rpm --install --nodeps --dbpath "$work/rpm-database" --prefix "$work/rpm" "$packages"/*."$(uname -m)".rpm 2>/dev/null
 check_package "$work/rpm"
 
-if command -v micromamba >/dev/null; then
-  micromamba create -q -y --offline -r "$work/mamba" -p "$work/conda" "$packages"/*.tar.bz2 >/dev/null
+# shellcheck disable=SC2016
+with_module='source /usr/share/modules/init/bash && module use "$0" && module load "$1" && eval "$2"'
+expect "^$work/tarball/bin/hugefirst" bash -c "$with_module" "$work/tarball/share/modulefiles" hugefirst 'command -v hugefirst'
+expect 'policy +auto' bash -c "$with_module" "$work/rpm/share/modulefiles" hugefirst-auto 'HUGEFIRST_STATS=1 /bin/true'
+
+# Under QEMU's user mode, which says nothing about pages, on the loader and libraries of glibc 2.28.
+check_aarch64() {
+  local package tree system=$root/build/conda/portable-aarch64/aarch64-conda-linux-gnu/sysroot
+  mkdir -p arm/{tarball,conda}
+  for package in "$packages"/*_arm64.deb; do dpkg-deb -x "$package" arm/deb; done
+  for package in "$packages"/*-aarch64.tar.gz; do tar -xzf "$package" -C arm/tarball --strip-components=1; done
+  rpm --install --nodeps --ignorearch --dbpath "$work/arm/database" --prefix "$work/arm/rpm" "$packages"/*.aarch64.rpm 2>/dev/null
+  for package in "$packages"/linux-aarch64/*; do tar -xjf "$package" -C arm/conda; done
+  for tree in "$work"/arm/{deb/usr,tarball,rpm,conda}; do
+    expect 'allocations +[1-9]' qemu-aarch64 -L "$system" -E "LD_PRELOAD=$tree/lib/libhugefirst.so" -E HUGEFIRST_STATS=1 \
+      -E "HUGEFIRST_TRACE=$tree/t" -E HUGEFIRST_TRACE_SAMPLE=0 -E 'HUGEFIRST_HOOKS=fail nth=999999999' "$tree/bin/hugefirst" --version
+    expect 'CLI::App' qemu-aarch64 -L "$system" "$tree/bin/hugefirst" report "$tree/t"
+    expect '\.debug$' find "$tree/lib/debug" -type f
+  done
+}
+
+if [[ $(uname -m) == x86_64 ]] && command -v micromamba >/dev/null; then
+  check_aarch64
+  micromamba create -q -y --offline -r "$work/mamba" -p "$work/conda" "$packages"/linux-64/* >/dev/null
   check_package "$work/conda"
   # The real loader of 2.28 refuses a binary that needs a later version, and here it finds no library but glibc's.
   choose_glibc 2.28
@@ -69,7 +91,7 @@ if command -v micromamba >/dev/null; then
     HUGEFIRST_TRACE_SAMPLE=0 "${old[@]}" tarball/bin/hugefirst --version
   expect 'libc-2\.28\.so|glibc/libc\.so' tarball/bin/hugefirst report --json old
 else
-  echo "The conda package and glibc 2.28 are skipped: they need micromamba." >&2
+  echo "The conda packages, aarch64 and glibc 2.28 are skipped: they need micromamba on x86-64." >&2
 fi
 
 build default hugefirst_library hugefirst_command hooks/plugins/all

@@ -11,8 +11,9 @@ inline constexpr std::size_t max_bytes = 8192;
 // At start-up, before the program can change any of it.
 void remember() noexcept;
 
-// Makes the folder if it is missing, and gives the path of this process's traces up to their number.
-void make_path_stem(Writer& path) noexcept;
+// Makes the folder if it is missing, and gives the path of this process's traces up to their number. Returns the
+// error, or 0.
+int make_path_stem(Writer& path) noexcept;
 
 // The payload of the process segment.
 void describe(Output& out) noexcept;

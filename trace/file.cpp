@@ -218,7 +218,11 @@ bool start() noexcept {
 
 bool create() noexcept {
   Writer stem(state->other_path);
-  description::make_path_stem(stem);
+  if (const int error = description::make_path_stem(stem)) {
+    warn("cannot trace to ", Printable{stem.view()},
+         stem.view().ends_with('/') ? ": " : "/: ", libc::error_text(error));
+    return state->is_open = false;
+  }
   state->pid = os::call(SYS_getpid);
   state->start = os::monotonic_time();
   int error = EEXIST;

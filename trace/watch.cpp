@@ -37,6 +37,7 @@ struct State {
   bool is_begun;                           // False in a forked child.
   Task huge_pages, parts;
   std::size_t last_bytes, highest_bytes;  // When the parts were measured.
+  std::size_t bytes_at_huge_count;        // The highest at which huge pages were.
 };
 
 constinit State* state = nullptr;
@@ -69,7 +70,7 @@ void put_parts(ThreadBuffer& buffer) noexcept {
 }
 
 // Each task gets 2% of the time while the process's size changes, and else less. A peak that is higher by a sixteenth
-// is measured whatever it costs.
+// is measured whatever it costs, and its huge pages if by a quarter.
 void glance(ThreadBuffer& buffer, std::uint64_t now) noexcept {
   const std::size_t bytes = machine::resident_bytes(), before = state->last_bytes;
   const std::size_t rise = saturating_minus(bytes, state->highest_bytes);
@@ -80,8 +81,12 @@ void glance(ThreadBuffer& buffer, std::uint64_t now) noexcept {
     state->last_bytes = bytes;
     state->highest_bytes = std::max(state->highest_bytes, bytes);
   }
-  if (now >= 5 * glance_gap && state->huge_pages.is_due(now, has_changed ? 50 : 1000) && makes_room(buffer))
+  const bool must_count = bytes > std::max(state->bytes_at_huge_count + state->bytes_at_huge_count / 4, 16 * MiB);
+  if ((must_count || (now >= 5 * glance_gap && state->huge_pages.is_due(now, has_changed ? 50 : 1000))) &&
+      makes_room(buffer)) {
     state->huge_pages.run(put_huge_pages, buffer);
+    state->bytes_at_huge_count = std::max(state->bytes_at_huge_count, bytes);
+  }
 }
 
 }  // namespace

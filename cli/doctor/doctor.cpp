@@ -2,23 +2,23 @@
 
 #include <unistd.h>
 
+#include "cli/child.hpp"
 #include "cli/doctor/findings.hpp"
 #include "cli/failure.hpp"
-#include "cli/preload.hpp"
+#include "cli/table.hpp"
 
 namespace hf::cli {
 namespace {
 
-Config examine_options(Findings& findings) {
-  Config config;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    Complaint complaint;
-    std::string_view assignment = *entry;
-    if (!assignment.starts_with(option_prefix) || apply_variable(assignment, config, complaint)) continue;
-    findings.add("options", Health::problem, std::string(complaint.view()),
-                 "unset " + shell_word(take_until(assignment, "=")));
-  }
-  return config;
+std::string settings_text(const nlohmann::ordered_json& settings, const std::string& program) {
+  std::vector<Row> rows;
+  for (const auto& [name, setting] : settings.items())
+    rows.push_back(
+        {name, printable(setting["source"].get<std::string>()), printable(setting["value"].get<std::string>())});
+  return fmt::format(
+      "Settings{}:\n{}\n",
+      program.empty() ? " outside sections (hugefirst doctor PROGRAM shows a program's)" : " for " + printable(program),
+      table_text(rows, 3));
 }
 
 std::string checks_text(const nlohmann::ordered_json& checks) {
@@ -42,14 +42,17 @@ std::string checks_text(const nlohmann::ordered_json& checks) {
 
 int doctor(const DoctorArguments& arguments) {
   Findings findings;
-  const Config config = examine_options(findings);
+  const ProgramSettings settings(arguments.program.empty() ? "" : find_program(arguments.program));
+  const Config& config = settings.config();
+  examine_settings(findings, settings);
   examine_host(findings, arguments.buffer_bytes);
   if (!arguments.tests_gpu) examine_gpus(findings, config);
   const bool has_passed = !arguments.tests_gpu || test_gpu(findings, config);
   examine_rdma(findings, arguments.buffer_bytes);
   const auto& document = findings.document;
-  fmt::print("{}", arguments.is_json ? document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
-                                     : checks_text(document["checks"]));
+  fmt::print("{}", arguments.is_json
+                       ? document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
+                       : settings_text(document["settings"], arguments.program) + checks_text(document["checks"]));
   if (std::fflush(stdout) != 0) throw Failure(1, "cannot write to standard output: {}", std::strerror(errno));
   return has_passed ? 0 : 1;
 }

@@ -1,6 +1,7 @@
 // hugefirst doctor
 #pragma once
 
+#include <string>
 #include <string_view>
 
 #include "core/size.hpp"
@@ -8,6 +9,7 @@
 namespace hf::cli {
 
 struct DoctorArguments {
+  std::string program;  // Whose sections of the settings files apply.
   bool is_json = false, tests_gpu = false;
   std::size_t buffer_bytes = GiB;
 };

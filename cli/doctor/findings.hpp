@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "core/options.hpp"
+#include "cli/settings.hpp"
 
 namespace hf::cli {
 
@@ -27,6 +27,7 @@ struct Findings {
   }
 };
 
+void examine_settings(Findings& findings, const ProgramSettings& settings);
 void examine_host(Findings& findings, std::size_t buffer_bytes);
 void examine_gpus(Findings& findings, const Config& config);
 // That and more. Returns whether all went well.

@@ -40,7 +40,7 @@ bool judge_trial(Findings& findings, const GpuTrial& trial, Deadline deadline) {
     const std::string_view name = take_until(value, "=");
     variables.emplace_back(fmt::format("{}{}", option_prefix, name), value);
   }
-  const Seen alone = see_trial(trial.name, {}, deadline);
+  const Seen alone = see_trial(trial.name, without_library(), deadline);
   if (!alone.is_whole) {
     findings.add(trial.name, Health::note, "not tried, since without the library " + alone.text);
     return true;
@@ -82,6 +82,7 @@ bool judge_times(Findings& findings, Deadline deadline) {
 bool test_gpu(Findings& findings, const Config& config) {
   const Deadline deadline = Deadline::clock::now() + time_for_all_trials;
   remove_own_variables();
+  set_variables({{"HUGEFIRST_CONFIG", "none"}});
   Seen first = see_trial(gpu_trials().front().name, {}, deadline);
   // A driver that hangs would hang this process too.
   if (first.text != too_slow) {

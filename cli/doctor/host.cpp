@@ -43,6 +43,14 @@ struct LaterCall {
   std::string_view name, release, feature;
 };
 
+bool can_move_and_keep() {
+  void* const page = os::map_table(page_bytes);
+  const long moved = os::call(SYS_mremap, page, page_bytes, page_bytes, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, 0L);
+  if (moved > 0) os::unmap(to_pointer(static_cast<std::uintptr_t>(moved)), page_bytes);
+  os::unmap(page, page_bytes);
+  return moved > 0;
+}
+
 void examine_kernel(Findings& findings) {
   utsname system{};
   uname(&system);
@@ -55,9 +63,8 @@ void examine_kernel(Findings& findings) {
                            bytes_text(page_bytes), gnu_get_libc_version()));
   // Each is asked for something that changes nothing, and is refused in another way if it is unknown.
   const std::array calls = {
-      LaterCall{"has_dontunmap",
-                os::call(SYS_mremap, 0L, page_bytes, page_bytes, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, 0L) == -EFAULT,
-                "MREMAP_DONTUNMAP", "5.7", "auto copies a sparse block that realloc moves"},
+      LaterCall{"has_dontunmap", can_move_and_keep(), "MREMAP_DONTUNMAP", "5.7",
+                "auto copies a sparse block that realloc moves"},
       LaterCall{"has_close_range", os::call(SYS_close_range, UINT_MAX, UINT_MAX, 0) == 0, "close_range", "5.9",
                 "auto overlooks mappings that are filled with zeros"},
       LaterCall{"has_populate_write", os::knows_advice(os::advice_populate_write), "MADV_POPULATE_WRITE", "5.14",
@@ -117,10 +124,11 @@ void try_allocating(Findings& findings) {
   } catch (const Failure& failure) {
     return findings.add("library", Health::problem, failure.what(), "cmake --install build --prefix ~/.local");
   }
-  for (const char* const name :
-       {"POLICY", "HOST_POLICY", "THRESHOLD", "RULES", "HOOKS", "HOST_LIMIT", "STATS", "TRACE", "RUN_FOLDER"}) {
+  for (const char* const name : {"POLICY", "HOST_POLICY", "THRESHOLD", "RULES", "HOOKS", "HOST_LIMIT", "STATS", "TRACE",
+                                 "RUN_FOLDER", "ENABLED"}) {
     variables.emplace_back(fmt::format("{}{}", option_prefix, name), "");
   }
+  variables.emplace_back("HUGEFIRST_CONFIG", "none");
   const TimedRun run = run_timed({std::filesystem::read_symlink("/proc/self/exe"), std::string(trial_argument)},
                                  variables, Deadline::clock::now() + std::chrono::seconds(30));
   std::uint64_t huge_bytes = 0, microseconds = 0;

@@ -46,17 +46,18 @@ Inputs find_inputs(const std::vector<std::string>& paths) {
 }
 
 // Anything else goes to the trace reader too, which says what is wrong with it.
-std::vector<fs::path> find_traces(const std::vector<std::string>& paths) {
-  Inputs inputs = find_inputs(paths);
+std::vector<fs::path> traces_among(Inputs inputs) {
   if (inputs.traces.empty() && inputs.statistics[0].extension() == ".json") {
     throw Failure(1,
-                  "{} is not a hugefirst trace; statistics files give only the plain report, and --trace of hugefirst "
-                  "run records more",
+                  "{} is not a hugefirst trace; statistics files give only the plain report and --json, and --trace of "
+                  "hugefirst run records more",
                   printable(inputs.statistics[0].string()));
   }
   inputs.traces.insert(inputs.traces.end(), inputs.statistics.begin(), inputs.statistics.end());
   return inputs.traces;
 }
+
+std::vector<fs::path> find_traces(const std::vector<std::string>& paths) { return traces_among(find_inputs(paths)); }
 
 template <class Write>
 void write_output(const std::string& path, Write write) {
@@ -98,10 +99,12 @@ void choose_page_file(ReportArguments& arguments) {
   }
 }
 
-std::string statistics_text(const std::vector<fs::path>& files) {
+std::string statistics_text(const std::vector<fs::path>& files, bool is_json) {
+  if (files.empty()) return "";
   JobStatistics job;
   for (const fs::path& file : files) job.add_file(file);
-  return files.empty() ? "" : job.summary();
+  if (job.processes() == 0) throw Failure(1, "{} is a report, and not a statistics file", printable(files[0].string()));
+  return is_json ? dump(job.to_json(), 2) + '\n' : job.summary();
 }
 
 }  // namespace
@@ -114,11 +117,22 @@ std::string brief_report(const std::vector<fs::path>& traces) {
 
 int report(ReportArguments arguments) {
   const std::vector<Condition> conditions(arguments.conditions.begin(), arguments.conditions.end());
+  if (!arguments.is_html && !arguments.is_json) {
+    const std::string extension = fs::path(arguments.output).extension();
+    arguments.is_html = is_any_of(extension, {".html", ".htm"});
+    arguments.is_json = is_any_of(extension, {".json"});
+  }
   if (arguments.is_html) choose_page_file(arguments);
-  const bool needs_traces = arguments.is_json || arguments.is_html || !conditions.empty() ||
+  Inputs inputs = find_inputs(arguments.paths);
+  const bool needs_traces = (arguments.is_json && !inputs.traces.empty()) || arguments.is_html || !conditions.empty() ||
                             !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to;
-  const Inputs inputs = needs_traces ? Inputs{find_traces(arguments.paths), {}} : find_inputs(arguments.paths);
-  std::string text = statistics_text(inputs.statistics);
+  if (needs_traces) inputs = {traces_among(inputs), {}};
+  for (const fs::path& file : inputs.statistics) {
+    if (std::error_code error;
+        fs::equivalent(file, arguments.output, error) && !read_statistics(file).contains("processes"))
+      throw Failure(usage_status, "will not write over the statistics file {}", printable(file.string()));
+  }
+  std::string text = statistics_text(inputs.statistics, arguments.is_json);
   if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), 0;
 
   CallTree tree;

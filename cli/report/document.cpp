@@ -5,6 +5,7 @@
 #include "cli/failure.hpp"
 #include "cli/report/advice.hpp"
 #include "cli/report/site_list.hpp"
+#include "cli/resident_peaks.hpp"
 #include "core/policy.hpp"
 
 namespace hf::cli {
@@ -12,17 +13,25 @@ namespace {
 
 constexpr std::size_t max_named = 10;
 
-Json process_to_json(const Process& process) {
+ProcessPeak peak_of(const Process& process) {
+  const Analysis& analysis = process.analysis;
+  return {process.identity.hostname,
+          process.identity.rank,
+          process.identity.job,
+          process.delay_microseconds,
+          process.delay_microseconds + analysis.microseconds,
+          analysis.huge_sample.at(analysis.peak_resident_bytes)};
+}
+
+Json traced_process_to_json(const Process& process) {
   constexpr std::array endings = {"exited", "unfinished", "exec", "cut", "damaged"};
   const ProcessIdentity& identity = process.identity;
   const Analysis& analysis = process.analysis;
   Json json = {{"file", process.path.string()},
                {"program", identity.program},
                {"command", identity.command},
-               {"hostname", identity.hostname},
                {"pid", identity.pid},
                {"parent_pid", identity.parent_pid},
-               {"rank", identity.rank ? Json(*identity.rank) : Json()},
                {"ending", endings[static_cast<std::size_t>(process.ending)]},
                {"start_seconds", seconds(process.delay_microseconds)},
                {"seconds", seconds(analysis.microseconds)},
@@ -31,8 +40,8 @@ Json process_to_json(const Process& process) {
                {"threads", analysis.threads},
                {"events", analysis.events},
                {"sample_bytes", identity.sample_bytes},
-               {"peak_resident_bytes", analysis.peak_resident_bytes},
                {"peak_huge_bytes", analysis.peak_huge_bytes}};
+  json.update(process_to_json(peak_of(process)));
   for (const Space space : traced_spaces) json[traced_names[space]] = figures_to_json(analysis.spaces[space].figures);
   return json;
 }
@@ -55,6 +64,9 @@ Json resident_to_json(const Job& job) {
                {"together_bytes", resident_together(job)},
                {"peak_process", job.resident_process},
                {"peak_seconds", seconds(process.delay_microseconds + analysis.highest_moment.microseconds)}};
+  std::vector<ProcessPeak> peaks;
+  for (const Process& each : job.processes) peaks.push_back(peak_of(each));
+  json.update(peaks_to_json(peaks));
   for (const ResidentPart& part : parts_of(analysis.highest_moment, static_cast<double>(analysis.peak_resident_bytes)))
     json["parts"][part.name] = whole(part.bytes);
   return json;
@@ -238,7 +250,7 @@ Json make_document(const Job& job, Symbols& symbols, Extent extent) {
   for (const Process& process : job.processes) {
     events += process.analysis.events;
     microseconds = std::max(microseconds, process.delay_microseconds + process.analysis.microseconds);
-    document["processes"].push_back(process_to_json(process));
+    document["processes"].push_back(traced_process_to_json(process));
   }
   document["events"] = events;
   document["seconds"] = seconds(microseconds);

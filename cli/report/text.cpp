@@ -1,6 +1,7 @@
 #include "cli/report/text.hpp"
 
 #include "cli/failure.hpp"
+#include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
 
 namespace hf::cli {
@@ -90,12 +91,13 @@ std::string resident_text(const Json& document) {
                     fmt::format("{:.0f}%", 100 * static_cast<double>(bytes) / static_cast<double>(peak))});
   }
   const Json& process = processes[resident["peak_process"].get<std::size_t>()];
-  if (resident["together_bytes"] > peak + peak / 10)
-    rows.push_back({"all processes, at most", bytes_text(resident["together_bytes"])});
-  if (process["peak_huge_bytes"] != 0)
-    rows.push_back({"on huge pages, at most", bytes_text(process["peak_huge_bytes"])});
-  return fmt::format("\nResident peak: {} at {:.3f} s{}\n{}", bytes_text(peak), resident["peak_seconds"].get<double>(),
-                     processes.size() > 1 ? ", in " + process_name(process) : "", table_text(rows));
+  const auto huge_bytes = peak_in(resident).huge_bytes;
+  const std::string ranks = ranks_and_nodes_text(resident);
+  return fmt::format("\nResident peak: {} at {:.3f} s{}{}\n{}{}", bytes_text(peak),
+                     resident["peak_seconds"].get<double>(),
+                     processes.size() > 1 ? ", in " + process_name(process) : "",
+                     huge_bytes ? fmt::format(", {}% of it on huge pages", percent(*huge_bytes, peak)) : "",
+                     ranks.empty() ? "" : ranks + '\n', table_text(rows));
 }
 
 std::string totals_text(const Json& document) {

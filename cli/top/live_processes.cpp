@@ -8,6 +8,7 @@
 #include "cli/failure.hpp"
 #include "core/live.hpp"
 #include "core/policy.hpp"
+#include "os/machine.hpp"
 
 namespace hf::cli {
 namespace {
@@ -16,18 +17,13 @@ std::optional<double> share_of(std::uint64_t part, std::uint64_t all) {
   return all == 0 ? std::nullopt : std::optional(static_cast<double>(part) / static_cast<double>(all));
 }
 
-void ask_the_kernel(LiveProcess& process) {
-  std::uint64_t anonymous_bytes = 0, huge_bytes = 0;
-  std::ifstream rollup(fmt::format("/proc/{}/smaps_rollup", process.pid));
-  for (std::string line; std::getline(rollup, line);) {
-    std::string_view value = line;
-    const std::string_view name = take_until(value, ":");
-    const std::uint64_t bytes = parse_size(value).value_or(0);
-    if (name == "Rss" || name.ends_with("Hugetlb")) process.resident_bytes += bytes;
-    if (name == "Anonymous" || name == "Private_Hugetlb") anonymous_bytes += bytes;
-    if (name == "AnonHugePages" || name == "Private_Hugetlb") huge_bytes += bytes;
-  }
-  process.spaces[Space::host].huge_share = share_of(huge_bytes, anonymous_bytes);
+void ask_the_kernel(LiveProcess& process, HighestSample sample) {
+  const machine::Residency now = machine::measure_process(process.pid).value_or(machine::Residency{});
+  process.resident_bytes = now.resident_bytes;
+  process.spaces[Space::host].huge_share = share_of(now.anonymous_huge_bytes, now.anonymous_bytes);
+  if (!machine::hides_huge_pages()) sample.take(now.resident_bytes, now.huge_bytes);
+  std::vector<char> buffer(16 * KiB);
+  process.peak = sample.at(machine::footprint(buffer, process.pid).peak_bytes);
   LiveSpace& pinned = process.spaces[Space::pinned];
   pinned.huge_share = share_of(pinned.counts[Counter::measured_huge_bytes], pinned.counts[Counter::measured_bytes]);
 }
@@ -65,11 +61,12 @@ std::vector<LiveProcess> find_live_processes() {
     const auto& figures = *static_cast<const LiveFigures*>(page);
     const bool is_ours = figures.mark == LiveFigures::known_mark;
     if (is_ours) copy_figures(figures, process);
+    const HighestSample sample{figures.sampled_resident_bytes, figures.sampled_huge_bytes};
     shmdt(page);
     std::getline(std::ifstream(fmt::format("/proc/{}/comm", process.pid)), process.program, '\0');
     if (!is_ours || process.program.empty()) continue;
     process.program.pop_back();
-    ask_the_kernel(process);
+    ask_the_kernel(process, sample);
     // The child of a raw fork may still hold the segment that its parent had before an exec.
     if (std::ranges::count(found, process.pid, &LiveProcess::pid) == 0) found.push_back(std::move(process));
   }

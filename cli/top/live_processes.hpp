@@ -21,6 +21,7 @@ struct LiveProcess {
   std::optional<std::uint64_t> rank;
   std::string program;
   std::uint64_t resident_bytes = 0;
+  ResidentPeak peak;
   PerSpace<LiveSpace> spaces{};
   std::uint64_t mapped_bytes = 0, mapped_peak_bytes = 0;  // What it has mapped outside malloc, if it follows that.
   std::optional<double> mapped_huge_share;

@@ -64,6 +64,10 @@ constexpr std::array process_metrics = {
     ProcessMetric{
         "resident_bytes", "Resident host memory.",
         [](const LiveProcess& process) { return std::optional(static_cast<double>(process.resident_bytes)); }},
+    ProcessMetric{"resident_peak_bytes", "The most host memory that has been resident.",
+                  [](const LiveProcess& process) { return std::optional(static_cast<double>(process.peak.bytes)); }},
+    ProcessMetric{"huge_at_peak_bytes", "How much of that was on huge pages.",
+                  [](const LiveProcess& process) { return std::optional<double>(process.peak.huge_bytes); }},
     ProcessMetric{"mapped_bytes", "Writable private memory that does not come from malloc, touched or not.",
                   [](const LiveProcess& process) {
                     return process.mapped_peak_bytes != 0 ? std::optional(static_cast<double>(process.mapped_bytes))

@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "cli/failure.hpp"
+#include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
 #include "cli/top/prometheus.hpp"
 #include "os/ledger.hpp"
@@ -26,17 +27,42 @@ std::string percent_text(std::optional<double> share) {
   return share ? fmt::format("{:.0f}%", std::floor(100 * *share)) : "-";
 }
 
+std::string name_of(const LiveProcess& process) {
+  return printable(process.program) + (process.rank ? fmt::format(" [{}]", *process.rank) : "");
+}
+
+std::string resident_table(const std::vector<LiveProcess>& processes) {
+  std::vector<Row> rows = {{"pid", "program", "resident peak", "huge at peak", "resident now"}};
+  const auto add = [&](std::string pid, std::string name, const ResidentPeak& peak, std::uint64_t bytes) {
+    rows.push_back(
+        {std::move(pid), std::move(name), bytes_text(peak.bytes),
+         peak.huge_bytes && peak.bytes != 0 ? fmt::format("{}%", percent(*peak.huge_bytes, peak.bytes)) : "-",
+         bytes_text(bytes)});
+  };
+  std::vector<ProcessPeak> peaks;
+  std::uint64_t resident_bytes = 0;
+  for (const LiveProcess& process : processes) {
+    peaks.push_back({"", {}, {}, 0, 0, process.peak});
+    resident_bytes += process.resident_bytes;
+  }
+  const auto nodes = peaks_to_json(peaks)["nodes"];
+  if (processes.size() > 1 && !nodes.empty()) add("", "this node", peak_in(nodes[0]), resident_bytes);
+  for (const LiveProcess& process : processes)
+    add(std::to_string(process.pid), name_of(process), process.peak, process.resident_bytes);
+  return processes.empty() ? "" : table_text(rows, 2) + '\n';
+}
+
 std::string live_table(const std::vector<LiveProcess>& processes) {
   if (processes.empty())
     return "No process that you may read has live statistics on. Start one with HUGEFIRST_LIVE=1, or hugefirst run "
            "--live.\n";
-  std::vector<Row> rows = {
-      {"pid", "program", "space", "policy", "live", "peak", "huge", "fall-backs", "failures", "cache hits", "budget"}};
+  std::vector<Row> rows = {{"pid", "program", "space", "policy", "live", "peak", "huge now", "fall-backs", "failures",
+                            "cache hits", "budget"}};
   for (const LiveProcess& process : processes) {
     for (const Space space : spaces) {
       const LiveSpace& own = process.spaces[space];
       if (!is_worth_showing(space, own.counts)) continue;
-      const std::string name = printable(process.program) + (process.rank ? fmt::format(" [{}]", *process.rank) : "");
+      const std::string name = name_of(process);
       rows.push_back({space == Space::host ? std::to_string(process.pid) : "", space == Space::host ? name : "",
                       std::string(space_names[space]), own.policy, bytes_text(own.counts[Counter::live_bytes]),
                       bytes_text(own.counts[Counter::peak_bytes]), percent_text(own.huge_share),
@@ -110,8 +136,9 @@ int top(const TopArguments& arguments) {
   const bool is_screen = !arguments.is_once && !arguments.is_prometheus && !is_file && isatty(STDOUT_FILENO) != 0;
   while (true) {
     const std::vector<LiveProcess> processes = find_live_processes();
-    const std::string text =
-        arguments.is_prometheus ? prometheus_text(processes) : live_table(processes) + groups_table();
+    const std::string text = arguments.is_prometheus
+                                 ? prometheus_text(processes)
+                                 : resident_table(processes) + live_table(processes) + groups_table();
     if (is_file) replace_file(arguments.output, text);
     if (is_screen) draw_screen(text, processes.size());
     if (!is_file && !is_screen) fmt::print("{}", text);

@@ -50,6 +50,8 @@ class Analyser {
         std::max({std::min(scope_.last_microseconds, scope_.period.to()), scope_.period.from(), result_.microseconds}));
     const FinalPeak final_peak = scope_.last_microseconds <= scope_.period.to() ? scope_.final_peak : FinalPeak{};
     result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, final_peak.huge_bytes);
+    if (final_peak.huge_bytes != 0 && final_peak.bytes > result_.peak_resident_bytes)
+      result_.huge_sample.take(final_peak.bytes, final_peak.huge_bytes);
     result_.reachable_bytes = moment_.total() + unfilled_bytes() + mapped_.accessible_room();
     if (final_peak.bytes > std::max(result_.peak_resident_bytes, kernels_peak_bytes_))
       infer_last_growth(static_cast<double>(final_peak.bytes));
@@ -347,6 +349,7 @@ class Analyser {
   void take_memory(std::uint64_t resident_bytes, std::uint64_t huge_bytes) {
     result_.peak_resident_bytes = std::max(result_.peak_resident_bytes, resident_bytes);
     result_.peak_huge_bytes = std::max(result_.peak_huge_bytes, huge_bytes_ = huge_bytes);
+    result_.huge_sample.take(resident_bytes, huge_bytes);
     holdings_.set_level(Timeline::resident, static_cast<double>(resident_bytes));
     holdings_.set_level(Timeline::huge, static_cast<double>(huge_bytes));
   }

@@ -11,6 +11,7 @@
 #include "cli/trace/replay.hpp"
 #include "cli/trace/resident_parts.hpp"
 #include "cli/trace/timeline.hpp"
+#include "core/resident.hpp"
 
 namespace hf::cli {
 
@@ -56,6 +57,7 @@ struct Analysis {
   std::uint64_t detail_microseconds = 0;  // What came before is known from a checkpoint.
   std::uint64_t dropped_failures = 0;
   std::uint64_t peak_resident_bytes = 0, peak_huge_bytes = 0;
+  HighestSample huge_sample;
   ResidentMoment highest_moment;
   double reachable_bytes = 0;     // If it had filled all that it had at the end.
   bool is_peak_inferred = false;  // It came after the last event.

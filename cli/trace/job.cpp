@@ -3,14 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 #include <set>
 #include <tuple>
 
 #include "cli/failure.hpp"
+#include "cli/host_name.hpp"
 #include "cli/progress.hpp"
 #include "cli/trace/analyser.hpp"
+#include "os/machine.hpp"
 
 namespace hf::cli {
 namespace {
@@ -75,18 +76,13 @@ class Merger {
 };
 
 bool is_running(const ProcessIdentity& identity) {
-  std::array<char, 256> hostname{};
-  gethostname(hostname.data(), hostname.size() - 1);
-  std::string line;
-  std::getline(std::ifstream(fmt::format("/proc/{}/stat", identity.pid)), line, '\0');
-  return identity.hostname == hostname.data() && stat_field(line, 3) != "Z" &&
-         parse_number(stat_field(line, 22)) == identity.start_ticks;
+  return identity.hostname == host_name() && identity.pid != 0 && identity.start_ticks != 0 &&
+         machine::start_ticks(identity.pid) == identity.start_ticks;
 }
 
 // Returns the job's length.
 std::uint64_t find_ends(Job& job) {
-  const auto now = static_cast<std::uint64_t>(
-      std::chrono::floor<std::chrono::microseconds>(std::chrono::system_clock::now().time_since_epoch()).count());
+  const std::uint64_t now = os::microseconds_since_1970();
   std::uint64_t length = 0;
   for (Process& process : job.processes) {
     TraceFile file(process.path);

@@ -26,6 +26,9 @@ ProcessIdentity read_process(trace::Input& in) {
   process.program = in.text();
   for (std::string_view words = in.text(); !words.empty();) process.command.emplace_back(take_until(words, {"\0", 1}));
   if (!in.is_at_end()) process.run = in.text();
+  for (const BatchField& field : batch_fields) {
+    if (const std::uint64_t id = in.is_at_end() ? 0 : in.number()) process.job.*field.member = id - 1;
+  }
   return process;
 }
 

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/launcher.hpp"
 #include "core/trace_format.hpp"
 
 namespace hf::cli {
@@ -22,6 +23,7 @@ struct ProcessIdentity {
   std::uint64_t sample_bytes = 0, threshold_bytes = 0;
   std::string hostname, program, run;
   std::vector<std::string> command;
+  BatchJob job;
 };
 
 // A binary as it was when it ran, or a Python function.

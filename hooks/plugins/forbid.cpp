@@ -11,6 +11,7 @@
 #include <new>
 
 #include "arguments.hpp"
+#include "function_name.hpp"
 
 namespace {
 
@@ -20,6 +21,7 @@ struct Plan {
   std::uint64_t allowed = 0;  // The warm-up is over after this many matches,
   double from_seconds = 0;    // and at this time.
   bool aborts = false;
+  plugin::Demangler demangler = plugin::find_demangler();
   std::atomic<std::uint64_t> seen = 0, reports = 0;
 };
 
@@ -30,7 +32,7 @@ double now_seconds() {
 }
 
 // The offset is that of the call instruction's last byte in its file, as addr2line wants it.
-void report(const hugefirst_request& request, bool is_last) {
+void report(const Plan& plan, const hugefirst_request& request, bool is_last) {
   const char* const call = static_cast<const char*>(hugefirst_caller(&request)) - 1;
   Dl_info where{};
   link_map* module = nullptr;
@@ -38,17 +40,21 @@ void report(const hugefirst_request& request, bool is_last) {
   const char* const space = request.space == HUGEFIRST_HOST     ? "host"
                             : request.space == HUGEFIRST_DEVICE ? "device"
                                                                 : "pinned";
+  const std::size_t offset = reinterpret_cast<std::size_t>(call) - (is_known ? module->l_addr : 0);
+  plugin::Name name{};
+  std::snprintf(name.data(), name.size(), "%s", is_known && where.dli_sname != nullptr ? where.dli_sname : "no symbol");
+  if (is_known && where.dli_sname == nullptr)
+    plugin::find_function(*module->l_name != '\0' ? module->l_name : "/proc/self/exe", offset, name);
+  plugin::demangle(plan.demangler, name);
   dprintf(STDERR_FILENO, "hugefirst: forbid: %s allocation of %zu bytes from %s+0x%zx (%s)%s\n", space, request.size,
-          is_known ? where.dli_fname : "?", reinterpret_cast<std::size_t>(call) - (is_known ? module->l_addr : 0),
-          is_known && where.dli_sname != nullptr ? where.dli_sname : "no symbol",
-          is_last ? "; no more are reported" : "");
+          is_known ? where.dli_fname : "?", offset, name.data(), is_last ? "; no more are reported" : "");
 }
 
 int allocate(void* context, hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) {
   Plan& plan = *static_cast<Plan*>(context);
   if (++plan.seen > plan.allowed && now_seconds() >= plan.from_seconds) {
     const std::uint64_t number = ++plan.reports;
-    if (number <= max_reports) report(*request, number == max_reports);
+    if (number <= max_reports) report(plan, *request, number == max_reports);
     if (plan.aborts) std::abort();
   }
   return hugefirst_next_allocate(next, request, block);

@@ -20,6 +20,7 @@
 #include "os/libc.hpp"
 #include "os/memory.hpp"
 #include "runtime/config.hpp"
+#include "runtime/resident_peak.hpp"
 #include "shim/confinement.hpp"
 #include "shim/libc/pass_on.hpp"
 #include "shim/libc/traced_mappings.hpp"
@@ -68,7 +69,13 @@ long remap_by_kernel(const Remap& call) noexcept {
   return os::call(SYS_mremap, call.address, call.length, call.new_length, call.flags, call.target);
 }
 
+// Our own blocks have been counted already.
+void note_resident_change(std::int64_t bytes) noexcept {
+  if (!os::is_in_own_call) resident_peak::note_change(bytes);
+}
+
 long follow_map(const Map& call, long (*make)(const Map&) noexcept) noexcept {
+  note_resident_change(static_cast<std::int64_t>(call.length));
   return traced::map(call, [&] { return follows_call() ? mappings::map(call, make) : make(call); });
 }
 
@@ -79,6 +86,7 @@ long follow_remap(Remap call, long (*make)(const Remap&) noexcept) noexcept {
 }
 
 void follow_unmap(Span span) noexcept {
+  note_resident_change(static_cast<std::int64_t>(0 - span.size()));
   traced::unmap(span);
   if (follows_call()) mappings::note_unmap(span);
 }

@@ -13,6 +13,7 @@
 #include "os/loader.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "runtime/resident_peak.hpp"
 #include "shim/cuda.hpp"
 #include "shim/libc/pass_on.hpp"
 #include "shim/libc/traced_mappings.hpp"
@@ -89,6 +90,7 @@ using namespace hf;
 extern "C" {
 
 int madvise(void* address, std::size_t length, int advice) noexcept {
+  if (advice == MADV_DONTNEED && !os::is_in_own_call) resident_peak::note_change(static_cast<std::int64_t>(0 - length));
   traced::advise(advice);
   note_advice(Span::of(address, length), advice);
   if (mappings::follows_call()) mappings::note_advice(mappings::pages_of(address, length), advice);

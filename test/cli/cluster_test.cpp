@@ -1,4 +1,5 @@
 // Jobs of many ranks.
+#include <unistd.h>
 #include <nlohmann/json.hpp>
 
 #include "test/harness/command.hpp"
@@ -73,14 +74,14 @@ TEST_CASE("the variables of Slurm and torchrun make ranks into a job") {
     CHECK((summaries_in(outcome.err) == 1 && entries_in(folder / "") == 0));
     CHECK_HAS(outcome.err, "ranks: 3 of 3");
   }
-  // A launch that was killed leaves its folder, and the next one has the same variables.
+  // The others' summary does not wait for a rank that was killed, and the next launch has the same variables.
   const TemporaryFolder folder;
   const auto launch = [&](const std::string& second_rank) {
     const std::string script =
         R"(cd "$1"; (sleep 0.2; RANK=0 "$0" run true) & RANK=1 "$0" run )" + second_rank + "; wait";
     return run({"sh", "-c", script, built("bin/hugefirst"), folder / ""}, "bare & +WORLD_SIZE=2").err;
   };
-  CHECK(summaries_in(launch("sh -c 'kill -9 $PPID'")) == 0);
+  CHECK(summaries_in(launch("sh -c 'kill -9 $PPID'")) == 1);
   CHECK_HAS(launch("true"), "(2 processes;");
   // A batch script is not a step, whatever the size of its allocation.
   CHECK(!contains(hugefirst({"run", "true"}, "+SLURM_PROCID=0 & +SLURM_NTASKS=8").err, "ranks"));
@@ -99,4 +100,53 @@ TEST_CASE("a thousand ranks report as one job") {
   CHECK_HAS(summary, " 3,000\n");
   CHECK_HAS(summary,
             "  ranks: 1,000 of 1,000, on 125 hosts\n    host peak from 1 MiB (rank 993) to 1000 MiB (rank 992)\n");
+}
+
+TEST_CASE("tasks of an array keep their files apart, and carry their IDs") {
+  const TemporaryFolder folder;
+  const auto task = [&](const std::string& number, const std::string& settings) {
+    return run({"true"}, "+SLURM_ARRAY_JOB_ID=40 & +SLURM_JOB_ID=4" + number + " & +SLURM_ARRAY_TASK_ID=" + number +
+                             " & " + settings)
+        .err;
+  };
+  const auto task_in = [&](const std::string& name) {
+    return nlohmann::json::parse(read_file(folder / name))["array_task_id"];
+  };
+  CHECK(task("1", "STATS=" + folder / "s.json").empty());
+  CHECK_HAS(task("2", "STATS=" + folder / "s.json"), "s.task2.json; put %a in the path");
+  CHECK(task("1", "STATS=" + folder / "s.json").empty());
+  CHECK((task_in("s.json") == 1 && task_in("s.task2.json") == 2));
+  task("3", "STATS=" + folder / "%A/%j-%a.json & TRACE=" + folder / "t%a");
+  CHECK(task_in("40/43-3.json") == 3);
+  const auto traced = nlohmann::json::parse(hugefirst({"report", "--json", folder / "t3"}).out)["processes"][0];
+  CHECK((traced["job_id"] == 43 && traced["array_job_id"] == 40 && traced["array_task_id"] == 3 &&
+         traced["step_id"].is_null()));
+}
+
+TEST_CASE("ranks meet on their node, and nodes in a few operations on the working directory") {
+  const TemporaryFolder folder, scratch;
+  const std::string script = R"(cd "$1"; for rank in $(seq 0 23); do
+    SLURM_PROCID=$rank SLURM_NODEID=$((rank / 8)) SLURMD_NODENAME=n$((rank / 8)) "$0" run sleep 0.5 & done; wait)";
+  const Outcome outcome = run(
+      {"strace", "-f", "--seccomp-bpf", "-o", scratch / "calls", "-e", "trace=%file", "sh", "-c", script,
+       built("bin/hugefirst"), folder / ""},
+      "bare & +SLURM_JOB_ID=8 & +SLURM_STEP_NUM_TASKS=24 & +SLURM_STEP_TASKS_PER_NODE=8(x3) & +TMPDIR=" + scratch / "");
+  if (!contains(read_file(scratch / "calls"), "execve(")) SKIP_REST("this sandbox forbids ptrace");
+  CHECK_HAS(outcome.err, "ranks: 24 of 24");
+  CHECK((summaries_in(outcome.err) == 1 && entries_in(folder / "") == 0 && entries_in(scratch / "") == 1));
+  CHECK(split(read_file(scratch / "calls"), "\".hugefirst-").size() <= 3 * 16);
+}
+
+TEST_CASE("a folder that cannot be written is refused before the job") {
+  for (const auto& [flag, path] :
+       {std::pair("--stats", "/etc/passwd/x/"), {"--stats", "/etc/passwd/%j/s.json"}, {"--trace", "/etc/passwd/t"}}) {
+    const Outcome outcome = hugefirst({"run", flag, path, "echo", "ran"});
+    CHECK((outcome.status == 1 && outcome.out.empty() && contains(outcome.err, "Not a directory")));
+  }
+  CHECK(hugefirst({"run", "-q", "--stats", "/proc/s.json", "echo", "ran"}).out.empty());
+  const std::string cause = getuid() == 0 ? "Operation not permitted" : "Permission denied";
+  if (contains(run({"mkdir", "/sys/a"}, "bare & +LC_ALL=C").err, cause)) {
+    CHECK_HAS(hugefirst({"run", "--stats", "/sys/a/b/", "true"}).err, cause);
+    CHECK_HAS(run({"true"}, "STATS=/sys/a/b/").err, cause);
+  }
 }

@@ -195,3 +195,50 @@ TEST_CASE("completion and the man page know every command and flag") {
     for (const std::string& flag : completed(name + " --")) CHECK_HAS(page, flag);
   }
 }
+
+TEST_CASE("a slip of the hand gets a suggestion") {
+  CHECK_HAS(hugefirst({"help", "run"}).out, "--device-limit AMOUNT");
+  for (const auto& [words, meant] :
+       std::vector<std::pair<Words, std::string>>{{{"rnu", "true"}, "run"},
+                                                  {{"help", "docter"}, "doctor"},
+                                                  {{"run", "--polcy=auto", "true"}, "--policy"},
+                                                  {{"report", "--jsno"}, "--json"},
+                                                  {{"tune", "--round", "3", "true"}, "--rounds"},
+                                                  {{"run", "--hooks", "frobid", "true"}, "forbid"}}) {
+    const Outcome outcome = hugefirst(words);
+    CHECK(outcome.status == 2);
+    CHECK_HAS(outcome.err, "did you mean " + meant + '?');
+  }
+}
+
+TEST_CASE("a path may start with a tilde, and its extension chooses the report's form") {
+  const TemporaryFolder folder;
+  const std::string home = "+HOME=" + folder / "";
+  CHECK(hugefirst({"run", "-q", "--stats=~/s/", "--trace=~/t", "--host-limit=unlimited", "true"}, home).err.empty());
+  CHECK(hugefirst({"trace", "--output=~/u", "true"}, home).status == 0);
+  CHECK(hugefirst({"report", folder / "t", "--diff=~/u", "--output=~/out.html"}, home).status == 0);
+  CHECK_HAS(read_file(folder / "out.html"), "<html");
+  for (int time = 0; time < 2; ++time)
+    CHECK(hugefirst({"report", folder / "s", "-o", folder / "s/all.json"}).status == 0);
+  CHECK_HAS(read_file(folder / "s/all.json"), "\"resident\": {");
+}
+
+TEST_CASE("forbid fails a run that it would not check, and names functions that are not exported") {
+  for (const std::string hook : {"forbid sise>1M", "forbid action=abrot", "forbid,size>1.5M"}) {
+    const Outcome outcome = hugefirst({"run", "--hooks", hook, "echo", "ran"});
+    CHECK((outcome.status == 2 && outcome.out.empty() && split(outcome.err, "\n").size() == 1));
+  }
+  CHECK(run({"echo", "ran"}, "HOOKS=forbid sise>1M action=abort").status == 2);
+  const std::string report = hugefirst({"run", "-q", "--hooks", "forbid size>1M", micro, "churn", "1"}).err;
+  CHECK((contains(report, "test/micro+0x") && !contains(report, "no symbol") && !contains(report, "(_Z")));
+}
+
+TEST_CASE("under gdb the program stops at its breakpoints") {
+  const Outcome outcome = run({"gdb", "-nx", "-batch", "-ex", "set breakpoint pending on", "-ex",
+                               "break hugefirst_version", "-ex", "run", "--args", built("bin/hugefirst"), "run", "--",
+                               "/usr/bin/python3", "-c", "import ctypes; ctypes.CDLL(None).hugefirst_version()"},
+                              "bare");
+  if (contains(outcome.err, "ptrace")) SKIP_REST("this sandbox forbids ptrace");
+  CHECK_HAS(outcome.out, "Breakpoint 1, ");
+  CHECK_HAS(outcome.err, "set exec-wrapper hugefirst run");
+}

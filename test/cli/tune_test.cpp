@@ -56,3 +56,24 @@ TEST_CASE("tune keeps to its budget and explains a refusal") {
   CHECK_HAS(hugefirst({"tune", built("test/static_program")}).err, "is statically linked");
   CHECK(tuned("true", {"--time", "soon"}).status == 2);
 }
+
+TEST_CASE("tune says what faults cost, even when it has no verdict") {
+  const Outcome outcome = tuned("sleep 0.5", {"--time", "1.2s"});
+  CHECK_HAS(outcome.out, "no allocator will help");
+  CHECK_HAS(outcome.err, "not known yet");
+  CHECK_HAS(tuned("dd if=/dev/zero of=/dev/null bs=64M count=1", {"--rounds", "3"}).out, "page faults  system time\n");
+}
+
+TEST_CASE("tune recommends glibc's own huge pages when they are as good") {
+  const Outcome outcome =
+      tuned(R"([ -n "$GLIBC_TUNABLES" ] && exec sleep 0.02; [ -n "$LD_PRELOAD" ] && exec sleep 0.1; sleep 0.3)",
+            {"--rounds", "5"});
+  if (!contains(outcome.out, "glibc.malloc")) SKIP_REST("the tunable needs glibc 2.35");
+  CHECK(outcome.out.ends_with("\n\nexport GLIBC_TUNABLES=glibc.malloc.hugetlb=1\n"));
+}
+
+TEST_CASE("tune goes before the launcher") {
+  const std::string launch = "+OMPI_COMM_WORLD_SIZE=2 & +OMPI_COMM_WORLD_RANK=";
+  CHECK_HAS(hugefirst({"tune", "lmp"}, launch + "0").err, "hugefirst tune -- mpirun -n 2 lmp");
+  CHECK(hugefirst({"tune", "lmp"}, launch + "1").err.empty());
+}

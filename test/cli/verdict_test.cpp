@@ -44,6 +44,16 @@ TEST_CASE("a tie goes to the earlier setting, and less memory counts when time i
   CHECK(cli::recommend({plain, plain, small}, {}) == 2);
 }
 
+TEST_CASE("noise asks for more rounds, and glibc's own setting wins only if it is as good") {
+  CHECK(cli::rounds_to_tell({10, 10.01, 9.99}, {10, 10, 10}) == 3);
+  CHECK(cli::rounds_to_tell({8, 12, 9}, {10, 10, 10}) > 10);
+  const cli::Contender plain{{}, {10, 10.1, 9.9}, {1e9, 1e9, 1e9}}, ours{{}, {5, 5.1, 4.9}, plain.peak_bytes};
+  cli::Contender glibcs{.options = {}, .seconds = {5.1, 5.2, 5}, .peak_bytes = plain.peak_bytes, .is_glibcs = true};
+  CHECK(cli::recommend({plain, ours, glibcs}, {}) == 2);
+  glibcs.seconds = {6, 6.1, 5.9};
+  CHECK(cli::recommend({plain, ours, glibcs}, {}) == 1);
+}
+
 TEST_CASE("times are read as people type them") {
   for (const char* const text : {"90-s", "90", "90s", " 90 sec", "1.5m", "1.5 Minutes", "1m30s", "1m 30", "1:30",
                                  "0:01:30", "90000ms", "0.025h"}) {

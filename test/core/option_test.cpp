@@ -1,6 +1,6 @@
 #include <random>
 
-#include "core/options.hpp"
+#include "core/settings.hpp"
 #include "os/path_template.hpp"
 #include "test/harness/catch.hpp"
 #include "test/harness/mutations.hpp"
@@ -13,7 +13,10 @@ namespace {
 // Empty if the assignment is accepted.
 std::string complaint_about(std::string_view assignment, Config& config) {
   Complaint complaint;
-  return apply_variable(assignment, config, complaint) ? "" : std::string(complaint.view());
+  Settings settings;
+  const bool is_accepted = settings.read_variable(assignment, complaint);
+  config = settings.config();
+  return is_accepted ? "" : std::string(complaint.view());
 }
 
 }  // namespace
@@ -55,11 +58,13 @@ TEST_CASE("an amount may be a share") {
 }
 
 TEST_CASE("a space's own policy wins in either order") {
-  Config config;
+  Settings settings;
   for (const char* const text :
        {"HUGEFIRST_DEVICE_POLICY=off", "HUGEFIRST_POLICY=1", "HUGEFIRST_HOST_POLICY=", "HUGEFIRST_ANYTHING= "}) {
-    CHECK(complaint_about(text, config).empty());
+    Complaint complaint;
+    CHECK(settings.read_variable(text, complaint));
   }
+  const Config config = settings.config();
   CHECK(config.policy(Space::device).is_off());
   CHECK(config.policy(Space::host) == Policy{HUGEFIRST_HUGE_ONLY});
 }
@@ -70,8 +75,9 @@ TEST_CASE("a bad value is named with what is accepted and changes nothing") {
         "HUGEFIRST_THRESHOLD=big\\x0a: expected a size such as 512K, 64MiB or 1.5G");
   CHECK_HAS(complaint_about("HUGEFIRST_POLICY=fast", config), "HUGEFIRST_POLICY=fast: expected huge_first, huge_only");
   CHECK_HAS(complaint_about("HUGEFIRST_POLCY=off", config),
-            "HUGEFIRST_POLCY=off: no such option; after HUGEFIRST_ comes one of POLICY, ");
-  CHECK_HAS(complaint_about("HUGEFIRST_PAGES=thp,1g", config), "expected thp, hugetlb");
+            "HUGEFIRST_POLCY=off: no such option; did you mean HUGEFIRST_POLICY?");
+  CHECK_HAS(complaint_about("HUGEFIRST_COLOUR=off", config), "no such option; there are POLICY, HOST_POLICY, ");
+  CHECK_HAS(complaint_about("HUGEFIRST_PAGES=thp,3g", config), "expected thp, hugetlb");
   CHECK_HAS(complaint_about("HUGEFIRST_STATS=a%x", config), "% is followed by");
   CHECK_HAS(complaint_about("HUGEFIRST_STATS=a%", config), "% is followed by");
   CHECK_HAS(complaint_about("HUGEFIRST_HOOKS='a", config), "quote");

@@ -3,7 +3,6 @@ add_executable(gpu_scenarios
   device_cache.cpp device_groups.cpp device_hooks.cpp device_limits.cpp device_policies.cpp driver_answers.cpp
   failing_driver.cpp pin_on_copy.cpp pinned_blocks.cpp random_calls.cpp routes_in.cpp settling.cpp traced.cpp waits.cpp)
 target_link_libraries(gpu_scenarios PRIVATE test_scenario fake_cuda)
-target_link_options(gpu_scenarios PRIVATE LINKER:-z,dynamic-undefined-weak)
 set_target_properties(gpu_scenarios PROPERTIES SKIP_BUILD_RPATH ON)
 discover_scenarios(gpu gpu_scenarios "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/fake-cuda")
 
@@ -11,7 +10,7 @@ add_executable(packet_ring "${PROJECT_SOURCE_DIR}/examples/packet_ring.c")
 target_link_libraries(packet_ring PRIVATE hugefirst::hugefirst fake_cuda)
 set_target_properties(packet_ring PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN/../lib")
 
-if(HUGEFIRST_NVCC AND NOT CMAKE_CROSSCOMPILING)
+if(HUGEFIRST_NVCC AND HUGEFIRST_COMMAND AND NOT CMAKE_CROSSCOMPILING)
   set(thrust_loop "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/thrust_loop")
   # For one architecture, with PTX that the driver compiles for later ones.
   add_custom_command(

@@ -134,7 +134,7 @@ SCENARIO(a_block_is_finished_with_normal_pages_when_huge_ones_run_out, {""}) {
   need_test_driver();
   use_device();
   // One granule in 32 fails. Where it is a block's first, the driver serves, and the next block lies elsewhere.
-  fake_result(SYS_madvise, ENOMEM, Argument{2, advice_collapse}, Argument{0, 0, 62 * MiB});
+  fake_result(SYS_madvise, ENOMEM, Argument{1, 2 * MiB}, Argument{2, advice_collapse}, Argument{0, 0, 62 * MiB});
   constexpr std::size_t size = 70 * MiB;
   void* block = nullptr;
   for (int i = 0; i < 3 && fake_cuda_calls("cuMemHostRegister_v2") == 0; ++i) block = pinned_block(size);

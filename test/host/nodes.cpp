@@ -78,9 +78,14 @@ SCENARIO(nodes_a_thread_still_reuses_its_own_pages, on_nodes) {
   need_two_nodes();
   move_to_node(1);
   for (int round = 0; round < 12; ++round) free(touched(12 * MiB));
-  const long faults = page_faults();
-  for (int round = 0; round < 20; ++round) free(touched(12 * MiB));
-  CHECK_LE(page_faults() - faults, 40);
+  // Now and then auto puts a block on trial.
+  int rounds_with_faults = 0;
+  for (int round = 0; round < 20; ++round) {
+    const long faults = page_faults();
+    free(touched(12 * MiB));
+    if (page_faults() - faults > 2) ++rounds_with_faults;
+  }
+  CHECK_LE(rounds_with_faults, 3);
 }
 
 SCENARIO(nodes_mbind_decides_and_ends_with_its_block, on_nodes + "system:hugetlb=128 & PAGES=hugetlb") {

@@ -13,9 +13,10 @@ import overheads
 import python_jobs
 import page
 import seeds
+import simulations
 from measure import BUILD, ROOT
 
-PARTS = ["allocators", "grid", "seeds", "mappings", "pairs", "tracing", "python-jobs", "gpu"]
+PARTS = ["allocators", "grid", "seeds", "mappings", "simulations", "pairs", "tracing", "python-jobs", "gpu"]
 
 
 def gpu() -> None:
@@ -57,6 +58,8 @@ def main() -> None:
                 tables = seeds.measure_all(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
             elif part == "python-jobs":
                 tables = python_jobs.measure_all(folder, arguments.rounds)
+            elif part == "simulations":
+                tables = simulations.measure_all(folder, arguments.rounds)
             elif part == "mappings":
                 tables = mappings.measure_all(folder, arguments.rounds, arguments.only)
             else:

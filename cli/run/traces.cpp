@@ -1,20 +1,19 @@
-#include "cli/run_traces.hpp"
+#include "cli/run/traces.hpp"
 
 #include <unistd.h>
 
+#include <climits>
 #include <csignal>
 #include <random>
 
 #include "cli/failure.hpp"
+#include "cli/host_name.hpp"
 #include "cli/trace/job.hpp"
 #include "core/trace_codec.hpp"
+#include "os/syscall.hpp"
 
 namespace hf::cli {
 namespace {
-
-std::uint64_t microseconds_since_1970(std::chrono::system_clock::time_point time) {
-  return static_cast<std::uint64_t>(std::chrono::floor<std::chrono::microseconds>(time.time_since_epoch()).count());
-}
 
 void append_final_peak(const std::filesystem::path& path, FinalPeak peak) {
   std::array<std::uint8_t, 4 * 8> payload{};
@@ -52,20 +51,20 @@ void mark_traces() {
   setenv(mark_variable, fmt::format("{}{:08x}{:08x}", outer != nullptr ? outer : "", random(), random()).c_str(), 1);
 }
 
-std::vector<std::filesystem::path> marked_traces() {
-  const char *const mark = std::getenv(mark_variable), *const setting = std::getenv("HUGEFIRST_TRACE");
-  if (mark == nullptr || setting == nullptr) return {};
-  std::string_view folder = setting;
+std::vector<std::filesystem::path> marked_traces(std::string_view pattern, const Identity& identity) {
+  const char* const mark = std::getenv(mark_variable);
+  if (mark == nullptr || pattern.empty()) return {};
   // Up to the part that differs between processes.
-  if (const std::size_t percent = folder.find('%'); percent != std::string_view::npos)
-    folder = folder.substr(0, folder.rfind('/', percent) + 1);
-  std::array<char, 256> hostname{};
-  gethostname(hostname.data(), hostname.size() - 1);
+  if (const std::size_t field = std::min(pattern.find("%p"), pattern.find("%r")); field != std::string_view::npos)
+    pattern = first(pattern, pattern.rfind('/', field) + 1);
+  Text<2 * PATH_MAX> expanded;
+  expand_path(pattern, identity, expanded);
+  const std::string folder(expanded.view()), hostname = host_name();
   std::vector<std::filesystem::path> files;
   if (std::error_code error; std::filesystem::is_directory(folder, error)) files = traces_in(folder);
   std::erase_if(files, [&](const std::filesystem::path& file) {
     try {
-      return file.filename().string().find(hostname.data()) == std::string::npos ||
+      return file.filename().string().find(hostname) == std::string::npos ||
              !TraceFile(file).process().run.starts_with(mark);
     } catch (const Failure&) {
       return true;
@@ -86,7 +85,7 @@ void note_sudden_end(const Ended& child, const std::vector<std::filesystem::path
   if (job.processes.empty()) return;
   if (CallTree tree; job.processes.size() > 1) read_events(job, tree);
   const Process* const highest = &likeliest(job.processes, child.peak_bytes);
-  const auto end = microseconds_since_1970(std::chrono::system_clock::now());
+  const auto end = os::microseconds_since_1970();
   for (const Process& process : job.processes) {
     const std::uint64_t bytes = &process == highest ? child.peak_bytes : 0;
     if (std::cmp_equal(process.identity.pid, child.pid) && process.ending != Ending::exec) {

@@ -1,0 +1,138 @@
+#include "os/statistics_file.hpp"
+
+#include <unistd.h>
+
+#include <array>
+
+#include "core/size.hpp"
+#include "os/file.hpp"
+
+namespace hf {
+namespace {
+
+// The start of a statistics file, which says whose it is.
+class Heading {
+ public:
+  explicit Heading(const os::File& file) noexcept : text_(os::read_rest(file, buffer_)) {}
+
+  std::optional<std::uint64_t> number(std::string_view key) const noexcept {
+    std::string_view rest = after(text_, text_.find(Text<32>("\n  \"", key, "\": ").view()));
+    take_until(rest, ":");
+    return parse_number(trim(take_until(rest, ",")));
+  }
+
+  bool is_of(const Identity& identity) const noexcept {
+    return number("pid") == identity.pid && number("rank").value_or(0) == identity.rank;
+  }
+
+  bool is_of_other_task(const BatchJob& job) const noexcept {
+    return number("array_job_id") == job.array && number("array_task_id").value_or(*job.task) != job.task;
+  }
+
+ private:
+  std::array<char, KiB> buffer_{};
+  std::string_view text_;
+};
+
+// /dev/stdout may stand for a file that the program has written to.
+std::optional<int> standard_stream(const struct stat& target) noexcept {
+  for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
+    struct stat stream {};
+    if (os::call(SYS_fstat, descriptor, &stream) == 0 && target.st_dev == stream.st_dev &&
+        target.st_ino == stream.st_ino)
+      return descriptor;
+  }
+  return std::nullopt;
+}
+
+int write_file(const Writer& path, int flags, std::string_view text) noexcept {
+  if (path.overflowed()) return ENAMETOOLONG;
+  const os::File file(path.c_str(), O_WRONLY | O_CREAT | flags, 0666);
+  return file.error() != 0 ? file.error() : overwrite(file.descriptor(), text);
+}
+
+int write_into_folder(const Author& author, Stage stage, std::string_view json, Writer& path) noexcept {
+  const std::size_t folder_size = path.view().size();
+  int error = begin_own_file(author.program, author.identity, path);
+  if (error != 0) return error;
+  if (stage == Stage::last) {
+    const std::size_t stem_size = path.view().size();
+    for (unsigned number = 1; (error = write_file(path.cut(stem_size)(number, ".json"), O_EXCL, json)) == EEXIST;)
+      ++number;
+    if (error != 0) return error;
+  }
+  add_draft_name(author, path.cut(folder_size));
+  if (stage == Stage::draft) return write_file(path, 0, json);
+  os::remove_file(path.c_str());
+  return 0;
+}
+
+void add_to_name(std::string_view word, std::uint64_t number, Writer& path) noexcept {
+  const std::string_view extension = path.view().ends_with(".json") ? ".json" : "";
+  path.cut(path.view().size() - extension.size())('.', word, number, extension);
+}
+
+// Only a task that finds another's file takes a new name, since a script may have put the task's number in this one.
+Written write_as_task(const BatchJob& job, std::string_view json, Writer& path) noexcept {
+  {
+    const os::File file(path.c_str(), O_RDWR | O_CREAT, 0666);
+    if (file.error() != 0) return {file.error()};
+    struct flock whole {};
+    whole.l_type = F_WRLCK;
+    os::call(SYS_fcntl, file.descriptor(), F_SETLKW, &whole);
+    if (!Heading(file).is_of_other_task(job)) {
+      os::call(SYS_lseek, file.descriptor(), 0L, SEEK_SET);
+      return {overwrite(file.descriptor(), json)};
+    }
+  }
+  add_to_name("task", *job.task, path);
+  return {write_file(path, 0, json), true};
+}
+
+}  // namespace
+
+void add_draft_name(const Author& author, Writer& folder) noexcept {
+  add_own_name("unfinished", author.identity, folder);
+  folder(author.start_ticks, ".json");
+}
+
+int overwrite(int descriptor, std::string_view text) noexcept {
+  const int error = os::write_all(descriptor, text);
+  if (error == 0) os::call(SYS_ftruncate, descriptor, text.size());
+  return error;
+}
+
+Written write_statistics(std::string_view pattern, const Author& author, Stage stage, std::string_view json,
+                         Writer& path) noexcept {
+  const Identity& identity = author.identity;
+  expand_path(pattern, identity, path);
+  if (path.overflowed()) return {ENAMETOOLONG};
+  struct stat status {};
+  const bool exists = os::file_status(path.c_str(), status) == 0;
+  if (pattern.ends_with('/') || (exists && S_ISDIR(status.st_mode)))
+    return {write_into_folder(author, stage, json, path)};
+  // A forked child would overwrite its parent's file, and a rank that of the others.
+  if (author.is_forked && !has_field(pattern, 'p')) return {};
+  const auto stream = exists ? standard_stream(status) : std::nullopt;
+  if (stream || (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") ||
+      pattern.starts_with("/dev/fd/")) {
+    if (stage == Stage::draft) return {};
+    return {stream ? os::write_all(*stream, json) : write_file(path, O_TRUNC, json)};
+  }
+  if (!exists && has_field_in_folder(pattern)) {
+    char* const slash = const_cast<char*>(path.c_str()) + path.view().rfind('/');
+    *slash = '\0';
+    const int error = make_folders(const_cast<char*>(path.c_str()));
+    *slash = '/';
+    if (error != 0) return {error};
+  }
+  // Processes on two hosts can have one pid.
+  if (identity.rank != 0 && identity.ranks > 1 && !has_field(pattern, 'r') &&
+      (!has_field(pattern, 'p') || (exists && !Heading(os::File(path.c_str(), O_RDONLY)).is_of(identity)))) {
+    add_to_name("rank", identity.rank, path);
+  }
+  const bool may_meet_tasks = identity.job.task && !has_field(pattern, 'a') && !has_field(pattern, 'j');
+  return may_meet_tasks ? write_as_task(identity.job, json, path) : Written{write_file(path, 0, json)};
+}
+
+}  // namespace hf
