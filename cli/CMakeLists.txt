@@ -49,5 +49,6 @@ if(HUGEFIRST_SANITIZERS)
   set_target_properties(hugefirst_command PROPERTIES EXCLUDE_FROM_ALL ON)
 endif()
 target_link_libraries(hugefirst_command PRIVATE hugefirst_cli CLI11::CLI11)
-target_link_options(hugefirst_command PRIVATE ${HUGEFIRST_COMMAND_LINK_OPTIONS})
+target_link_options(hugefirst_command PRIVATE ${HUGEFIRST_COMMAND_LINK_OPTIONS}
+                    LINKER:--export-dynamic-symbol=hugefirst_is_command)
 set_target_properties(hugefirst_command PROPERTIES OUTPUT_NAME hugefirst)

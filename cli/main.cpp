@@ -304,6 +304,9 @@ int dispatch(std::span<char*> words) {
 }  // namespace
 }  // namespace hf::cli
 
+// So the library records nothing of this process, if it is preloaded here too.
+extern "C" const char hugefirst_is_command = 1;
+
 int main(int argc, char** argv) {
   using namespace hf::cli;
   if (argc == 1 && argv[0] == Witness::name) Witness::serve();

@@ -117,7 +117,7 @@ std::optional<std::string> output_obstacle(std::string_view pattern, bool is_fol
   if (!is_folder && exists) return refusal(access(folder.c_str(), W_OK) == 0 ? 0 : errno);
   if (!is_folder && errno != ENOENT) return refusal(errno);
   if (!is_folder) folder.erase(folder.rfind('/') + 1);
-  if (!exists && (is_folder || has_field_in_folder(pattern))) {
+  if (!exists && (is_folder || has_fields(pattern))) {
     if (const int error = make_folders(folder.data())) return refusal(error);
   }
   // One rank asks in earnest, since root is told yes even of /proc, and a full disk is not noticed.

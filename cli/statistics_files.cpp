@@ -245,6 +245,12 @@ std::vector<std::filesystem::path> statistics_files_in(const std::filesystem::pa
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
     if (entry.path().extension() == ".json") files.push_back(entry.path());
   }
+  if (files.empty()) {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(
+             folder, std::filesystem::directory_options::skip_permission_denied)) {
+      if (entry.path().extension() == ".json") files.push_back(entry.path());
+    }
+  }
   std::ranges::sort(files);
   return files;
 }

@@ -65,7 +65,7 @@ class JobStatistics {
   std::vector<ProcessPeak> peaks_;  // In the same order.
 };
 
-// The .json files in a folder, in order.
+// The .json files in a folder, or if it has none those below it, in order.
 std::vector<std::filesystem::path> statistics_files_in(const std::filesystem::path& folder);
 
 }  // namespace hf::cli

@@ -37,6 +37,7 @@ struct Config {
   std::optional<bool> mappings;
   std::string_view rules;
   std::string_view plugins;
+  bool are_plugins_defaults = false;  // From a settings file, which stops no program.
   Amount host_limit;
   Amount device_limit;
   std::string_view device_group;

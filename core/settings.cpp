@@ -148,6 +148,7 @@ Config Settings::as_given() const noexcept {
   Config config;
   Text<1> ignored;
   for (const Option& option : options()) apply_option(option, of(option).value, config, ignored);
+  config.are_plugins_defaults = of("HOOKS").layer != Layer::variable;
   return config;
 }
 

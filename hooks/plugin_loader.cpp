@@ -50,13 +50,17 @@ Arguments& split(std::string_view entry) noexcept {
 
 bool is_shipped_name(std::string_view name) noexcept { return name.find_first_of("/.") == std::string_view::npos; }
 
+std::string_view nearest_shipped(std::string_view name) noexcept {
+  NearestName nearest(name);
+  for (const std::string_view known : {"fail", "forbid", "spill"}) nearest.consider(known);
+  return nearest.name();
+}
+
 // Without it, a check would pass that has checked nothing.
-bool is_needed(const Arguments& arguments) noexcept {
-  const std::string_view name = arguments.words[0];
-  const bool guards = name.starts_with("forbid") && !name.ends_with(".so");
-  const auto aborts = [](const char* word) { return word != nullptr && std::string_view(word) == "action=abort"; };
-  return config.needs_shipped_plugins ? guards || is_shipped_name(name)
-                                      : guards && std::ranges::any_of(arguments.words, aborts);
+bool is_needed(std::string_view name) noexcept {
+  const bool guards =
+      is_shipped_name(name) ? nearest_shipped(name) == "forbid" : name.starts_with("forbid") && !name.ends_with(".so");
+  return !config.are_plugins_defaults && (guards || (config.needs_shipped_plugins && is_shipped_name(name)));
 }
 
 void* open_plugin(std::string_view name, Reason& reason) noexcept {
@@ -75,9 +79,8 @@ void* open_plugin(std::string_view name, Reason& reason) noexcept {
   if (handle != nullptr) return handle;
   if (is_shipped && access(path.c_str(), F_OK) != 0) {
     reason("no shipped plugin has this name (", Printable{path.view()}, " does not exist)");
-    NearestName nearest(name);
-    for (const std::string_view known : {"fail", "forbid", "spill"}) nearest.consider(known);
-    if (!nearest.name().empty() && nearest.name() != name) reason("; did you mean ", nearest.name(), '?');
+    if (const auto meant = nearest_shipped(name); !meant.empty() && meant != name)
+      reason("; did you mean ", meant, '?');
   } else {
     reason(Printable{dlerror()});
   }
@@ -119,7 +122,7 @@ void load_all() noexcept {
     refusal = nullptr;
     dlerror();
     if (reason.view().empty()) continue;
-    const bool ends_run = is_needed(arguments);
+    const bool ends_run = is_needed(arguments.words[0]);
     warn("plugin ", Printable{arguments.words[0]},
          ends_run ? " is needed, so the program is not run: " : " is left out: ", reason.view());
     if (ends_run) os::call(SYS_exit_group, 2);

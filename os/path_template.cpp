@@ -13,9 +13,10 @@ void put_plain(std::string_view name, Writer& path) noexcept {
 }  // namespace
 
 std::string_view take_home(std::string_view path, std::string_view home, Writer& out) noexcept {
-  if (home.empty() || (path != "~" && !path.starts_with("~/"))) return path;
+  const std::string_view start = first(path, path.find('/'));
+  if (home.empty() || (start != "~" && start != "$HOME" && start != "${HOME}")) return path;
   out(home);
-  return after(path, 1);
+  return after(path, start.size());
 }
 
 int make_folders(char* path) noexcept {

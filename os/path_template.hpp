@@ -17,7 +17,7 @@ struct Identity {
   std::string_view home{}, folder{};  // Where ~/ and a relative path start.
 };
 
-// If the path starts with ~/, writes the home folder. Returns the rest.
+// If the path starts with ~/ or $HOME/, writes the home folder. Returns the rest.
 std::string_view take_home(std::string_view path, std::string_view home, Writer& out) noexcept;
 
 // With those above it. Returns the error that stopped it, or 0.
@@ -33,9 +33,7 @@ void expand_path(std::string_view pattern, const Identity& identity, Writer& pat
 
 bool has_field(std::string_view pattern, char letter) noexcept;
 
-// Nobody could have made a folder that is named after the job, so we do.
-inline bool has_field_in_folder(std::string_view pattern) noexcept {
-  return pattern.find('%') < pattern.rfind('/') + 1;
-}
+// Nobody could have made a folder that is named after the job, so for a path with fields we do.
+inline bool has_fields(std::string_view pattern) noexcept { return pattern.find('%') != std::string_view::npos; }
 
 }  // namespace hf

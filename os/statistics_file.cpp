@@ -119,7 +119,7 @@ Written write_statistics(std::string_view pattern, const Author& author, Stage s
     if (stage == Stage::draft) return {};
     return {stream ? os::write_all(*stream, json) : write_file(path, O_TRUNC, json)};
   }
-  if (!exists && has_field_in_folder(pattern)) {
+  if (!exists && has_fields(pattern)) {
     char* const slash = const_cast<char*>(path.c_str()) + path.view().rfind('/');
     *slash = '\0';
     const int error = make_folders(const_cast<char*>(path.c_str()));

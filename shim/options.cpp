@@ -12,6 +12,9 @@
 #include "runtime/config.hpp"
 #include "runtime/process.hpp"
 
+// The hugefirst command defines it.
+extern "C" [[gnu::weak, gnu::visibility("default")]] const char hugefirst_is_command;
+
 namespace hf {
 namespace {
 
@@ -65,9 +68,10 @@ void read_options(char** environment) noexcept {
   }
   read_files(environment, settings);
   config = settings.config();
-  if (!is_privileged) return;
-  // These write files or load code, in places that depend on the caller's folder, home and job.
-  config.plugins = config.statistics_path = config.trace_folder = config.device_group = {};
+  if (!is_privileged && &hugefirst_is_command == nullptr) return;
+  // These write files or load code. A setuid program's caller could choose where, and the command would overwrite the
+  // statistics of the job that it has run.
+  config.plugins = config.statistics_path = config.trace_folder = config.run_folder = config.device_group = {};
   config.prints_summary = config.is_live = false;
 }
 

@@ -137,6 +137,9 @@ void write_for_run(const Author& author, Stage stage, std::string_view json) noe
   if (stage == Stage::draft) return void(overwrite(draft.descriptor(), json));
   os::call(SYS_flock, draft.descriptor(), LOCK_EX);
   os::remove_file(path.c_str());
+  // The copy that `run` may have made of it, for a job that is ending.
+  add_draft_name(author, path.cut(0)(config.run_folder));
+  os::remove_file(path.c_str());
   // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
   path.cut(0)(config.run_folder, '/', author.identity.pid, '-', os::monotonic_time().count(), ".json");
   os::write_all(os::File(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666).descriptor(), json);
@@ -145,11 +148,14 @@ void write_for_run(const Author& author, Stage stage, std::string_view json) noe
 void write_files(const Statistics& statistics, Stage stage) noexcept {
   if (config.run_folder.empty() && config.statistics_path.empty()) return;
   Writer json(text_buffer);
+  // A section may have given this process a destination of its own.
+  const bool is_for_run = stage == Stage::draft && !config.run_folder.empty();
+  if (is_for_run) json(config.statistics_path, '\0', process::starting_folder(), '\0');
   write_json(statistics, json);
   if (start_ticks == 0) start_ticks = machine::start_ticks();
   const Author author{statistics.program, process::identity(), start_ticks, is_forked};
   if (!config.run_folder.empty()) write_for_run(author, stage, json.view());
-  if (config.statistics_path.empty() || (stage == Stage::draft && !config.run_folder.empty())) return;
+  if (config.statistics_path.empty() || is_for_run) return;
   Writer path(path_buffer);
   const Written written = write_statistics(config.statistics_path, author, stage, json.view(), path);
   if (stage == Stage::draft) return;

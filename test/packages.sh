@@ -69,8 +69,8 @@ check_aarch64() {
   for package in "$packages"/linux-aarch64/*; do tar -xjf "$package" -C arm/conda; done
   for tree in "$work"/arm/{deb/usr,tarball,rpm,conda}; do
     expect 'allocations +[1-9]' qemu-aarch64 -L "$system" -E "LD_PRELOAD=$tree/lib/libhugefirst.so" -E HUGEFIRST_STATS=1 \
-      -E "HUGEFIRST_TRACE=$tree/t" -E HUGEFIRST_TRACE_SAMPLE=0 -E 'HUGEFIRST_HOOKS=fail nth=999999999' "$tree/bin/hugefirst" --version
-    expect 'CLI::App' qemu-aarch64 -L "$system" "$tree/bin/hugefirst" report "$tree/t"
+      -E "HUGEFIRST_TRACE=$tree/t" -E HUGEFIRST_TRACE_SAMPLE=0 -E 'HUGEFIRST_HOOKS=fail nth=999999999' "$system/usr/bin/iconv" --list
+    expect 'iconv.* events' qemu-aarch64 -L "$system" "$tree/bin/hugefirst" report "$tree/t"
     expect '\.debug$' find "$tree/lib/debug" -type f
   done
 }
@@ -87,8 +87,9 @@ if [[ $(uname -m) == x86_64 ]] && command -v micromamba >/dev/null; then
     ! grep -E '=> ' needs | grep -v "=> $root/build/conda/glibc/" || exit 1
     ! readelf -d "$binary" | grep -E 'RPATH|RUNPATH' || exit 1
   done
-  expect '^hugefirst [0-9]' env LD_PRELOAD="$work/tarball/lib/libhugefirst.so" HUGEFIRST_POLICY=auto HUGEFIRST_TRACE="$work/old" \
-    HUGEFIRST_TRACE_SAMPLE=0 "${old[@]}" tarball/bin/hugefirst --version
+  expect '^hugefirst [0-9]' "${old[@]}" tarball/bin/hugefirst --version
+  expect UTF-8 env LD_PRELOAD="$work/tarball/lib/libhugefirst.so" HUGEFIRST_POLICY=auto HUGEFIRST_TRACE="$work/old" \
+    HUGEFIRST_TRACE_SAMPLE=0 "${old[@]}" "$root/build/conda/glibc/../usr/bin/iconv" --list
   expect 'libc-2\.28\.so|glibc/libc\.so' tarball/bin/hugefirst report --json old
 else
   echo "The conda packages, aarch64 and glibc 2.28 are skipped: they need micromamba on x86-64." >&2

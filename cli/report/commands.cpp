@@ -99,11 +99,23 @@ void choose_page_file(ReportArguments& arguments) {
   }
 }
 
-std::string statistics_text(const std::vector<fs::path>& files, bool is_json) {
+// One that a full disk or a kill has left empty does not hide the others.
+std::string statistics_text(const std::vector<fs::path>& files, bool is_json, int& status) {
   if (files.empty()) return "";
   JobStatistics job;
-  for (const fs::path& file : files) job.add_file(file);
-  if (job.processes() == 0) throw Failure(1, "{} is a report, and not a statistics file", printable(files[0].string()));
+  std::vector<std::string> problems;
+  for (const fs::path& file : files) {
+    try {
+      job.add_file(file);
+    } catch (const Failure& failure) {
+      problems.emplace_back(failure.what());
+    }
+  }
+  if (job.processes() == 0 && problems.empty())
+    throw Failure(1, "{} is a report, and not a statistics file", printable(files[0].string()));
+  if (job.processes() == 0) throw Failure(1, "{}", fmt::join(problems, "\nhugefirst: "));
+  for (const std::string& problem : problems) say("{}", problem);
+  status = problems.empty() ? 0 : 1;
   return is_json ? dump(job.to_json(), 2) + '\n' : job.summary();
 }
 
@@ -132,8 +144,9 @@ int report(ReportArguments arguments) {
         fs::equivalent(file, arguments.output, error) && !read_statistics(file).contains("processes"))
       throw Failure(usage_status, "will not write over the statistics file {}", printable(file.string()));
   }
-  std::string text = statistics_text(inputs.statistics, arguments.is_json);
-  if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), 0;
+  int status = 0;
+  std::string text = statistics_text(inputs.statistics, arguments.is_json, status);
+  if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), status;
 
   CallTree tree;
   Symbols symbols(tree, arguments.keeps_interpreter);
@@ -143,7 +156,7 @@ int report(ReportArguments arguments) {
   Reading reading{arguments.range, arguments.is_html};
   if (arguments.is_html) reading.after = [&](const Process& process) { page_stacks.add(process); };
   read_events(job, tree, reading);
-  int status = status_after_reading(job);
+  status = std::max(status, status_after_reading(job));
   Json comparison;
   if (!arguments.earlier_path.empty()) {
     const Job earlier = read_job(find_traces({arguments.earlier_path}), tree, {arguments.range});

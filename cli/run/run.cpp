@@ -58,11 +58,12 @@ void anchor_paths(const ProgramSettings& settings, const std::string& here) {
                          name.find('\'') == std::string_view::npos && fs::exists(name, error);
     plugins += is_here ? fmt::format("'{}/{}' {};", here, name, arguments) : fmt::format("{};", entry);
   }
+  Text<8> home;
   // A variable would win over the sections of other programs.
   if (!plugins.empty() && settings.is_variable("HOOKS")) set_variable("HUGEFIRST_HOOKS", plugins);
   for (const auto& [name, path] :
        {std::pair("STATS", config.statistics_path), {"TRACE", config.trace_folder}, {"CONFIG", config.settings_path}}) {
-    if (!path.empty() && !path.starts_with("~/") && path != "~" && settings.is_variable(name))
+    if (!path.empty() && take_home(path, "/", home) == path && settings.is_variable(name))
       set_variable(fmt::format("{}{}", option_prefix, name), fs::path(here) / path);
   }
 }
@@ -148,7 +149,7 @@ void explain_losses(const Launch& launch, const Command& command, const Ended& c
   for (const Drafts::Loss& loss : losses) {
     if (is_child(loss) ? !is_killed : status == 0 && !loss.is_out_of_memory) continue;
     say("{}{} {}{}, with a resident peak of {}", launch.rank_text(), printable(loss.program),
-        is_child(loss) ? "was ended by " + ending_text(status) : "was killed",
+        is_child(loss) ? "was ended by " + ending_text(status) : "did not exit",
         loss.is_out_of_memory ? " as the kernel ran out of memory" : "", bytes_text(loss.peak_bytes));
   }
 }
@@ -179,7 +180,7 @@ void run(const RunArguments& arguments) {
   set_variable("HUGEFIRST_RUN_FOLDER", folder->for_statistics());
   if (config.prints_summary) set_variable("HUGEFIRST_STATS", "0");
 
-  Drafts drafts(folder->for_statistics(), config.statistics_path, launch.identity());
+  Drafts drafts(folder->for_statistics(), launch.identity());
   const Ended child = run_and_wait(arguments.command, !config.trace_folder.empty(), [&] { drafts.look(); });
   const int status = child.wait_status;
   try {

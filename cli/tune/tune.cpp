@@ -68,7 +68,7 @@ std::vector<Contender> contenders_for(const JobStatistics& job) {
 
 class Tuner {
  public:
-  Tuner(const TuneArguments& arguments, Variables enabling) : arguments_(arguments), enabling_(std::move(enabling)) {}
+  explicit Tuner(const TuneArguments& arguments) : arguments_(arguments) {}
 
   void measure() {
     Progress progress("Measuring", static_cast<std::uint64_t>(arguments_.budget.count()));
@@ -144,7 +144,8 @@ class Tuner {
   Variables environment_of(const Contender& contender) const {
     const bool is_ours = !contender.options.empty() && !contender.is_glibcs;
     Variables all = is_ours ? preload_variables() : without_library();
-    if (is_ours) all.insert(all.end(), enabling_.begin(), enabling_.end());
+    // Or a section that turns us off for the program would leave nothing to measure.
+    if (is_ours && has_site_settings_) all.emplace_back("HUGEFIRST_ENABLED", "1");
     all.insert(all.end(), contender.options.begin(), contender.options.end());
     return all;
   }
@@ -265,7 +266,7 @@ class Tuner {
   }
 
   const TuneArguments& arguments_;
-  const Variables enabling_;  // For a program that a settings file turns us off for.
+  const bool has_site_settings_ = !ProgramSettings().paths.empty();
   const Deadline start_ = Deadline::clock::now();
   std::function<void()> tick_;
   TimedRun reference_;
@@ -301,8 +302,7 @@ int tune(const TuneArguments& arguments) {
   if (struct stat input{}; fstat(STDIN_FILENO, &input) == 0 && S_ISFIFO(input.st_mode)) {
     say("a pipe cannot be read again, so the program gets no input; to give it some, redirect a file with <");
   }
-  Tuner tuner(arguments,
-              ProgramSettings(program).config().is_enabled ? Variables{} : Variables{{"HUGEFIRST_ENABLED", "1"}});
+  Tuner tuner(arguments);
   tuner.measure();
   return tuner.conclude();
 }

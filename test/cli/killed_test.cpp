@@ -118,3 +118,37 @@ TEST_CASE("a draft stands when everything is killed, and goes when the process e
     CHECK((processes.size() == 1 && processes[0]["ending"] == "exited"));
   }
 }
+
+TEST_CASE("a job's statistics are those of its program, whatever is around it") {
+  const TemporaryFolder folder;
+  const auto peak_in = [&](const std::string& name) {
+    return reported(folder / name)["resident"]["peak_bytes"].get<long>() >> 20;
+  };
+  // The script dies of the signal before the program does, and only the program's section names a file.
+  write_file(folder / "conf", "[python3]\nstats=" + folder / "own/");
+  Words words = command({"run", "--config", folder / "conf", "sh", "-c", R"(/usr/bin/python3 -c "$0"; true)",
+                         "import os, signal; signal.signal(15, lambda *_: (time.sleep(1), os.kill(os.getpid(), 9)))\n" +
+                             half_huge + "time.sleep(100)"});
+  words.insert(words.begin(), "setsid");
+  Process cancelled(words, "bare");
+  cancelled.wait_for_output("ready");
+  kill(-cancelled.pid(), SIGTERM);
+  CHECK_HAS(cancelled.finish().err, "resident peak: 2");
+  CHECK(peak_in("own") >= 200);
+
+  // A helper that it dismisses, and the command under the same preload.
+  run(command(
+          {"run", "/usr/bin/python3", "-c",
+           half_huge +
+               "import subprocess as s\nhelper = s.Popen([sys.executable, '-c', 'a = bytearray(b\"x\") * (40 << 20); "
+               "print(flush=True); input()'], "
+               "stdin=s.PIPE, stdout=s.PIPE)\nhelper.stdout.read(1); time.sleep(0.3); helper.kill(); helper.wait()"}),
+      "STATS=" + folder / "s.json");
+  CHECK(peak_in("s.json") >= 200);
+  CHECK_HAS(hugefirst({"run", "/usr/bin/python3", "-c", half_huge + "os.execv('/bin/true', ['true'])"}).err,
+            "resident peak: 2");
+
+  write_file(folder / "empty.json", "");
+  const Outcome partial = hugefirst({"report", folder / ""});
+  CHECK((partial.status == 1 && contains(partial.err, "it is empty") && contains(partial.out, "resident peak")));
+}

@@ -224,11 +224,17 @@ TEST_CASE("a path may start with a tilde, and its extension chooses the report's
 }
 
 TEST_CASE("forbid fails a run that it would not check, and names functions that are not exported") {
-  for (const std::string hook : {"forbid sise>1M", "forbid action=abrot", "forbid,size>1.5M"}) {
-    const Outcome outcome = hugefirst({"run", "--hooks", hook, "echo", "ran"});
-    CHECK((outcome.status == 2 && outcome.out.empty() && split(outcome.err, "\n").size() == 1));
+  for (const auto& [hook, cause] : {std::pair("forbid sise>1M", "unknown term"),
+                                    {"forbid action=abrot", "takes report or abort"},
+                                    {"forbid after=soon", "after takes a count"},
+                                    {"forbid,size>1.5M", "arguments with spaces"},
+                                    {"frobid", "did you mean forbid?"}}) {
+    for (const Outcome& outcome :
+         {hugefirst({"run", "--hooks", hook, "echo", "ran"}), run({"echo", "ran"}, std::string("HOOKS=") + hook)}) {
+      CHECK((outcome.status == 2 && outcome.out.empty() && split(outcome.err, "\n").size() == 1));
+      CHECK_HAS(outcome.err, cause);
+    }
   }
-  CHECK(run({"echo", "ran"}, "HOOKS=forbid sise>1M action=abort").status == 2);
   const std::string report = hugefirst({"run", "-q", "--hooks", "forbid size>1M", micro, "churn", "1"}).err;
   CHECK((contains(report, "test/micro+0x") && !contains(report, "no symbol") && !contains(report, "(_Z")));
 }

@@ -50,7 +50,7 @@ TEST_CASE("a settings file decides what the kernel gives a program") {
 
 TEST_CASE("a bad settings file stops no program") {
   const TemporaryFolder folder;
-  write_file(folder / "bad", "policy = fast\nhooks = forbid sise>1M\nstats = /etc/passwd/x/\n");
+  write_file(folder / "bad", "policy = fast\nhooks = forbid sise>1M action=abort\nstats = /etc/passwd/x/\n");
   write_file(folder / "long", std::string(100'000, '#'));
   REQUIRE(run({"mkfifo", folder / "pipe"}, "bare").status == 0);
   for (const auto& [name, cause] : {std::pair("bad", "bad:1: policy = fast: expected"),

@@ -9,9 +9,9 @@ try() { "$@" || failures=$((failures + 1)); }
 traces_python() {
   printf 'def fill():\n    return bytearray(b"x") * (64 << 20)\nkept = fill()\n' >job.py
   numactl --membind=1 hugefirst run --trace traces -- python3.11 -S job.py 2>summary
-  hugefirst report traces >report
-  grep -q '100% on 1' summary && grep -q 'fill.*job.py:2' report && echo 'ok      Python is traced under numactl' && return
-  echo 'FAILED  Python is traced under numactl' && cat summary report && return 1
+  hugefirst report traces >findings
+  grep -q '100% on 1' summary && grep -q 'fill.*job.py:2' findings && echo 'ok      Python is traced under numactl' && return
+  echo 'FAILED  Python is traced under numactl' && cat summary findings && return 1
 }
 
 try traces_python

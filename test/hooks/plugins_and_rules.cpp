@@ -73,8 +73,6 @@ SCENARIO(a_bad_plugin_gets_one_line_and_the_program_runs_on, {"bare"}) {
       {"fail nth=0", "nth takes a whole number from 1"},
       {"fail share=10", "share takes a fraction"},
       {"fail nth=1 sise>1M", "\"sise>1M\": unknown term"},
-      {"forbid after=soon", "after takes a count"},
-      {"forbid action=explode", "action takes report or abort"},
       {"spill hard", "it takes no arguments"}};
   for (const auto& [plugin, cause] : causes) {
     const Outcome outcome = run_helper("twenty_allocations", "HOOKS=" + plugin + "; fail size>1M nth=1");

@@ -34,7 +34,7 @@ target_link_libraries(early_program PRIVATE early_library)
 add_executable(careful_program careful_program.c)
 target_link_libraries(careful_program PRIVATE hugefirst_headers)
 target_compile_options(careful_program PRIVATE -fno-builtin)
-target_link_options(careful_program PRIVATE LINKER:-z,dynamic-undefined-weak)
+target_link_options(careful_program PRIVATE ${weak_imports})
 
 # The loader does not expand $ORIGIN for a privileged program.
 add_executable(privileged privileged.c)

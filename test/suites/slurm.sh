@@ -46,8 +46,10 @@ JobAcctGatherParams=OverMemoryKill
 NodeName=node NodeHostname=localhost NodeAddr=127.0.0.1 CPUs=256 RealMemory=16000
 PartitionName=all Nodes=node Default=YES DefMemPerCPU=60
 CONF
-slurmctld-wlm -D >controller.log 2>&1 &
-slurmd-wlm -D -N node -d "$(command -v slurmstepd-wlm)" >node.log 2>&1 &
+# They go by their own names, which Debian gives them only when it installs them.
+for name in slurmctld slurmd slurmstepd; do ln -s "$(command -v "$name-wlm")" "$name"; done
+./slurmctld -D >controller.log 2>&1 &
+"$work/slurmd" -D -N node -d "$work/slurmstepd" >node.log 2>&1 &
 
 fail() {
   echo "FAILED: $1" >&2

@@ -184,10 +184,10 @@ TEST_CASE("stacks are walked through odd frames, and end safely at impossible on
   Traced traced(subject("has_odd_stacks"));
   REQUIRE(traced.ran_cleanly());
   CHECK(split(traced.stack_of(1001), "descends ").size() == 42);
-  CHECK(traced.stack_of(1001).ends_with(" _start "));
+  CHECK_HAS(traced.stack_of(1001), " __libc_start_main");
   CHECK(split(traced.stack_of(1002), " ").size() == hf::trace::max_frames);
   CHECK_HAS(traced.stack_of(1003), "subject::leaks subject::realigns_its_stack has_odd_stacks ");
-  CHECK(traced.stack_of(1004).ends_with(" _start "));
+  CHECK_HAS(traced.stack_of(1004), " __libc_start_main");
   CHECK(traced.stack_of(1005) == "subject::leaks [generated code] ");
   CHECK(traced.stack_of(1006).starts_with("subject::leaks "));
 }
