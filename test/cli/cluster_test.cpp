@@ -144,7 +144,7 @@ TEST_CASE("a folder that cannot be written is refused before the job") {
     CHECK((outcome.status == 1 && outcome.out.empty() && contains(outcome.err, "Not a directory")));
   }
   CHECK(hugefirst({"run", "-q", "--stats", "/proc/s.json", "echo", "ran"}).out.empty());
-  const std::string cause = getuid() == 0 ? "Operation not permitted" : "Permission denied";
+  const char* const cause = getuid() == 0 ? "Operation not permitted" : "Permission denied";
   if (contains(run({"mkdir", "/sys/a"}, "bare & +LC_ALL=C").err, cause)) {
     CHECK_HAS(hugefirst({"run", "--stats", "/sys/a/b/", "true"}).err, cause);
     CHECK_HAS(run({"true"}, "STATS=/sys/a/b/").err, cause);

@@ -2,6 +2,7 @@
 # Usage: job.sh quick|whole
 # What a guest runs.
 failures=0
+thp=/sys/kernel/mm/transparent_hugepage
 try() { "$@" || failures=$((failures + 1)); }
 
 # Under the command, with Debian's Python and numactl.
@@ -14,10 +15,25 @@ traces_python() {
   echo 'FAILED  Python is traced under numactl' && cat summary findings && return 1
 }
 
+if [ ! -d /sys/devices/system/node/node1 ]; then
+  # With larger normal pages, huge_only needs this size, and has no transparent pages for pinned blocks at all.
+  programs='host gpu'
+  if [ "$(cat $thp/hpage_pmd_size)" != 2097152 ]; then
+    programs=host
+    echo madvise >$thp/hugepages-2048kB/enabled
+  fi
+  for program in $programs; do
+    "/build/test/${program}_scenarios" --list | grep -vxFf /slow.txt >names
+    try xargs "/build/test/${program}_scenarios" <names
+  done
+  try /build/test/command_tests 'the whole malloc family*,stacks are walked*,a stack is never*,each process image*,a sudden end*'
+  exit "$failures"
+fi
+
 try traces_python
 if [ "$1" = whole ]; then
-  for program in machine host gpu; do try "/build/test/${program}_scenarios"; done
-  try /build/test/command_tests 'the whole malloc family*,stacks are walked*,a stack is never*,each process image*,a sudden end*'
+  try /build/test/machine_scenarios
+  try /build/test/gpu_scenarios 'nodes_*' 'sizes_*'
 elif [ "$(uname -m)" = x86_64 ]; then
   try /build/test/machine_scenarios 'nodes_*' 'scarce_*' 'sizes_*gibibytes*'
 else

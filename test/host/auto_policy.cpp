@@ -146,7 +146,7 @@ SCENARIO(auto_leaves_sparse_blocks_small, under_auto) {
     char* const block = from_site<1>(GiB);
     touch_sparsely(block, GiB);
     let_the_helper_look();
-    CHECK_LE(pages_around(block, GiB).resident_bytes, 3 * MiB);
+    CHECK_LE(pages_around(block, GiB).resident_bytes, 768 * page_size);
     free(block);
   }
 }

@@ -112,7 +112,7 @@ SCENARIO(the_threshold_moves_the_split, {"THRESHOLD=64K", "THRESHOLD=8 MiB", "TH
 }
 
 SCENARIO(p2p_blocks_share_no_page, {"POLICY=huge_first_p2p", "POLICY=huge_only_p2p", "POLICY=normal_only_p2p"}) {
-  for (const std::size_t size : {4096UL, 4097UL, 5000UL, 10'000UL, 100'001UL, MiB + 1}) {
+  for (const std::size_t size : {page_size, page_size + 1, page_size + 904, 2 * page_size + 1808, 100'001UL, MiB + 1}) {
     for (void* const block : {malloc(size), calloc(size, 1), realloc(filled(100), size), aligned_alloc(64, size)}) {
       CHECK(is_aligned(block, page_size));
       CHECK_LE((size + page_size - 1) / page_size * page_size, malloc_usable_size(block));
@@ -180,8 +180,9 @@ SCENARIO(hugetlb_is_used_until_the_pool_is_empty,
   CHECK_EQ(pages_around(first, 9 * MiB).hugetlb_bytes, 10 * MiB);
   const Pages second = pages_of_filled(10 * MiB);
   CHECK_EQ(second.hugetlb_bytes, 0);
-  CHECK_EQ(second.are_all_huge(), option("PAGES") == "hugetlb,thp");
-  CHECK_EQ(statistics(HUGEFIRST_HOST).fallbacks, second.are_all_huge() ? 0 : 1);
+  const bool has_more = option("PAGES") == "hugetlb,thp";
+  CHECK_EQ(second.are_all_huge(), has_more && page_size == 4 * KiB);
+  CHECK_EQ(statistics(HUGEFIRST_HOST).fallbacks, has_more ? 0 : 1);
   free(first);
   CHECK_EQ(pages_of_filled(16 * MiB).hugetlb_bytes, 16 * MiB);
 }

@@ -98,7 +98,7 @@ SCENARIO(a_large_calloc_stays_untouched, {"", "POLICY=normal_only"}) {
     char* const block = static_cast<char*>(opaque(calloc(4, GiB)));
     if (block == nullptr) skip("this machine does not grant 4 GiB");
     block[GiB] = 1;
-    CHECK_LE(status_bytes("VmRSS"), 16 * MiB);
+    CHECK_LE(status_bytes("VmRSS"), 14 * MiB + page_size / 8 * page_size);
     free(opaque(block));
   }
 }

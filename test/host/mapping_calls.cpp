@@ -251,7 +251,8 @@ SCENARIO(other_system_calls_pass_through_whole, with_and_without) {
   const int file = memfd_create("pages", 0);
   CHECK_EQ(pwrite(file, "x", 1, page_size), 1);
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  CHECK_EQ(*reinterpret_cast<char*>(syscall(SYS_mmap, nullptr, 4096L, PROT_READ, MAP_SHARED, file, 4096L)), 'x');
+  CHECK_EQ(*reinterpret_cast<char*>(syscall(SYS_mmap, nullptr, page_size, PROT_READ, MAP_SHARED, file, page_size)),
+           'x');
   const char byte = 'y';
   char copy = 0;
   const iovec from{const_cast<char*>(&byte), 1}, to{&copy, 1};

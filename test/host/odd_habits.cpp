@@ -11,6 +11,7 @@
 
 #include <atomic>
 #include <cfenv>
+#include <climits>
 #include <csignal>
 #include <cstring>
 #include <latch>
@@ -49,7 +50,7 @@ char* guarded_stack(std::size_t size) {
 SCENARIO(the_smallest_thread_stack_is_enough, each_feature()) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
-  CHECK_EQ(pthread_attr_setstacksize(&attributes, 16 * KiB), 0);
+  CHECK_EQ(pthread_attr_setstacksize(&attributes, static_cast<std::size_t>(PTHREAD_STACK_MIN)), 0);
   pthread_t thread{};
   CHECK_EQ(pthread_create(
                &thread, &attributes,

@@ -26,7 +26,8 @@ SCENARIO(blocks_and_fork_handlers_from_before_main, {"bare"}) {
     CHECK_EQ(run({program}, settings).out, "ab handlers 2 2 offset 0\n");
   }
   // Only a P2P policy puts this block on a page, so the options were read before libc had an environment.
-  CHECK_EQ(run({program, "preinit"}, "POLICY=huge_first_p2p").out, "ab handlers 2 2 offset 0\n");
+  if (page_size == 4 * KiB)
+    CHECK_EQ(run({program, "preinit"}, "POLICY=huge_first_p2p").out, "ab handlers 2 2 offset 0\n");
 }
 
 SCENARIO(beside_another_preload_in_both_orders, {"bare"}) {
