@@ -66,7 +66,7 @@ check_aarch64() {
   for package in "$packages"/*_arm64.deb; do dpkg-deb -x "$package" arm/deb; done
   for package in "$packages"/*-aarch64.tar.gz; do tar -xzf "$package" -C arm/tarball --strip-components=1; done
   rpm --install --nodeps --ignorearch --dbpath "$work/arm/database" --prefix "$work/arm/rpm" "$packages"/*.aarch64.rpm 2>/dev/null
-  for package in "$packages"/linux-aarch64/*; do tar -xjf "$package" -C arm/conda; done
+  for package in "$packages"/*-aarch64_0.tar.bz2; do tar -xjf "$package" -C arm/conda; done
   for tree in "$work"/arm/{deb/usr,tarball,rpm,conda}; do
     expect 'allocations +[1-9]' qemu-aarch64 -L "$system" -E "LD_PRELOAD=$tree/lib/libhugefirst.so" -E HUGEFIRST_STATS=1 \
       -E "HUGEFIRST_TRACE=$tree/t" -E HUGEFIRST_TRACE_SAMPLE=0 -E 'HUGEFIRST_HOOKS=fail nth=999999999' "$system/usr/bin/iconv" --list
@@ -77,7 +77,7 @@ check_aarch64() {
 
 if [[ $(uname -m) == x86_64 ]] && command -v micromamba >/dev/null; then
   check_aarch64
-  micromamba create -q -y --offline -r "$work/mamba" -p "$work/conda" "$packages"/linux-64/* >/dev/null
+  micromamba create -q -y --offline -r "$work/mamba" -p "$work/conda" "$packages"/*-x86_64_0.tar.bz2 >/dev/null
   check_package "$work/conda"
   # The real loader of 2.28 refuses a binary that needs a later version, and here it finds no library but glibc's.
   choose_glibc 2.28
