@@ -18,7 +18,7 @@ install_packages() {
     echo "There is no apt-get here. Going on, in the hope that these are installed: ${missing[*]}" >&2
     return 0
   fi
-  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Dpkg::Use-Pty=0)
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o Dpkg::Use-Pty=0 -o DPkg::Lock::Timeout=600)
   ((EUID == 0)) || apt=(sudo "${apt[@]}")
   echo "Installing ${missing[*]}" >&2
   # An unrelated source that cannot be reached makes the update fail, and does not stop the install.

@@ -27,11 +27,13 @@ void shorten_sites(Json& json) {
 // The page works the other lists out for itself, for any range of time.
 void keep_what_the_page_reads(Json& document) {
   document.erase("modules");
+  document["resident"].erase("ranks");
   document["command"] = document["processes"][0]["command"];
   for (Json& process : document["processes"]) {
     Json brief;
-    for (const char* const key : {"program", "hostname", "pid", "rank", "ending", "is_running", "seconds",
-                                  "start_seconds", "detail_from_seconds", "peak_resident_bytes"}) {
+    for (const char* const key :
+         {"program", "hostname", "pid", "rank", "ending", "is_running", "seconds", "start_seconds",
+          "detail_from_seconds", "peak_resident_bytes", "huge_bytes_at_peak"}) {
       brief[key] = process[key];
     }
     std::uint64_t leaked = 0, failures = 0;

@@ -31,6 +31,7 @@ export interface Process {
   start_seconds: number;
   detail_from_seconds: number;
   peak_resident_bytes: number;
+  huge_bytes_at_peak: number | null;
   peaks: number[];
   margins_of_allocations: number[];
   leaked_bytes: number;
@@ -73,7 +74,7 @@ export interface Data extends Record<Space, {sites: Record<"growing" | "fallback
   from_seconds: number;
   to_seconds: number;
   is_whole: boolean;
-  resident: {peak_process: number; together_bytes: number};
+  resident: {peak_process: number; nodes: {hostname: string; peak_bytes: number; huge_bytes_at_peak: number | null}[]};
   out_of_memory: Shortage[];
   advice: {finding: string; setting: string; figure: string; sites: Listed[]}[];
   notes: string[];

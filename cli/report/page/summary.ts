@@ -10,11 +10,15 @@ function card(kind: string, value: number, title: string, ...lines: Child[]): HT
   return make("div", `card ${kind}`, make("b", "", bytes(value)), ` ${title}`, ...lines);
 }
 
+function hugeShare(huge: number | null, peak: number): string {
+  return huge === null ? "" : `, ${Math.floor(100 * huge / peak)}% huge`;
+}
+
 function residentCard(process: Process, title: string, ...lines: Child[]): HTMLElement {
   const peak = process.peak_resident_bytes;
   const parts = process.history.parts.map((value, i) => ({value, label: data.part_labels[i]}))
     .filter(({value}) => value >= peak / 100).sort((a, b) => b.value - a.value);
-  return card("resident", peak, title, ...lines, make("dl", "", ...parts.flatMap(({value, label}) => {
+  return card("resident", peak, title + hugeShare(process.huge_bytes_at_peak, peak), ...lines, make("dl", "", ...parts.flatMap(({value, label}) => {
     const share = make("dd", "share", bytes(value));
     share.style.setProperty("--share", percent(value / peak));
     return [make("dt", "", label), share];
@@ -44,8 +48,9 @@ export function drawSummary(): void {
     byId("cards").replaceChildren(make("div", "cards", ...(hasResident ? [residentCard(own, "resident peak")] : []), ...cards));
     return;
   }
+  const [node] = [...data.resident.nodes].sort((a, b) => b.peak_bytes - a.peak_bytes);
   byId("cards").replaceChildren(make("h2", "", "All processes together"), make("div", "cards", ...(hasResident ? [
-    card("resident", data.resident.together_bytes, "resident, at most", make("p", "faint",
+    card("resident", node.peak_bytes, `resident on ${node.hostname}, at most${hugeShare(node.huge_bytes_at_peak, node.peak_bytes)}`, make("p", "faint",
       "What they share counts in each. The largest alone had ", make("b", "", bytes(own.peak_resident_bytes)), ": ",
       button("largest", "link", () => openProcess(data.resident.peak_process), nameOf(own))))] : []), ...cards));
 }
