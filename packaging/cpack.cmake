@@ -27,8 +27,8 @@ set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/lib/cmake /usr/lib/debug 
 set(CPACK_RPM_SPEC_MORE_DEFINE "%define __os_install_post %{nil}\n%define _build_id_links none")
 
 if(CPACK_PACKAGE_NAME STREQUAL hugefirst)
-  # For the portable build, dpkg-shlibdeps would ask for the glibc in which this system has the same functions.
-  if("$ENV{preset}" STREQUAL portable)
+  # For the portable builds, dpkg-shlibdeps would ask for the glibc in which this system has the same functions.
+  if(NOT "$ENV{preset}" STREQUAL default)
     set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= 2.28)")
   else()
     set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
