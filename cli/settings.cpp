@@ -16,8 +16,9 @@ ProgramSettings::ProgramSettings(const std::filesystem::path& program, char** en
   if (const Config given = settings_.as_given(); given.reads_settings_files) {
     std::error_code ignored;
     const std::string real_path = std::filesystem::canonical(interpreter_or_self(program), ignored);
-    std::vector<char> buffer(MiB);
-    Writer problems(buffer);
+    // Nearly always none of it is touched.
+    const auto buffer = std::make_unique_for_overwrite<std::array<char, MiB>>();
+    Writer problems(*buffer);
     Complaint unreadable;
     for (const SettingsFile& file :
          {files_->read_sites(problems), files_->read_own(given.settings_path, variable("HOME"), unreadable)}) {

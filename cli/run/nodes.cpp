@@ -11,14 +11,15 @@
 
 namespace hf::cli {
 
+bool NodeMeeting::is_own_folder() const {
+  struct stat status {};
+  return lstat(path_.c_str(), &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid();
+}
+
 NodeMeeting::NodeMeeting(const PlaceInJob& place) : path_('.' + launch_name(place)), launched_ranks_(place.ranks) {}
 
 void NodeMeeting::announce() const {
-  struct stat status {};
-  if (mkdir(path_.c_str(), 0700) != 0 &&
-      (lstat(path_.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid())) {
-    return;
-  }
+  if (mkdir(path_.c_str(), 0700) != 0 && !is_own_folder()) return;
   mkdir((path_ / "running").c_str(), 0700);
   mkdir((path_ / "running" / node_name()).c_str(), 0700);
 }
@@ -35,8 +36,7 @@ std::uint64_t NodeMeeting::ranks_handed_in() const {
 std::optional<NodeMeeting::Records> NodeMeeting::hand_in(Records records, std::uint64_t ranks,
                                                          bool has_succeeded) const {
   using namespace std::chrono_literals;
-  struct stat status {};
-  if (lstat(path_.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) || status.st_uid != geteuid()) return records;
+  if (!is_own_folder()) return records;
   const std::string own_name = fmt::format("{}.{}", node_name(), ranks);
   std::string lines;
   for (const auto& record : records) lines += record.dump() + '\n';

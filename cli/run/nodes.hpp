@@ -26,6 +26,7 @@ class NodeMeeting {
   std::optional<Records> hand_in(Records records, std::uint64_t ranks, bool has_succeeded) const;
 
  private:
+  bool is_own_folder() const;
   std::uint64_t ranks_handed_in() const;
 
   std::filesystem::path path_;
