@@ -124,6 +124,7 @@ TEST_CASE("tasks of an array keep their files apart, and carry their IDs") {
 }
 
 TEST_CASE("ranks meet on their node, and nodes in a few operations on the working directory") {
+  NEED("ptrace");
   const TemporaryFolder folder, scratch;
   const std::string script = R"(cd "$1"; for rank in $(seq 0 23); do
     SLURM_PROCID=$rank SLURM_NODEID=$((rank / 8)) SLURMD_NODENAME=n$((rank / 8)) "$0" run sleep 0.5 & done; wait)";
@@ -131,7 +132,6 @@ TEST_CASE("ranks meet on their node, and nodes in a few operations on the workin
       {"strace", "-f", "--seccomp-bpf", "-o", scratch / "calls", "-e", "trace=%file", "sh", "-c", script,
        built("bin/hugefirst"), folder / ""},
       "bare & +SLURM_JOB_ID=8 & +SLURM_STEP_NUM_TASKS=24 & +SLURM_STEP_TASKS_PER_NODE=8(x3) & +TMPDIR=" + scratch / "");
-  if (!contains(read_file(scratch / "calls"), "execve(")) SKIP_REST("this sandbox forbids ptrace");
   CHECK_HAS(outcome.err, "ranks: 24 of 24");
   CHECK((summaries_in(outcome.err) == 1 && entries_in(folder / "") == 0 && entries_in(scratch / "") == 1));
   CHECK(split(read_file(scratch / "calls"), "\".hugefirst-").size() <= 3 * 16);

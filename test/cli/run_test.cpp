@@ -240,11 +240,11 @@ TEST_CASE("forbid fails a run that it would not check, and names functions that 
 }
 
 TEST_CASE("under gdb the program stops at its breakpoints") {
+  NEED("ptrace");
   const Outcome outcome = run({"gdb", "-nx", "-batch", "-ex", "set breakpoint pending on", "-ex",
                                "break hugefirst_version", "-ex", "run", "--args", built("bin/hugefirst"), "run", "--",
                                "/usr/bin/python3", "-c", "import ctypes; ctypes.CDLL(None).hugefirst_version()"},
                               "bare");
-  if (contains(outcome.err, "ptrace")) SKIP_REST("this sandbox forbids ptrace");
   CHECK_HAS(outcome.out, "Breakpoint 1, ");
   CHECK_HAS(outcome.err, "set exec-wrapper hugefirst run");
 }

@@ -32,6 +32,7 @@ const Words sparse_program = {
 }  // namespace
 
 TEST_CASE("a settings file decides what the kernel gives a program") {
+  NEED("thp");
   const TemporaryFolder folder;
   const auto peak_mib = [&](const std::string& text, const std::string& more = "") {
     write_file(folder / "my.conf", text);
@@ -39,7 +40,7 @@ TEST_CASE("a settings file decides what the kernel gives a program") {
     CHECK((outcome.status == 0 && outcome.err.empty()));
     return outcome.peak_kib / 1024;
   };
-  if (peak_mib("") < 256) SKIP_REST("there are no transparent huge pages");
+  CHECK(peak_mib("") >= 256);
   CHECK(peak_mib("policy = auto") < 64);
   CHECK(peak_mib("policy = auto", " & POLICY=huge_first") >= 256);
   CHECK(peak_mib("[python3]\noff", " & POLICY=huge_first") < 64);
@@ -77,10 +78,10 @@ TEST_CASE("doctor says where each setting came from") {
 }
 
 TEST_CASE("with no settings file a program pays one failed open") {
+  NEED("ptrace");
   if (std::filesystem::exists("/etc/hugefirst.conf")) SKIP_REST("this machine has a settings file");
   const Outcome traced =
       run({"strace", "-E", "LD_PRELOAD=" + built("lib/libhugefirst.so"), "-e", "trace=%file", "true"}, "bare");
-  if (!contains(traced.err, "execve(")) SKIP_REST("this sandbox forbids ptrace");
   CHECK((split(traced.err, "hugefirst.conf").size() == 2 && !contains(traced.err, "/proc/self/exe")));
 }
 
@@ -108,7 +109,7 @@ TEST_CASE("the command notices a preload for the whole system") {
   tune.insert(tune.end(), sparse_program.begin(), sparse_program.end());
   const Outcome tuned = with_etc(folder, tune);
   CHECK_HAS(tuned.err, "/etc/ld.so.preload loads hugefirst into every program");
-  if (run(sparse_program).peak_kib > 256 * 1024)
+  if (!machine_lacks("thp"))
     CHECK_HAS(split(split(tuned.out, "POLICY=huge_first ").at(1), "\n")[0], "over the memory cap");
 
   // A user's own copy comes first, and the system's stands aside.

@@ -46,8 +46,6 @@ time.sleep(100))";
       (metric_of(text, "budget_limit_bytes", pid) == 1 << 30 && metric_of(text, "budget_used_bytes", pid) >= 64 << 20));
   CHECK(metric_of(text, "huge_ratio", pid) > 0.8);
   CHECK_HAS(text, "program=\"a\\\"b\\\\\\n\ufffd\",rank=\"5\",space=\"host\"");
-  const Outcome judged = run({"sh", "-c", "promtool check metrics < \"$0\"", folder / "hugefirst.prom"}, "bare");
-  CHECK((judged.status == 0 && (judged.out + judged.err).empty()));
   CHECK_HAS(hugefirst({"top"}).out, " of 1 GiB\n");
 
   // Marked as removed, and for its owner alone.
@@ -64,6 +62,25 @@ time.sleep(100))";
   process.finish();
   CHECK(segments_of(process.pid()).empty());
   CHECK(!contains(hugefirst({"top", "--prometheus"}).out, "pid=\"" + pid + '"'));
+}
+
+TEST_CASE("promtool accepts top's metrics") {
+  NEED_PROGRAM("promtool");
+  const char* const script = R"(
+import ctypes, time
+ctypes.CDLL(None).prctl(15, b'a"b\\\n\xff')
+held = bytearray(b"x") * (64 << 20)
+print("ready", flush=True)
+time.sleep(100))";
+  Process process({"/usr/bin/python3", "-c", script}, "LIVE=1 & HOST_LIMIT=1G & +RANK=5");
+  process.wait_for_output("ready");
+  const TemporaryFolder folder;
+  CHECK(hugefirst({"top", "--prometheus", "-o", folder / "hugefirst.prom"}).status == 0);
+  CHECK_HAS(read_file(folder / "hugefirst.prom"), "pid=\"" + std::to_string(process.pid()) + '"');
+  const Outcome judged = run({"sh", "-c", "promtool check metrics < \"$0\"", folder / "hugefirst.prom"}, "bare");
+  CHECK((judged.status == 0 && (judged.out + judged.err).empty()));
+  kill(process.pid(), SIGKILL);
+  process.finish();
 }
 
 TEST_CASE("top shows what a program maps itself") {

@@ -65,10 +65,10 @@ TEST_CASE("tune says what faults cost, even when it has no verdict") {
 }
 
 TEST_CASE("tune recommends glibc's own huge pages when they are as good") {
+  NEED("glibc.malloc.hugetlb");
   const Outcome outcome =
       tuned(R"([ -n "$GLIBC_TUNABLES" ] && exec sleep 0.02; [ -n "$LD_PRELOAD" ] && exec sleep 0.1; sleep 0.3)",
             {"--rounds", "5"});
-  if (!contains(outcome.out, "glibc.malloc")) SKIP_REST("the tunable needs glibc 2.35");
   CHECK(outcome.out.ends_with("\n\nexport GLIBC_TUNABLES=glibc.malloc.hugetlb=1\n"));
 }
 

@@ -20,4 +20,6 @@ if(HUGEFIRST_NVCC AND HUGEFIRST_COMMAND AND NOT CMAKE_CROSSCOMPILING)
     DEPENDS thrust_loop.cu
     VERBATIM)
   add_custom_target(thrust_loop_program ALL DEPENDS "${thrust_loop}")
+  set_target_properties(thrust_loop_program PROPERTIES NOT_IN_QUICK_TIER ON)
 endif()
+target_compile_definitions(gpu_scenarios PRIVATE WITH_THRUST_LOOP=$<TARGET_EXISTS:thrust_loop_program>)

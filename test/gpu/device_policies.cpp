@@ -127,7 +127,8 @@ SCENARIO(p2p_blocks_are_reachable_from_the_programs_other_contexts,
 
 SCENARIO(virtual_memory_gains_the_rdma_flag_under_p2p, {"POLICY=normal_only_p2p", "POLICY=normal_only"}) {
   use_device();
-  if (device_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) == 0) skip("the GPU has no RDMA");
+  if (device_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) == 0)
+    skip_if_the_driver_lacks("RDMA");
   CHECK_EQ(attribute<int>(CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, map_virtual(4 * MiB).address),
            option("POLICY").ends_with("p2p"));
 }

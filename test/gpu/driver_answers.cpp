@@ -2,7 +2,9 @@
 // Run under the preload, they check that a program cannot tell.
 #include <sys/mman.h>
 
+#include <cstdio>
 #include <cstring>
+#include <map>
 
 #include "test/gpu/gpu.hpp"
 
@@ -270,4 +272,15 @@ SCENARIO(a_device_is_not_its_own_peer, everywhere()) {
   CU(cuDeviceCanAccessPeer(&can_access, 0, 0));
   CHECK_EQ(can_access, 0);
   CHECK_EQ(cuCtxEnablePeerAccess(context, 0), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+}
+
+HELPER(asks_the_driver) {
+  int count = 0;
+  if (cuInit(0) != CUDA_ERROR_NO_DEVICE) CU(cuDeviceGetCount(&count));
+  const std::map<std::string, bool> answers = {
+      {"a GPU", count >= 1},
+      {"two GPUs", count >= 2},
+      {"two GPUs that reach each other", count >= 2 && has_peers()},
+      {"RDMA", count >= 1 && device_attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) != 0}};
+  std::fputs(answers.at(arguments().at(0)) ? "yes" : "no", stdout);
 }

@@ -24,25 +24,37 @@ inline void need_test_driver() {
   if (!is_test_driver()) skip("it needs the test driver's controls");
 }
 
+// For when a call says that the machine lacks something. It may have gone through the library, so the driver is asked
+// again without it. driver_answers.cpp has the questions.
+[[noreturn]] inline void skip_if_the_driver_lacks(const std::string& what) {
+  const Outcome answer = run_helper("asks_the_driver", "bare", {what});
+  CHECK_EQ(answer.out + answer.err, "no");
+  skip("it needs " + what);
+}
+
 // Makes a device's primary context current.
 inline CUcontext use_device(int ordinal = 0) {
-  if (const CUresult result = cuInit(0); result == CUDA_ERROR_NO_DEVICE) skip("there is no GPU");
+  if (cuInit(0) == CUDA_ERROR_NO_DEVICE) skip_if_the_driver_lacks("a GPU");
   int count = 0;
   CU(cuDeviceGetCount(&count));
-  if (ordinal >= count) skip("it needs two GPUs");
+  if (ordinal >= count) skip_if_the_driver_lacks("two GPUs");
   CUcontext context = nullptr;
   CU(cuDevicePrimaryCtxRetain(&context, ordinal));
   CU(cuCtxSetCurrent(context));
   return context;
 }
 
-inline void need_peers() {
+inline bool has_peers() {
   int forth = 0, back = 0, count = 0;
   CU(cuDeviceGetCount(&count));
-  if (count < 2) skip("it needs two GPUs");
+  if (count < 2) return false;
   CU(cuDeviceCanAccessPeer(&forth, 0, 1));
   CU(cuDeviceCanAccessPeer(&back, 1, 0));
-  if (forth == 0 || back == 0) skip("the GPUs cannot reach each other");
+  return forth != 0 && back != 0;
+}
+
+inline void need_peers() {
+  if (!has_peers()) skip_if_the_driver_lacks("two GPUs that reach each other");
 }
 
 inline void* as_pointer(CUdeviceptr address) { return reinterpret_cast<void*>(address); }

@@ -21,7 +21,7 @@ constexpr int advice_collapse = 25;
 
 void need_huge_shared_memory() {
   need_thp();
-  if (madvise(nullptr, 0, advice_collapse) != 0) skip("huge shared memory needs Linux 6.1");
+  need("MADV_COLLAPSE");
 }
 
 bool is_ours(const void* block) { return (describe(HUGEFIRST_PINNED, block).flags & HUGEFIRST_BLOCK_HUGE) != 0; }

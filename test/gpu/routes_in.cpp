@@ -126,7 +126,7 @@ HELPER(on_an_older_driver) {
 // The real runtime needs the driver's private tables, so on the test driver it gets only as far as resolving.
 SCENARIO(a_program_with_a_static_runtime_is_caught, {"bare"}) {
   const std::string program = built("test/thrust_loop");
-  if (!std::filesystem::exists(program)) skip("it needs nvcc at build time, and a whole build");
+  if (!WITH_THRUST_LOOP) skip("it needs nvcc at build time, and a native build with the command");
   use_device();
   const TemporaryFolder folder;
   const Outcome outcome = run({program, "3"}, "STATS=" + folder / "stats.json"), bare = run({program, "3"}, "bare");

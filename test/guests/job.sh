@@ -9,9 +9,9 @@ try() { "$@" || failures=$((failures + 1)); }
 # shellcheck disable=SC2317
 traces_python() {
   printf 'def fill():\n    return bytearray(b"x") * (64 << 20)\nkept = fill()\n' >job.py
-  numactl --membind=1 hugefirst run --trace traces -- python3.11 -S job.py 2>summary
-  hugefirst report traces >findings
-  grep -q '100% on 1' summary && grep -q 'fill.*job.py:2' findings && echo 'ok      Python is traced under numactl' && return
+  numactl --membind=1 hugefirst run --trace traces -- python3.11 -S job.py 2>summary &&
+    hugefirst report traces >findings && grep -q '100% on 1' summary && grep -q 'fill.*job.py:2' findings &&
+    echo 'ok      Python is traced under numactl' && return
   echo 'FAILED  Python is traced under numactl' && cat summary findings && return 1
 }
 
@@ -23,10 +23,11 @@ if [ ! -d /sys/devices/system/node/node1 ]; then
     echo madvise >$thp/hugepages-2048kB/enabled
   fi
   for program in $programs; do
-    "/build/test/${program}_scenarios" --list | grep -vxFf /slow.txt >names
+    try "/build/test/${program}_scenarios" --list >listed
+    try grep -vxFf /slow.txt listed >names
     try xargs "/build/test/${program}_scenarios" <names
   done
-  try /build/test/command_tests 'the whole malloc family*,stacks are walked*,a stack is never*,each process image*,a sudden end*'
+  try /build/test/command_tests --warn NoTests 'the whole malloc family*,stacks are walked*,a stack is never*,each process image*,a sudden end*'
   exit "$failures"
 fi
 

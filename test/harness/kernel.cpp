@@ -79,9 +79,13 @@ void need_thp() {
   if (page_size != 4 * KiB) skip("it needs transparent huge pages of 2 MiB that the kernel reports");
 }
 
-void become_unprivileged(std::size_t locked_limit_bytes) {
-  const rlimit limit{64 * KiB, locked_limit_bytes};
+void limit_locked_memory(std::size_t bytes) {
+  const rlimit limit{64 * KiB, bytes};
   if (setrlimit(RLIMIT_MEMLOCK, &limit) != 0) skip("the hard locked-memory limit is too low");
+}
+
+void become_unprivileged(std::size_t locked_limit_bytes) {
+  limit_locked_memory(locked_limit_bytes);
   if (getuid() == 0) CHECK(setgid(65534) == 0 && setuid(65534) == 0);
   prctl(PR_SET_DUMPABLE, 1);  // Or /proc/self would stay root's.
 }

@@ -27,7 +27,10 @@ long page_faults();
 // Skips the scenario on a system that gives no transparent huge pages.
 void need_thp();
 
-// Goes on as a user without privileges, who may lock this much, and at first only a part of it.
+// Sets the hard limit, and a much lower soft one. Skips the scenario if the hard one is lower and cannot be raised.
+void limit_locked_memory(std::size_t bytes);
+
+// Goes on with that limit, as a user without privileges.
 void become_unprivileged(std::size_t locked_limit_bytes);
 
 // Allocates, writes and frees a block of each kind.

@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <sstream>
@@ -34,6 +36,11 @@ void apply_settings(const std::string& settings) {
   }
 }
 
+[[noreturn]] void give_up(const char* call) {
+  perror(call);
+  std::abort();
+}
+
 int appending_file() {
   const int descriptor = memfd_create("output", MFD_CLOEXEC);
   fcntl(descriptor, F_SETFL, O_APPEND);
@@ -44,6 +51,7 @@ int appending_file() {
 
 Process::Process(const Words& command, const std::string& settings)
     : out_(appending_file()), err_(appending_file()), pid_(fork()) {
+  if (pid_ < 0) give_up("fork");
   if (pid_ != 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const rlimit no_core{0, 0};
@@ -67,12 +75,23 @@ void Process::wait_for_output(const std::string& text) const {
 Outcome Process::finish() {
   int status = 0;
   rusage usage{};
-  wait4(pid_, &status, 0, &usage);
+  while (wait4(pid_, &status, 0, &usage) != pid_) {
+    if (errno != EINTR) give_up("wait4");
+  }
   Outcome outcome{WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), read_descriptor(out_),
                   read_descriptor(err_), usage.ru_maxrss};
   close(out_);
   close(err_);
   return outcome;
+}
+
+std::optional<std::string> machine_lacks(const std::string& ability, std::size_t bytes) {
+  const Outcome answer = run({built("test/ask_machine"), ability, std::to_string(bytes)}, "bare");
+  if (answer.status != 0) {
+    std::fprintf(stderr, "ask_machine %s gave status %d: %s\n", ability.c_str(), answer.status, answer.err.c_str());
+    std::abort();
+  }
+  return answer.out == "yes" ? std::nullopt : std::optional(answer.out);
 }
 
 Words split(const std::string& text, const std::string& separator) {

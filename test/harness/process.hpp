@@ -4,12 +4,16 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 namespace test {
 
 using Words = std::vector<std::string>;
+
+// What a test program exits with if it skipped and nothing failed.
+constexpr int skip_status = 77;
 
 struct Outcome {
   int status = 0;  // The exit status, or minus the signal.
@@ -37,6 +41,10 @@ class Process {
 inline Outcome run(const Words& command, const std::string& settings = "") {
   return Process(command, settings).finish();
 }
+
+// Why this machine cannot run a test that needs the ability, if it cannot. ask_machine.c has the names.
+// Only the machine may decide a skip: a broken library would otherwise excuse itself from the test that shows it.
+std::optional<std::string> machine_lacks(const std::string& ability, std::size_t bytes = 4096);
 
 Words split(const std::string& text, const std::string& separator);
 inline bool contains(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }

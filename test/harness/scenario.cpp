@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -13,7 +14,8 @@
 namespace test {
 namespace {
 
-constexpr int skip_status = 77;
+// It tells skip() from anything else that exits with the same status.
+constexpr const char* skip_mark = "skipped: ";
 int failure_descriptor = STDERR_FILENO;
 
 struct Scenario {
@@ -74,6 +76,10 @@ class SystemChanges {
   std::string obstacle_;
 };
 
+bool matches(const std::string& pattern, const std::string& name) {
+  return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
 struct Totals {
   int passed = 0, failed = 0, skipped = 0;
 };
@@ -85,16 +91,16 @@ void run_scenario(const std::string& name, Totals& totals) {
     const Outcome outcome =
         changes.obstacle().empty()
             ? run_helper(name, settings + (contains(settings, "TRACE=@") ? " & TRACE=" + traces / "" : ""))
-            : Outcome{skip_status, changes.obstacle(), ""};
+            : Outcome{skip_status, skip_mark + changes.obstacle(), ""};
     const bool has_passed = outcome.status == 0 && outcome.err.empty();
-    const bool is_skipped = outcome.status == skip_status;
+    const bool is_skipped = outcome.status == skip_status && outcome.err.empty() && contains(outcome.out, skip_mark);
     ++(has_passed ? totals.passed : is_skipped ? totals.skipped : totals.failed);
     std::printf("%s %s [%s]",
                 has_passed   ? "ok     "
                 : is_skipped ? "skipped"
                              : "FAILED ",
                 name.c_str(), settings.c_str());
-    if (is_skipped) std::printf(": %s", outcome.out.c_str());
+    if (is_skipped) std::printf(": %s", outcome.out.c_str() + outcome.out.find(skip_mark) + std::strlen(skip_mark));
     if (!has_passed && !is_skipped)
       std::printf(": status %d\n%s%s", outcome.status, outcome.out.c_str(), outcome.err.c_str());
     std::puts("");
@@ -132,8 +138,12 @@ Outcome run_helper(const std::string& name, const std::string& settings, const W
 const Words& arguments() { return mutable_arguments(); }
 
 void skip(const std::string& why) {
-  dprintf(STDOUT_FILENO, "%s", why.c_str());
+  dprintf(STDOUT_FILENO, "%s%s", skip_mark, why.c_str());
   _exit(skip_status);
+}
+
+void need(const std::string& ability, std::size_t bytes) {
+  if (const auto reason = machine_lacks(ability, bytes)) skip(*reason);
 }
 
 void fail(const char* file, int line, const std::string& what) {
@@ -167,8 +177,9 @@ int in_child(const std::function<void()>& action) {
     action();
     _exit(0);
   }
+  CHECK(child > 0);
   int status = 0;
-  waitpid(child, &status, 0);
+  while (waitpid(child, &status, 0) != child) CHECK_EQ(errno, EINTR);
   return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
 }
 
@@ -183,16 +194,24 @@ int main(int argc, char** argv) {
     scenarios().at(words[1]).body();
     return 0;
   }
-  Totals totals;
-  const bool lists = words == Words{"--list"};
+  Words names;
   for (const auto& [name, scenario] : scenarios()) {
-    if (lists && !scenario.settings.empty()) std::puts(name.c_str());
-    const auto is_named = [&, &name = name](const std::string& word) {
-      return fnmatch(word.c_str(), name.c_str(), 0) == 0;
-    };
-    if (words.empty() || std::any_of(words.begin(), words.end(), is_named)) run_scenario(name, totals);
+    if (!scenario.settings.empty()) names.push_back(name);
   }
-  if (lists) return 0;
+  if (words == Words{"--list"}) {
+    for (const std::string& name : names) std::puts(name.c_str());
+    return 0;
+  }
+  Totals totals;
+  for (const std::string& word : words) {
+    if (std::ranges::any_of(names, [&](const std::string& name) { return matches(word, name); })) continue;
+    std::printf("FAILED  %s names no scenario\n", word.c_str());
+    ++totals.failed;
+  }
+  for (const std::string& name : names) {
+    if (words.empty() || std::ranges::any_of(words, [&](const std::string& word) { return matches(word, name); }))
+      run_scenario(name, totals);
+  }
   std::printf("%d passed, %d failed, %d skipped\n", totals.passed, totals.failed, totals.skipped);
   if (totals.failed != 0 || totals.passed + totals.skipped == 0) return 1;
   return totals.passed == 0 ? skip_status : 0;

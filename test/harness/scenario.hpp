@@ -3,7 +3,8 @@
 //   program            runs them all          program NAME...   runs those, with wildcards
 //   program --list     names them             program --body NAME [ARGUMENTS]   is the process itself
 //
-// They need no test framework, so they run on any machine. A process that prints on standard error fails.
+// They need no test framework, so they run on any machine. A process that prints on standard error fails, even if
+// it then skips.
 #pragma once
 
 #include <unistd.h>
@@ -41,7 +42,9 @@ bool add_scenario(const char* name, void (*body)(), Settings settings);
 Outcome run_helper(const std::string& name, const std::string& settings, const Words& arguments = {});
 const Words& arguments();
 
+// Only for what the machine lacks, never for what a call through the library answered. need() asks by machine_lacks.
 [[noreturn]] void skip(const std::string& why);
+void need(const std::string& ability, std::size_t bytes = 4096);
 [[noreturn]] void fail(const char* file, int line, const std::string& what);
 
 template <class Value>

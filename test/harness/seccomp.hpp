@@ -39,7 +39,9 @@ inline void fake_result(std::uint32_t call, std::uint32_t error, std::same_as<Ar
   const sock_fprog program{static_cast<unsigned short>(code.size()), code.data()};
   // Past libc, or the library would know of the filter and take fewer chances.
   syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  if (syscall(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0) skip("seccomp filters are not available");
+  if (syscall(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0) return;
+  need("seccomp");
+  fail(__FILE__, __LINE__, "the filter was refused");
 }
 
 }  // namespace test

@@ -290,7 +290,7 @@ SCENARIO(the_sdk_form_needs_both_halves_and_never_cuts_a_size, {"POLICY=huge_fir
   CHECK_EQ(HostFreeFuncHookReg([](void* block) { return release('N', block); }), 0);
   void* const from_first_pair = opaque(malloc(hooked_bytes));
   void* const large = opaque(malloc(4 * GiB + hooked_bytes));
-  if (large == nullptr) skip("this machine does not grant 4 GiB");
+  if (large == nullptr) need("mmap", 5 * GiB);
   CHECK_LE(4 * GiB + hooked_bytes, malloc_usable_size(large));
   free(large);
   free(opaque(aligned_alloc(4096, hooked_bytes)));

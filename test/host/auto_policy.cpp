@@ -286,9 +286,9 @@ SCENARIO(auto_stops_dividing_blocks_when_there_are_very_many, {"POLICY=auto", fo
 }
 
 SCENARIO(auto_works_in_a_service_that_may_not_call_mincore, {"bare"}) {
+  need_thp();
   fake_result(SYS_mincore, kills);
   const Outcome outcome = run_helper("auto_remembers_each_call_site", for_mappings + " & +INVOCATION_ID=1");
-  if (outcome.status == 77) skip(outcome.out);
   CHECK_EQ(outcome.err + show(outcome.status), "0");
 }
 

@@ -62,14 +62,15 @@ void cancel_call(pid_t child) {
 Trial run_with_failure(int turn, Fails how) {
   const pid_t child = fork();
   if (child == 0) {
-    if (ptrace(PTRACE_TRACEME) != 0) _exit(77);
+    if (ptrace(PTRACE_TRACEME) != 0) _exit(1);
     close(STDERR_FILENO);
     execl(built("test/careful_program").c_str(), "careful_program", nullptr);
     _exit(1);
   }
   Trial trial;
   waitpid(child, &trial.status, 0);
-  if (!WIFSTOPPED(trial.status)) skip("this sandbox forbids ptrace");
+  if (!WIFSTOPPED(trial.status)) need("ptrace");
+  CHECK(WIFSTOPPED(trial.status));
   ptrace(PTRACE_SETOPTIONS, child, 0L, long{PTRACE_O_TRACESYSGOOD | PTRACE_O_EXITKILL});
   bool is_ours = false, is_entry = false, is_failing = false;
   for (long signal = 0; ptrace(PTRACE_SYSCALL, child, 0L, signal) == 0 && waitpid(child, &trial.status, 0) == child &&

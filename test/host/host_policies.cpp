@@ -158,7 +158,7 @@ SCENARIO(a_successful_madvise_proves_nothing, {"RULES=size=6M policy=huge_only &
   fake_result(SYS_prctl, 0);
   check_out_of_memory(6 * MiB);
   CHECK_EQ(pages_of_filled(4 * MiB).huge_bytes, 0);
-  if (describe(HUGEFIRST_HOST, filled(10)).is_measured != 0) CHECK_EQ(statistics(HUGEFIRST_HOST).fallbacks, 1);
+  if (!machine_lacks("PAGEMAP_SCAN")) CHECK_EQ(statistics(HUGEFIRST_HOST).fallbacks, 1);
 }
 
 SCENARIO(huge_only_is_proved_on_kernels_without_collapse, {"POLICY=huge_only"}) {
@@ -191,9 +191,7 @@ SCENARIO(blocks_are_huge_after_mlockall, {""}) {
   need_thp();
   const rlimit no_limit{RLIM_INFINITY, RLIM_INFINITY};
   setrlimit(RLIMIT_MEMLOCK, &no_limit);
-  if (mlockall(MCL_FUTURE) != 0 ||
-      mmap(nullptr, 64 * MiB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED) {
-    skip("the locked-memory limit is too low");
-  }
+  need("mlock", 128 * MiB);
+  CHECK_EQ(mlockall(MCL_FUTURE), 0);
   CHECK(pages_around(malloc(6 * MiB), 6 * MiB).are_all_huge());
 }

@@ -73,11 +73,12 @@ SCENARIO(freed_pages_are_kept_only_up_to_a_bound, {""}) {
 }
 
 SCENARIO(the_kernel_may_take_kept_pages, {"", "POLICY=normal_only"}) {
+  need("MADV_PAGEOUT");
   char *const first = touched(64 * MiB), *const block = touched(32 * MiB);
   free(opaque(first));
   free(opaque(block));
   // Reclaim drops them without writing them anywhere.
-  if (madvise(opaque(block), 32 * MiB, MADV_PAGEOUT) != 0) skip("this kernel cannot be asked to reclaim");
+  CHECK_EQ(madvise(opaque(block), 32 * MiB, MADV_PAGEOUT), 0);
   CHECK_LE(pages_around(block, 32 * MiB).resident_bytes, 2 * MiB);
   CHECK(is_zero(calloc(32, MiB), 32 * MiB));
 }
@@ -93,10 +94,11 @@ SCENARIO(a_file_mapped_over_a_block_ends_with_it, {"", "POLICY=auto", "bare"}) {
 }
 
 SCENARIO(a_large_calloc_stays_untouched, {"", "POLICY=normal_only"}) {
+  need("mmap", 5 * GiB);
   for (int round = 0; round < 2; ++round) {
     free(touched(100 * MiB));
     char* const block = static_cast<char*>(opaque(calloc(4, GiB)));
-    if (block == nullptr) skip("this machine does not grant 4 GiB");
+    CHECK(block != nullptr);
     block[GiB] = 1;
     CHECK_LE(status_bytes("VmRSS"), 14 * MiB + page_size / 8 * page_size);
     free(opaque(block));

@@ -37,9 +37,7 @@ SCENARIO(lock_follows_the_fill_and_ends_with_the_block,
 }
 
 SCENARIO(root_locks_past_the_limit, {"SETTLE=lock"}) {
-  void* const probe = mmap(nullptr, 100 * MiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mlock2(probe, 100 * MiB, MLOCK_ONFAULT) != 0) skip("it needs CAP_IPC_LOCK, or a high locked-memory limit");
-  munmap(probe, 100 * MiB);
+  need("mlock", 100 * MiB);
   CHECK(opaque(malloc(100 * MiB)) != nullptr && locked_bytes() == 100 * MiB);
 }
 
@@ -53,8 +51,8 @@ HELPER(past_the_locked_limit) {
 }
 
 SCENARIO(a_failed_lock_leaves_the_block_pageable_and_says_why, {"bare"}) {
+  limit_locked_memory(8 * MiB);
   const Outcome outcome = run_helper("past_the_locked_limit", "SETTLE=lock & STATS=1");
-  if (outcome.status == 77) skip(outcome.out);
   CHECK(outcome.status == 0 && split(outcome.err, "cannot lock").size() == 2);
   CHECK_HAS(
       outcome.err,

@@ -70,7 +70,8 @@ SCENARIO(a_divided_mapping_can_be_remapped_in_every_way, with_and_without) {
 
   start = partly_written(size);
   void* const copy = mremap(start, size, size, MREMAP_MAYMOVE | MREMAP_DONTUNMAP, nullptr);
-  if (error_of(copy) == EINVAL) skip("MREMAP_DONTUNMAP needs Linux 5.7");
+  if (copy == MAP_FAILED) need("MREMAP_DONTUNMAP");
+  CHECK(copy != MAP_FAILED);
   check_as_written(static_cast<char*>(copy), size);
   CHECK(is_zero(start, 8 * MiB));
 }
@@ -123,10 +124,11 @@ SCENARIO(bad_calls_on_mappings_get_the_kernels_errors, with_and_without) {
 }
 
 SCENARIO(a_move_that_is_refused_leaves_the_mapping_whole, with_and_without) {
+  need("mseal");
   constexpr std::size_t size = 64 * MiB;
   constexpr long sys_mseal = 462;
   char *const start = partly_written(size), *const target = map_own(2 * size, PROT_NONE);
-  if (syscall(sys_mseal, target, 4096L, 0L) != 0) skip("mseal needs Linux 6.10");
+  CHECK_EQ(syscall(sys_mseal, target, 4096L, 0L), 0);
   CHECK_EQ(error_of(mremap(start, size, 2 * size, MREMAP_MAYMOVE | MREMAP_FIXED, target)), EPERM);
   check_as_written(start, size);
 }

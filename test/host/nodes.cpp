@@ -168,7 +168,7 @@ SCENARIO(nodes_rules_choose, {node_rules, node_rules + " & POLICY=auto", node_ru
 }
 
 SCENARIO(nodes_a_rule_sets_the_policy_of_its_blocks_alone, {"RULES=size>=8M numa=interleave; size=4M numa=999"}) {
-  if (syscall(SYS_get_mempolicy, nullptr, nullptr, 0L, nullptr, 0L) != 0) skip("this system has no NUMA policies");
+  need("numa");
   char* const block = touched(8 * MiB);
   CHECK_EQ(policy_at(block), MPOL_INTERLEAVE);
   free(block);

@@ -113,11 +113,8 @@ HELPER(takes_small_blocks) {
 }
 
 SCENARIO(mlockall_locks_little_more_than_the_blocks, {"POLICY=auto"}) {
-  rlimit limit{};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  if (mlockall(MCL_CURRENT | MCL_FUTURE) != 0 || limit.rlim_cur < 512 * MiB) {
-    if (opaque(malloc(300 * MiB)) == nullptr || status_bytes("VmLck") == 0) skip("this much may not be locked");
-  }
+  need("mlock", 512 * MiB);
+  CHECK_EQ(mlockall(MCL_CURRENT | MCL_FUTURE), 0);
   const std::size_t before = status_bytes("VmLck");
   std::size_t total = 0;
   for (const std::size_t size : {1'100'000UL, 8'500'000UL}) {

@@ -12,7 +12,7 @@ namespace {
 const std::string library = built("lib/libhugefirst.so");
 
 // Per free and malloc, with the loop around them. The difference of two runs leaves start-up out.
-[[maybe_unused]] double instructions(const std::string& settings) {
+double instructions(const std::string& settings) {
   const auto total = [&](const char* pairs) {
     const std::string log =
         run({"valgrind", "--tool=callgrind", "--callgrind-out-file=/dev/null", micro, "small1", pairs}, settings).err;
@@ -98,7 +98,7 @@ TEST_CASE("the statistics file tells what was asked and achieved") {
                                                    {"text": "caller=\"no\\such\" policy=2", "matches": 0}])"));
   CHECK(
       (json["host"]["huge_requests"] == 6 && json["host"]["allocations"] >= 6 && json["host"]["peak_bytes"] > 8 << 20));
-  if (json["notes"].empty())
+  if (!machine_lacks("thp") && !machine_lacks("PAGEMAP_SCAN"))
     CHECK((json["host"]["measured_huge_bytes"] > 12 << 20 &&
            json["host"]["measured_huge_bytes"] == json["host"]["measured_bytes"]));
 
@@ -157,8 +157,10 @@ TEST_CASE("the manual's ctypes example runs") {
   }
 }
 
-#ifdef NDEBUG
 TEST_CASE("a small pair costs at most 6% more instructions than in jemalloc") {
+#ifndef NDEBUG
+  SKIP_REST("this build is not optimised");
+#endif
   const double ours = instructions("");
   if (!run({built("test/micro"), "small1", "1"}, "bare & +LD_PRELOAD=libjemalloc.so.2").err.empty())
     SKIP_REST("the system's jemalloc does not load on this glibc");
@@ -170,4 +172,3 @@ TEST_CASE("a small pair costs at most 6% more instructions than in jemalloc") {
     CHECK(instructions(settings) < ours + 0.5);
   }
 }
-#endif

@@ -95,7 +95,7 @@ SCENARIO(a_library_with_its_own_heap_frees_through_its_own_handle, {"", "bare"})
 }
 
 SCENARIO(a_program_that_calls_jemalloc_by_name_keeps_it, {"bare"}) {
-  if (!std::filesystem::exists(built("test/with_jemalloc"))) skip("a cross build has no jemalloc to link it with");
+  if (IS_CROSS_BUILD) skip("a cross build has no jemalloc to link it with");
   const Outcome outcome = run({built("test/with_jemalloc")}, "POLICY=auto & STATS=1");
   CHECK_EQ(outcome.out, "mixed\n");
   CHECK_HAS(outcome.err, "note: the host space was bypassed");

@@ -253,7 +253,7 @@ SCENARIO(malloc_trim_gives_memory_back, each_policy() + "bare" + "HOST_LIMIT=2G"
 
 #pragma weak mallinfo2
 SCENARIO(mallinfo2_follows_the_heap, each_policy() + "bare") {
-  if (dlsym(RTLD_DEFAULT, "mallinfo2") == nullptr) return;  // Without us, before glibc 2.33.
+  if (!is_preloaded() && dlsym(RTLD_DEFAULT, "mallinfo2") == nullptr) skip("glibc has it since 2.33");
   const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
   const std::size_t before = in_use();
   std::vector<void*> blocks = {malloc(64 * MiB)};

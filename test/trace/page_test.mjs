@@ -8,14 +8,13 @@ import path from "node:path";
 import process from "node:process";
 import {after, test} from "node:test";
 import {pathToFileURL} from "node:url";
+import {chromium} from "playwright-core";
 
 const [build, screenshots] = process.argv.slice(2).map((folder) => path.resolve(folder));
 const executablePath = process.env.PATH.split(":").map((folder) => path.join(folder, "chromium")).find(fs.existsSync);
-const playwright = await import("playwright-core").catch(() => undefined);
-if (!executablePath || !playwright) process.exit(77);
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), "hugefirst-page-"));
-const browser = await playwright.chromium.launch({executablePath, args: ["--disable-gpu", "--disable-quic"]});
+const browser = await chromium.launch({executablePath, args: ["--disable-gpu", "--disable-quic"]});
 after(async () => {
   await browser.close();
   fs.rmSync(scratch, {recursive: true});

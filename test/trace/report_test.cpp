@@ -61,7 +61,8 @@ TEST_CASE("dense buffers on normal pages get advice, and sparse ones none") {
   CHECK(advice_for(without, "normal_pages")["setting"] == "HUGEFIRST_PAGES=hugetlb,thp");
   CHECK(top_function(without.json()["host"]["sites"]["fallbacks"]) == "subject::leaks");
   const Json sparse = Traced(subject("fills_large_buffers", {"sparsely"}), "POLICY=normal_only").json();
-  if (sparse["host"]["measured_bytes"] == 0) SKIP_REST("this kernel cannot measure pages");
+  NEED("PAGEMAP_SCAN");
+  CHECK(sparse["host"]["measured_bytes"] != 0);
   CHECK(sparse["advice"].empty());
 }
 
@@ -187,12 +188,16 @@ TEST_CASE("exports hold the report's figures") {
     if (event["name"] == "host") highest = std::max(highest, event["args"]["bytes"].get<std::uint64_t>());
   }
   CHECK((phases["b"] == 4 && phases["e"] == 4 && highest == traced.json()["host"]["peak_bytes"]));
+  CHECK(!exported("pprof").empty());
+}
 
-  exported("pprof");
+TEST_CASE("pprof reads its export") {
+  NEED_PROGRAM("go");
+  const Traced traced(subject("known_sites"));
+  CHECK(run_command({"export", traced.folder(), "--format", "pprof", "-o", traced.scratch / "pprof"}).status == 0);
   const auto pprof = [&](const std::string& index) {
     return run({"go", "tool", "pprof", "-top", "-unit=B", "-sample_index=" + index, traced.scratch / "pprof"}, "bare");
   };
-  if (pprof("peak_space").status == 127) SKIP_REST("Go, which has pprof, is not installed");
   CHECK(pprof("peak_space").err.empty());
   CHECK_HAS(pprof("peak_space").out, " 50331648B ");
   CHECK_HAS(pprof("inuse_space").out, " 6291459B ");
@@ -200,8 +205,9 @@ TEST_CASE("exports hold the report's figures") {
 }
 
 TEST_CASE("the page works in a browser") {
+  NEED_PROGRAM("chromium");
+  if (!std::filesystem::exists(SOURCE_DIR "/node_modules/playwright-core")) SKIP_REST("npm ci has not been run");
   const Outcome outcome = run({"node", SOURCE_DIR "/test/trace/page_test.mjs", built("")}, "bare");
-  if (outcome.status == 77) SKIP_REST("chromium or the packages of package.json are not installed");
   INFO(outcome.out << outcome.err);
   CHECK(outcome.status == 0);
 }

@@ -64,8 +64,8 @@ TEST_CASE("trace adds no memory, and a report says where a policy may have") {
   CHECK(traced.report["resident"]["peak_bytes"] < 32 * mebibyte);
   CHECK(traced.report["mapped"]["peak_bytes"] < 2 * mebibyte);
   CHECK_HAS(traced.outcome.err, "Resident peak: ");
+  NEED("thp");
   const Traced changed(subject("touches_sparsely"));
-  if (changed.json()["processes"][0]["peak_huge_bytes"] == 0) SKIP_REST("there are no transparent huge pages");
   CHECK_HAS(changed.report().out, "so it may have added that much");
 }
 
@@ -123,15 +123,15 @@ block = b"x" * (64 << 20)
 os.system("(true; /bin/true; :); (/bin/true; :) | cat"))";
   const Observed traced({"/usr/bin/python3", "-c", script});
   CHECK(!contains(traced.report["notes"].dump(), "runs"));
-  if (contains(run({"true"}, "STATS=1").err, "Linux 6.7")) SKIP_REST("mincore cannot tell them apart");
+  NEED("PAGEMAP_SCAN");  // mincore cannot tell them apart.
   CHECK((traced.report["mapped"]["peak_bytes"] < 8 * mebibyte && traced.part_mib("malloc") >= 64));
 }
 
 TEST_CASE("a job that is cancelled long after its last event has its time and its huge pages") {
+  NEED("thp");
   const TemporaryFolder folder;
   const Outcome outcome =
       run_command({"run", "--trace", folder / "t", built("test/trace_subjects"), "--body", "is_cancelled"});
-  if (outcome.status == 77) SKIP_REST("there are no transparent huge pages");
   const Json process = Json::parse(run_command({"report", "--json", folder / "t"}).out)["processes"][0];
   CHECK((outcome.status == -SIGTERM && process["seconds"] >= 1 && process["peak_huge_bytes"] >= 60 * mebibyte));
 }
