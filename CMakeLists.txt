@@ -71,6 +71,7 @@ set_target_properties(hugefirst_core hugefirst_os hugefirst_parts hugefirst_libr
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   set_target_properties(hugefirst_parts hugefirst_library PROPERTIES INTERPROCEDURAL_OPTIMIZATION ON)
 endif()
+include(cmake/Precompile.cmake)
 
 if(HUGEFIRST_COMMAND)
   add_subdirectory(cli)
