@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Uses each kind of package from outside the checkout, as its users would.
+# Usage: test/packages.sh [--quick]
+# Uses each kind of package from outside the checkout, as its users would. --quick tries only what cmake --install makes.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
 
-install_packages git:git man-db:man environment-modules
-"$root/scripts/package"
+install_packages git:git man-db:man
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -35,6 +35,21 @@ plugin_project() {
   expect . "$1/explicit_policy"
 }
 
+build default hugefirst_library hugefirst_command hooks/plugins/all
+cmake --install "$root/build" --prefix "$work/first place" >/dev/null
+mv "first place" "second place"
+prefix="$work/second place"
+main_job "$prefix"
+
+plugin_project found -DCMAKE_PREFIX_PATH="$prefix"
+expect '^ran$' "$prefix/bin/hugefirst" run -q --hooks found/libguard_bytes.so -- echo ran
+eval "cc -shared -fPIC -o by_pkg_config.so examples/guard_bytes.c $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags hugefirst)"
+[[ $("$prefix/bin/hugefirst" run -q --hooks ./by_pkg_config.so -- echo ran 2>&1) == ran ]]
+
+[[ ${1-} != --quick ]] || { echo "The installed tree works." && exit; }
+
+install_packages environment-modules
+"$root/scripts/package"
 packages=$root/build/packages
 
 # check_package PREFIX. With its debug symbols installed there too.
@@ -94,17 +109,6 @@ if [[ $(uname -m) == x86_64 ]] && command -v micromamba >/dev/null; then
 else
   echo "The conda packages, aarch64 and glibc 2.28 are skipped: they need micromamba on x86-64." >&2
 fi
-
-build default hugefirst_library hugefirst_command hooks/plugins/all
-cmake --install "$root/build" --prefix "$work/first place" >/dev/null
-mv "first place" "second place"
-prefix="$work/second place"
-main_job "$prefix"
-
-plugin_project found -DCMAKE_PREFIX_PATH="$prefix"
-expect '^ran$' "$prefix/bin/hugefirst" run -q --hooks found/libguard_bytes.so -- echo ran
-eval "cc -shared -fPIC -o by_pkg_config.so examples/guard_bytes.c $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags hugefirst)"
-[[ $("$prefix/bin/hugefirst" run -q --hooks ./by_pkg_config.so -- echo ran 2>&1) == ran ]]
 
 # The working tree as a repository. This is also the build that users without the CUDA toolkit get.
 git init -q -b main source
