@@ -2,7 +2,8 @@
 add_executable(call_scenarios
   every_call.cpp marks.cpp modes.cpp page_changes.cpp watch.cpp
   background_thread.cpp clean_blocks.cpp descriptors.cpp inherited_limits.cpp kernels_answers.cpp mistakes.cpp
-  no_side_effects.cpp two_heaps.cpp waiting.cpp)
+  no_side_effects.cpp two_heaps.cpp waiting.cpp
+  interrupted_threads.cpp stopped_threads.cpp sequence_steps.cpp sequence_region.cpp random_sequences.cpp)
 target_link_libraries(call_scenarios PRIVATE test_scenario -pthread ${CMAKE_DL_LIBS})
 discover_scenarios(calls call_scenarios "")
 

@@ -67,7 +67,7 @@ void begin_scenario() {
 }
 
 void fix_glibc_threshold() {
-  if (is_preloaded()) return;
+  if (is_preloaded() && option("POLICY") != "off" && option("HOST_POLICY") != "off") return;
   mallopt(M_MMAP_THRESHOLD, 8 * KiB);
   mallopt(M_TOP_PAD, 0);
   malloc_trim(0);
