@@ -7,12 +7,14 @@ sources=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 # shellcheck disable=SC2034
 declare -A needs=([cpython]=libpython3.11-testsuite [stress-ng]=stress-ng:stress-ng [redis]=redis-tools
   [php]=php-cli:php [man]=man-db:man [jvm]=default-jdk-headless:javac [node]=nodejs:node [go]=golang-go:go [build]=make:make
+  [mono]=mono-mcs:mcs [boehm]=libgc-dev [psx]='' [python-fork]=''
   [numba]=python3-numba [bindings-11]='' [bindings-13]='' [lookups]='' [ucx]='')
 
-# What Debian lacks comes from conda-forge.
+# What Debian lacks comes from conda-forge. Debian's libpsx signals only the threads that it saw being made.
 # shellcheck disable=SC2034
 declare -A conda_needs=([bindings-11]='cuda-bindings=11.8 python=3.11' [bindings-13]='cuda-bindings=13.2 python=3.11'
-  [lookups]='--no-deps cuda-compat-impl' [ucx]='ucx=1.22 cuda-cudart=13 cuda-compat-impl')
+  [lookups]='--no-deps cuda-compat-impl' [ucx]='ucx=1.22 cuda-cudart=13 cuda-compat-impl'
+  [psx]='libcap>=2.75' [python-fork]='python=3.12')
 build_folder=$sources/../../build
 
 suite_cpython() {
@@ -96,6 +98,32 @@ suite_build() {
   local core=$sources/../../core objects=(launcher.o options.o policy.o rule.o size.o statistics_json.o summary.o text.o)
   echo "make -j4 and g++ give the same ${#objects[@]} objects"
   make -B -j4 -f /dev/null VPATH="$core" CXXFLAGS="-std=c++20 -O2 -I'$core/..' -I'$core/../include'" "${objects[@]}" >&2 && sha256sum "${objects[@]}"
+}
+
+# These two collectors stop the other threads by a signal, wherever they are, and then map memory.
+suite_mono() {
+  echo "collects beside threads that call malloc"
+  [[ -f Churn.exe ]] || LD_PRELOAD='' mcs -out:Churn.exe "$sources/Churn.cs" >&2 || return
+  timeout -s KILL 60 mono Churn.exe "$([[ $1 == quick ]] && echo 1 || echo 6)"
+}
+
+suite_boehm() {
+  echo "collects beside threads that call malloc"
+  [[ -f boehm ]] || LD_PRELOAD='' cc -O1 -fno-builtin -pthread -o boehm "$sources/boehm.c" -lgc >&2 || return
+  timeout -s KILL 60 ./boehm "$([[ $1 == quick ]] && echo 1 || echo 6)"
+}
+
+suite_psx() {
+  local prefix=$build_folder/conda/psx
+  echo "drops the privileges of every thread"
+  [[ -f psx ]] || LD_PRELOAD='' cc -O1 -fno-builtin -pthread -o psx "$sources/psx.c" -I"$prefix/include" -L"$prefix/lib" \
+    -Wl,-rpath,"$prefix/lib" -Wl,--no-as-needed -lpsx -lcap >&2 || return
+  timeout -s KILL 20 ./psx
+}
+
+suite_python_fork() {
+  echo "forks with no warning about threads"
+  timeout -s KILL 60 "$build_folder/conda/python-fork/bin/python" -B "$sources/python_fork.py"
 }
 
 # Many fail on the test driver, which has no compiler, modules or events. The same ones have to.
