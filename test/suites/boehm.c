@@ -27,7 +27,7 @@ static void* work(void* unused) {
   return unused;
 }
 
-/* The collector maps with the world stopped only when its mark stack grows. A runtime's own hook can at each stop. */
+/* The collector itself seldom maps while the threads are stopped. This makes it do so at every stop. */
 static void GC_CALLBACK on_event(GC_EventType event) {
   if (event != GC_EVENT_POST_STOP_WORLD) return;
   ++collections;
