@@ -14,6 +14,7 @@
 #include "cli/failure.hpp"
 #include "cli/witness.hpp"
 #include "os/machine.hpp"
+#include "os/syscall.hpp"
 
 namespace hf::cli {
 namespace {
@@ -37,10 +38,12 @@ Ended wait_passing_signals(pid_t child, const std::function<void()>& look, const
     siginfo_t info{};
     if (sigtimedwait(&signals, &info, &gap) < 0) {
       const auto start = std::chrono::steady_clock::now();
+      // Not the time that passes, since a look may have to wait for a page fault of the program's.
+      const auto cpu_time = os::cpu_time_of_thread();
       look();
       // Each wake-up takes a core from a rank for a moment.
       const auto usual = std::clamp<std::chrono::nanoseconds>((start - began) / 20, 50ms, 1s);
-      const long pause = std::max(100 * (std::chrono::steady_clock::now() - start), usual).count();
+      const long pause = std::max(100 * (os::cpu_time_of_thread() - cpu_time), usual).count();
       gap = {pause / 1'000'000'000, pause % 1'000'000'000};
       continue;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <charconv>
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -56,6 +57,13 @@ std::optional<std::string_view> after_name(std::string_view typed, std::string_v
 
 // A whole number, decimal or 0x hexadecimal.
 std::optional<std::uint64_t> parse_number(std::string_view text) noexcept;
+
+// Digits alone, as /proc has them; 0 if there are none.
+inline std::uint64_t parse_hexadecimal(std::string_view digits) noexcept {
+  std::uint64_t number = 0;
+  std::from_chars(digits.begin(), digits.end(), number, 16);
+  return number;
+}
 
 // Shell wildcards '*' and '?'.
 bool glob_matches(std::string_view pattern, std::string_view text) noexcept;

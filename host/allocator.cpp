@@ -7,12 +7,13 @@
 #include "host/auto/fills.hpp"
 #include "host/auto/helper.hpp"
 #include "host/auto/small_heap.hpp"
-#include "host/bad_pointer.hpp"
 #include "host/budget.hpp"
+#include "host/foreign.hpp"
 #include "host/idle.hpp"
 #include "host/large/blocks.hpp"
 #include "host/medium/medium.hpp"
 #include "host/next_allocator.hpp"
+#include "host/page_changes.hpp"
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
 #include "host/small/caches.hpp"
@@ -169,17 +170,17 @@ void start() noexcept {
   const Policy policy = config.policy(Space::host);
   is_off = policy.is_off();
   counts_small_blocks = config.reports();
-  helper::reset();
+  next_allocator::find_all();
   fast_path::set_limit(fast_path::Reason::policy, first_special_size(policy));
   if (is_off) {
     if (config.host_limit.is_set()) warn("HUGEFIRST_HOST_LIMIT has no effect while the host policy is off");
     if (config.settle != Settle::pageable) warn("HUGEFIRST_SETTLE has no effect while the host policy is off");
-    return next_allocator::find_all();
+    return;
   }
   if (config.host_limit.is_set()) host_budget.set_limit(config.host_limit.of(machine::memory_bytes()));
   heap::usual_kind = policy.page_rule() == PageRule::huge_only ? heap::Kind::huge : heap::Kind::normal;
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
-  small_heap::may_turn_huge = medium::follows_density = policy.is_auto();
+  small_heap::may_turn_huge = page_changes::heap_may_be_huge = medium::follows_density = policy.is_auto();
   // A block of the heap may lie on used pages, which stay on their node.
   if (heap_may_have_long_blocks() && !numa::has_several_nodes()) raise_heap_limit(first_heap_limit_bytes);
   jemalloc::start();
@@ -202,8 +203,8 @@ void open_fast_path() noexcept {
 void note_fork() noexcept {
   // Less would gain too little to be worth a thread.
   constexpr std::size_t min_mended_bytes = 32 * MiB;
-  if (medium::follows_density && large_blocks::usage().mapped_bytes + idle::used_bytes() >= min_mended_bytes)
-    helper::note_fork();
+  helper::note_fork(medium::follows_density &&
+                    large_blocks::usage().mapped_bytes + idle::used_bytes() >= min_mended_bytes);
 }
 
 void restart_in_child() noexcept {
@@ -215,17 +216,6 @@ void restart_in_child() noexcept {
 
 void trim_in_child() noexcept {
   if (!is_off && medium::follows_density && idle::held_bytes() > idle::min_watched_bytes) idle::trim();
-}
-
-void make_room_for_mapping(std::size_t bytes) noexcept {
-  if (is_off || os::held_mutexes != 0 || this_thread.is_reentrant) return;
-  tally::note_grown(std::min(bytes, max_block_bytes));
-  upkeep::after_allocation();
-}
-
-void adapt_to_tight_memory() noexcept {
-  raise_heap_limit(medium::max_bytes);
-  idle::purge_all();
 }
 
 Malloc direct_malloc_for_thread() noexcept {
@@ -243,7 +233,7 @@ bool still_fits(const void* block, std::size_t size) noexcept {
 // Out of line, or its frame would be set up for every free under `off`.
 [[gnu::noinline]] static void release_large(void* block) noexcept {
   Granule* const granule = page_map::find_block(block);
-  if (granule == nullptr) return refuse_unless_foreign(block);
+  if (granule == nullptr) return foreign::release(block);
   const large_blocks::Released released = large_blocks::release(block, *granule);
   if (released.suited_a_heap) {
     raise_heap_limit(released.size);
@@ -286,7 +276,7 @@ std::size_t usable_size(void* block) noexcept {
   if (is_off) return next_allocator::usable_size.get()(block);
   const Granule::Use use = page_map::use_of(block);
   if (page_map::is_heap(use)) return heap::usable_size(block, use);
-  return use == Granule::Use::block ? page_map::at(block).usable_bytes() : 0;
+  return use == Granule::Use::block ? page_map::at(block).usable_bytes() : foreign::usable_size(block);
 }
 
 int trim(std::size_t pad) noexcept {

@@ -32,12 +32,6 @@ void restart_in_child() noexcept;
 // A child may never call us again, and has no helper until it does.
 void trim_in_child() noexcept;
 
-// For memory that the program maps itself.
-void make_room_for_mapping(std::size_t bytes) noexcept;
-
-// Once address space or locked pages have come to count.
-void adapt_to_tight_memory() noexcept;
-
 // What can serve this thread's unchained requests with nothing else to do, once there is such a function.
 using Malloc = void* (*)(std::size_t);
 Malloc direct_malloc_for_thread() noexcept;
@@ -46,6 +40,9 @@ Allocation allocate(const Request& request) noexcept;
 
 // Whether realloc has nothing to do for a medium or large block, under the process's policy.
 bool still_fits(const void* block, std::size_t size) noexcept;
+
+// Whether a pointer is in one of our heaps or is a large block. It need not be live.
+inline bool owns(const void* block) noexcept { return page_map::use_of(block) != Granule::Use::none; }
 
 void release_outside_heap(void* block) noexcept;
 

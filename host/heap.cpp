@@ -4,9 +4,10 @@
 #include <array>
 #include <atomic>
 
-#include "host/bad_pointer.hpp"
+#include "host/foreign.hpp"
 #include "host/idle.hpp"
 #include "host/medium/medium.hpp"
+#include "host/page_changes.hpp"
 #include "host/small/caches.hpp"
 #include "host/upkeep.hpp"
 #include "os/syscall.hpp"
@@ -56,7 +57,7 @@ void* allocate_other_kind(std::size_t size, int flags) noexcept {
   if (arena == 0) return nullptr;
   void* const block = hf_je_mallocx(size, flags | static_cast<int>(MALLOCX_ARENA(arena)) | MALLOCX_TCACHE_NONE);
   fast_path::inspect_on_free(block);
-  return block;
+  return hf_je_mark_live(block);
 }
 
 void* after_jemalloc(void* block) noexcept {
@@ -68,6 +69,16 @@ void* after_jemalloc(void* block) noexcept {
 void* counted(void* block, Kind kind) noexcept {
   if (counts_small_blocks && block != nullptr && kind == Kind::huge) ++this_thread.counters.huge_allocations;
   return block;
+}
+
+// False for a block of jemalloc's whose pages cannot be cleaned, and which is therefore never reused.
+bool make_ready_for_reuse(void* block, Granule::Use use) noexcept {
+  const std::size_t size = hf_je_mark_freed(block);
+  if (size == 0) foreign::refuse_pointer();
+  if (use == Granule::Use::heap || !page_changes::has_marks()) return true;
+  // From this size a block has its pages to itself, although it need not start on one.
+  const Span span = Span::of(block, size);
+  return page_changes::undo(size >= 32 * KiB && page_bytes == min_page_bytes ? span.outer(page_bytes) : span);
 }
 
 bool still_fits(std::size_t size, std::size_t usable) noexcept {
@@ -117,7 +128,8 @@ void release_past_cache(void* block) noexcept {
   if (use == Granule::Use::medium) {
     medium::release(block);
   } else {
-    if (!page_map::is_heap(use)) return host::refuse_unless_foreign(block);
+    if (!page_map::is_heap(use)) return foreign::release(block);
+    if (!make_ready_for_reuse(block, use)) return;
     caches::note_miss();
     hf_je_free_past_cache(block);
     if (counts_small_blocks) count_heap_bytes();
@@ -131,12 +143,13 @@ void* allocate_with_hooks(Kind kind, std::size_t size, std::size_t alignment, Fi
   size = std::max<std::size_t>(size, 1);
   if (kind != usual_kind) return counted(after_jemalloc(allocate_other_kind(size, flags)), kind);
   if (!bind_thread()) return nullptr;
-  if (flags != 0) return counted(after_jemalloc(hf_je_mallocx(size, flags)), kind);
+  if (flags != 0) return counted(after_jemalloc(hf_je_mark_live(hf_je_mallocx(size, flags))), kind);
   void* const block = hf_je_take_cached(size);
   return counted(block != nullptr ? block : allocate_past_cache(size), kind);
 }
 
 void release_other_kind(void* block) noexcept {
+  if (!make_ready_for_reuse(block, page_map::use_of(block))) return;
   hf_je_dallocx(block, MALLOCX_TCACHE_NONE);
   if (counts_small_blocks) count_heap_bytes();
 }
@@ -145,10 +158,11 @@ void* resize(void* block, Kind kind, std::size_t size, std::size_t alignment) no
   const Granule::Use use = page_map::use_of(block);
   if (size == 0 || !page_map::is_heap(use) || kind_of(use) != kind) return nullptr;
   if (kind == Kind::normal && !binds_threads) return resize_normal(block, use, size, alignment);
-  if (kind != usual_kind || alignment > min_alignment) {
+  // jemalloc's realloc would reuse changed pages as they are.
+  const std::size_t usable = usable_size(block, use);
+  if (kind != usual_kind || alignment > min_alignment || page_changes::has_marks(Span::of(block, usable))) {
     // Size classes are geometric, so a block that grows a byte at a time is copied only now and then.
-    const bool fits = is_aligned(block, alignment) &&
-                      hf_je_nallocx(size, MALLOCX_ALIGN(alignment)) == hf_je_malloc_usable_size(block);
+    const bool fits = is_aligned(block, alignment) && hf_je_nallocx(size, MALLOCX_ALIGN(alignment)) == usable;
     return fits ? counted(block, kind) : nullptr;
   }
   return bind_thread() ? counted(after_jemalloc(hf_je_realloc(block, size)), kind) : nullptr;
@@ -163,7 +177,10 @@ void* resize_unbound(void* block, std::size_t size) noexcept {
 }
 
 std::size_t usable_size(void* block, Granule::Use use) noexcept {
-  return use == Granule::Use::medium ? medium::usable_size(block) : hf_je_malloc_usable_size(block);
+  if (use == Granule::Use::medium) return medium::usable_size(block);
+  const std::size_t size = hf_je_live_size(block);
+  if (size == 0) foreign::refuse_pointer();
+  return size;
 }
 
 void purge() noexcept {

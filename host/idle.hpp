@@ -18,6 +18,11 @@ std::size_t used_bytes() noexcept;
 // Gives back as much as one part has just taken anew, so that idle memory adds little to a peak.
 void make_room(std::size_t bytes, const medium::Arena* grower) noexcept;
 
+// The same in two steps, for the program's own mappings. The first takes no lock. The second does not wait, and returns
+// whether it had to leave a part for the next call of make_room.
+bool has_room_to_make(std::size_t bytes) noexcept;
+bool make_room_without_waiting() noexcept;
+
 // As much as has been idle all the time since the last call.
 void purge_unneeded() noexcept;
 
@@ -29,5 +34,9 @@ void trim() noexcept;
 
 // With its address space.
 void purge_all() noexcept;
+
+// These two, as far as they can go without waiting.
+void trim_without_waiting() noexcept;
+void purge_all_without_waiting() noexcept;
 
 }  // namespace hf::idle

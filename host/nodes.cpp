@@ -4,11 +4,10 @@
 
 #include <atomic>
 
-#include "host/auto/density.hpp"
-#include "host/mappings/table.hpp"
 #include "os/libc.hpp"
 #include "os/numa.hpp"
 #include "os/warn.hpp"
+#include "runtime/marks.hpp"
 #include "runtime/page_map.hpp"
 #include "runtime/thread_state.hpp"
 
@@ -27,11 +26,7 @@ bool shares_huge_pages(Span pages) noexcept {
     const Granule* const granule = page_map::find(to_pointer(end));
     if (granule != nullptr && page_map::is_heap(granule->use) && granule->backing == Backing::mixed) return true;
   }
-  bool is_lent = false;
-  if (!mappings::is_on) return false;
-  if (const mappings::Access access; access)
-    mappings::ranges.for_each(pages, [&](const auto& range) { is_lent |= range.state == mappings::State::lent; });
-  return is_lent;
+  return (marks::in(pages)&marks::our_advice) != 0;
 }
 
 }  // namespace
@@ -40,7 +35,7 @@ Heir heir_for(std::size_t size) noexcept {
   if (!numa::has_several_nodes()) return Heir::anybody;
   if (size > longest_freed_bytes.load(std::memory_order_relaxed)) return Heir::nobody;
   const std::size_t thread = to_number(&this_thread) / min_page_bytes;
-  return static_cast<Heir>((thread * max_nodes + (density::may_probe ? numa::current_node() : 0)) * 2 + 1);
+  return static_cast<Heir>((thread * max_nodes + numa::current_node()) * 2 + 1);
 }
 
 void note_freed(std::size_t size) noexcept {
@@ -71,7 +66,7 @@ void adapt_binding(Span pages, long& mode, long& flags) noexcept {
 }
 
 void measure(Space space, Span range) noexcept {
-  if (!density::may_probe || density::avoids_mincore || !numa::has_several_nodes()) return;
+  if (!numa::has_several_nodes()) return;
   BytesByNode found{};
   numa::measure(range, found);
   for (std::size_t node = 0; node < found.size(); ++node) {

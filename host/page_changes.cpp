@@ -1,85 +1,125 @@
 #include "host/page_changes.hpp"
 
-#include <sys/mman.h>
-
+#include <algorithm>
 #include <array>
 
+#include "os/libc.hpp"
 #include "os/memory.hpp"
-#include "runtime/page_map.hpp"
+#include "runtime/marks.hpp"
 
 namespace hf::page_changes {
 namespace {
 
-constexpr std::size_t max_pages_per_granule = huge_page_bytes / min_page_bytes;
+using Kind = MemoryCall::Kind;
+using Use = Granule::Use;
 
-struct Change {
-  std::atomic<std::uintptr_t> start, end;
-};
-constinit std::array<Change, 64> latest{};
-constinit std::atomic<Time> clock = 0;
-
-std::size_t number_in_granule(std::uintptr_t page) noexcept { return page % huge_page_bytes / page_bytes; }
-
-// The kinds of change, as bits.
+// A page's mark has a bit for each of these. A program can take the first two back.
 using Mark = std::atomic<std::uint8_t>;
+constexpr std::uint8_t is_protected = 1, is_locked = 2, is_altered = 4;
 
-void mark(std::uintptr_t page, Kind kind) noexcept {
-  auto& slot = page_map::at(to_pointer(page)).changed_pages;
-  Mark* own = slot.load(std::memory_order_acquire);
-  if (own == nullptr) own = page_map::fill_slot(slot, max_pages_per_granule);
-  if (own != nullptr && own[number_in_granule(page)].fetch_or(static_cast<std::uint8_t>(kind)) == 0) ++marks;
+bool asks_for_huge_pages(const MemoryCall& call) noexcept {
+  return call.gives(MADV_HUGEPAGE) || call.gives(os::advice_collapse);
 }
 
-// Returns the pages from the first to the last that had one of these kinds.
-Span unmark(Span pages, std::uint8_t kinds) noexcept {
+// Such a call leaves nothing behind but the pages' contents.
+bool is_harmless(const MemoryCall& call) noexcept {
+  constexpr std::array advice = {MADV_WILLNEED, MADV_COLD, MADV_PAGEOUT, os::advice_populate_read,
+                                 os::advice_populate_write};
+  return call.purges() || (call.kind == Kind::advise && std::ranges::count(advice, call.advice) != 0) ||
+         call.kind == Kind::unlock ||
+         (call.kind == Kind::protect && call.protection == (PROT_READ | PROT_WRITE) && !call.has_key);
+}
+
+// jemalloc's own arenas have only blocks of up to a page, which glibc never cleans either.
+bool has_page_marks(Use use) noexcept {
+  return use == Use::medium || use == Use::normal_extent || use == Use::huge_extent;
+}
+
+Mark& mark_of(Mark* all, std::uintptr_t page) noexcept { return all[page % huge_page_bytes / page_bytes]; }
+
+void mark(Span span, std::uint8_t bit, bool asks_for_huge) noexcept {
+  page_map::for_each_in(span, [&](Span pages, Granule& granule) {
+    const Use use = granule.use;
+    if (!has_page_marks(use) || (asks_for_huge && (heap_may_be_huge || use == Use::huge_extent))) return;
+    Mark* all = granule.changed_pages.load(std::memory_order_acquire);
+    if (all == nullptr) all = page_map::fill_slot(granule.changed_pages, huge_page_bytes / min_page_bytes);
+    for (std::uintptr_t page = pages.start; all != nullptr && page < pages.end; page += page_bytes) {
+      // Counted first, so that a jump out of this loop cannot hide a mark.
+      ++marked_pages;
+      if (mark_of(all, page).fetch_or(bit) != 0) --marked_pages;
+    }
+  });
+}
+
+// Returns the pages from the first to the last that have one of these bits, and gives `visit` the mark of each.
+template <class Visit>
+Span find_marked(Span span, std::uint8_t bits, Visit visit) noexcept {
   Span marked;
-  for (std::uintptr_t page = pages.start; page < pages.end && has_marks(); page += page_bytes) {
-    if (page_map::use_of(to_pointer(page)) != Granule::Use::medium) break;
-    Mark* const own = page_map::at(to_pointer(page)).changed_pages.load(std::memory_order_acquire);
-    if (own == nullptr) page = round_down(page, huge_page_bytes) + huge_page_bytes - page_bytes;
-    if (own == nullptr || (own[number_in_granule(page)].load(std::memory_order_relaxed) & kinds) == 0) continue;
-    const std::uint8_t old = own[number_in_granule(page)].fetch_and(static_cast<std::uint8_t>(~kinds));
-    if (old != 0 && (old & ~kinds) == 0) --marks;
-    marked = {marked.empty() ? page : marked.start, page + page_bytes};
-  }
+  page_map::for_each_in(has_marks() ? span : Span{}, [&](Span pages, Granule& granule) {
+    Mark* const all = granule.changed_pages.load(std::memory_order_acquire);
+    for (std::uintptr_t page = pages.start; all != nullptr && page < pages.end; page += page_bytes) {
+      if ((mark_of(all, page).load(std::memory_order_relaxed) & bits) == 0) continue;
+      visit(mark_of(all, page));
+      marked = {marked.empty() ? page : marked.start, page + page_bytes};
+    }
+  });
   return marked;
+}
+
+Span unmark(Span pages, std::uint8_t bits) noexcept {
+  return find_marked(pages, bits, [&](Mark& mark) {
+    const std::uint8_t old = mark.fetch_and(static_cast<std::uint8_t>(~bits));
+    if (old != 0 && (old & ~bits) == 0) --marked_pages;
+  });
 }
 
 }  // namespace
 
-void note(Span span, Kind kind) noexcept {
-  if (span.end <= span.start || span.end > page_map::address_limit) return;
-  std::uintptr_t page = round_down(span.start, page_bytes);
-  for (; page < span.end && page_map::use_of(to_pointer(page)) == Granule::Use::medium; page += page_bytes)
-    mark(page, kind);
-  if (page >= span.end) return;
-  Change& change = latest[clock++ % latest.size()];
-  change.start = page;
-  change.end = span.end;
-}
-
-void note_undone(Span span, Kind kind) noexcept { unmark(span.outer(page_bytes), static_cast<std::uint8_t>(kind)); }
-
-Time now() noexcept { return clock.load(std::memory_order_relaxed); }
-
-Time long_ago() noexcept { return now() - Time{latest.size()} - 1; }
-
-bool has_changed_since(Time time, Span span) noexcept {
-  for (Time each = time; each != clock && clock - time <= latest.size(); ++each) {
-    const Change& change = latest[each % latest.size()];
-    if (change.start < span.end && span.start < change.end) return true;
+void note(const MemoryCall& call) noexcept {
+  if (is_harmless(call)) return;
+  const bool asks_for_huge = asks_for_huge_pages(call);
+  const std::uint8_t bit = call.kind == Kind::protect && !call.has_key ? is_protected
+                           : call.kind == Kind::lock                   ? is_locked
+                                                                       : is_altered;
+  const bool replaces_target = call.kind == Kind::remap && (call.flags & MREMAP_FIXED) != 0;
+  for (const Span span : {call.pages, replaces_target ? call.target : Span{}}) {
+    marks::set(span, asks_for_huge ? marks::programs_huge : marks::changed);
+    mark(span, bit, asks_for_huge);
   }
-  return clock - time > latest.size();
 }
 
-bool is_marked(std::uintptr_t address) noexcept {
-  const Mark* const own = page_map::at(to_pointer(address)).changed_pages.load(std::memory_order_acquire);
-  return own != nullptr && own[number_in_granule(address)] != 0;
+void note_done(const MemoryCall& call) noexcept {
+  if (call.kind == Kind::map) marks::clear(call.target, marks::advice);
+  if (call.gives(MADV_HUGEPAGE)) marks::clear(call.pages, marks::programs_normal);
+  if (call.gives(MADV_NOHUGEPAGE)) marks::set(call.pages, marks::programs_normal);
+  if (call.kind == Kind::unlock) unmark(call.pages, is_locked);
+  if (call.kind == Kind::protect && is_harmless(call)) unmark(call.pages, is_protected);
 }
 
-void undo(Span span) noexcept {
-  const Span marked = unmark(span.inner(page_bytes), UINT8_MAX);
-  if (!marked.empty()) os::map_afresh(marked.data(), marked.size());
+// NumPy asks for huge pages for each array. That is harmless where the pages are meant to be huge anyway.
+bool is_changed(Span granules, Backing backing) noexcept {
+  return (marks::in(granules) & (marks::changed | (backing == Backing::normal ? marks::programs_huge : 0))) != 0;
+}
+
+bool has_marks(Span span) noexcept {
+  return !find_marked(span.outer(page_bytes), UINT8_MAX, [](Mark&) {}).empty();
+}
+
+bool undo(Span span) noexcept {
+  const Span marked = find_marked(span.inner(page_bytes), UINT8_MAX, [](Mark&) {});
+  if (marked.empty()) return true;
+  // A part of a hugetlb page cannot be replaced, and few calls can change one.
+  if (is_hugetlb(page_map::at(marked.data()).backing)) return false;
+  if (!os::map_afresh(marked.data(), marked.size())) return false;
+  unmark(marked, UINT8_MAX);
+  marks::clear(marked.outer(huge_page_bytes), marks::advice | marks::changed);
+  page_map::for_each_in(marked, [](Span pages, const Granule& granule) {
+    if (granule.backing == Backing::normal) return;
+    os::advise(pages.data(), pages.size(), MADV_HUGEPAGE);
+    if (granule.use == Use::huge_extent)
+      os::advise(pages.outer(huge_page_bytes).data(), huge_page_bytes, os::advice_collapse);
+  });
+  return true;
 }
 
 }  // namespace hf::page_changes

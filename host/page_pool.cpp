@@ -64,20 +64,32 @@ void unmap(const Run& run) noexcept {
   host_budget.refund(run.length);
 }
 
-std::size_t unmap_oldest(std::size_t bytes, std::size_t (*bytes_of)(const Run&)) noexcept {
+// A block on normal pages may have ended just inside its last granule.
+std::size_t resident_bytes_of(const Run& run) noexcept {
+  return run.backing == Backing::tail ? run.used_bytes : run.backing == Backing::normal ? run.length / 2 : run.length;
+}
+
+// `with_lock` runs its argument with the lock held, or not at all.
+template <class WithLock>
+std::size_t unmap_oldest(std::size_t bytes, std::size_t (*bytes_of)(const Run&), WithLock with_lock) noexcept {
   std::size_t done = 0;
   while (done < bytes && held_bytes() != 0) {
     Run oldest;
-    {
-      const auto held = hold(Lock::page_pool);
-      if (run_count == 0) break;
-      oldest = take(storage.data(), round_up(std::min(bytes - done, max_pool_bytes), huge_page_bytes));
-    }
+    with_lock([&] {
+      if (run_count != 0)
+        oldest = take(storage.data(), round_up(std::min(bytes - done, max_pool_bytes), huge_page_bytes));
+    });
+    if (oldest.length == 0) break;
     unmap(oldest);
     done += bytes_of(oldest);
   }
   return done;
 }
+
+constexpr auto once_free = [](auto work) {
+  const auto held = hold(Lock::page_pool);
+  work();
+};
 
 }  // namespace
 
@@ -87,7 +99,7 @@ void put(Run run, State state) noexcept {
   const std::size_t capacity = capacity_bytes();
   if (run.length > capacity || run.heir == Heir::nobody) return unmap(run);
   // With several nodes, the change may have been of where the pages lie.
-  if (state == State::changed &&
+  if (state == State::unverified &&
       (run.heir != Heir::anybody || !pages::make_like_new(run.backing, run.start, run.length)))
     return unmap(run);
   // With no helper to give them back, the kernel may take pages when it is short, at a cost to their next user.
@@ -142,14 +154,21 @@ Run take_tail(std::size_t used_bytes, Heir heir) noexcept {
 }
 
 std::size_t purge(std::size_t bytes) noexcept {
-  return unmap_oldest(bytes, [](const Run& run) { return run.length; });
+  return unmap_oldest(
+      bytes, [](const Run& run) { return run.length; }, once_free);
 }
 
-// A block on normal pages may have ended just inside its last granule.
-std::size_t purge_resident(std::size_t bytes) noexcept {
-  return unmap_oldest(bytes, [](const Run& run) {
-    return run.backing == Backing::tail ? run.used_bytes : run.backing == Backing::normal ? run.length / 2 : run.length;
+std::size_t purge_resident(std::size_t bytes) noexcept { return unmap_oldest(bytes, resident_bytes_of, once_free); }
+
+std::size_t purge_without_waiting(std::size_t bytes) noexcept {
+  return unmap_oldest(bytes, resident_bytes_of, [](auto work) {
+    if_free(Lock::page_pool, locks::mutexes[locks::rank_of(Lock::page_pool)], work);
   });
+}
+
+bool holds(std::uintptr_t address) noexcept {
+  const auto held = hold(Lock::page_pool);
+  return std::ranges::any_of(runs(), [&](const Run& run) { return address - to_number(run.start) < run.length; });
 }
 
 void purge_unneeded() noexcept {

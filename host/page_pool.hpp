@@ -21,8 +21,9 @@ struct Run {
 };
 
 // Keeps a run, and unmaps the oldest ones to stay within the pool's bound.
-enum class State : bool { like_new, changed };
-void put(Run run, State state = State::changed) noexcept;
+// An unverified one may have been changed by a system call that went past libc, and the kernel is asked about it.
+enum class State : bool { like_new, unverified };
+void put(Run run, State state = State::unverified) noexcept;
 
 // Exactly this length, from the smallest run that has it; or an empty run.
 Run take_whole(Backing backing, std::size_t length, Heir heir = Heir::anybody) noexcept;
@@ -39,7 +40,11 @@ std::size_t purge(std::size_t bytes) noexcept;
 // The same, but counts only those that are surely resident.
 std::size_t purge_resident(std::size_t bytes) noexcept;
 
+// The same, but it stops where it would have to wait.
+std::size_t purge_without_waiting(std::size_t bytes) noexcept;
+
 std::size_t held_bytes() noexcept;
+bool holds(std::uintptr_t address) noexcept;
 
 // Unmaps as much as has lain in the pool all the time since the last call.
 void purge_unneeded() noexcept;

@@ -27,7 +27,7 @@ void* map(Backing backing, std::size_t length, std::size_t alignment, Placement 
 // Faults a range in and has the kernel confirm that all of it is huge. May overwrite its contents with zeros.
 [[nodiscard]] bool prove_huge(Backing backing, void* start, std::size_t length) noexcept;
 
-// Undoes what a program may have done to a block that it then frees, since glibc would unmap it: guard pages, and
+// Undoes what a program may have done to a block past libc, as far as that can be asked or undone: guard pages, and
 // advice about fork, core dumps and page size. False if it is locked, or cannot be restored.
 [[nodiscard]] bool make_like_new(Backing backing, void* start, std::size_t length) noexcept;
 

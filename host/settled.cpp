@@ -14,19 +14,19 @@
 namespace hf::settled {
 namespace {
 
+// Past our exports, which would take these for changes by the program.
 int lock_on_fault(std::uintptr_t start, std::size_t size) noexcept {
+  const auto lock = [&] { return os::error_in(os::call(SYS_mlock2, start, size, MLOCK_ONFAULT)); };
+  const int error = lock();
   const os::SavedErrno saved;
-  if (mlock2(to_pointer(start), size, MLOCK_ONFAULT) == 0) return 0;
-  const int error = errno;
   rlimit limit{};
-  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == limit.rlim_max) return error;
+  if (error == 0 || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == limit.rlim_max) return error;
   limit.rlim_cur = limit.rlim_max;
-  return setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && mlock2(to_pointer(start), size, MLOCK_ONFAULT) == 0 ? 0 : error;
+  return setrlimit(RLIMIT_MEMLOCK, &limit) == 0 && lock() == 0 ? 0 : error;
 }
 
 void unlock(std::uintptr_t start, Range& range) noexcept {
-  const os::SavedErrno saved;
-  if (std::exchange(range.is_locked, false)) munlock(to_pointer(start), range.size);
+  if (std::exchange(range.is_locked, false)) os::call(SYS_munlock, start, range.size);
 }
 
 // `keep` is told of each pinned range.
@@ -39,6 +39,7 @@ bool undo_each(std::uintptr_t start, std::size_t size, Keep keep) noexcept {
     start = entry->first + entry->second.size;
     if (entry->second.pin == Range::Pin::none) {
       unlock(entry->first, entry->second);
+      if (entry->second.is_unasked) page_map::at(to_pointer(entry->first)).settling = Granule::Settling::none;
       ranges.erase(std::uintptr_t{entry->first});
     } else {
       keep(entry->first, entry->second);
@@ -98,6 +99,7 @@ void settle_new_block(std::uintptr_t start, std::size_t size, std::size_t old_si
     const auto held = hold(Lock::settled);
     is_used = true;
     if (ranges.find(start) != nullptr) return;
+    page_map::at(to_pointer(start)).settling = Granule::Settling::unasked;
     ranges.put(start, {.size = is_lock ? length : size, .is_unasked = true, .is_watched = !is_lock});
   }
   if (is_lock) {
@@ -119,10 +121,23 @@ bool undo_before_resize(std::uintptr_t start, std::size_t length, std::size_t ne
   return undo(start, length);
 }
 
-bool is_unasked(std::uintptr_t start, std::size_t size) noexcept {
+void end_unasked(Span pages) noexcept {
+  if (!is_used.load(std::memory_order_relaxed) || pages.empty() || page_map::is_heap(pages.data())) return;
+  const Span block = page_map::block_around(pages.start);
+  auto state = Granule::Settling::unasked;
+  if (block.empty() || page_map::at(block.data()).settling != state) return;
+  os::call(SYS_munlock, block.start, block.size());
+  if (page_map::at(block.data()).settling.compare_exchange_strong(state, Granule::Settling::to_be_undone))
+    has_ranges_to_undo = true;
+}
+
+Span next_to_undo(std::uintptr_t address) noexcept {
   const auto held = hold(Lock::settled);
-  const auto* const entry = first_overlap(start, size);
-  return entry != nullptr && entry->second.is_unasked;
+  for (auto* entry = ranges.at_or_after(address); entry != nullptr; entry = ranges.at_or_after(entry->first + 1)) {
+    if (entry->second.is_unasked && page_map::at(to_pointer(entry->first)).settling == Granule::Settling::to_be_undone)
+      return {entry->first, entry->first + entry->second.size};
+  }
+  return {};
 }
 
 bool let_go(const FreedBlock& block) noexcept {

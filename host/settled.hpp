@@ -72,7 +72,12 @@ bool let_go(const FreedBlock& block) noexcept;
 // Whether the driver knows an address that the program takes for pageable or freed.
 bool is_hidden(std::uintptr_t address) noexcept;
 
-bool is_unasked(std::uintptr_t start, std::size_t size) noexcept;
+// The program is about to discard pages of a block that it does not know to be settled. Locked pages would refuse, so
+// they are unlocked at once, with no lock of ours taken. A registration would keep the old pages, so the next call to
+// the driver has to undo the ranges that next_to_undo finds.
+void end_unasked(Span pages) noexcept;
+inline constinit std::atomic<bool> has_ranges_to_undo = false;
+Span next_to_undo(std::uintptr_t address) noexcept;
 
 // A child inherits neither locks nor registrations. `give_back` takes the freed blocks that were still pinned.
 void restart_in_child(void (*give_back)(const FreedBlock&) noexcept) noexcept;

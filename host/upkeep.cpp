@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "host/auto/helper.hpp"
 #include "host/auto/schedule.hpp"
 #include "host/idle.hpp"
 #include "host/page_pool.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 
 extern "C" {
 constinit thread_local std::size_t hugefirst_heap_grown_bytes = 0, hugefirst_heap_freed_bytes = 0;
@@ -27,26 +29,26 @@ bool heaps_hold_too_much() noexcept {
   return held > idle::min_watched_bytes && held > machine::first_memory_bytes() / 16;
 }
 
-void see_to_idle_memory(helper::Call call) noexcept {
+void see_to_idle_memory() noexcept {
   if (machine::is_tight() || heaps_hold_too_much()) idle::trim();
-  if (helper::is_running() || idle::held_bytes() <= idle::min_watched_bytes) return;
+  if (helper::gives_memory_back() || idle::held_bytes() <= idle::min_watched_bytes) return;
   if (!medium::follows_density) {
     if (takes_turn_to_purge()) idle::purge_unneeded();
-  } else if (!helper::keep_running(call)) {
+  } else if (os::is_unmapping_watched() || !helper::keep_running()) {
     idle::trim();
   }
 }
 
 }  // namespace
 
-void act_on_tally(helper::Call call, const medium::Arena* grower) noexcept {
+void act_on_tally(const medium::Arena* grower) noexcept {
   const os::SavedErrno saved;
   const std::size_t grown = std::exchange(hugefirst_heap_grown_bytes, 0);
   const std::size_t freed = std::exchange(hugefirst_heap_freed_bytes, 0);
   if (grown != 0) idle::make_room(grown, grower);
   if (freed == 0) return;
   idle::note_small_pages_freed(freed & ~tally::account_bit);
-  see_to_idle_memory(call);
+  see_to_idle_memory();
 }
 
 }  // namespace hf::upkeep

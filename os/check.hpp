@@ -16,8 +16,7 @@ inline constexpr bool is_sanitized = false;
 #endif
 
 [[noreturn, gnu::cold]] inline void fail_check(const char* condition, const char* file, int line) noexcept {
-  warn(file, ':', line, ": this does not hold: ", condition);
-  std::abort();
+  die(file, ':', line, ": this does not hold: ", condition);
 }
 
 }  // namespace hf

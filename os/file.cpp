@@ -4,19 +4,14 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <utility>
-
-#include "os/libc.hpp"
 
 namespace hf::os {
 
 File::File(const char* path, int flags, mode_t mode) noexcept
     : descriptor_(static_cast<int>(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC | O_NOCTTY, mode))) {
-  // The lowest free number may be a closed standard stream, or the one that another thread is about to count on.
-  constexpr long out_of_the_way = 48;
-  if (descriptor_ < 0 || descriptor_ >= out_of_the_way || libc::is_single_threaded()) return;
-  const long moved = call(SYS_fcntl, descriptor_, F_DUPFD_CLOEXEC, out_of_the_way);
-  if (moved >= 0) call(SYS_close, std::exchange(descriptor_, static_cast<int>(moved)));
+  if (HUGEFIRST_CHECKS && !may_open_files()) std::abort();
 }
 
 File::~File() {

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "os/descriptors.hpp"
 #include "os/file.hpp"
 
 namespace hf::ledger {
@@ -14,18 +15,26 @@ namespace {
 
 constexpr const char* shared_folder = "/dev/shm";
 
+// `visit` runs with our own descriptors too.
 template <class Visit>
 void for_each_name(const char* folder, Visit visit) noexcept {
-  DIR* const listing = opendir(folder);
-  if (listing == nullptr) return;
-  while (const dirent* const entry = readdir(listing)) visit(std::string_view(entry->d_name));
-  closedir(listing);
+  os::with_own_descriptors([&] {
+    const os::File listing(folder, O_RDONLY | O_DIRECTORY);
+    alignas(dirent64) std::array<char, 2048> entries;  // Filled on success.
+    for (long size = 0; (size = os::call(SYS_getdents64, listing.descriptor(), entries.data(), entries.size())) > 0;) {
+      for (const char* at = entries.data(); at < entries.data() + size;) {
+        const auto* const entry = reinterpret_cast<const dirent64*>(at);
+        visit(std::string_view(at + offsetof(dirent64, d_name)));
+        at += entry->d_reclen;
+      }
+    }
+  });
 }
 
 bool is_private_folder(const char* path) noexcept {
   struct stat status {};
-  return lstat(path, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid() &&
-         (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
+  return os::call(SYS_newfstatat, AT_FDCWD, path, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISDIR(status.st_mode) &&
+         status.st_uid == os::call(SYS_geteuid) && (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
 // A byte stands for each seat.
@@ -119,7 +128,7 @@ void remove_unused_files(const char* folder) noexcept {
     const Text<2 * max_path_bytes> path(folder, '/', name);
     const os::File file(path.c_str(), O_RDWR | O_NOFOLLOW);
     if (file.error() == 0 && lock(file, F_WRLCK, 0, Ledger::max_members) && status_of(file).st_nlink != 0)
-      unlink(path.c_str());
+      os::remove_file(path.c_str());
   });
 }
 
@@ -127,13 +136,14 @@ void remove_unused_files(const char* folder) noexcept {
 Membership join(const char* path, std::size_t limit_bytes) noexcept {
   const timespec moment{0, 1'000'000};
   for (int tries = 1;; ++tries) {
-    const Membership membership = try_to_join(path, limit_bytes);
+    const Membership membership = os::with_own_descriptors([&] { return try_to_join(path, limit_bytes); });
     if (membership.error != EUSERS || tries == 200) return membership;
     os::call(SYS_nanosleep, &moment, nullptr);
   }
 }
 
 std::optional<Totals> look(const char* path) noexcept {
+  if (!os::may_open_files()) return os::with_own_descriptors([&] { return look(path); });
   const os::File file(path, O_RDWR | O_NOFOLLOW);
   Ledger* const ledger = file.error() == 0 ? map(file) : nullptr;
   if (ledger == nullptr) return std::nullopt;

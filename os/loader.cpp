@@ -1,5 +1,6 @@
 #include "os/loader.hpp"
 
+#include <fcntl.h>
 #include <link.h>
 #include <unistd.h>
 
@@ -13,12 +14,10 @@ namespace {
 
 std::string_view executable_path() noexcept {
   static constinit std::array<char, 4 * KiB> path{};
-  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] {
-    const os::SavedErrno saved;
-    if (readlink("/proc/self/exe", path.data(), path.size() - 1) < 0) path[0] = '\0';
-  });
-  return path[0] != '\0' ? path.data() : program_invocation_name;
+  static constinit std::atomic<long> size = 0;
+  // Threads that race write the same text.
+  if (size == 0) size = os::call(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", path.data(), path.size() - 1);
+  return size > 0 ? path.data() : program_invocation_name;
 }
 
 }  // namespace

@@ -13,6 +13,7 @@
 
 #include "core/size.hpp"
 #include "core/text.hpp"
+#include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/memory.hpp"
 #include "os/remembered.hpp"
@@ -20,12 +21,12 @@
 namespace hf::machine {
 namespace {
 
-constinit Remembered process_has_thp;
+constinit Remembered program_has_disabled_thp;
 constinit std::atomic<bool> tight = false, all_locked = false;
 
 std::optional<std::uint64_t> read_number(const char* path) noexcept {
   std::array<char, 32> buffer{};
-  return parse_number(trim(os::read_file(path, buffer)));
+  return parse_number(trim(os::read_file_aside(path, buffer)));
 }
 
 Text<96> own_mode_path(std::size_t page_size) noexcept {
@@ -34,7 +35,7 @@ Text<96> own_mode_path(std::size_t page_size) noexcept {
 
 bool has_mode(std::size_t page_size, std::string_view mode) noexcept {
   std::array<char, 64> buffer{};
-  return os::read_file(thp_mode_path(page_size).c_str(), buffer).find(mode) != std::string_view::npos;
+  return os::read_file_aside(thp_mode_path(page_size).c_str(), buffer).find(mode) != std::string_view::npos;
 }
 
 std::size_t find_thp_page_bytes() noexcept {
@@ -56,14 +57,14 @@ std::size_t tightest_limit(std::string_view mount, std::string_view group, std::
 
 std::optional<std::uint64_t> event_count(std::string_view key) noexcept {
   std::array<char, 8 * KiB> buffer{};
-  std::string_view text = os::read_file("/proc/vmstat", buffer);
+  std::string_view text = os::read_file_aside("/proc/vmstat", buffer);
   text = after(after(text, text.find(key)), key.size());
   return parse_number(take_until(text, "\n"));
 }
 
 std::string_view read_of_process(std::uint64_t pid, std::string_view name, std::span<char> buffer) noexcept {
   Text<48> path("/proc/");
-  return os::read_file((pid == 0 ? path("self") : path(pid))('/', name).c_str(), buffer);
+  return os::read_file_aside((pid == 0 ? path("self") : path(pid))('/', name).c_str(), buffer);
 }
 
 // The PAGEMAP_SCAN interface, which the oldest supported kernel headers lack.
@@ -87,7 +88,7 @@ bool offers_thp_of(std::size_t page_size) noexcept {
 Text<96> thp_mode_path(std::size_t page_size) noexcept {
   // Since Linux 6.8 each page size has a mode of its own, which may inherit the general one.
   std::array<char, 64> buffer{};
-  const std::string_view mode = os::read_file(own_mode_path(page_size).c_str(), buffer);
+  const std::string_view mode = os::read_file_aside(own_mode_path(page_size).c_str(), buffer);
   if (!mode.empty() && mode.find("[inherit]") == std::string_view::npos) return own_mode_path(page_size);
   return Text<96>("/sys/kernel/mm/transparent_hugepage/enabled");
 }
@@ -95,8 +96,16 @@ Text<96> thp_mode_path(std::size_t page_size) noexcept {
 std::size_t thp_page_bytes() noexcept {
   static constinit Remembered of_system;
   const std::size_t bytes = of_system.get(find_thp_page_bytes);
-  // 3 means "disabled except where advised", which leaves ours alone.
-  return bytes != 0 && process_has_thp.get([] { return os::call(SYS_prctl, PR_GET_THP_DISABLE) != 1; }) ? bytes : 0;
+  return bytes != 0 && !is_thp_disabled_by_program() ? bytes : 0;
+}
+
+bool is_thp_disabled_by_program() noexcept {
+  return program_has_disabled_thp.get([] {
+    const long answer = os::call(SYS_prctl, PR_GET_THP_DISABLE);
+    if (answer != -ENOSYS || os::sandbox::is_confined()) return answer == 1;  // 3 leaves advised memory alone.
+    std::array<char, 2 * KiB> buffer{};
+    return os::read_file_aside("/proc/self/status", buffer).find("THP_enabled:\t0") != std::string_view::npos;
+  });
 }
 
 bool thp_needs_advice() noexcept {
@@ -104,7 +113,7 @@ bool thp_needs_advice() noexcept {
   return thp_enabled() && is_on_request.get([] { return !has_mode(huge_page_bytes, "[always]"); });
 }
 
-void forget_thp_setting() noexcept { process_has_thp.forget(); }
+void forget_thp_setting() noexcept { program_has_disabled_thp.forget(); }
 
 bool can_collapse() noexcept {
   return page_table_span_bytes() == huge_page_bytes && os::knows_advice(os::advice_collapse);
@@ -132,7 +141,9 @@ bool is_all_locked() noexcept { return all_locked.load(std::memory_order_relaxed
 
 std::size_t allowed_cpus() noexcept {
   std::array<std::uint64_t, 128> mask{};
-  os::call(SYS_sched_getaffinity, 0, sizeof mask, mask.data());
+  // Every filter allows it to a program with threads, since glibc's malloc then makes this call.
+  if (!os::sandbox::is_filtered() || !libc::is_single_threaded())
+    arch::system_call(SYS_sched_getaffinity, 0, sizeof mask, os::to_word(mask.data()));
   std::size_t count = 0;
   for (const std::uint64_t word : mask) count += static_cast<std::size_t>(std::popcount(word));
   return std::max<std::size_t>(count, 1);
@@ -175,7 +186,7 @@ std::optional<std::uint64_t> out_of_memory_kills() noexcept { return event_count
 std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept {
   std::size_t bytes = unlimited;
   std::array<char, 2 * KiB> buffer{};
-  for (std::string_view lines = os::read_file("/proc/self/cgroup", buffer); !lines.empty();) {
+  for (std::string_view lines = os::read_file_aside("/proc/self/cgroup", buffer); !lines.empty();) {
     std::string_view group = take_until(lines, "\n");
     take_until(group, ":");
     const std::string_view controllers = take_until(group, ":");
@@ -198,13 +209,13 @@ std::size_t first_memory_bytes() noexcept {
 }
 
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept {
-  return hides_huge_pages() ? std::nullopt : measure(open_pagemap(), address, length);
+  if (hides_huge_pages() || os::sandbox::is_filtered()) return std::nullopt;
+  return os::with_own_descriptors([&] { return measure(open_pagemap(), address, length); });
 }
 
 os::File open_pagemap() noexcept { return {"/proc/self/pagemap", O_RDONLY}; }
 
 std::optional<Residency> measure(const os::File& pagemap, const void* address, std::size_t length) noexcept {
-  const os::SavedErrno saved;
   if (pagemap.error() != 0) return std::nullopt;
   std::array<ScanRegion, 64> regions{};
   ScanArguments scan{};
@@ -219,7 +230,7 @@ std::optional<Residency> measure(const os::File& pagemap, const void* address, s
 
   Residency residency;
   for (; scan.start < scan.end; scan.start = scan.walk_end) {
-    const int found = ioctl(pagemap.descriptor(), pagemap_scan, &scan);
+    const long found = os::call(SYS_ioctl, pagemap.descriptor(), pagemap_scan, &scan);
     if (found < 0) return std::nullopt;
     for (const ScanRegion& region : std::span(regions.data(), static_cast<std::size_t>(found))) {
       residency.resident_bytes += region.end - region.start;
@@ -267,7 +278,7 @@ std::uint64_t start_ticks(std::uint64_t pid) noexcept {
 
 std::size_t resident_bytes() noexcept {
   std::array<char, 128> buffer{};
-  std::string_view fields = os::read_file("/proc/self/statm", buffer);
+  std::string_view fields = os::read_file_aside("/proc/self/statm", buffer);
   take_until(fields, " ");
   return parse_number(take_until(fields, " ")).value_or(0) * page_bytes;
 }

@@ -25,6 +25,8 @@ inline bool thp_enabled() noexcept { return thp_page_bytes() == huge_page_bytes;
 // The same, and that other memory gets none.
 bool thp_needs_advice() noexcept;
 
+bool is_thp_disabled_by_program() noexcept;
+
 // After the program has changed that setting.
 void forget_thp_setting() noexcept;
 
@@ -75,7 +77,8 @@ struct Residency {
 // Measures the pages that overlap a range. Nothing without /proc, before Linux 6.7, or if huge pages are hidden.
 std::optional<Residency> measure(const void* address, std::size_t length) noexcept;
 
-// For many ranges, since opening the file takes longer than most scans. Hidden huge pages count as normal.
+// With its own descriptors, for many ranges, since opening the file takes longer than most scans. Hidden huge pages
+// count as normal.
 os::File open_pagemap() noexcept;
 std::optional<Residency> measure(const os::File& pagemap, const void* address, std::size_t length) noexcept;
 

@@ -18,9 +18,9 @@ constinit loader::Next<decltype(madvise)> next_madvise("madvise");
 constinit loader::Next<decltype(munmap)> next_munmap("munmap");
 
 template <class Call>
-int error_of(Call succeeded) noexcept {
+int error_of(long number, void* address, Call succeeded) noexcept {
   const SavedErrno saved;
-  const OwnCall own;
+  const PassingCall own(PassingCall::Whose::ours, number, to_number(address));
   return succeeded() ? 0 : errno;
 }
 
@@ -59,16 +59,30 @@ bool map_at(void* address, std::size_t length, int protection, int extra_flags) 
   return mapped == to_word(address);
 }
 
-void map_afresh(void* address, std::size_t length) noexcept {
+bool map_afresh(void* address, std::size_t length) noexcept {
   advise(address, length, MADV_DONTNEED);
-  call(SYS_mmap, address, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  if (call(SYS_mmap, address, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) < 0)
+    return false;
   advise(address, length, MADV_NOHUGEPAGE);
+  return true;
+}
+
+// Just below the slots of the medium heap. Nothing is reserved, and the kernel takes another place if this one is
+// taken.
+void* place_apart(std::size_t length) noexcept {
+  constexpr std::size_t depth_bytes = 384 * GiB, zone_bytes = 32 * GiB;
+  static constinit std::atomic<std::size_t> used_bytes = 0;
+  const std::uintptr_t library = round_down(to_number(&used_bytes), huge_page_bytes);
+  const std::size_t offset = used_bytes.fetch_add(round_up(length, page_bytes)) % zone_bytes;
+  return library < 2 * depth_bytes ? nullptr : to_pointer(library - depth_bytes + offset);
 }
 
 void* map_table(std::size_t length) noexcept {
-  void* const table = map(length, PROT_READ | PROT_WRITE, MAP_NORESERVE);
-  if (table != nullptr) call(SYS_madvise, table, length, MADV_NOHUGEPAGE);
-  return table;
+  const long table = call(SYS_mmap, place_apart(length), length, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
+  if (table < 0) return nullptr;
+  call(SYS_madvise, table, length, MADV_NOHUGEPAGE);
+  return to_pointer(static_cast<std::uintptr_t>(table));
 }
 
 // On anonymous memory msync does nothing but look.
@@ -82,13 +96,13 @@ bool has_locked_pages(void* address, std::size_t length) noexcept {
 
 int unmap(void* address, std::size_t length) noexcept {
   if (is_bare_thread) return static_cast<int>(-call(SYS_munmap, address, length));
-  return error_of([&] { return munmap(address, length) == 0; });
+  return error_of(SYS_munmap, address, [&] { return munmap(address, length) == 0; });
 }
 
 int advise(void* address, std::size_t length, int advice) noexcept {
   const bool drops_pages = advice == MADV_DONTNEED || advice == MADV_FREE;
   if (!drops_pages || is_bare_thread) return static_cast<int>(-call(SYS_madvise, address, length, advice));
-  return error_of([&] { return libc_madvise(address, length, advice) == 0; });
+  return error_of(SYS_madvise, address, [&] { return next_madvise.get()(address, length, advice) == 0; });
 }
 
 int discard(Span span) noexcept {
@@ -100,17 +114,6 @@ int discard(Span span) noexcept {
 }
 
 bool knows_advice(int advice) noexcept { return call(SYS_madvise, nullptr, 0L, advice) == 0; }
-
-bool is_passing_advice(int advice) noexcept {
-  constexpr int cold = 20, page_out = 21, populate_read = 22;
-  constexpr std::array passing = {MADV_WILLNEED, MADV_DONTNEED,         MADV_FREE,      cold, page_out,
-                                  populate_read, advice_populate_write, advice_collapse};
-  return std::ranges::count(passing, advice) != 0;
-}
-
-int libc_madvise(void* address, std::size_t length, int advice) noexcept {
-  return next_madvise.get()(address, length, advice);
-}
 
 void find_libc_functions() noexcept {
   loader::own_code.set(reinterpret_cast<const void*>(&find_libc_functions));
@@ -132,7 +135,7 @@ int protect(void* address, std::size_t length, int protection) noexcept {
 }
 
 int resize_in_place(void* address, std::size_t length, std::size_t new_length) noexcept {
-  return error_of([&] { return mremap(address, length, new_length, 0) != MAP_FAILED; });
+  return error_of(SYS_mremap, address, [&] { return mremap(address, length, new_length, 0) != MAP_FAILED; });
 }
 
 void announce_leaving(void* address, std::size_t length) noexcept { resize_in_place(address, length, length); }
@@ -152,10 +155,9 @@ int move_pages_out(void* address, std::size_t length, void* target) noexcept {
 }
 
 void* move_pages_anywhere(void* address, std::size_t length, std::size_t new_length) noexcept {
-  const SavedErrno saved;
-  const OwnCall own;
-  void* const moved = mremap(address, length, new_length, MREMAP_MAYMOVE);
-  return moved != MAP_FAILED ? moved : nullptr;
+  void* moved = nullptr;
+  const auto move = [&] { return (moved = mremap(address, length, new_length, MREMAP_MAYMOVE)) != MAP_FAILED; };
+  return error_of(SYS_mremap, address, move) == 0 ? moved : nullptr;
 }
 
 }  // namespace hf::os

@@ -10,22 +10,35 @@
 
 namespace hf::os {
 
-// Linux 5.14, 6.1 and 6.13; older C libraries lack the names.
+// Linux 5.14 to 6.13; older C libraries lack the names.
+inline constexpr int advice_populate_read = 22;
 inline constexpr int advice_populate_write = 23;
+inline constexpr int advice_dont_need_locked = 24;
 inline constexpr int advice_collapse = 25;
 inline constexpr int advice_remove_guards = 103;
 
-// While one exists, a call on mappings that reaches our exports is ours, or is one that has been there already.
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_in_own_call = false;
-class OwnCall {
+// A call that is on its way through other libraries' hooks, one of which may hand it to our exports again. It is known
+// by its number and address, so that a signal handler's calls, or those after a jump out of it, are not taken for it.
+class [[nodiscard]] PassingCall {
  public:
-  OwnCall() noexcept = default;
-  OwnCall(const OwnCall&) = delete;
-  OwnCall& operator=(const OwnCall&) = delete;
-  ~OwnCall() { is_in_own_call = was_; }
+  enum class Whose : std::uint8_t { nobodys, ours, programs };
+
+  PassingCall(Whose whose, long number, std::uintptr_t address) noexcept { current_ = {whose, number, address}; }
+  PassingCall(const PassingCall&) = delete;
+  PassingCall& operator=(const PassingCall&) = delete;
+  ~PassingCall() { current_.whose = Whose::nobodys; }
+
+  static Whose whose(long number, std::uintptr_t address) noexcept {
+    return current_.number == number && current_.address == address ? current_.whose : Whose::nobodys;
+  }
 
  private:
-  bool was_ = std::exchange(is_in_own_call, true);
+  struct Record {
+    Whose whose;
+    long number;
+    std::uintptr_t address;
+  };
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local Record current_{};
 };
 
 // For the first malloc, which may come before any constructor.
@@ -34,9 +47,6 @@ void read_page_size() noexcept;
 // Whether the kernel has it at all.
 bool knows_advice(int advice) noexcept;
 
-// Whether it only acts on the pages that are there, and leaves no setting behind.
-bool is_passing_advice(int advice) noexcept;
-
 // Anonymous private memory; null on failure.
 void* map(std::size_t length, int protection, int extra_flags = 0) noexcept;
 void* map_aligned(std::size_t length, std::size_t alignment, int protection, int extra_flags = 0) noexcept;
@@ -44,8 +54,12 @@ void* map_aligned(std::size_t length, std::size_t alignment, int protection, int
 // At this very address, if that is vacant.
 [[nodiscard]] bool map_at(void* address, std::size_t length, int protection, int extra_flags = 0) noexcept;
 
-// Fresh normal pages in the place of whatever is mapped there.
-void map_afresh(void* address, std::size_t length) noexcept;
+// Fresh normal pages in the place of whatever is mapped there. False if that is sealed.
+bool map_afresh(void* address, std::size_t length) noexcept;
+
+// An address to suggest for a mapping of our own, far from those that the kernel picks. Or it might take a place that
+// the program has just unmapped in order to map it again.
+void* place_apart(std::size_t length) noexcept;
 
 // Zeroed memory for our own tables, of which only the touched normal pages become resident.
 void* map_table(std::size_t length) noexcept;
@@ -73,9 +87,6 @@ void* move_pages_anywhere(void* address, std::size_t length, std::size_t new_len
 
 // Whether anything does watch. If so a bare thread, which has to go past libc, must let no pages leave.
 bool is_unmapping_watched() noexcept;
-
-// The definition that our export stands in front of. It sets errno.
-int libc_madvise(void* address, std::size_t length, int advice) noexcept;
 
 // At start-up: the first call may come from inside jemalloc, which must not wait for the loader's lock.
 void find_libc_functions() noexcept;

@@ -25,6 +25,10 @@ struct FoundObject {
 
 namespace {
 
+// The first counts the calls of dlclose, and the returns.
+constinit std::atomic<std::uint32_t> closings = 0;
+constinit std::atomic<int> closers = 0, readers = 0;
+
 std::span<const ElfW(Phdr)> segments_at(const link_map& map, std::uintptr_t start) noexcept {
   if (map.l_prev == nullptr && map.l_name[0] == '\0')
     return {static_cast<const ElfW(Phdr)*>(to_pointer(getauxval(AT_PHDR))), getauxval(AT_PHNUM)};
@@ -86,5 +90,30 @@ std::optional<Module> module_of(const void* address) noexcept {
 std::span<const ElfW(Phdr)> segments_of(const Module& module) noexcept {
   return segments_at(*module.map, module.span.start);
 }
+
+// The first segment of a library is at its bias.
+std::span<const ElfW(Phdr)> segments_of(const link_map& module) noexcept { return segments_at(module, module.l_addr); }
+
+// Since glibc 2.4 the word after the public members points to the real record.
+bool is_real(const link_map* module) noexcept {
+  const auto* const real = reinterpret_cast<const link_map* const*>(module + 1);
+  return is_aligned(module, alignof(link_map)) && os::is_readable(to_number(real)) && *real == module;
+}
+
+ListReader::ListReader() noexcept : may_read_((++readers, closers <= 0)) {}
+ListReader::~ListReader() { --readers; }
+
+Closing::Closing() noexcept {
+  ++closings;
+  ++closers;
+  for (const timespec moment{0, 20'000}; readers > 0;) os::call(SYS_nanosleep, &moment, nullptr);
+}
+
+Closing::~Closing() {
+  ++closings;
+  --closers;
+}
+
+void forget_other_threads() noexcept { readers = closers = 0; }
 
 }  // namespace hf::loader

@@ -25,7 +25,35 @@ std::optional<Module> module_of(const void* address) noexcept;
 // Empty if they are not mapped.
 std::span<const ElfW(Phdr)> segments_of(const Module& module) noexcept;
 
-// Counts the calls of dlclose, and the returns.
-inline constinit std::atomic<std::uint32_t> closings = 0;
+std::span<const ElfW(Phdr)> segments_of(const link_map& module) noexcept;
+
+// Whether this is the loader's own record of a module, whatever the pointer.
+bool is_real(const link_map* module) noexcept;
+
+// While one is true, no dlclose is under way. It does not wait, and has to be made with signals blocked.
+class [[nodiscard]] ListReader {
+ public:
+  ListReader() noexcept;
+  ListReader(const ListReader&) = delete;
+  ListReader& operator=(const ListReader&) = delete;
+  ~ListReader();
+
+  explicit operator bool() const noexcept { return may_read_; }
+
+ private:
+  bool may_read_;
+};
+
+// Around dlclose. It waits for the readers, as glibc's dlclose waits for a dlsym.
+class [[nodiscard]] Closing {
+ public:
+  Closing() noexcept;
+  Closing(const Closing&) = delete;
+  Closing& operator=(const Closing&) = delete;
+  ~Closing();
+};
+
+// In a forked child.
+void forget_other_threads() noexcept;
 
 }  // namespace hf::loader

@@ -4,21 +4,32 @@
 #include <atomic>
 #include <cstdint>
 
+#include "os/check.hpp"
 #include "os/libc.hpp"
 #include "os/syscall.hpp"
 
 namespace hf::os {
 
-// While a thread runs that libc does not know of. See os/bare_thread.hpp.
+// While our background thread runs, which libc does not know of. See os/own_threads.hpp.
 inline constinit std::atomic<bool> has_bare_thread = false;
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_bare_thread = false;
 
-// Once such a thread has started, a byte that is not zero, unless this process is a copy that was made without it.
-inline constinit std::atomic<char*> bare_thread_mark = nullptr;
+// Points at false if this process is a copy that was made without that thread.
+inline constinit const bool* has_same_threads = nullptr;
+
+// Such a thread raises this while it waits for a mutex, whose holder may have been stopped.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local std::atomic<bool>* waiting_flag = nullptr;
+
+// A libc in a namespace of dlmopen starts threads that ours does not know of either.
+inline constinit std::atomic<bool> has_other_libc = false;
 
 inline bool is_only_thread() noexcept {
-  return libc::is_single_threaded() && !has_bare_thread.load(std::memory_order_acquire);
+  return libc::is_single_threaded() && !has_bare_thread.load(std::memory_order_acquire) &&
+         !has_other_libc.load(std::memory_order_relaxed);
 }
+
+// Set, in a build with checks, while a thread follows one of the program's calls on memory.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool must_not_wait = false;
 
 // At a fraction of the cost where nobody else can look.
 template <class Value>
@@ -43,7 +54,17 @@ class Mutex {
     return false;
   }
 
+  // For a caller that must not wait: it spins for about as long as a running holder takes.
+  bool try_lock_briefly() noexcept {
+    for (int spin = 0; spin < 1000; ++spin, arch::pause()) {
+      if (state_.load(std::memory_order_relaxed) == State::unlocked && try_lock()) return true;
+      if (is_only_thread() || has_lost_its_holder()) break;
+    }
+    return false;
+  }
+
   void lock() noexcept {
+    HF_ASSERT(!must_not_wait || (is_only_thread() && state_ == State::unlocked));
     count(1);
     if (!try_to_take()) [[unlikely]]
       wait();
@@ -75,7 +96,7 @@ class Mutex {
 
   // A program that believes it has one thread may fork with no handlers, by _Fork or clone, and go on allocating.
   static bool has_lost_its_holder() noexcept {
-    return libc::is_single_threaded() && has_bare_thread && *bare_thread_mark == 0;
+    return libc::is_single_threaded() && has_bare_thread && !*has_same_threads;
   }
 
   [[gnu::noinline]] void wait() noexcept {
@@ -84,8 +105,10 @@ class Mutex {
       arch::pause();
       if (state_.load(std::memory_order_relaxed) == State::unlocked && try_to_take()) return;
     }
+    if (waiting_flag != nullptr) *waiting_flag = true;
     while (state_.exchange(State::awaited, std::memory_order_acquire) != State::unlocked)
       call(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, State::awaited, nullptr);
+    if (waiting_flag != nullptr) *waiting_flag = false;
   }
 
   std::atomic<State> state_ = State::unlocked;

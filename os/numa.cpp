@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 
+#include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/remembered.hpp"
 
@@ -20,7 +21,7 @@ constinit std::atomic<bool> has_own_placement = false;
 
 [[gnu::noinline]] Set read_list(std::string_view name) noexcept {
   std::array<char, KiB> buffer{};
-  return parse_list(os::read_file(Text<64>("/sys/devices/system/node/", name).c_str(), buffer));
+  return parse_list(os::read_file_aside(Text<64>("/sys/devices/system/node/", name).c_str(), buffer));
 }
 
 Set allowed_nodes() noexcept {
@@ -111,7 +112,7 @@ std::optional<std::uint16_t> node_of_pci_device(int domain, int bus, int device)
   };
   put_hexadecimal(domain, 4), path(':'), put_hexadecimal(bus, 2), path(':'), put_hexadecimal(device, 2);
   std::array<char, 16> buffer{};
-  const auto node = parse_number(trim(os::read_file(path(".0/numa_node").c_str(), buffer)));
+  const auto node = parse_number(trim(os::read_file_aside(path(".0/numa_node").c_str(), buffer)));
   return node && *node < max_nodes ? std::optional(static_cast<std::uint16_t>(*node)) : std::nullopt;
 }
 

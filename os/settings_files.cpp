@@ -15,7 +15,7 @@ SettingsFile read_settings(const char* path, Layer layer, std::span<char> buffer
   const os::File file(path, O_RDONLY | O_NONBLOCK);
   if (file.error() == ENOENT && layer == Layer::site) return {};
   struct stat status {};
-  const int error = file.error() != 0 ? file.error() : os::error_in(os::call(SYS_fstat, file.descriptor(), &status));
+  const int error = file.error() != 0 ? file.error() : os::file_status(file.descriptor(), status);
   if (error != 0) return refuse(libc::error_text(error));
   if (S_ISCHR(status.st_mode)) return {};
   // Each process reads it, and a pipe would serve only the first.

@@ -13,7 +13,7 @@ inline FrameRule rule_for_return_to(std::uintptr_t address) noexcept {
   return find_frame_rule(module ? module->unwind_index : nullptr, address - 1);
 }
 
-// Gives `visit` the return addresses from `first` outwards, for as long as it returns true.
+// Gives `visit` the return addresses from `first` outwards, or with null all of them, for as long as it returns true.
 template <class FindRule, class Visit>
 [[gnu::noinline]] void walk_from(const void* first, FindRule find_rule, Visit visit) noexcept {
   constexpr int max_steps = 128;
@@ -26,7 +26,7 @@ template <class FindRule, class Visit>
     value = *static_cast<const std::uintptr_t*>(to_pointer(round_down(address, sizeof value)));
     return true;
   };
-  bool has_begun = false;
+  bool has_begun = first == nullptr;
   for (int step = 0; step < max_steps && at.address != 0; ++step) {
     has_begun = has_begun || at.address == to_number(first);
     if (has_begun && !visit(to_pointer(at.address))) return;

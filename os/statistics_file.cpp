@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/size.hpp"
+#include "os/descriptors.hpp"
 #include "os/file.hpp"
 
 namespace hf {
@@ -38,17 +39,21 @@ class Heading {
 std::optional<int> standard_stream(const struct stat& target) noexcept {
   for (const int descriptor : {STDOUT_FILENO, STDERR_FILENO}) {
     struct stat stream {};
-    if (os::call(SYS_fstat, descriptor, &stream) == 0 && target.st_dev == stream.st_dev &&
-        target.st_ino == stream.st_ino)
+    if (os::file_status(descriptor, stream) == 0 && target.st_dev == stream.st_dev && target.st_ino == stream.st_ino)
       return descriptor;
   }
   return std::nullopt;
 }
 
+// A draft is written inside malloc, which must not wait for another process's lease or lock. The next one will do.
+int flags_for(Stage stage) noexcept { return stage == Stage::draft ? O_NONBLOCK : 0; }
+
 int write_file(const Writer& path, int flags, std::string_view text) noexcept {
   if (path.overflowed()) return ENAMETOOLONG;
-  const os::File file(path.c_str(), O_WRONLY | O_CREAT | flags, 0666);
-  return file.error() != 0 ? file.error() : overwrite(file.descriptor(), text);
+  return os::with_own_descriptors([&] {
+    const os::File file(path.c_str(), O_WRONLY | O_CREAT | flags, 0666);
+    return file.error() != 0 ? file.error() : overwrite(file.descriptor(), text);
+  });
 }
 
 int write_into_folder(const Author& author, Stage stage, std::string_view json, Writer& path) noexcept {
@@ -62,7 +67,7 @@ int write_into_folder(const Author& author, Stage stage, std::string_view json, 
     if (error != 0) return error;
   }
   add_draft_name(author, path.cut(folder_size));
-  if (stage == Stage::draft) return write_file(path, 0, json);
+  if (stage == Stage::draft) return write_file(path, flags_for(stage), json);
   os::remove_file(path.c_str());
   return 0;
 }
@@ -73,20 +78,21 @@ void add_to_name(std::string_view word, std::uint64_t number, Writer& path) noex
 }
 
 // Only a task that finds another's file takes a new name, since a script may have put the task's number in this one.
-Written write_as_task(const BatchJob& job, std::string_view json, Writer& path) noexcept {
+Written write_as_task(const BatchJob& job, Stage stage, std::string_view json, Writer& path) noexcept {
   {
-    const os::File file(path.c_str(), O_RDWR | O_CREAT, 0666);
+    const os::File file(path.c_str(), O_RDWR | O_CREAT | flags_for(stage), 0666);
     if (file.error() != 0) return {file.error()};
     struct flock whole {};
     whole.l_type = F_WRLCK;
-    os::call(SYS_fcntl, file.descriptor(), F_SETLKW, &whole);
+    const long locked = os::call(SYS_fcntl, file.descriptor(), stage == Stage::draft ? F_SETLK : F_SETLKW, &whole);
+    if (locked == -EAGAIN || locked == -EACCES) return {EAGAIN};
     if (!Heading(file).is_of_other_task(job)) {
       os::call(SYS_lseek, file.descriptor(), 0L, SEEK_SET);
       return {overwrite(file.descriptor(), json)};
     }
   }
   add_to_name("task", *job.task, path);
-  return {write_file(path, 0, json), true};
+  return {write_file(path, flags_for(stage), json), true};
 }
 
 }  // namespace
@@ -98,7 +104,8 @@ void add_draft_name(const Author& author, Writer& folder) noexcept {
 
 int overwrite(int descriptor, std::string_view text) noexcept {
   const int error = os::write_all(descriptor, text);
-  if (error == 0) os::call(SYS_ftruncate, descriptor, text.size());
+  if (error == 0 && os::call(SYS_lseek, descriptor, 0L, SEEK_END) > static_cast<long>(text.size()))
+    os::call(SYS_ftruncate, descriptor, text.size());
   return error;
 }
 
@@ -126,13 +133,18 @@ Written write_statistics(std::string_view pattern, const Author& author, Stage s
     *slash = '/';
     if (error != 0) return {error};
   }
+  const auto is_own_file = [&] {
+    return os::with_own_descriptors(
+        [&] { return Heading(os::File(path.c_str(), O_RDONLY | flags_for(stage))).is_of(identity); });
+  };
   // Processes on two hosts can have one pid.
   if (identity.rank != 0 && identity.ranks > 1 && !has_field(pattern, 'r') &&
-      (!has_field(pattern, 'p') || (exists && !Heading(os::File(path.c_str(), O_RDONLY)).is_of(identity)))) {
+      (!has_field(pattern, 'p') || (exists && !is_own_file()))) {
     add_to_name("rank", identity.rank, path);
   }
   const bool may_meet_tasks = identity.job.task && !has_field(pattern, 'a') && !has_field(pattern, 'j');
-  return may_meet_tasks ? write_as_task(identity.job, json, path) : Written{write_file(path, 0, json)};
+  if (!may_meet_tasks) return {write_file(path, flags_for(stage), json)};
+  return os::with_own_descriptors([&] { return write_as_task(identity.job, stage, json, path); });
 }
 
 }  // namespace hf

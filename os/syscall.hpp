@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "os/arch/instructions.hpp"
+#include "os/sandbox.hpp"
 
 namespace hf::os {
 
@@ -37,7 +38,8 @@ long to_word(Argument argument) noexcept {
 
 // The result, or minus the error. Another preloaded library may wrap libc's functions, and allocate in them.
 template <class... Arguments>
-long call(long number, Arguments... arguments) noexcept {
+[[gnu::always_inline]] inline long call(long number, Arguments... arguments) noexcept {
+  if (sandbox::is_optional(number) && sandbox::is_filtered()) return -ENOSYS;
   return arch::system_call(number, to_word(arguments)...);
 }
 

@@ -18,7 +18,6 @@ enum class Lock : std::size_t {
   pinning,
 
   // fork() takes these, then jemalloc's own, and then the next group.
-  mappings,  // Held during another library's hook on mremap. Only fork() waits for it without a limit.
   hooks,
   links,
   fast_path_limit,
@@ -32,17 +31,13 @@ enum class Lock : std::size_t {
   extents,
   page_pool,
 
-  // The recorder keeps the mutexes of these in memory that a forked child finds zeroed, so fork() takes none.
-  trace_stream,
-  trace_thread_buffers,
-  trace_mapped,
-  trace_modules,
-  trace_file,
+  // The recorder keeps its mutex in memory that a forked child finds zeroed, so fork() does not take it.
+  trace,
 };
 
-inline constexpr Lock first_inner_lock = Lock::mappings;
+inline constexpr Lock first_inner_lock = Lock::hooks;
 inline constexpr Lock first_lock_under_jemalloc = Lock::extents;
-inline constexpr Lock first_trace_lock = Lock::trace_stream;
+inline constexpr Lock first_trace_lock = Lock::trace;
 
 namespace locks {
 
@@ -63,9 +58,9 @@ inline void take(Lock lock, os::Mutex& mutex) noexcept {
   if constexpr (has_checks) held_ranks |= 1U << rank_of(lock);
 }
 
-inline bool try_take(Lock lock) noexcept {
-  HF_ASSERT(holds_none_from(lock));
-  if (!mutexes[rank_of(lock)].try_lock()) return false;
+// For a caller that must not wait, and holds no other lock.
+inline bool try_take(Lock lock, os::Mutex& mutex) noexcept {
+  if (!mutex.try_lock_briefly()) return false;
   if constexpr (has_checks) held_ranks |= 1U << rank_of(lock);
   return true;
 }
@@ -106,5 +101,13 @@ class [[nodiscard]] HeldLock {
 };
 
 inline HeldLock hold(Lock lock) noexcept { return {lock, locks::mutexes[locks::rank_of(lock)]}; }
+
+// Runs `work` if the lock can be had without waiting.
+template <class Work>
+void if_free(Lock lock, os::Mutex& mutex, Work work) noexcept {
+  if (!locks::try_take(lock, mutex)) return;
+  work();
+  locks::drop(lock, mutex);
+}
 
 }  // namespace hf

@@ -41,7 +41,7 @@ bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) no
   for (std::size_t offset = 0; offset < length; offset += huge_page_bytes) {
     Granule& granule = at(bytes + offset);
     granule.backing = backing;
-    granule.has_been_ours = true;
+    granule.marks = 0;
     granule.use.exchange(use, std::memory_order_acq_rel);
   }
   return true;

@@ -30,6 +30,9 @@ struct Granule {
     block,  // The start of a large block.
   };
 
+  // Whether a block is locked or pinned without the program's knowing. See host/settled.hpp.
+  enum class Settling : std::uint8_t { none, unasked, to_be_undone };
+
   std::atomic<Use> use;
   std::atomic<Backing> backing;
   bool is_proved;                 // block: the kernel has confirmed every huge page.
@@ -42,8 +45,9 @@ struct Granule {
   bool overhangs, has_tail, shows_density;
   bool has_grown;                              // block: realloc made it.
   std::atomic<bool> is_followed;               // block: see host/auto/fills.hpp.
-  std::atomic<bool> has_been_ours;             // Blocks have started here.
-  std::uint32_t changes_time;                  // block: see host/page_changes.hpp.
+  std::atomic<bool> was_purged;                // block: by the program, so what it goes on to fill may be sparse.
+  std::atomic<Settling> settling;              // block
+  std::atomic<std::uint8_t> marks;             // See runtime/marks.hpp.
   std::atomic<std::uint32_t> lent_granules;    // A mixed block: so many at its start had been used before.
   bool tests_by_data;                          // The test granule is on huge pages.
   std::atomic<std::uint16_t> offset;           // block: of the program's pointer. See host/auto/colouring.hpp.
@@ -51,7 +55,8 @@ struct Granule {
   std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
-  std::atomic<std::atomic<std::uint8_t>*> changed_pages;  // medium: see host/page_changes.hpp.
+  std::atomic<std::atomic<std::uint8_t>*> changed_pages;  // Of a heap: see host/page_changes.hpp.
+  std::atomic<std::byte*> side_headers;                   // medium: see host/medium/chunk.hpp.
   std::array<std::atomic<std::uint32_t>, 2> long_blocks;  // medium: see host/medium/long_blocks.hpp.
 
   // For an address in this granule: whether a live large block was handed out as that pointer.
@@ -118,6 +123,17 @@ Cell* fill_slot(std::atomic<Cell*>& slot, std::size_t cells) noexcept {
   if (fresh == nullptr || slot.compare_exchange_strong(present, fresh)) return fresh;
   os::unmap(fresh, cells * sizeof(Cell));
   return present;
+}
+
+// Visits each granule that a span touches and that has an entry, with the part of the span that lies in it.
+template <class Visit>
+void for_each_in(Span span, Visit visit) noexcept {
+  for (std::uintptr_t start = span.start; start < std::min(span.end, address_limit);) {
+    Granule* const granule = find(to_pointer(start));
+    const std::uintptr_t end = round_up(start + 1, granule != nullptr ? huge_page_bytes : leaf_span_bytes);
+    if (granule != nullptr) visit(Span{start, std::min(end, span.end)}, *granule);
+    start = end;
+  }
 }
 
 template <class Visit>

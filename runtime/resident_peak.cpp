@@ -12,7 +12,7 @@ namespace {
 constexpr std::uint64_t glance_interval = 2000;
 
 struct State {
-  std::uint64_t glanced_at, measured_at, measuring_cost;
+  std::uint64_t glanced_at, glancing_cost, measured_at, measuring_cost;
   machine::Footprint seen;
   HighestSample sample;
   bool is_unmeasurable;
@@ -59,19 +59,19 @@ void start(Follower follower) noexcept {
 }
 
 void restart_in_child() noexcept {
-  state = {0, clock_now(), state.measuring_cost, {}, {}, false};
+  state = {0, 0, clock_now(), state.measuring_cost, {}, {}, false};
   is_busy = false;
 }
 
-void stop() noexcept { is_on = false; }
-
 void look(bool is_falling) noexcept {
   moved_bytes = 0;
-  if (is_busy.exchange(true, std::memory_order_acquire)) return;
+  if (os::sandbox::is_confined() || is_busy.exchange(true, std::memory_order_acquire)) return;
   const std::uint64_t now = clock_now();
-  if (now - state.glanced_at >= glance_interval) {
+  if (now - state.glanced_at >= std::max(glance_interval, 25 * state.glancing_cost)) {
     read_footprint();
     state.glanced_at = now;
+    // On a busy machine, the thread that reads the file may have had to wait for a CPU.
+    state.glancing_cost = std::min(clock_now() - now, glance_interval);
   }
   if (is_worth_measuring(now, is_falling)) {
     if (state.glanced_at != now) read_footprint();
@@ -84,7 +84,7 @@ void look(bool is_falling) noexcept {
 ResidentPeak so_far() noexcept { return state.sample.at(state.seen.peak_bytes); }
 
 ResidentPeak finish() noexcept {
-  stop();
+  is_on = false;
   // Another thread is given a moment. It may also be this one, below a signal handler.
   const timespec moment{0, 1'000'000};
   for (int i = 0; i < 1000 && is_busy.exchange(true, std::memory_order_acquire); ++i)

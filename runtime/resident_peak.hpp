@@ -15,9 +15,6 @@ using Follower = void (*)(std::uint64_t peak_bytes, std::uint64_t microseconds) 
 void start(Follower follower) noexcept;
 void restart_in_child() noexcept;
 
-// For a program that has confined itself.
-void stop() noexcept;
-
 // What is known so far; and the same after stopping, and measuring once more.
 ResidentPeak so_far() noexcept;
 ResidentPeak finish() noexcept;
@@ -27,11 +24,13 @@ inline constinit thread_local std::size_t moved_bytes = 0;
 
 void look(bool is_falling) noexcept;
 
-// Before the memory is given up, or after it is taken.
+// Counts bytes that are about to be given up or have just been taken, and returns whether it is time to look.
+inline bool is_due(std::size_t bytes) noexcept {
+  return is_on.load(std::memory_order_relaxed) && (moved_bytes += bytes + min_page_bytes) >= 512 * KiB;
+}
+
 inline void note_change(std::int64_t bytes) noexcept {
-  if (!is_on.load(std::memory_order_relaxed)) return;
-  moved_bytes += (bytes < 0 ? 0 - static_cast<std::size_t>(bytes) : static_cast<std::size_t>(bytes)) + min_page_bytes;
-  if (moved_bytes >= 512 * KiB) [[unlikely]]
+  if (is_due(bytes < 0 ? 0 - static_cast<std::size_t>(bytes) : static_cast<std::size_t>(bytes))) [[unlikely]]
     look(bytes < 0);
 }
 

@@ -1,8 +1,8 @@
 add_library(hugefirst_library SHARED
-  api.cpp fork.cpp live.cpp no_exceptions.cpp options.cpp report.cpp settle_api.cpp start.cpp
-  arch/${CMAKE_SYSTEM_PROCESSOR}.S libc/atfork.cpp
-  libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp libc/malloc.cpp libc/mapping_calls.cpp libc/other_allocator.cpp
-  libc/page_calls.cpp libc/single_thread.cpp libc/symbols.cpp)
+  api.cpp fork.cpp live.cpp no_exceptions.cpp options.cpp report.cpp settle_api.cpp start.cpp summary_stream.cpp
+  arch/${CMAKE_SYSTEM_PROCESSOR}.S libc/atfork.cpp libc/describe.cpp libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp
+  libc/malloc.cpp libc/memory_exports.cpp libc/observe.cpp libc/other_allocator.cpp libc/other_heaps.cpp
+  libc/process_calls.cpp libc/symbols.cpp libc/syscall.cpp)
 add_library(hugefirst::hugefirst ALIAS hugefirst_library)
 target_link_libraries(hugefirst_library PUBLIC hugefirst_headers PRIVATE hugefirst_parts hugefirst_guest)
 target_compile_options(hugefirst_library PRIVATE $<TARGET_PROPERTY:hugefirst_parts,COMPILE_OPTIONS>)

@@ -30,6 +30,5 @@ void* current_context() noexcept;
 bool is_pinned_block(std::uintptr_t start, std::size_t size) noexcept;
 settled::PinResult pin(std::uintptr_t start, std::size_t size, void* context) noexcept;
 void unpin(std::uintptr_t start, std::size_t size) noexcept;
-void keep_pageable(std::uintptr_t start, std::size_t size) noexcept;  // Unpins only what was pinned on copy.
 
 }  // namespace hf::cuda

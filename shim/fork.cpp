@@ -5,10 +5,13 @@
 #include "hooks/dispatch.hpp"
 #include "host/allocator.hpp"
 #include "host/hugetlb_fork.hpp"
-#include "host/mappings/static_data.hpp"
-#include "host/mappings/table.hpp"
+#include "host/mappings/access.hpp"
 #include "host/medium/medium.hpp"
 #include "host/page_pool.hpp"
+#include "os/descriptors.hpp"
+#include "os/module_list.hpp"
+#include "os/own_threads.hpp"
+#include "runtime/config.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
@@ -53,15 +56,18 @@ void before() noexcept {
 void in_parent() noexcept {
   hugetlb_fork::finish_in_parent();
   if (holds_locks) drop_locks(false);
-  if (!is_interrupted) host::note_fork();
+  host::note_fork();
 }
 
 void in_child() noexcept {
   hugetlb_fork::finish_in_child();
   live::restart_in_child();
   if (holds_locks) drop_locks(true);
+  if (config.is_enabled) os::own_threads::adopt_process();
+  os::forget_file_threads();
+  loader::forget_other_threads();
   host::restart_in_child();
-  if (holds_locks && mappings::is_on) mappings::leave_static_data_in_child();
+  if (mappings::is_on) mappings::restart_in_child();
   trace::sampler::restart_in_child();
   if (is_interrupted) return;
   locks::reset_outer_in_child();

@@ -39,8 +39,6 @@ settled::PinResult pin(std::uintptr_t /*start*/, std::size_t /*size*/, void* /*c
   return settled::PinResult::refused;
 }
 
-void keep_pageable(std::uintptr_t /*start*/, std::size_t /*size*/) noexcept {}
-
 void unpin(std::uintptr_t /*start*/, std::size_t /*size*/) noexcept {}
 
 }  // namespace hf::cuda

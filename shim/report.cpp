@@ -16,6 +16,7 @@
 #include "host/huge_share.hpp"
 #include "host/mappings/share.hpp"
 #include "host/nodes.hpp"
+#include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/libc.hpp"
 #include "os/loader.hpp"
@@ -31,45 +32,11 @@
 #include "shim/cuda.hpp"
 #include "shim/draft_schedule.hpp"
 #include "shim/libc/other_allocator.hpp"
+#include "shim/summary_stream.hpp"
 
 namespace hf::report {
 namespace {
 
-// Programs close standard error before they exit, and may open a file of their own in its place, or in our copy's.
-class SavedStandardError {
- public:
-  void save() noexcept {
-    rlimit limit{};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    // High, so that the program's own descriptors get the numbers that they would have had.
-    const auto lowest = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, 1024) * 15 / 16);
-    is_known_ = fstat(STDERR_FILENO, &file_) == 0;
-    copy_ = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, lowest);
-  }
-
-  // A daemon must not keep its parent's pipe open.
-  void close_copy() noexcept {
-    if (is_same_file(copy_)) close(copy_);
-    copy_ = -1;
-  }
-
-  void write(std::string_view text) const noexcept {
-    const int descriptor = is_same_file(copy_) ? copy_ : STDERR_FILENO;
-    if (is_same_file(descriptor)) os::write_all(descriptor, text);
-  }
-
- private:
-  bool is_same_file(int descriptor) const noexcept {
-    struct stat file {};
-    return is_known_ && fstat(descriptor, &file) == 0 && file.st_dev == file_.st_dev && file.st_ino == file_.st_ino;
-  }
-
-  struct stat file_ {};
-  bool is_known_ = false;
-  int copy_ = -1;
-};
-
-constinit SavedStandardError standard_error;
 constinit std::array<char, NAME_MAX + 1> program{};
 constinit bool is_forked = false;
 constinit bool is_host_bypassed = false;
@@ -116,8 +83,9 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
     }
   }
   if (huge_share::is_unavailable()) {
-    notes[count++] = machine::hides_huge_pages() ? "this kernel does not say which pages of a process are of 2 MiB"
-                                                 : "measuring the huge share needs /proc and Linux 6.7 or later";
+    notes[count++] = machine::hides_huge_pages()  ? "this kernel does not say which pages of a process are of 2 MiB"
+                     : os::sandbox::is_filtered() ? "the huge share of blocks is not measured under a seccomp filter"
+                                                  : "measuring the huge share needs /proc and Linux 6.7 or later";
   }
   if (const auto shortcoming = helper::shortcoming()) notes[count++] = *shortcoming;
   if (const auto shortcoming = cuda::shortcoming()) notes[count++] = *shortcoming;
@@ -154,7 +122,7 @@ void write_files(const Statistics& statistics, Stage stage) noexcept {
   write_json(statistics, json);
   if (start_ticks == 0) start_ticks = machine::start_ticks();
   const Author author{statistics.program, process::identity(), start_ticks, is_forked};
-  if (!config.run_folder.empty()) write_for_run(author, stage, json.view());
+  if (!config.run_folder.empty()) os::with_own_descriptors([&] { write_for_run(author, stage, json.view()); });
   if (config.statistics_path.empty() || is_for_run) return;
   Writer path(path_buffer);
   const Written written = write_statistics(config.statistics_path, author, stage, json.view(), path);
@@ -166,7 +134,7 @@ void write_files(const Statistics& statistics, Stage stage) noexcept {
     line("hugefirst: another task of the array has that file, so the statistics are in ", Printable{path.view()},
          "; put %a in the path\n");
   }
-  standard_error.write(line.view());
+  summary_stream::write(line.view());
 }
 
 void print_summary(const Statistics& statistics) noexcept {
@@ -178,7 +146,7 @@ void print_summary(const Statistics& statistics) noexcept {
   if (is_one_of_many)
     summary("  note: this is rank 0 of ", Grouped{place->ranks},
             "; start each rank with `hugefirst run` for the sum\n");
-  standard_error.write(summary.view());
+  summary_stream::write(summary.view());
 }
 
 // Takes no lock, and allocates nothing.
@@ -235,7 +203,7 @@ void begin_process(std::uint64_t inherited_bytes) noexcept {
 
 void start() noexcept {
   if (!config.reports()) return;
-  if (config.prints_summary || !config.statistics_path.empty()) standard_error.save();
+  if (config.prints_summary || !config.statistics_path.empty()) summary_stream::start();
   Writer{program}(program_invocation_short_name);
   is_host_bypassed = program_has_its_own_malloc();
   begin_process(0);
@@ -253,7 +221,7 @@ void restart_in_child() noexcept {
   rules::restart_counts();
   if (!config.reports()) return;
   nodes::restart_in_child();
-  standard_error.close_copy();
+  summary_stream::restart_in_child();
   is_forked = true;
   begin_process(resident_peak::so_far().bytes + counted_peak_bytes());
   resident_peak::restart_in_child();
@@ -262,6 +230,7 @@ void restart_in_child() noexcept {
 void finish(Ending ending) noexcept {
   pid_t pid = reporter == 0 ? -1 : getpid();
   if (!reporter.compare_exchange_strong(pid, 0)) return;
+  const os::ProgramsDescriptors at_exit;
   const ResidentPeak resident = resident_peak::finish();
   huge_share::measure_live_memory();
   mappings::share::measure_nodes();

@@ -12,27 +12,30 @@
 #include "hooks/registry.hpp"
 #include "hooks/rules.hpp"
 #include "host/allocator.hpp"
-#include "host/auto/density.hpp"
 #include "host/mappings/static_data.hpp"
 #include "host/mappings/table.hpp"
 #include "os/check.hpp"
+#include "os/inherited_filter.hpp"
 #include "os/loader.hpp"
 #include "os/memory.hpp"
 #include "os/numa.hpp"
+#include "os/own_threads.hpp"
+#include "os/signals.hpp"
+#include "os/standard_error.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "runtime/process.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
-#include "shim/libc/mapping_calls.hpp"
+#include "shim/libc/next.hpp"
 #include "shim/libc/other_allocator.hpp"
-#include "shim/libc/page_calls.hpp"
+#include "shim/libc/other_heaps.hpp"
 #include "shim/libc/symbols.hpp"
+#include "shim/libc/syscall.hpp"
 #include "shim/live.hpp"
 #include "shim/options.hpp"
 #include "shim/report.hpp"
 #include "trace/recorder.hpp"
-#include "trace/resident.hpp"
 
 extern "C" void* __libc_stack_end;
 extern "C" void* __tls_get_addr(void* index);
@@ -47,13 +50,6 @@ char** find_environment() noexcept {
   if (environ != nullptr) return environ;
   const auto* const argument_count = static_cast<const long*>(__libc_stack_end);
   return static_cast<char**>(__libc_stack_end) + *argument_count + 2;
-}
-
-// In a service of systemd's.
-void check_for_filter() noexcept {
-  density::avoids_mincore = getauxval(AT_SECURE) == 0 && !variable_in(find_environment(), "INVOCATION_ID").empty() &&
-                            os::call(SYS_prctl, PR_GET_SECCOMP, 0L, 0L, 0L, 0L) > 0;
-  trace::resident::may_probe = !density::avoids_mincore;
 }
 
 // Only an emulator can give an x86-64 program another.
@@ -76,11 +72,16 @@ void build_chain() noexcept {
   }
 }
 
+void note_static_data() noexcept {
+  const os::NotWaiting not_waiting;
+  if (const loader::ListReader reader; reader) mappings::note_static_data_from(*_r_debug.r_map);
+}
+
 [[gnu::constructor]] void construct() noexcept {
   const os::SavedErrno saved;
   ensure_started();
   report::start();
-  if (mappings::is_on) mappings::note_static_data();
+  if (mappings::is_on) note_static_data();
   // With no module, and before the loader's own handler is registered: so it runs after every library's destructors.
   if (trace::is_on) abi::__cxa_atexit([](void*) { trace::finish(); }, nullptr, nullptr);
   plugins::load_all();
@@ -103,26 +104,32 @@ bool start_now() noexcept {
   const os::SavedErrno saved;
   os::read_page_size();
   hook_fast_path::start();
+  os::standard_error::remember();
   read_options(find_environment());
-  check_for_filter();
+  if (config.is_enabled && !os::sandbox::is_confined()) os::sandbox::look_for_inherited_filter(find_environment());
   check_page_size();
   const bool follows_mappings = config.follows_mappings();
   other_allocator = find_other_allocator(config.space_policy[Space::host].has_value());
   if (other_allocator != OtherAllocator::none) config.space_policy[Space::host] = Policy{HUGEFIRST_OFF};
   loader::loader_code.set(reinterpret_cast<const void*>(&__tls_get_addr));
   os::find_libc_functions();
-  find_page_calls();
-  find_mapping_calls();
+  next::find_all();
+  find_next_syscall();
+  if (config.is_enabled) os::own_threads::adopt_process();
   if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
   if (follows_mappings || config.policy(Space::host).is_auto()) numa::note_starting_cpus();
   live::start();
   host::start();
-  if (!host::is_off) redirect_libc_allocator();
+  if (!host::is_off) {
+    redirect_libc_allocator();
+    other_heaps::guard_next_allocator();
+  }
   fork::install_handlers();
   trace::start();
   build_chain();
   host::open_fast_path();
   mappings::is_on = follows_mappings && other_allocator != OtherAllocator::sanitizer && !is_sanitized;
+  os::descriptors_are_the_programs = true;
   has_started = true;
   return true;
 }

@@ -173,9 +173,9 @@ class CheckpointWriter {
     for (auto& space : digest_.blocks) {
       for (const auto& [address, block] : space) put_block(address, block);
     }
-    for (const auto& [end, mapping] : digest_.mappings_by_end) {
-      put(Op::map, {introduce(*mapping.site), end - mapping.start, mapping.flags}, mapping.start);
-      put(Op::residency, {end - mapping.start, mapping.resident_bytes}, mapping.start);
+    for (const auto& [end, mapping] : digest_.mappings) {
+      put(Op::map, {introduce(*mapping.site), mapping.span.size(), mapping.flags}, mapping.span.start);
+      put(Op::residency, {mapping.span.size(), mapping.resident_bytes}, mapping.span.start);
     }
   }
 

@@ -151,24 +151,20 @@ Digest::Block Digest::remove(std::size_t space, std::uint64_t address) noexcept 
   return block;
 }
 
-void Digest::add_mapping(std::uintptr_t end, const Mapping& mapping) noexcept {
-  if (mapping.site != nullptr && mapping.start < end && checked(mappings_by_end.put(end, mapping)) != nullptr)
-    hold(*mapping.site, static_cast<std::int64_t>(mapping.resident_bytes), 1);
+void Digest::add_mapping(const Mapping& mapping) noexcept {
+  if (mapping.site == nullptr || mapping.span.start >= mapping.span.end) return;
+  if (!mappings.add(mapping)) return void(lacks_memory_ = true);
+  hold(*mapping.site, static_cast<std::int64_t>(mapping.resident_bytes), 1);
 }
 
 // What is left of a mapping keeps its share of the resident bytes.
 void Digest::remove_mappings(Span span) noexcept {
-  while (const auto* const entry = span.empty() ? nullptr : mappings_by_end.at_or_after(span.start + 1)) {
-    const auto [end, old] = *entry;
-    if (old.start >= span.end) break;
-    mappings_by_end.erase(end);
-    hold(*old.site, -static_cast<std::int64_t>(old.resident_bytes), -1);
-    for (const Span rest : {Span{old.start, span.start}, Span{span.end, end}}) {
-      if (rest.start >= rest.end) continue;
-      const auto share = static_cast<std::uint64_t>(__uint128_t{old.resident_bytes} * rest.size() / (end - old.start));
-      add_mapping(rest.end, {rest.start, old.site, old.flags, share});
-    }
-  }
+  mappings.cut(
+      span, [&](const Mapping& old) { hold(*old.site, -static_cast<std::int64_t>(old.resident_bytes), -1); },
+      [&](const Mapping& old, Span rest) {
+        const auto share = static_cast<std::uint64_t>(__uint128_t{old.resident_bytes} * rest.size() / old.span.size());
+        add_mapping({rest, old.site, old.flags, share});
+      });
 }
 
 void Digest::take_record(Op op, const Numbers& numbers, std::uint64_t address, Input& records) noexcept {
@@ -195,12 +191,12 @@ void Digest::take_record(Op op, const Numbers& numbers, std::uint64_t address, I
       return;
     case Op::map:
       remove_mappings({address, address + numbers[1]});
-      return add_mapping(address + numbers[1],
-                         {address, site_of(numbers[0], {.space = mapped_space_bit}), numbers[2], 0});
+      return add_mapping(
+          {{address, address + numbers[1]}, site_of(numbers[0], {.space = mapped_space_bit}), numbers[2], 0});
     case Op::unmap:
       return remove_mappings({address, address + numbers[0]});
     case Op::residency:
-      if (Mapping* const mapping = mappings_by_end.find(address + numbers[0]); mapping && mapping->start == address)
+      if (Mapping* const mapping = mappings.find({address, address + numbers[0]}))
         hold(*mapping->site, static_cast<std::int64_t>(numbers[1] - std::exchange(mapping->resident_bytes, numbers[1])),
              0);
       return;

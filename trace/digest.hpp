@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "core/range_map.hpp"
 #include "core/span.hpp"
 #include "core/trace_codec.hpp"
 #include "core/trace_format.hpp"
@@ -46,7 +47,7 @@ struct Digest {
   };
 
   struct Mapping {
-    std::uintptr_t start;
+    Span span;
     Site* site;
     std::uint64_t flags, resident_bytes;
   };
@@ -82,7 +83,7 @@ struct Digest {
   ReservedMap<Node> nodes;
   ReservedMap<Site> sites;
   std::array<ReservedMap<Block>, mapped_index> blocks;
-  ReservedMap<Mapping> mappings_by_end;
+  RangeMap<Mapping, ReservedMap<Mapping>> mappings;
   ReservedMap<Held, std::pair<std::uint64_t, Site*>> history;  // At each point in time, the sites that have changed.
   ReservedMap<Tentative> tentative;                            // By thread.
 
@@ -111,7 +112,7 @@ struct Digest {
   void hold(const Block& block, int sign) noexcept;
   void add(std::uint64_t address, const Block& block) noexcept;
   Block remove(std::size_t space, std::uint64_t address) noexcept;
-  void add_mapping(std::uintptr_t end, const Mapping& mapping) noexcept;
+  void add_mapping(const Mapping& mapping) noexcept;
   void remove_mappings(Span span) noexcept;
 
   template <class Value>

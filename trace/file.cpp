@@ -8,16 +8,16 @@
 #include <climits>
 #include <cstring>
 
+#include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/libc.hpp"
 #include "os/memory.hpp"
-#include "os/mutex.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
-#include "runtime/locks.hpp"
 #include "trace/compressor.hpp"
 #include "trace/description.hpp"
 #include "trace/kept_segments.hpp"
+#include "trace/lock.hpp"
 #include "trace/reserve.hpp"
 
 namespace hf::trace::file {
@@ -65,8 +65,8 @@ int write_segment(int descriptor, SegmentKind kind, std::size_t length, Bytes pa
 // The result of mmap, or minus the error.
 long map_range(int descriptor, std::size_t offset, std::size_t length) noexcept {
   const std::size_t skipped = offset % page_bytes;
-  const long start = os::call(SYS_mmap, nullptr, skipped + length, long{PROT_READ | PROT_WRITE}, long{MAP_SHARED},
-                              long{descriptor}, offset - skipped);
+  const long start = os::call(SYS_mmap, os::place_apart(skipped + length), skipped + length,
+                              long{PROT_READ | PROT_WRITE}, long{MAP_SHARED}, long{descriptor}, offset - skipped);
   if (start < 0) return start;
   os::call(SYS_madvise, start, skipped + length, MADV_DONTFORK);
   return start + static_cast<long>(skipped);
@@ -106,13 +106,17 @@ bool make_room_for(std::size_t length) noexcept {
 
 ino_t inode_of(const os::File& file) noexcept {
   struct stat status {};
-  os::call(SYS_fstat, file.descriptor(), &status);
+  os::file_status(file.descriptor(), status);
   return status.st_ino;
 }
 
-int check_identity(const os::File& file, ino_t inode = state->inode) noexcept {
-  if (file.error() != 0) return file.error();
-  return inode_of(file) == inode ? 0 : ESTALE;
+// Gives `use` the file if it is still the one that we made. Both return an error, or 0.
+template <class Use>
+int with_file(const char* path, ino_t inode, Use use) noexcept {
+  return os::with_own_descriptors([&] {
+    const os::File file(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
+    return file.error() != 0 ? file.error() : inode_of(file) != inode ? ESTALE : use(file);
+  });
 }
 
 int write_segment_at(const os::File& file, std::size_t offset, SegmentKind kind, std::size_t length,
@@ -124,14 +128,14 @@ int write_segment_at(const os::File& file, std::size_t offset, SegmentKind kind,
 // `then` is given the open file and the payload's offset, and returns an error or 0.
 template <class Then>
 bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) noexcept {
-  const HeldLock held(Lock::trace_file, state->mutex);
+  const Held held;
   if (!is_open()) return false;
-  const os::File file(state->path.data(), O_RDWR | O_NOFOLLOW);
   const std::uint64_t offset = state->header->length;
-  int error = check_identity(file);
-  if (error == 0 && !make_room_for(offset + whole_bytes(length))) error = limit_too_small;
-  if (error == 0) error = write_segment_at(file, offset, kind, length, payload);
-  if (error == 0) error = then(file.descriptor(), offset + sizeof(SegmentHeader));
+  const int error = with_file(state->path.data(), state->inode, [&](const os::File& file) {
+    if (!make_room_for(offset + whole_bytes(length))) return int{limit_too_small};
+    const int unwritten = write_segment_at(file, offset, kind, length, payload);
+    return unwritten != 0 ? unwritten : then(file.descriptor(), offset + sizeof(SegmentHeader));
+  });
   if (error == 0) state->header->length = offset + whole_bytes(length);
   if (error != 0) stop_while_locked(error, offset);
   return error == 0;
@@ -185,11 +189,10 @@ std::size_t copy_compressed(Bytes old, int target) noexcept {
 }
 
 // If this fails, the file stays as it is: larger, and as readable.
-void replace_by_compressed_copy() noexcept {
+void replace_by_compressed_copy(const os::File& source) noexcept {
   Writer other(state->other_path);
   other(state->path.data(), unfinished_extension);
-  const os::File source(state->path.data(), O_RDWR | O_NOFOLLOW);
-  if (check_identity(source) != 0 || other.overflowed()) return;
+  if (other.overflowed()) return;
   FileHeader header = *state->header;
   const long old = map_range(source.descriptor(), 0, header.length);
   const os::File target(other.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0600);
@@ -213,6 +216,7 @@ void* map_for_this_process(std::size_t length) noexcept {
 bool start() noexcept {
   description::remember();
   state = static_cast<State*>(map_for_this_process(sizeof(State)));
+  if (state != nullptr) mutex = &state->mutex;
   return state != nullptr;
 }
 
@@ -228,8 +232,11 @@ bool create() noexcept {
   int error = EEXIST;
   for (unsigned image = 1; error == EEXIST; ++image) {
     Writer path(state->path);
-    const os::File file(path(stem.view(), image, extension).c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
-    error = path.overflowed() ? ENAMETOOLONG : file.error() != 0 ? file.error() : begin(file);
+    path(stem.view(), image, extension);
+    error = path.overflowed() ? ENAMETOOLONG : os::with_own_descriptors([&] {
+      const os::File file(path.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
+      return file.error() != 0 ? file.error() : begin(file);
+    });
   }
   if (error != 0) warn("cannot trace to ", Printable{state->path.data()}, ": ", libc::error_text(error));
   return state->is_open = error == 0;
@@ -248,7 +255,7 @@ bool append(SegmentKind kind, Bytes payload) noexcept {
 }
 
 void stop(int error) noexcept {
-  const HeldLock held(Lock::trace_file, state->mutex);
+  const Held held;
   stop_while_locked(error);
 }
 
@@ -278,14 +285,16 @@ std::size_t limited_stream_bytes() noexcept { return config.trace_limit_bytes < 
 
 Successor::Successor() noexcept {
   {
-    const HeldLock held(Lock::trace_file, state->mutex);
+    const Held held;
     // This makes room. A process that had the same name and pid may have left either.
     os::remove_file(Writer{state->older_path}(state->path.data(), older_extension).c_str());
     os::remove_file(Writer{state->other_path}(state->path.data(), unfinished_extension).c_str());
     state->older_bytes = 0;
-    const os::File file(state->other_path.data(), O_RDWR | O_CREAT | O_EXCL, 0600);
-    error_ = file.error();
-    inode_ = inode_of(file);
+    os::with_own_descriptors([&] {
+      const os::File file(state->other_path.data(), O_RDWR | O_CREAT | O_EXCL, 0600);
+      error_ = file.error();
+      inode_ = inode_of(file);
+    });
   }
   append(SegmentKind::process, process_segment());
   std::array<std::uint8_t, max_number_bytes> number{};
@@ -299,13 +308,13 @@ void Successor::append(SegmentKind kind, Bytes payload) noexcept {
   if (limit_for(length_) > config.trace_limit_bytes || length_ + state->header->length > config.trace_limit_bytes)
     fail(limit_too_small);
   if (error_ != 0) return;
-  const os::File file(state->other_path.data(), O_RDWR | O_NOFOLLOW);
-  error_ = check_identity(file, inode_);
-  if (error_ == 0) error_ = write_segment_at(file, offset, kind, payload.size(), payload);
+  error_ = with_file(state->other_path.data(), inode_, [&](const os::File& file) {
+    return write_segment_at(file, offset, kind, payload.size(), payload);
+  });
 }
 
 void Successor::add_names(IdSet& needed) noexcept {
-  const HeldLock held(Lock::trace_file, state->mutex);
+  const Held held;
   state->names.keep_if([&](SegmentKind kind, Bytes payload) {
     if (needed.find(Input(payload).number()) != nullptr) append(kind, payload);
     return true;
@@ -313,14 +322,14 @@ void Successor::add_names(IdSet& needed) noexcept {
 }
 
 bool Successor::finish(IdSet& needed) noexcept {
-  const HeldLock held(Lock::trace_file, state->mutex);
+  const Held held;
   state->names.keep_if([&](SegmentKind, Bytes payload) { return needed.find(Input(payload).number()) != nullptr; });
   // Whoever has removed or replaced the trace does not get it back.
-  fail(check_identity(os::File(state->path.data(), O_RDONLY | O_NOFOLLOW)));
+  fail(with_file(state->path.data(), state->inode, [](const os::File&) { return 0; }));
   FileHeader* header = nullptr;
   if (error_ == 0 && is_open()) {
-    const os::File file(state->other_path.data(), O_RDWR | O_NOFOLLOW);
-    if ((error_ = check_identity(file, inode_)) == 0) error_ = adopt(file, length_, header);
+    error_ =
+        with_file(state->other_path.data(), inode_, [&](const os::File& file) { return adopt(file, length_, header); });
   }
   if (header != nullptr) {
     // The trace's name is never vacant. A file system without links loses the older detail now.
@@ -341,12 +350,13 @@ bool Successor::finish(IdSet& needed) noexcept {
 }
 
 void close() noexcept {
-  const HeldLock held(Lock::trace_file, state->mutex);
+  const Held held;
   if (!state->is_open.exchange(false)) return;
   state->header->ending = Ending::exited;
   // Copying a long trace would delay the exit, to save little. So would making a second file for a very short one.
   if (!is_limited() && state->buffer_bytes > std::max(state->header->length / 32, 20 * KiB))
-    replace_by_compressed_copy();
+    with_file(state->path.data(), state->inode,
+              [](const os::File& file) { return replace_by_compressed_copy(file), 0; });
 }
 
 bool is_this_process() noexcept { return is_open() && state->pid == os::call(SYS_getpid); }

@@ -1,7 +1,11 @@
 #include "trace/mapped.hpp"
 
+#include <utility>
+
+#include "core/range_map.hpp"
+#include "os/descriptors.hpp"
+#include "os/machine.hpp"
 #include "runtime/address_map.hpp"
-#include "runtime/locks.hpp"
 #include "trace/file.hpp"
 #include "trace/resident.hpp"
 
@@ -11,32 +15,12 @@ namespace {
 struct Mapping {
   Span span;
   bool is_shared;
+  std::uint64_t number;
   std::size_t resident_bytes;  // As last recorded.
 };
 
-struct Mappings {
-  os::Mutex mutex;
-  AddressMap<Mapping> by_end;
-};
-
+using Mappings = RangeMap<Mapping, AddressMap<Mapping>>;
 constinit Mappings* all = nullptr;
-
-std::optional<Mapping> next(std::uintptr_t address) noexcept {
-  const auto* const entry = all->by_end.at_or_after(address + 1);
-  return entry != nullptr ? std::optional(entry->second) : std::nullopt;
-}
-
-std::optional<bool> cut_out(Span span) noexcept {
-  std::optional<bool> was_shared;
-  for (auto old = next(span.start); old && !(old->span & span).empty(); old = next(old->span.end)) {
-    all->by_end.erase(old->span.end);
-    was_shared = old->is_shared;
-    for (const Span rest : {Span{old->span.start, span.start}, Span{span.end, old->span.end}}) {
-      if (rest.start < rest.end) all->by_end.put(rest.end, {rest, old->is_shared, unlimited});
-    }
-  }
-  return was_shared;
-}
 
 }  // namespace
 
@@ -44,33 +28,43 @@ bool start() noexcept {
   return (all = static_cast<Mappings*>(file::map_for_this_process(sizeof(Mappings)))) != nullptr;
 }
 
-void add(Span span, bool is_shared) noexcept {
-  const HeldLock held(Lock::trace_mapped, all->mutex);
-  cut_out(span);
-  all->by_end.put(span.end, {span, is_shared, 0});
+void add(Span span, bool is_shared, std::uint64_t number) noexcept {
+  remove(span);
+  all->add({span, is_shared, number, 0});
 }
 
-std::optional<bool> remove(Span span) noexcept {
-  const HeldLock held(Lock::trace_mapped, all->mutex);
-  return cut_out(span);
+void remove(Span span) noexcept {
+  all->cut(
+      span, [](const Mapping&) {},
+      [](const Mapping& old, Span rest) {
+        all->add({rest, old.is_shared, old.number, unlimited});
+      });
 }
 
-std::optional<Change> next_change(const os::File& pagemap, std::uintptr_t address) noexcept {
-  for (;;) {
-    const HeldLock held(Lock::trace_mapped, all->mutex);
-    auto* const entry = all->by_end.at_or_after(address + 1);
-    if (entry == nullptr) return std::nullopt;
-    Mapping& mapping = entry->second;
-    const std::size_t bytes = resident::bytes_in(pagemap, mapping.span);
-    if (std::exchange(mapping.resident_bytes, bytes) != bytes) return Change{mapping.span, bytes};
-    address = mapping.span.end;
-  }
+std::optional<bool> is_shared(Span span) noexcept {
+  const Mapping* const mapping = all->next(span.start);
+  return mapping != nullptr && !(mapping->span & span).empty() ? std::optional(mapping->is_shared) : std::nullopt;
 }
 
-bool overlaps(Span span) noexcept {
-  const HeldLock held(Lock::trace_mapped, all->mutex);
-  const std::optional<Mapping> mapping = next(span.start);
-  return mapping && mapping->span.start < span.end;
+Span first_after(std::uint64_t number, Span span) noexcept {
+  const Mapping* mapping = all->next(span.start);
+  while (mapping != nullptr && mapping->span.start < span.end && mapping->number <= number)
+    mapping = all->next(mapping->span.end);
+  return span & (mapping != nullptr ? mapping->span : Span{span.end, span.end});
+}
+
+std::span<Change> next_changes(std::uintptr_t address, std::span<Change> list) noexcept {
+  if (all->next(address) == nullptr) return {};
+  return os::with_own_descriptors([&] {
+    const os::File pagemap = machine::open_pagemap();
+    std::size_t count = 0;
+    for (Mapping* mapping = all->next(address); mapping != nullptr && count < list.size();
+         mapping = all->next(mapping->span.end)) {
+      const std::size_t bytes = resident::bytes_in(pagemap, mapping->span);
+      if (std::exchange(mapping->resident_bytes, bytes) != bytes) list[count++] = {mapping->span, bytes};
+    }
+    return list.first(count);
+  });
 }
 
 }  // namespace hf::trace::mapped

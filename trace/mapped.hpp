@@ -1,30 +1,32 @@
-// The mappings that the program has made itself, and how much of each is resident.
+// The mappings that the program has made itself, and how much of each is resident. All of it needs the recorder's lock.
 #pragma once
 
-#include <cstddef>
 #include <optional>
+#include <span>
 
 #include "core/span.hpp"
-#include "os/file.hpp"
 
 namespace hf::trace::mapped {
 
 [[nodiscard]] bool start() noexcept;
 
-// In the place of whatever was there.
-void add(Span span, bool is_shared) noexcept;
+// In the place of whatever was there. A later mapping has a higher number.
+void add(Span span, bool is_shared, std::uint64_t number) noexcept;
+void remove(Span span) noexcept;
 
-// Returns whether the last that it took a part from was shared; nothing if there was none.
-std::optional<bool> remove(Span span) noexcept;
+// Of the first in a span; nothing if there is none.
+std::optional<bool> is_shared(Span span) noexcept;
+inline bool overlaps(Span span) noexcept { return is_shared(span).has_value(); }
+
+// The first part of a span that has a mapping with a higher number; or the span's end.
+Span first_after(std::uint64_t number, Span span) noexcept;
 
 struct Change {
   Span span;
   std::size_t resident_bytes;
 };
 
-// The first mapping from an address on whose resident bytes are not what they were.
-std::optional<Change> next_change(const os::File& pagemap, std::uintptr_t address) noexcept;
-
-bool overlaps(Span span) noexcept;
+// Fills a list with the mappings from an address on whose resident bytes are not what they were.
+std::span<Change> next_changes(std::uintptr_t address, std::span<Change> list) noexcept;
 
 }  // namespace hf::trace::mapped

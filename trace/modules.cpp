@@ -10,11 +10,10 @@
 #include "core/trace_codec.hpp"
 #include "os/file.hpp"
 #include "os/loader.hpp"
-#include "os/mutex.hpp"
 #include "os/syscall.hpp"
-#include "runtime/locks.hpp"
 #include "runtime/process.hpp"
 #include "trace/file.hpp"
+#include "trace/lock.hpp"
 
 namespace hf::trace::modules {
 namespace {
@@ -34,7 +33,6 @@ struct Code {
 };
 
 struct Table {
-  os::Mutex mutex;
   std::uint32_t last_number;
   std::size_t count;
   std::atomic<const link_map*> interpreter_map;
@@ -109,7 +107,7 @@ Place locate(std::uintptr_t address) noexcept {
   const auto holder = loader::module_of(to_pointer(address));
   if (!holder) return {};
   const loader::Module& found = *holder;
-  const HeldLock held(Lock::trace_modules, table->mutex);
+  const Held held;
   const std::span loaded(table->loaded.data(), table->count);
   auto known = std::ranges::find_if(loaded, [&](const Module& module) { return module.map == found.map; });
   if (known == loaded.end()) {
@@ -129,7 +127,7 @@ const python::Interpreter* interpreter() noexcept {
 }
 
 std::uint32_t number_of_code(std::string_view name, std::string_view file) noexcept {
-  const HeldLock held(Lock::trace_modules, table->mutex);
+  const Held held;
   const auto bytes = [](std::string_view text) {
     return std::span(reinterpret_cast<const std::uint8_t*>(text.data()), text.size());
   };
@@ -147,7 +145,7 @@ std::uint32_t number_of_code(std::string_view name, std::string_view file) noexc
 }
 
 void look_for_unloads() noexcept {
-  const HeldLock held(Lock::trace_modules, table->mutex);
+  const Held held;
   for (std::size_t i = table->count; i-- > 0;) {
     Module& module = table->loaded[i];
     if (loader::handle_of(module.address_inside) == module.map) continue;
@@ -162,13 +160,13 @@ void look_for_unloads() noexcept {
 }
 
 bool add_loaded(IdSet& ids) noexcept {
-  const HeldLock held(Lock::trace_modules, table->mutex);
+  const Held held;
   return std::all_of(table->loaded.data(), table->loaded.data() + table->count,
                      [&](const Module& module) { return ids.put(module.number, true) != nullptr; });
 }
 
 void keep_only_code_in(IdSet& ids) noexcept {
-  const HeldLock held(Lock::trace_modules, table->mutex);
+  const Held held;
   for (Code& code : table->codes) {
     if (code.number != 0 && ids.find(code.number) == nullptr) code = {};
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "core/trace_format.hpp"
 #include "trace/python/interpreter.hpp"
 #include "trace/reserve.hpp"
 
@@ -18,6 +19,10 @@ struct Place {
   std::uintptr_t bias = 0;
   const void* unwind_index = nullptr;
   bool is_interpreter = false;
+
+  Frame frame_at(std::uintptr_t address) const noexcept {
+    return {module, module == 0 ? 0 : static_cast<std::uint32_t>(address - bias)};
+  }
 };
 
 [[nodiscard]] bool start() noexcept;

@@ -25,11 +25,8 @@ constexpr std::uintptr_t no_address = 0;
   // A call may be a function's last instruction.
   const modules::Place place = modules::locate(return_address - 1);
   // A module may come to stand where generated code was, so that is looked up each time.
-  known = {place.module == 0 ? 0 : return_address,
-           {place.module, place.module == 0 ? 0 : static_cast<std::uint32_t>(return_address - place.bias)},
-           find_frame_rule(place.unwind_index, return_address - 1),
-           unloads & INT32_MAX,
-           place.is_interpreter};
+  known = {place.module == 0 ? 0 : return_address, place.frame_at(return_address),
+           find_frame_rule(place.unwind_index, return_address - 1), unloads & INT32_MAX, place.is_interpreter};
 }
 
 // Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.

@@ -1,5 +1,5 @@
 // The calling thread's native frames. It opens nothing, and reads only what the kernel says is readable. It takes
-// Lock::trace_modules for an address that it does not know yet, and never the loader's lock.
+// the recorder's lock for an address that it does not know yet, and never the loader's lock.
 #pragma once
 
 #include <array>

@@ -2,15 +2,16 @@
 
 #include <atomic>
 
+#include "os/descriptors.hpp"
 #include "os/machine.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/free_sampler.hpp"
-#include "runtime/locks.hpp"
 #include "runtime/page_map.hpp"
 #include "trace/checkpoint.hpp"
+#include "trace/event.hpp"
 #include "trace/file.hpp"
-#include "trace/mapped.hpp"
+#include "trace/memory_calls.hpp"
 #include "trace/modules.hpp"
 #include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
@@ -22,34 +23,11 @@ namespace {
 
 constexpr std::size_t min_copy_bytes = 64 * KiB;
 
-// A signal handler may allocate, or exit, in the middle of an event.
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_recording = false;
-
-template <class Work>
-[[gnu::always_inline]] inline void alone(Work work) noexcept {
-  if (!is_on || is_recording) return;
-  // An event may compress and write a buffer, which no other thread should have to wait for.
-  HF_ASSERT(locks::holds_none_from(first_inner_lock));
-  is_recording = true;
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  work();
-  std::atomic_signal_fence(std::memory_order_seq_cst);
-  is_recording = false;
-}
-
-enum class Time { rough, exact };
-
 template <class Put>
 [[gnu::always_inline]] inline void record(Time time, Put put) noexcept {
-  alone([&] {
-    const ThreadBuffer::Turn turn;
-    ThreadBuffer* buffer = ThreadBuffer::own();
-    if (buffer != nullptr && (time == Time::exact || buffer->is_late())) [[unlikely]]
-      buffer = watch::tick(*buffer);
-    if (buffer == nullptr) return;
-    put(*buffer);
-    buffer->commit();
-  });
+  if (!is_on) return;
+  alone([&] { put_event(time, put); });
+  memory_calls::write_queued();
 }
 
 void record_at(Time time, Op op, Space space, const void* block) noexcept {
@@ -91,12 +69,14 @@ bool record_release(Op op, Space space, const void* block) noexcept {
 
 void start() noexcept {
   if (config.trace_folder.empty() || !file::start() || !modules::start()) return;
-  is_on = watch::start() && checkpoint::start() && ThreadBuffer::start();
+  is_on = watch::start() && memory_calls::start() && checkpoint::start() && ThreadBuffer::start();
   if (is_on) sampler::start();
 }
 
 void finish() noexcept {
   if (!is_on || !file::is_this_process()) return;
+  const os::ProgramsDescriptors at_exit;
+  memory_calls::write_queued();
   page_map::for_each([](const void* start, const Granule& granule) {
     if (granule.use == Granule::Use::block)
       record_measurement(static_cast<const char*>(start) + granule.offset, granule);
@@ -144,30 +124,6 @@ void TentativeRelease::keep() noexcept {
   if (space_ != Space::host || sampler::mark(block_)) record_at(Time::rough, Op::keep, space_, block_);
 }
 
-void note_mapping(Span span, bool is_shared, bool is_accessible) noexcept {
-  record(Time::exact, [&](ThreadBuffer& buffer) {
-    mapped::add(span, is_shared);
-    const std::size_t stack = buffer.put_stack();
-    buffer.put(Op::map, stack, span.size(),
-               (is_shared ? mapped_shared : 0) | (is_accessible ? 0 : mapped_inaccessible));
-    buffer.put_address(span.data());
-  });
-}
-
-std::optional<bool> note_unmapping(Span span) noexcept {
-  std::optional<bool> was_shared;
-  record(Time::exact, [&](ThreadBuffer& buffer) {
-    if (!(was_shared = mapped::remove(span))) return;
-    buffer.put(Op::unmap, span.size());
-    buffer.put_address(span.data());
-  });
-  return was_shared;
-}
-
-void note_purge() noexcept {
-  record(Time::rough, [](ThreadBuffer&) {});
-}
-
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept {
   record(Time::exact, [&](ThreadBuffer& buffer) {
     const std::size_t stack = buffer.put_stack();
@@ -189,6 +145,8 @@ void note_context_gone(std::uint64_t context) noexcept {
   record(Time::exact, [&](ThreadBuffer& buffer) { buffer.put(Op::context_gone, context); });
 }
 
-void note_loader_at_work() noexcept { alone(modules::look_for_unloads); }
+void note_loader_at_work() noexcept {
+  if (is_on) alone(modules::look_for_unloads);
+}
 
 }  // namespace hf::trace

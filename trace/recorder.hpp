@@ -44,13 +44,6 @@ class TentativeRelease {
   const void* block_;
 };
 
-// The program's own anonymous and shared memory. An unmapping returns whether it took shared memory, if it took any.
-void note_mapping(Span span, bool is_shared, bool is_accessible = true) noexcept;
-std::optional<bool> note_unmapping(Span span) noexcept;
-
-// Pages are about to be discarded, which may end a peak.
-void note_purge() noexcept;
-
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept;
 void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) noexcept;
 void note_context_gone(std::uint64_t context) noexcept;

@@ -7,10 +7,10 @@
 #include <array>
 #include <utility>
 
+#include "core/size.hpp"
 #include "core/text.hpp"
 #include "core/trace_format.hpp"
-#include "os/file.hpp"
-#include "trace/resident.hpp"
+#include "os/descriptors.hpp"
 
 namespace hf::trace {
 
@@ -29,7 +29,7 @@ inline Refusal by_kernel(Limit kind, int resource, int field, std::size_t size) 
   rlimit limit{};
   if (os::call(SYS_prlimit64, 0, resource, nullptr, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
   std::array<char, 128> buffer{};
-  std::string_view fields = os::read_file("/proc/self/statm", buffer);
+  std::string_view fields = os::read_file_aside("/proc/self/statm", buffer);
   for (; field > 0; --field) take_until(fields, " ");
   const std::size_t used_bytes = parse_number(take_until(fields, " ")).value_or(0) * page_bytes;
   // An allocator asks the kernel for more than it needs.
@@ -39,7 +39,8 @@ inline Refusal by_kernel(Limit kind, int resource, int field, std::size_t size) 
 }
 
 inline Refusal take(std::uint32_t space, std::size_t size) noexcept {
-  if (last.limit != Limit::none || space != HUGEFIRST_HOST || !resident::may_probe) return std::exchange(last, {});
+  if (last.limit != Limit::none || space != HUGEFIRST_HOST || os::sandbox::is_confined())
+    return std::exchange(last, {});
   const Refusal by_size = by_kernel(Limit::address_space, RLIMIT_AS, 0, size);
   return by_size.limit != Limit::none ? by_size : by_kernel(Limit::data, RLIMIT_DATA, 5, size);
 }

@@ -9,9 +9,6 @@
 
 namespace hf::trace::resident {
 
-// A seccomp filter may kill for asking. Under one, nothing is measured range by range.
-inline constinit std::atomic<bool> may_probe = true;
-
 struct Totals {
   std::size_t peak_bytes = 0, anonymous_bytes = 0, file_bytes = 0, shared_bytes = 0;
 };
@@ -23,6 +20,6 @@ std::size_t bytes_in(const os::File& pagemap, Span span) noexcept;
 struct Fixtures {
   std::size_t static_bytes = 0, stack_bytes = 0;
 };
-Fixtures fixtures(const os::File& pagemap, bool (*is_programs)(Span) noexcept) noexcept;
+Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept;
 
 }  // namespace hf::trace::resident

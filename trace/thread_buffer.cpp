@@ -8,10 +8,9 @@
 
 #include "os/libc.hpp"
 #include "os/memory.hpp"
-#include "os/mutex.hpp"
-#include "runtime/locks.hpp"
 #include "trace/checkpoint.hpp"
 #include "trace/file.hpp"
+#include "trace/lock.hpp"
 #include "trace/reserve.hpp"
 
 namespace hf::trace {
@@ -23,7 +22,6 @@ constexpr std::size_t max_event_bytes = 256 + max_frames * 10;
 
 struct Shared {
   std::atomic<std::uint32_t> image;  // 0 in a forked child that has had no event.
-  os::Mutex mutex, turn;
   ThreadBuffer *first, *common;
   std::uint32_t count;
   // The clock and thread buffer of the last event at any of the addresses that share a cell.
@@ -49,23 +47,9 @@ bool ThreadBuffer::start() noexcept {
   return true;
 }
 
-// A signal handler that waited for another thread, or never returned, would hold them all up.
 ThreadBuffer::Turn::Turn() noexcept {
-  if (!file::is_limited()) [[likely]]
-    return;
-  std::uint64_t signals = UINT64_MAX;
-  for (const int fault : {SIGSEGV, SIGBUS, SIGSYS, SIGTRAP}) signals &= ~(std::uint64_t{1} << (fault - 1));
-  has_blocked_signals_ = !libc::is_single_threaded() &&
-                         os::call(SYS_rt_sigprocmask, SIG_BLOCK, &signals, &signals_before_, sizeof signals) == 0;
-  locks::take(Lock::trace_stream, shared->turn);
-}
-
-ThreadBuffer::Turn::~Turn() {
-  if (!file::is_limited()) [[likely]]
-    return;
-  locks::drop(Lock::trace_stream, shared->turn);
-  if (has_blocked_signals_)
-    os::call(SYS_rt_sigprocmask, SIG_SETMASK, &signals_before_, nullptr, sizeof signals_before_);
+  if (file::is_limited()) [[unlikely]]
+    held_.emplace();
 }
 
 ThreadBuffer* ThreadBuffer::make() noexcept {
@@ -78,7 +62,7 @@ ThreadBuffer* ThreadBuffer::make() noexcept {
 }
 
 [[gnu::noinline]] ThreadBuffer* ThreadBuffer::acquire() noexcept {
-  const HeldLock held(Lock::trace_thread_buffers, shared->mutex);
+  const Held held;
   if (shared->image == 0) {
     static_cast<void>(file::create());
     shared->image = ++last_image;
@@ -199,16 +183,27 @@ void ThreadBuffer::put_attributes(const Attributes& attributes) noexcept {
 }
 
 // Each stack has two slots to choose from. One that has been pushed out is defined again.
-std::size_t ThreadBuffer::put_stack() noexcept {
-  const std::uint64_t hash = unwinder_in_use_->walk();
+template <class Frames>
+inline std::size_t ThreadBuffer::slot_for(std::uint64_t hash, Frames frames) noexcept {
   std::size_t slot = hash / (UINT64_MAX / stack_slots + 1);
   if (stack_hashes_[slot] == hash) [[likely]]
     return slot;
   if (stack_hashes_[slot ^ 1U] == hash) return slot ^ 1U;
   if (stack_hashes_[slot] != 0 && (stack_hashes_[slot ^ 1U] == 0 || to_number(records_.cursor) % 2 == 0)) slot ^= 1U;
   stack_hashes_[slot] = hash;
-  define_stack(slot, unwinder_in_use_->frames());
+  define_stack(slot, frames());
   return slot;
+}
+
+std::size_t ThreadBuffer::put_stack() noexcept {
+  return slot_for(unwinder_in_use_->walk(), [&] { return unwinder_in_use_->frames(); });
+}
+
+std::size_t ThreadBuffer::put_stack(std::span<const std::uintptr_t> return_addresses) noexcept {
+  const std::span<const Frame> frames = unwinder_in_use_->frames_at(return_addresses);
+  std::uint64_t hash = 0;
+  for (const Frame& frame : frames) hash = hash_with(hash, frame);
+  return slot_for(hash | 1U, [&] { return frames; });
 }
 
 std::uint64_t ThreadBuffer::tick() noexcept {

@@ -6,10 +6,13 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "core/trace_codec.hpp"
 #include "core/trace_format.hpp"
+#include "os/signals.hpp"
 #include "trace/compressor.hpp"
+#include "trace/lock.hpp"
 #include "trace/unwinder.hpp"
 
 namespace hf::trace {
@@ -23,13 +26,9 @@ class ThreadBuffer {
   class [[nodiscard]] Turn {
    public:
     Turn() noexcept;
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
 
    private:
-    bool has_blocked_signals_ = false;
-    std::uint64_t signals_before_ = 0;
+    std::optional<Held> held_;
   };
 
   // The calling thread's, with room for one event. Null once the trace has ended.
@@ -47,6 +46,9 @@ class ThreadBuffer {
 
   // Walks the stack, defines it if it is new, and returns its slot.
   std::size_t put_stack() noexcept;
+
+  // The same for one that was walked earlier, innermost first.
+  std::size_t put_stack(std::span<const std::uintptr_t> return_addresses) noexcept;
 
   // Brings the clock up to date, and returns the time in microseconds.
   std::uint64_t tick() noexcept;
@@ -72,6 +74,8 @@ class ThreadBuffer {
   bool flush() noexcept;
   ThreadBuffer* join_common() noexcept;
   bool begin_next_file() noexcept;
+  template <class Frames>
+  std::size_t slot_for(std::uint64_t hash, Frames frames) noexcept;
   void define_stack(std::size_t slot, std::span<const Frame> frames) noexcept;
 
   Output records_, addresses_;

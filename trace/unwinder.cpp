@@ -37,4 +37,10 @@ std::span<const Frame> Unwinder::frames() noexcept {
   return {frames_.data(), count};
 }
 
+std::span<const Frame> Unwinder::frames_at(std::span<const std::uintptr_t> return_addresses) noexcept {
+  std::ranges::transform(return_addresses, frames_.begin(),
+                         [](std::uintptr_t address) { return modules::locate(address - 1).frame_at(address); });
+  return {frames_.data(), return_addresses.size()};
+}
+
 }  // namespace hf::trace

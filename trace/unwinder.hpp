@@ -20,6 +20,9 @@ class Unwinder {
   // Those of the last walk: innermost first, without the library's own. Only a new stack needs them.
   std::span<const Frame> frames() noexcept;
 
+  // For native frames that were walked at another time. Valid until the next call of either.
+  std::span<const Frame> frames_at(std::span<const std::uintptr_t> return_addresses) noexcept;
+
   void forget_stack() noexcept { native_.forget(); }
 
  private:

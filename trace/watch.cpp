@@ -4,6 +4,7 @@
 
 #include "os/machine.hpp"
 #include "trace/file.hpp"
+#include "trace/lock.hpp"
 #include "trace/mapped.hpp"
 #include "trace/modules.hpp"
 #include "trace/resident.hpp"
@@ -56,14 +57,18 @@ void put_huge_pages(ThreadBuffer& buffer) noexcept {
 
 void put_parts(ThreadBuffer& buffer) noexcept {
   const resident::Totals totals = resident::totals();
-  const os::File pagemap = machine::open_pagemap();
-  for (auto change = mapped::next_change(pagemap, 0); change; change = mapped::next_change(pagemap, change->span.end)) {
-    if (!makes_room(buffer)) return;
-    buffer.put(Op::residency, change->span.size(), change->resident_bytes);
-    buffer.put_address(change->span.data());
+  const Held held;
+  std::array<mapped::Change, 32> list;  // Filled by the call.
+  for (auto changes = mapped::next_changes(0, list); !changes.empty();
+       changes = changes.size() == list.size() ? mapped::next_changes(list.back().span.end, list) : changes.first(0)) {
+    for (const mapped::Change& change : changes) {
+      if (!makes_room(buffer)) return;
+      buffer.put(Op::residency, change.span.size(), change.resident_bytes);
+      buffer.put_address(change.span.data());
+    }
   }
   const resident::Fixtures fixtures =
-      totals.anonymous_bytes >= min_step_bytes ? resident::fixtures(pagemap, mapped::overlaps) : resident::Fixtures{};
+      totals.anonymous_bytes >= min_step_bytes ? resident::fixtures(mapped::overlaps) : resident::Fixtures{};
   if (totals.peak_bytes == 0) return;
   buffer.put(Op::resident, totals.peak_bytes, totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes,
              fixtures.static_bytes, fixtures.stack_bytes);

@@ -271,6 +271,17 @@ void release_freed_blocks_now() noexcept {
   unpin_each([](std::uintptr_t, const Range& range) { return range.freed.length != 0; });
 }
 
+void unpin_discarded_now() noexcept {
+  if (this_thread.is_reentrant) return;
+  for (Span block = settled::next_to_undo(0); !block.empty(); block = settled::next_to_undo(block.end)) {
+    unpin(block.start, block.size(), Which::watched);
+    settled::undo(block.start, block.size());
+  }
+  // Cleared only now, so that no other thread's copy overtakes this, and set again for what has come meanwhile.
+  settled::has_ranges_to_undo = false;
+  if (!settled::next_to_undo(0).empty()) settled::has_ranges_to_undo = true;
+}
+
 void note_unregistered(std::uintptr_t start) noexcept {
   unpin_each([&](std::uintptr_t address, const Range&) { return address == start; }, Registration::is_gone);
 }

@@ -41,6 +41,13 @@ inline void release_freed_blocks() noexcept {
   if (settled::has_freed_ranges.load(std::memory_order_relaxed)) release_freed_blocks_now();
 }
 
+void unpin_discarded_now() noexcept;
+
+// Before each intercepted call: ends the pinning of blocks whose pages the program has discarded.
+inline void unpin_discarded() noexcept {
+  if (settled::has_ranges_to_undo.load(std::memory_order_relaxed)) unpin_discarded_now();
+}
+
 // The program has itself unregistered what hugefirst_settle pinned.
 void note_unregistered(std::uintptr_t start) noexcept;
 

@@ -9,7 +9,7 @@
 #include <span>
 
 #include "core/size.hpp"
-#include "os/file.hpp"
+#include "os/peek.hpp"
 
 namespace hf::density {
 namespace {
@@ -25,7 +25,7 @@ std::uintptr_t place_of_sample(Span span, std::size_t number) noexcept {
 
 // Through the kernel, since the program may have made part of its block unreadable.
 std::size_t samples_unlike(Span span, std::uint64_t word) noexcept {
-  if (!may_probe) return 0;
+  if (!may_probe()) return 0;
   std::array<Sample, data_samples> copies;  // Filled on success.
   std::array<iovec, data_samples> places{};
   std::size_t count = 0;
@@ -39,39 +39,15 @@ std::size_t samples_unlike(Span span, std::uint64_t word) noexcept {
     places[count++] = {to_pointer(place), sizeof(Sample)};
   }
   if (count == 0) return 0;
-  const iovec target{copies.data(), sizeof copies};
-  const long bytes = os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, places.data(), count, 0L);
+  const std::size_t bytes = os::read_memory({places.data(), count}, copies.data());
   Sample untouched{};
   untouched.fill(word);
-  const std::span read(copies.data(), static_cast<std::size_t>(std::max(bytes, 0L)) / sizeof(Sample));
+  const std::span read(copies.data(), bytes / sizeof(Sample));
   return read.size() - static_cast<std::size_t>(std::ranges::count(read, untouched));
 }
 
-[[gnu::noinline]] std::size_t resident_bytes_by_pagemap(const void* start, std::size_t length) noexcept {
-  const os::File pagemap("/proc/self/pagemap", O_RDONLY);
-  std::array<std::uint64_t, 256> entries;  // Filled on success.
-  const std::size_t first = to_number(start) / page_bytes, count = length / page_bytes;
-  std::size_t pages = 0;
-  for (std::size_t done = 0; done < count; done += entries.size()) {
-    const long bytes = os::call(SYS_pread64, pagemap.descriptor(), entries.data(),
-                                8 * std::min(entries.size(), count - done), 8 * (first + done));
-    for (long i = 0; i < bytes / 8; ++i) pages += entries[static_cast<std::size_t>(i)] >> 63U;
-  }
-  return pages * page_bytes;
-}
-
 std::size_t resident_bytes(const void* start, std::size_t length) noexcept {
-  if (!may_probe) return 0;
-  if (avoids_mincore) return resident_bytes_by_pagemap(start, length);
-  std::array<std::uint8_t, 2048> present;  // Filled on success.
-  std::size_t pages = 0;
-  for (std::size_t done = 0; done < length;) {
-    const std::size_t part = std::min(length - done, present.size() * page_bytes);
-    if (os::call(SYS_mincore, to_number(start) + done, part, present.data()) != 0) break;
-    for (std::size_t i = 0; i < part / page_bytes; ++i) pages += present[i] & 1U;
-    done += part;
-  }
-  return pages * page_bytes;
+  return may_probe() ? os::resident_bytes(Span::of(start, length)) : 0;
 }
 
 }  // namespace

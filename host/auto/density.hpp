@@ -6,17 +6,20 @@
 #include <cstdint>
 
 #include "core/span.hpp"
+#include "os/sandbox.hpp"
 
 namespace hf::density {
 
 // calloc's pages are also present once they have only been read, and then cost no memory.
 enum class Contents : bool { unknown, zeros };
 
-// systemd's usual filter for services kills a process that calls mincore. Set at start-up.
-inline constinit bool avoids_mincore = false;
+// Once it has registered pages with userfaultfd, a look at one could wait for its handler.
+inline constinit std::atomic<bool> program_serves_faults = false;
 
-// Cleared once the program has confined itself. The kernel is then not asked, and nothing looks dense.
-inline constinit std::atomic<bool> may_probe = true;
+// Otherwise the kernel is not asked, and nothing looks dense.
+inline bool may_probe() noexcept {
+  return !os::sandbox::is_confined() && !program_serves_faults.load(std::memory_order_relaxed);
+}
 
 inline constexpr std::size_t data_samples = 16;
 

@@ -13,6 +13,7 @@
 #include "os/mutex.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
+#include "runtime/marks.hpp"
 #include "runtime/page_map.hpp"
 
 namespace hf::fills {
@@ -75,6 +76,11 @@ void add(const Fill& fill) noexcept {
   used_slots = std::max(used_slots.load(), slot + 1);
 }
 
+// Where the program has advised or mapped something of its own, we neither advise nor touch.
+bool is_as_we_made_it(const char* start, std::size_t length) noexcept {
+  return (marks::in(Span::of(start, length)) & marks::changed) == 0;
+}
+
 // Advises from `start` to a window beyond what is known to be filled.
 void advise_window(Fill& fill, Step start, Step filled) noexcept {
   // A block that is filled from both ends has two windows, so the second starts small.
@@ -83,7 +89,8 @@ void advise_window(Fill& fill, Step start, Step filled) noexcept {
   fill.probe_step = std::max(filled, std::min(filled + window / 3, fill.test - 1));
   if (start == fill.test) return;
   const auto length = static_cast<std::size_t>((fill.test - start) * granule_bytes);
-  if (os::advise(std::min(fill.at(start), fill.at(fill.test - 1)), length, MADV_HUGEPAGE) != 0) return;
+  char* const lowest = std::min(fill.at(start), fill.at(fill.test - 1));
+  if (!is_as_we_made_it(lowest, length) || os::advise(lowest, length, MADV_HUGEPAGE) != 0) return;
   const bool holds_a_page = static_cast<std::size_t>((fill.test - filled) * granule_bytes) >= machine::thp_page_bytes();
   if ((machine::thp_enabled() || holds_a_page) && !std::exchange(fill.is_counted, true))
     count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
@@ -114,7 +121,8 @@ bool move_window(Fill& fill, const density::Probe& memory) noexcept {
 bool fault_ahead(Fill& fill, const density::Probe& memory) noexcept {
   if (!has_idle_core || fill.marker >= fill.test) return false;
   if (fill.faulted < std::min(fill.last_marker, fill.test) - 1) {
-    os::advise(fill.at(++fill.faulted), huge_page_bytes, os::advice_populate_write);
+    if (is_as_we_made_it(fill.at(++fill.faulted), huge_page_bytes))
+      os::advise(fill.at(fill.faulted), huge_page_bytes, os::advice_populate_write);
     return true;
   }
   if (!memory.is_resident(fill.at(fill.marker))) return false;
@@ -167,6 +175,7 @@ void follow(const Fresh& fresh) noexcept {
   const auto step_of = [&](const char* address) { return (address - fresh.block) / granule_bytes; };
   const Step start = step_of(fresh.start), test = step_of(fresh.huge_end);
   page_map::at(fresh.block).is_followed = true;
+  page_map::at(fresh.block).was_purged = false;
   before_helper([&] {
     add({.block = fresh.block,
          .origin = fresh.block,
@@ -205,6 +214,7 @@ Seen look(Look how, const density::Probe& memory) noexcept {
     if (waiting_threads != 0) return std::max(seen, Seen::nothing_new);
     const auto held = hold(Lock::fills);
     std::optional<Fill>& slot = table[i];
+    if (slot && page_map::at(slot->block).was_purged) slot.reset();
     if (!slot) continue;
     Fill& fill = *slot;
     const bool has_moved = move_window(fill, memory) || open_window(fill, memory) || fault_ahead(fill, memory) ||

@@ -19,15 +19,13 @@
 #include "host/mappings/table.hpp"
 #include "host/mappings/watch.hpp"
 #include "host/page_pool.hpp"
-#include "os/bare_thread.hpp"
-#include "os/check.hpp"
-#include "os/helper_thread.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
-#include "os/mutex.hpp"
 #include "os/numa.hpp"
+#include "os/own_threads.hpp"
+#include "os/signals.hpp"
+#include "os/thread_status.hpp"
 #include "runtime/config.hpp"
-#include "runtime/thread_state.hpp"
 
 namespace hf::helper {
 namespace {
@@ -38,32 +36,10 @@ using std::chrono::nanoseconds;
 // A program that changes its IDs for each request would otherwise start and stop a thread each time.
 constexpr nanoseconds rest_after_pauses = 1s;
 
-constinit std::atomic<bool> runs = false, is_napping = false, is_refused = false, has_forked = false;
-constinit std::atomic<int> pauses = 0;
+constinit std::atomic<bool> has_run = false, was_refused = false, has_forked = false, resumes_at_wait = false;
 constinit std::atomic<nanoseconds> last_stop{}, rests_until{};
-constinit std::atomic<long> thread_id = 0;
-constinit std::atomic<std::uint32_t> wakes = 0;
-constinit long own_pid = 0;
 
-void nap(std::uint32_t wakes_seen, nanoseconds length) noexcept {
-  const timespec limit{0, length.count()};
-  is_napping = true;
-  os::call(SYS_futex, &wakes, FUTEX_WAIT_PRIVATE, wakes_seen, &limit);
-  is_napping = false;
-}
-
-long faults_of_process() noexcept {
-  rusage usage{};
-  os::call(SYS_getrusage, RUSAGE_SELF, &usage);
-  return usage.ru_minflt;
-}
-
-// After pthread_exit the main thread is still listed, but has no executable any more.
-bool is_last_thread() noexcept {
-  struct stat status {};
-  return os::file_status("/proc/self/exe", status) == ENOENT && os::file_status("/proc/self/task", status) == 0 &&
-         status.st_nlink <= 2 + 2;
-}
+os::OwnThread& thread() noexcept { return os::own_threads::background(); }
 
 // It needs no capability and no real-time priority, and must keep none that the program drops.
 void drop_privileges() noexcept {
@@ -93,12 +69,10 @@ void ask_for_short_slices() noexcept {
 
 // The kernel answers with 20 less the nice value.
 void follow_nice_value() noexcept {
-  const long programs = os::call(SYS_getpriority, PRIO_PROCESS, own_pid);
+  const long programs = os::call(SYS_getpriority, PRIO_PROCESS, os::call(SYS_getpid));
   if (programs > 0 && programs < os::call(SYS_getpriority, PRIO_PROCESS, 0))
     os::call(SYS_setpriority, PRIO_PROCESS, 0, 20 - programs);
 }
-
-bool may_give_back() noexcept { return !os::is_bare_thread || !os::is_unmapping_watched(); }
 
 void mend_after_fork(Schedule& schedule, nanoseconds now) noexcept {
   if (has_forked.exchange(false)) schedule.note_fork(now);
@@ -107,31 +81,33 @@ void mend_after_fork(Schedule& schedule, nanoseconds now) noexcept {
   schedule.note_mending(now, os::monotonic_time() - now, is_unfinished);
 }
 
-void run() noexcept {
-  thread_id = os::call(SYS_gettid);
+void run(os::OwnThread& self) noexcept {
+  has_run = true;
   drop_privileges();
   ask_for_short_slices();
   os::call(SYS_prctl, PR_SET_NAME, "hugefirst");
   Schedule schedule(os::monotonic_time());
   mappings::Watch watch(os::monotonic_time());
   const bool has_heaps = !config.policy(Space::host).is_off();
-  nanoseconds next_roll_call{};
-  std::uint32_t wakes_seen = 0;
-  for (long faults = 0; pauses == 0;) {
+  nanoseconds next_roll_call = os::monotonic_time() + 10ms;
+  std::uint32_t wakes_seen = self.wakes() - 1;
+  for (long faults = 0; !self.is_asked_to_end() && density::may_probe();) {
     const nanoseconds now = os::monotonic_time();
-    if (const std::uint32_t latest = wakes; std::exchange(wakes_seen, latest) != latest) {
+    if (const std::uint32_t latest = self.wakes(); std::exchange(wakes_seen, latest) != latest) {
       schedule.note_news(now);
       watch.note_news(now);
     }
-    if (schedule.takes_turn_to_purge(now) && has_heaps) {
-      if (may_give_back()) {
-        idle::purge_unneeded();
-      } else if (!mappings::needs_watching || idle::held_bytes() > idle::min_watched_bytes) {
-        break;
-      }
+    if (now >= next_roll_call) {
+      if (self.is_in_the_way()) break;
+      follow_nice_value();
+      next_roll_call = now + os::OwnThread::longest_nap / 2;
     }
+    const bool gives_back = page_pool::is_watched = has_heaps && !os::is_unmapping_watched();
+    if (gives_back) idle::make_room(0, nullptr);
+    if (schedule.takes_turn_to_purge(now) && gives_back) idle::purge_unneeded();
     const fills::Seen seen = fills::look(schedule.next_look(now), density::kernel);
-    const long latest_faults = seen != fills::Seen::progress || mappings::needs_watching ? faults_of_process() : faults;
+    const long latest_faults =
+        seen != fills::Seen::progress || mappings::needs_watching ? os::thread_status::page_faults() : faults;
     const nanoseconds busy = os::monotonic_time() - now;
     const nanoseconds until_next_turn =
         mappings::is_on ? watch.take_turn(now + busy, latest_faults) : Schedule::longest_nap;
@@ -144,108 +120,80 @@ void run() noexcept {
 
     const bool has_fills = seen != fills::Seen::no_fills;
     if (!schedule.is_in_a_hurry(now)) {
-      if (now >= next_roll_call) follow_nice_value();
       mend_after_fork(schedule, now);
-      const bool is_needed = mappings::needs_watching || (has_heaps && idle::held_bytes() > 4 * MiB);
-      if ((schedule.has_been_idle(now, has_fills) && !is_needed) || (now >= next_roll_call && is_last_thread())) break;
-      if (now >= next_roll_call) next_roll_call = now + Schedule::longest_nap;
+      const bool is_needed = mappings::needs_watching || (gives_back && idle::held_bytes() > 4 * MiB);
+      if (schedule.has_been_idle(now, has_fills) && !is_needed) break;
     }
-    if (pauses == 0) nap(wakes_seen, std::min(schedule.nap(now, busy, has_fills), until_next_turn));
+    self.nap(wakes_seen, std::min(schedule.nap(now, busy, has_fills), until_next_turn));
   }
   page_pool::is_watched = false;
-  runs = false;
 }
 
-// A bare thread has to go past libc, where a library that watches for pages to leave would not see them go.
-// And a sanitizer has to know of every thread that runs its instrumented code.
-bool start(Call call) noexcept {
-  // The caller of mmap may hold any lock.
-  if (call == Call::mapping || (!is_sanitized && !os::is_unmapping_watched())) {
-    is_refused = !os::bare_thread::start(run);
-    return !is_refused;
-  }
-  // libc calls free with the lock held that starting a thread takes.
-  if (call == Call::release) return false;
-  const ReentrancyGuard guard;
-  const auto thread = start_helper_thread([](void*) -> void* { return run(), nullptr; }, nullptr);
-  if (thread) pthread_detach(*thread);
-  is_refused = !thread;
-  return !is_refused;
+// The program may not call us again, and then nobody would give its idle memory back.
+void stop() noexcept {
+  if (os::own_threads::is_vfork_child()) return;
+  const bool was_running = is_running();
+  os::own_threads::stop_all();
+  if (!was_running || config.policy(Space::host).is_off() || idle::held_bytes() <= idle::min_watched_bytes) return;
+  const os::NotWaiting not_waiting;
+  idle::trim_without_waiting();
 }
-
-// The child of vfork shares our memory, but not the thread.
-bool is_own_process() noexcept { return os::call(SYS_getpid) == own_pid; }
 
 }  // namespace
 
-void reset() noexcept {
-  runs = is_napping = has_forked = page_pool::is_watched = false;
-  thread_id = pauses = 0;
-  own_pid = os::call(SYS_getpid);
-  os::bare_thread::forget_in_child();
-}
+void reset() noexcept { has_forked = resumes_at_wait = page_pool::is_watched = false; }
 
-bool is_running() noexcept { return runs.load(std::memory_order_relaxed); }
+bool is_running() noexcept { return thread().is_running(); }
 
-bool keep_running(Call call) noexcept {
-  if (runs) return true;
-  if (is_refused || os::monotonic_time() < rests_until.load() || !is_own_process()) return false;
-  if (runs.exchange(true)) return true;
-  const os::SavedErrno saved;
+bool gives_memory_back() noexcept { return is_running() && !os::is_unmapping_watched(); }
+
+bool keep_running() noexcept {
+  if (is_running()) return true;
+  if (!density::may_probe() || os::monotonic_time() < rests_until.load()) return false;
   // With several NUMA nodes, pages have to be faulted in by the thread that will use them.
   fills::has_idle_core = machine::allowed_cpus() > 1 && !numa::has_several_nodes();
-  page_pool::is_watched = true;
-  if (pauses == 0 && start(call)) return true;
-  runs = page_pool::is_watched = false;
+  if (thread().start(run) || is_running()) return true;
+  was_refused = true;
   return false;
 }
 
-void nudge() noexcept {
-  ++wakes;
-  if (is_napping.exchange(false)) os::call(SYS_futex, &wakes, FUTEX_WAKE_PRIVATE, 1);
-}
+void nudge() noexcept { thread().wake(); }
 
 void wake() noexcept {
   nudge();
-  keep_running(Call::allocation);
+  keep_running();
 }
 
-void note_fork() noexcept {
-  has_forked = true;
-  keep_running(Call::release);
+void note_fork(bool has_pages_to_mend) noexcept {
+  if (has_pages_to_mend) has_forked = true;
+  if (!os::own_threads::program_has_one_thread()) return void(has_pages_to_mend && keep_running());
+  if (has_pages_to_mend || is_running()) resumes_at_wait = true;
+  stop();
 }
 
-Pause::Pause() noexcept {
-  ++pauses;
-  if ((!runs && thread_id == 0) || !is_own_process()) return;
-  nudge();
+void note_wait() noexcept {
+  if (resumes_at_wait.load(std::memory_order_relaxed) && keep_running()) resumes_at_wait = false;
+}
+
+bool is_away_after_fork() noexcept { return resumes_at_wait.load(std::memory_order_relaxed) && !is_running(); }
+
+MakeWay::MakeWay() noexcept : was_running_(is_running() && !os::own_threads::is_vfork_child()) { stop(); }
+
+void MakeWay::note_result(bool has_failed) const noexcept {
+  if (!was_running_) return;
+  if (has_failed) return void(keep_running());
   const nanoseconds now = os::monotonic_time();
   if (now - last_stop.exchange(now) < 2 * rest_after_pauses) rests_until = now + rest_after_pauses;
-  // With a bound, since by now the ID may be that of a thread of the program's. It sleeps because a real-time thread
-  // that yielded would never let the helper run.
-  const timespec moment{0, 20'000};
-  while ((runs || os::call(SYS_tgkill, own_pid, thread_id.load(), 0) == 0) && os::monotonic_time() < now + 1s)
-    os::call(SYS_nanosleep, &moment, nullptr);
-  thread_id = 0;
-  // The program may not call us again. It may also be in a signal handler.
-  if (os::held_mutexes == 0 && !config.policy(Space::host).is_off() && idle::held_bytes() > idle::min_watched_bytes)
-    idle::trim();
-}
-
-Pause::~Pause() { --pauses; }
-
-void retire() noexcept {
-  if (own_pid == 0 || !is_own_process()) return;
-  is_refused = true;
-  density::may_probe = false;
-  const Pause pause;
 }
 
 std::optional<std::string_view> shortcoming() noexcept {
-  if (!density::may_probe) return "the program confined itself, so auto stopped measuring density and ended its thread";
-  if (is_refused)
+  if (!medium::follows_density && !mappings::is_on) return std::nullopt;
+  if (os::sandbox::is_confined())
+    return "the program confined itself, so auto stopped measuring density and ended its thread";
+  if (!density::may_probe()) return "the program serves its own page faults, so auto stopped measuring density";
+  if (was_refused && !has_run)
     return "auto could not start its thread, so a block got huge pages only where its call site was known";
-  if (thread_id == 0 || os::knows_advice(os::advice_populate_write)) return std::nullopt;
+  if (!has_run || os::knows_advice(os::advice_populate_write)) return std::nullopt;
   return "auto faults pages in ahead of a fill only on Linux 5.14 or later";
 }
 

@@ -7,14 +7,17 @@
 
 namespace hf::helper {
 
-// At start-up, and in a forked child, which has no helper.
+// In a forked child, which has no helper.
 void reset() noexcept;
 
 bool is_running() noexcept;
 
+// Not where a library watches for pages to leave: the helper has to go past libc, so that library would not see them
+// go.
+bool gives_memory_back() noexcept;
+
 // Starts it if it is not running. False where there can be none, for now or for good.
-enum class Call { allocation, release, mapping };
-bool keep_running(Call call) noexcept;
+bool keep_running() noexcept;
 
 // The same, and has it look at once.
 void wake() noexcept;
@@ -22,20 +25,31 @@ void wake() noexcept;
 // Has it look at once, if it is running.
 void nudge() noexcept;
 
-// In the parent.
-void note_fork() noexcept;
+// In the parent. A program with one thread may count its threads next, as Python does to warn of a fork among threads.
+// So the helper then stays away until it is needed for something new, or the program waits for a child.
+void note_fork(bool has_pages_to_mend) noexcept;
+void note_wait() noexcept;
+bool is_away_after_fork() noexcept;
 
-// While one exists, the kernel does not count the helper among the process's threads.
-class Pause {
+// Stops all our threads before a change of IDs or namespace. The helper starts again when it is next needed, or at once
+// if the change has failed.
+class MakeWay {
  public:
-  Pause() noexcept;
-  Pause(const Pause&) = delete;
-  Pause& operator=(const Pause&) = delete;
-  ~Pause();
+  MakeWay() noexcept;
+  void note_result(bool has_failed) const noexcept;
+
+ private:
+  bool was_running_;
 };
 
-// For a program that confines itself: its filter would not bind a running thread, and may forbid a new one.
-void retire() noexcept;
+// For a call that fails with a negative result.
+template <class Call>
+auto make_way_for(Call call) {
+  const MakeWay way;
+  const auto result = call();
+  way.note_result(result < 0);
+  return result;
+}
 
 // For the summary.
 std::optional<std::string_view> shortcoming() noexcept;

@@ -3,10 +3,8 @@
 #include <fcntl.h>
 
 #include <array>
-#include <climits>
 
 #include "core/size.hpp"
-#include "os/libc.hpp"
 #include "os/memory.hpp"
 
 namespace hf {
@@ -18,16 +16,9 @@ std::size_t granule_pages() noexcept { return huge_page_bytes / page_bytes; }
 
 }  // namespace
 
-// In the shared table, the file would take a number that the program expects to get.
-Pagemap::Pagemap() noexcept {
-  constexpr int unshares_first = 2;
-  if (os::call(SYS_close_range, 0, UINT_MAX, unshares_first) == 0) file_.emplace("/proc/self/pagemap", O_RDONLY);
-}
-
 Pagemap::Pages Pagemap::count(const char* granule) const noexcept {
-  if (!file_) return {};
   std::array<std::uint64_t, huge_page_bytes / min_page_bytes> entries{};
-  os::call(SYS_pread64, file_->descriptor(), entries.data(), 8 * granule_pages(), to_number(granule) / page_bytes * 8);
+  os::call(SYS_pread64, file_.descriptor(), entries.data(), 8 * granule_pages(), to_number(granule) / page_bytes * 8);
   Pages pages;
   for (const std::uint64_t entry : entries) {
     pages.present += (entry & is_present) != 0 ? 1 : 0;

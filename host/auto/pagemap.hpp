@@ -1,8 +1,7 @@
-// Whose the pages of a granule are. Only for the helper, which it gives a table of descriptors of its own.
+// Whose the pages of a granule are. Only for the helper, which has a table of descriptors of its own.
 #pragma once
 
 #include <cstddef>
-#include <optional>
 
 #include "os/file.hpp"
 
@@ -10,9 +9,7 @@ namespace hf {
 
 class Pagemap {
  public:
-  Pagemap() noexcept;
-
-  bool is_open() const noexcept { return file_ && file_->error() == 0; }
+  bool is_open() const noexcept { return file_.error() == 0; }
 
   // Pages that are shared with another process, or have only been read, are present but not our own.
   struct Pages {
@@ -24,7 +21,7 @@ class Pagemap {
   bool collapse_if_dense(char* granule) const noexcept;
 
  private:
-  std::optional<os::File> file_;
+  os::File file_{"/proc/self/pagemap", O_RDONLY};
 };
 
 }  // namespace hf

@@ -21,6 +21,7 @@
 #include "os/numa.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
+#include "runtime/marks.hpp"
 
 namespace hf::large_blocks {
 namespace {
@@ -56,7 +57,7 @@ void discard(char* start, std::size_t length) noexcept {
 
 char* map_with_entry(const Plan& plan) noexcept {
   char* const start = static_cast<char*>(pages::map(plan.backing, plan.length, plan.alignment, plan.placement));
-  if (start == nullptr || page_map::find_or_add(start) != nullptr) return start;
+  if (start == nullptr || marks::begin(Span::of(start, plan.length))) return start;
   os::unmap(start, plan.length);
   return nullptr;
 }
@@ -116,7 +117,7 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
     if (moves && has_tail) fill_tail_from_pool(start, plan);
     note_fresh_pages(body_bytes - old_bytes);
   }
-  if (page_map::find_or_add(start) == nullptr ||
+  if (!marks::begin(Span::of(start, plan.length)) ||
       (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length))) {
     discard(start, plan.length);
     return nullptr;
@@ -125,27 +126,25 @@ char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_byt
   return start;
 }
 
-char* grow(char* start, std::size_t length, const Plan& plan) noexcept {
+char* grow(char* start, std::size_t length, const Plan& plan, bool is_changed) noexcept {
   const std::size_t extra = plan.length - length;
   if (is_hugetlb(plan.backing) || !charge_host(extra)) return nullptr;
   char* const grown = page_pool::map_or_make_room([&] {
-    return grow_mapping(start, length, {plan.backing, plan.length, plan.alignment, plan.needs_proof});
+    return grow_mapping(start, length, {plan.backing, plan.length, plan.alignment, plan.needs_proof, is_changed});
   });
   if (grown == nullptr) {
     host_budget.refund(extra);
     return nullptr;
   }
+  if (!marks::begin(Span::of(grown, plan.length)) || is_changed) marks::set(Span::of(grown, length), marks::changed);
   // Under auto, pooled pages would hide how much of the new part is used.
   const bool takes_pages = plan.backing == Backing::thp && !plan.needs_proof && mapped_bytes <= max_pieced_bytes;
   note_fresh_pages(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing, plan.heir) : 0));
   return grown;
 }
 
-page_pool::State state_of(const char* block, const Granule& granule) noexcept {
-  const bool may_be_changed =
-      granule.size > max_cleared_bytes || machine::is_all_locked() ||
-      page_changes::has_changed_since(granule.changes_time, Span::of(block, length_of(granule)));
-  return may_be_changed ? page_pool::State::changed : page_pool::State::like_new;
+bool is_changed(const void* start, std::size_t length, Backing backing) noexcept {
+  return machine::is_all_locked() || page_changes::is_changed(Span::of(start, length), backing);
 }
 
 // A program that shrinks a block by much wants the memory back. Only where the policy promises huge pages do those
@@ -184,7 +183,6 @@ struct Placed {
   std::size_t old_bytes = 0;  // At the start, in pages that were there before: the block's own, or the pool's.
   std::size_t old_size = 0;   // Before realloc.
   auto_blocks::Guess guess{};
-  page_changes::Time changes_time = page_changes::now();
   bool has_changed_hands = false;
 };
 
@@ -202,16 +200,15 @@ Placed resize(void* block, const Plan& plan) noexcept {
     placed.guess = auto_blocks::guess_again(start, *granule, plan.size, density::kernel);
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   const Counted old = counted(*granule);
-  placed.changes_time =
-      state_of(start, *granule) == page_pool::State::changed ? page_changes::long_ago() : page_changes::now();
+  const bool has_changes = page_changes::is_changed(Span::of(start, length), plan.backing);
   placed.has_changed_hands = nodes::Heir{granule->heir} != plan.heir;
   granule->use = Granule::Use::none;
-  if (plan.length > length) placed.start = grow(start, length, plan);
+  if (plan.length > length) placed.start = grow(start, length, plan, has_changes);
   if (placed.start == nullptr) {
     granule->use = Granule::Use::block;
     return {};
   }
-  if (plan.size < old.size) give_back_end(start, old.size, plan, !placed.has_changed_hands);
+  if (plan.size < old.size) give_back_end(start, old.size, plan, !placed.has_changed_hands && !has_changes);
   if (placed.has_changed_hands || plan.length > length)
     nodes::place(Span::of(placed.start, plan.length), plan.placement);
   uncount(old);
@@ -248,9 +245,7 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   granule.policy = static_cast<std::uint16_t>(policy.value);
   granule.offset = static_cast<std::uint16_t>(plan.offset);
   granule.size = plan.size;
-  granule.has_been_ours = true;
   granule.has_grown = request.old_block != nullptr;
-  granule.changes_time = placed.changes_time;
   granule.heir = static_cast<std::uint32_t>(placed.has_changed_hands ? nodes::Heir::nobody : plan.heir);
   if (plan.length > page_map::longest_block_bytes) page_map::longest_block_bytes = plan.length;
   const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
@@ -259,8 +254,7 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
     const std::size_t old_bytes = std::max(placed.old_bytes, round_down(plan.sparse_bytes, huge_page_bytes));
     const auto_blocks::Begun begun = auto_blocks::begin(start, granule, placed.guess, old_bytes, origin);
     if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
-    if (begun.is_followed)
-      placed.guess.is_hopeless ? void(helper::keep_running(helper::Call::allocation)) : helper::wake();
+    if (begun.is_followed) placed.guess.is_hopeless ? void(helper::keep_running()) : helper::wake();
   }
   granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
   granule.use.store(Granule::Use::block, std::memory_order_release);
@@ -277,6 +271,7 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   if (made.was_cache_hit) count(Space::host, Counter::cache_hits);
   const Settle action =
       request.settle.value_or(request.size > config.threshold_bytes ? config.settle : Settle::pageable);
+  if (action == Settle::pageable) granule.settling = Granule::Settling::none;
   if (action != Settle::pageable) settled::settle_new_block(to_number(start), plan.size, placed.old_size, action);
   return made;
 }
@@ -354,7 +349,9 @@ Released release(void* address, Granule& granule) noexcept {
   const std::optional<Backing> pool =
       is_mixed ? auto_blocks::end(block, granule, density::kernel) : granule.backing.load();
   const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
-  const page_pool::State state = state_of(block, granule);
+  const bool has_changes = is_changed(block, length_of(granule), granule.backing);
+  // glibc always unmaps such a block, so a program may count on that even for a system call that it makes itself.
+  const auto state = granule.size > max_cleared_bytes ? page_pool::State::unverified : page_pool::State::like_new;
   const Released released{granule.usable_bytes(), pool != Backing::mixed || granule.has_grown};
   const nodes::Heir heir{granule.heir};
   nodes::note_freed(released.size);
@@ -370,7 +367,7 @@ Released release(void* address, Granule& granule) noexcept {
   if (!settled::let_go(freed)) {
     // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
     host_budget.refund(freed.length);
-  } else if (!pool || heir == nodes::Heir::nobody) {
+  } else if (!pool || has_changes || heir == nodes::Heir::nobody) {
     discard(block, freed.length);
   } else {
     if (body_bytes != 0) keep({block, body_bytes, freed.backing});
@@ -380,7 +377,8 @@ Released release(void* address, Granule& granule) noexcept {
 }
 
 void give_back(const settled::FreedBlock& block) noexcept {
-  if (block.backing != Backing::gigantic && !numa::has_several_nodes() && host_budget.charge(block.length)) {
+  if (block.backing != Backing::gigantic && !numa::has_several_nodes() &&
+      !is_changed(to_pointer(block.start), block.length, block.backing) && host_budget.charge(block.length)) {
     page_pool::put({static_cast<char*>(to_pointer(block.start)), block.length, block.backing});
   } else {
     os::unmap(to_pointer(block.start), block.length);

@@ -13,7 +13,8 @@ namespace {
 
 char* grow_in_place(char* start, std::size_t length, const Growth& growth) noexcept {
   const std::size_t extra = growth.length - length;
-  if (os::resize_in_place(start + length - page_bytes, page_bytes, page_bytes + extra) != 0) return nullptr;
+  if (growth.is_changed || os::resize_in_place(start + length - page_bytes, page_bytes, page_bytes + extra) != 0)
+    return nullptr;
   if (!growth.needs_proof || pages::prove_huge(growth.backing, start + length, extra)) return start;
   os::unmap(start + length, extra);
   return nullptr;
@@ -36,7 +37,8 @@ char* reserve(std::size_t length, const Growth& growth) noexcept {
 
 char* grow_by_moving(char* start, std::size_t length, const Growth& growth) noexcept {
   char* const target = reserve(length, growth);
-  if (target != nullptr) pages::move(start, length, target, growth.needs_proof ? length : growth.length);
+  if (target != nullptr)
+    pages::move(start, length, target, growth.needs_proof || growth.is_changed ? length : growth.length);
   return target;
 }
 

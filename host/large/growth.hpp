@@ -12,6 +12,7 @@ struct Growth {
   std::size_t length;  // The new one, in whole granules.
   std::size_t alignment;
   bool needs_proof;
+  bool is_changed;  // Then the new part must not continue the last mapping, which may be a file's.
 };
 
 // Returns where it then starts, with an entry in the page map; or null, with it as it was.

@@ -5,7 +5,9 @@
 
 #include "host/mappings/loans.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
 #include "os/numa.hpp"
+#include "runtime/marks.hpp"
 
 namespace hf::mappings::fresh {
 namespace {
@@ -13,9 +15,8 @@ namespace {
 // A longer one holds enough whole granules wherever it lies.
 constexpr std::size_t max_packed_bytes = 8 * MiB;
 
-constinit Span last;
-constinit bool is_trusted = false;
-constinit std::atomic<bool> may_pack = true;
+constinit Span last, spare;
+constinit std::atomic<bool> is_trusted = false, is_packing_stopped = false;
 constinit int spare_flags = 0;
 
 // A trial costs as much as ten calls of mmap, so they grow rarer while they fail.
@@ -44,7 +45,8 @@ bool extend_spare(std::size_t length, int flags) noexcept {
   }
   spare.start = added.start;
   spare_flags = flags;
-  os::advise(added.data(), added.size(), MADV_HUGEPAGE);
+  marks::clear(added, marks::advice);
+  loans::advise(added, MADV_HUGEPAGE);
   return true;
 }
 
@@ -66,9 +68,11 @@ void judge_last_if_in(Span span) noexcept {
   if (!(last & span).empty()) judge_last();
 }
 
+bool may_pack(std::size_t length) noexcept { return length < max_packed_bytes && !is_packing_stopped && is_trusted; }
+
 Span pack(std::size_t length, int flags) noexcept {
-  if (length >= max_packed_bytes || !may_pack || !may_lend() || numa::is_spread() || !loans::can_afford(length))
-    return {};
+  judge_last();
+  if (!may_lend() || numa::is_spread() || !loans::can_afford(length)) return {};
   if (!spare.empty() && flags != spare_flags) return {};
   if (spare.size() < length && !extend_spare(length, flags)) return {};
   const Span span = {spare.end - length, spare.end};
@@ -78,7 +82,19 @@ Span pack(std::size_t length, int flags) noexcept {
   return span;
 }
 
-void stop_packing() noexcept { may_pack = false; }
+void stop_packing() noexcept { is_packing_stopped = true; }
+
+void keep_spare_out_of(Span span) noexcept {
+  if ((spare & span).empty()) return;
+  const Span dropped = std::exchange(spare, {});
+  os::call(SYS_munmap, dropped.start, dropped.size());
+}
+
+void keep_spare_off(Span span) noexcept { keep_spare_out_of(span.outer(huge_page_bytes)); }
+
+void forget_spare_in(Span span) noexcept {
+  if (!(spare & span).empty()) spare = {};
+}
 
 void welcome(Span span) noexcept {
   remember(span);

@@ -7,6 +7,9 @@
 
 #include "host/auto/density.hpp"
 #include "os/machine.hpp"
+#include "os/memory.hpp"
+#include "os/peek.hpp"
+#include "runtime/marks.hpp"
 
 namespace hf::mappings::loans {
 namespace {
@@ -35,8 +38,15 @@ std::size_t window_granules() noexcept { return std::min<std::size_t>(budget_byt
 
 }  // namespace
 
-bool is_worthwhile() noexcept {
-  return density::may_probe && ranges.count() < max_ranges && !machine::is_tight() && machine::thp_needs_advice();
+bool would_advice_help() noexcept {
+  return density::may_probe() && !machine::is_tight() && machine::thp_needs_advice();
+}
+
+bool is_worthwhile() noexcept { return ranges.count() < max_ranges && would_advice_help(); }
+
+void advise(Span span, int advice) noexcept {
+  marks::set(span, marks::our_advice);
+  os::advise(span.data(), span.size(), advice);
 }
 
 bool can_afford(std::size_t bytes) noexcept {
@@ -45,13 +55,13 @@ bool can_afford(std::size_t bytes) noexcept {
 }
 
 void write_off(Span span) noexcept {
-  if (density::may_probe) written_off_bytes += density::kernel.resident_bytes(span.data(), span.size());
+  if (density::may_probe()) written_off_bytes += density::kernel.resident_bytes(span.data(), span.size());
 }
 
 void set_state(Span span, State state) noexcept {
   ranges.for_each(span, [&](Range range) {
     if (is_advised(state) != is_advised(range.state)) {
-      os::advise(range.span.data(), range.span.size(), is_advised(state) ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+      advise(range.span, is_advised(state) ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
       range.is_divided = true;
     }
     range.state = state;
@@ -111,10 +121,9 @@ bool holds_data(Span span) noexcept {
     // Reading an absent page would wake a program that serves its own faults.
     if (resident == span.size() || density::kernel.is_resident(page)) places[count++] = {page, min_page_bytes};
   }
-  const iovec target{copies.data(), sizeof copies};
-  const long bytes = os::call(SYS_process_vm_readv, os::call(SYS_gettid), &target, 1L, places.data(), count, 0L);
+  const auto bytes = static_cast<long>(os::read_memory({places.data(), count}, copies.data()));
   const auto written = std::count_if(
-      copies.begin(), copies.begin() + std::max(bytes, 0L) / long{min_page_bytes},
+      copies.begin(), copies.begin() + bytes / long{min_page_bytes},
       [](const auto& page) { return std::ranges::any_of(page, [](std::uint64_t word) { return word != 0; }); });
   return static_cast<std::size_t>(written) >= samples - samples / 8;
 }

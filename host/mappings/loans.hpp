@@ -10,7 +10,12 @@ namespace hf::mappings::loans {
 
 // Whether advice would help: the kernel gives huge pages on request and not otherwise, and we can check the outcome.
 // Not under a limit on address space, where there may be no room to move a divided mapping.
+// The first needs no Access. The second is also false when there are too many ranges.
+bool would_advice_help() noexcept;
 bool is_worthwhile() noexcept;
+
+// Tells the kernel, and marks the granules so that mremap knows. This needs no Access.
+void advise(Span span, int advice) noexcept;
 
 bool can_afford(std::size_t bytes) noexcept;
 

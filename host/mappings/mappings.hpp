@@ -1,44 +1,25 @@
-// Huge pages for the memory that the program gets without malloc. These follow its calls, and may be called with any
-// of its locks held, and from a signal handler.
+// Huge pages for the memory that the program gets without malloc. These follow its calls, under the rules of
+// shim/libc/observe.hpp.
 #pragma once
 
-#include <cstddef>
-
 #include "host/mappings/table.hpp"
-#include "os/memory.hpp"
+#include "runtime/memory_call.hpp"
 
 namespace hf::mappings {
 
-inline bool follows_call() noexcept { return is_on && !os::is_in_own_call; }
+// Whether the next two have anything to do. These take no lock.
+bool looks_before(const MemoryCall& call) noexcept;
+bool looks_after(const MemoryCall& call) noexcept;
 
-// The pages that a call acts on. Empty if the kernel will refuse the address or the length.
-inline Span pages_of(const void* address, std::size_t length) noexcept {
-  const bool is_valid =
-      is_aligned(address, page_bytes) && to_number(address) < everywhere.end && length < everywhere.end;
-  return is_valid ? Span::of(address, round_up(length, page_bytes)) : Span{};
-}
+// With signals blocked. The first may answer an mmap itself, with a mapping that shares huge pages with the last one.
+Span before(const MemoryCall& call) noexcept;
+void after(const MemoryCall& call) noexcept;
 
-struct Map {
-  void* address;
-  std::size_t length;
-  int protection, flags, descriptor;
-  long offset;
-};
+// The advice has to come before the pages, so such an mmap is made without MAP_POPULATE, and populated here.
+bool populates(const MemoryCall& call) noexcept;
+void populate(Span pages) noexcept;
 
-// `make` is the call itself. Both return the address, or minus the error.
-long map(const Map& call, long (*make)(const Map&) noexcept) noexcept;
-
-// Before the call.
-void note_unmap(Span span) noexcept;
-void note_advice(Span span, int advice) noexcept;
-
-// After a call that succeeded.
-void note_advised(Span span, int advice) noexcept;
-void note_protection(Span span, int protection) noexcept;
-void note_break(std::uintptr_t old_end, std::uintptr_t new_end) noexcept;
-
-// For this folder. The first needs an Access, and the second must have none.
-void note_purge(Span span, State state) noexcept;
+// Starts or wakes the helper if there is something for it to see.
 void call_helper(std::size_t new_bytes) noexcept;
 
 }  // namespace hf::mappings

@@ -5,8 +5,8 @@
 namespace hf::mappings {
 
 std::optional<Range> Ranges::next(std::uintptr_t address) noexcept {
-  const auto* const entry = by_end_.at_or_after(address + 1);
-  return entry != nullptr ? std::optional(entry->second) : std::nullopt;
+  const Range* const range = all_.next(address);
+  return range != nullptr ? std::optional(*range) : std::nullopt;
 }
 
 std::optional<Range> Ranges::holding(Span span) noexcept {
@@ -19,35 +19,26 @@ void Ranges::put(Range range) noexcept {
   erase(range.span);
   const auto join = [&](const Range& other) {
     if (other.state != range.state || other.protection != range.protection) return;
-    remove(other);
+    erase(other.span);
     range.span = {std::min(range.span.start, other.span.start), std::max(range.span.end, other.span.end)};
     range.is_divided = range.is_divided || other.is_divided;
     range.lent_at = std::max(range.lent_at, other.lent_at);
   };
-  if (const Range* const before = by_end_.find(range.span.start)) join(Range(*before));
+  if (const auto before = next(range.span.start - 1); before && before->span.end == range.span.start) join(*before);
   if (const auto after = next(range.span.end); after && after->span.start == range.span.end) join(*after);
   add(range);
 }
 
 void Ranges::erase(Span span) noexcept {
-  for (std::uintptr_t at = span.start; at < span.end;) {
-    const std::optional<Range> range = next(at);
-    if (!range || range->span.start >= span.end) return;
-    remove(*range);
-    at = range->span.end;
-    for (const Span rest : {Span{range->span.start, span.start}, Span{span.end, range->span.end}}) {
-      if (rest.start < rest.end) add({rest, range->protection, range->state, range->is_divided, range->lent_at});
-    }
-  }
+  all_.cut(
+      span, [&](const Range& old) { tally(old, ~std::size_t{0}); },
+      [&](const Range& old, Span rest) {
+        add({rest, old.protection, old.state, old.is_divided, old.lent_at});
+      });
 }
 
 void Ranges::add(const Range& range) noexcept {
-  if (by_end_.put(range.span.end, range) != nullptr) tally(range, 1);
-}
-
-void Ranges::remove(const Range& range) noexcept {
-  by_end_.erase(range.span.end);
-  tally(range, ~std::size_t{0});
+  if (all_.add(range)) tally(range, 1);
 }
 
 void Ranges::tally(const Range& range, std::size_t sign) noexcept {

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "core/range_map.hpp"
 #include "core/span.hpp"
 #include "runtime/address_map.hpp"
 
@@ -22,7 +23,7 @@ enum class State : std::uint8_t {
   filled,      // Advised and dense, perhaps still on normal pages.
   dense,       // Advised and dense, with nothing left to do.
   freed,       // By MADV_FREE, after which resident pages prove nothing.
-  left_alone,  // Executable once, or changed while we could not look.
+  left_alone,  // It has been executable.
   own_huge,    // The program has given its own advice.
   own_normal,
 };
@@ -73,10 +74,9 @@ class Ranges {
 
  private:
   void add(const Range& range) noexcept;
-  void remove(const Range& range) noexcept;
   void tally(const Range& range, std::size_t sign) noexcept;
 
-  AddressMap<Range> by_end_;
+  RangeMap<Range, AddressMap<Range>> all_;
   std::size_t count_ = 0, writable_bytes_ = 0, plain_writable_bytes_ = 0;
   std::array<std::size_t, static_cast<std::size_t>(State::own_normal) + 1> bytes_{};
 };

@@ -2,12 +2,14 @@
 
 #include <utility>
 
-#include "host/mappings/table.hpp"
+#include "host/mappings/access.hpp"
 #include "host/nodes.hpp"
 #include "os/machine.hpp"
+#include "os/signals.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/free_sampler.hpp"
+#include "runtime/marks.hpp"
 
 namespace hf::mappings::share {
 namespace {
@@ -26,28 +28,47 @@ void count_change(machine::Residency from, machine::Residency to) noexcept {
   count(Space::host, Counter::mapped_measured_huge_bytes, to.huge_bytes - from.huge_bytes);
 }
 
+// The helper, or a thread that is ending the process, can afford to try again for a while.
+template <class Work>
+void with_access(Work work) noexcept {
+  const timespec moment{0, 100'000};
+  for (int attempt = 0; attempt < 500; ++attempt, os::call(SYS_nanosleep, &moment, nullptr)) {
+    const os::BlockedSignals blocked;
+    if (const Access access; access) return work();
+  }
+}
+
 // Ranges that touch, as one.
 Span next_stretch(std::uintptr_t address) noexcept {
-  const Access access;
   Span span;
-  for (auto range = access ? ranges.next(address) : std::nullopt; range; range = ranges.next(span.end)) {
-    if (!span.empty() && range->span.start != span.end) break;
-    span = {span.empty() ? std::max(address, range->span.start) : span.start, range->span.end};
-  }
+  with_access([&] {
+    for (auto range = ranges.next(address); range; range = ranges.next(span.end)) {
+      if (!span.empty() && range->span.start != span.end) break;
+      span = {span.empty() ? std::max(address, range->span.start) : span.start, range->span.end};
+    }
+  });
   return span;
+}
+
+// Where the table is busy, a span that we have advised is taken to be all in it.
+Span followed_part(Span span) noexcept {
+  const Access access;
+  if (!access) return (marks::in(span)&marks::our_advice) != 0 ? span : Span{};
+  Span part;
+  ranges.for_each(span, [&](const Range& range) {
+    part = {part.empty() ? range.span.start : part.start, range.span.end};
+  });
+  return part;
 }
 
 }  // namespace
 
 void measure_leaving(Span span) noexcept {
-  if (!config.reports()) return;
-  const std::optional<Range> first = ranges.next(span.start);
-  if (!first || first->span.start >= span.end || !unmapped.chooses_next()) return;
+  const Span part = config.reports() && !span.empty() ? followed_part(span) : Span{};
+  if (part.empty() || !unmapped.chooses_next()) return;
   machine::Residency sum;
-  ranges.for_each(span, [&](const Range& range) {
-    add_to(sum, range.span);
-    nodes::measure(Space::host, range.span);
-  });
+  add_to(sum, part);
+  nodes::measure(Space::host, part);
   count_change({}, sum);
 }
 
@@ -55,7 +76,7 @@ void measure_live() noexcept {
   if (!is_on) return;
   machine::Residency sum;
   for (Span span = next_stretch(0); !span.empty(); span = next_stretch(span.end)) add_to(sum, span);
-  if (const Access access; access) count_change(std::exchange(last_live, sum), sum);
+  with_access([&] { count_change(std::exchange(last_live, sum), sum); });
 }
 
 void measure_nodes() noexcept {
@@ -66,7 +87,7 @@ void measure_nodes() noexcept {
 void restart_in_child() noexcept {
   last_live = {};
   // Which counts the inherited memory again.
-  if (is_on) const Access access;
+  if (is_on) with_access([] {});
 }
 
 }  // namespace hf::mappings::share

@@ -5,7 +5,7 @@
 
 namespace hf::mappings::share {
 
-// Before a span is unmapped. It needs an Access.
+// Before a span is unmapped, with signals blocked.
 void measure_leaving(Span span) noexcept;
 
 // What is mapped now, in the place of the last such measurement. It takes the lock itself.

@@ -1,73 +1,38 @@
 #include "host/mappings/static_data.hpp"
 
-#include <link.h>
-
-#include <algorithm>
-#include <array>
-#include <span>
-#include <utility>
-
+#include "host/mappings/access.hpp"
 #include "host/mappings/mappings.hpp"
 #include "os/loader.hpp"
+#include "os/signals.hpp"
 
 namespace hf::mappings {
 namespace {
 
-// Few modules have whole granules of zeros.
-using Segments = std::array<Span, 64>;
-constinit Segments noted{}, found{};
-constinit unsigned long long changes_seen = 0;
-constinit bool may_walk = true;
-
-bool has(const Segments& segments, Span span) noexcept {
-  return std::ranges::any_of(segments, [&](Span each) { return each.start == span.start && each.end == span.end; });
-}
-
-int find_zeros(dl_phdr_info* module, std::size_t /*size*/, void* /*data*/) noexcept {
-  for (const ElfW(Phdr) & segment : std::span(module->dlpi_phdr, module->dlpi_phnum)) {
+void note_zeros_of(const loader::Module& module) noexcept {
+  if (module.span.size() < huge_page_bytes || loader::own_code.contains(module.map->l_ld)) return;
+  for (const ElfW(Phdr) & segment : loader::segments_of(module)) {
     if (segment.p_type != PT_LOAD || segment.p_flags != (PF_R | PF_W)) continue;
-    const std::uintptr_t start = module->dlpi_addr + segment.p_vaddr;
+    const std::uintptr_t start = module.map->l_addr + segment.p_vaddr;
     const Span zeros = Span{start + segment.p_filesz, start + segment.p_memsz}.inner(page_bytes);
-    if (zeros.inner(huge_page_bytes).empty() || loader::own_code.contains(zeros.data())) continue;
-    if (auto* const place = std::ranges::find_if(found, &Span::empty); place != found.end()) *place = zeros;
+    if (!zeros.inner(huge_page_bytes).empty()) post({Event::Kind::static_data, {.target = zeros}});
   }
-  return 0;
-}
-
-int count_changes(dl_phdr_info* first, std::size_t /*size*/, void* changes) noexcept {
-  *static_cast<unsigned long long*>(changes) = first->dlpi_adds + first->dlpi_subs;
-  return 1;
-}
-
-void replace_noted_by_found() noexcept {
-  for (const Span span : noted) {
-    if (!has(found, span)) ranges.erase(span);
-  }
-  for (const Span span : found) {
-    if (!has(noted, span)) ranges.put({span});
-  }
-  noted = std::exchange(found, {});
 }
 
 }  // namespace
 
-void note_static_data() noexcept {
-  {
-    // First, so that no fork comes while we hold the loader's lock.
-    const Access access;
-    if (!access || !may_walk) return;
-    unsigned long long changes = 0;
-    dl_iterate_phdr(count_changes, &changes);
-    if (std::exchange(changes_seen, changes) == changes) return;
-    dl_iterate_phdr(find_zeros, nullptr);
-    replace_noted_by_found();
+// The list ends early at a module that another thread's dlopen has not finished with. That thread's dlsym will find it.
+void note_static_data_from(const link_map& first) noexcept {
+  for (const link_map* map = &first; map != nullptr; map = map->l_next) {
+    const auto module = loader::module_of(map->l_ld);
+    if (!module || module->map != map) break;
+    note_zeros_of(*module);
   }
   call_helper(0);
 }
 
-void leave_static_data_in_child() noexcept {
-  may_walk = false;
-  if (const Access access; access) replace_noted_by_found();
+void note_closed_modules() noexcept {
+  const os::NotWaiting not_waiting;
+  post({Event::Kind::modules_closed, {}});
 }
 
 }  // namespace hf::mappings

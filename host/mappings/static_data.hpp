@@ -1,12 +1,14 @@
 // The zeroed data of the program and its libraries, which the loader maps and unmaps where we cannot see.
 #pragma once
 
+#include <link.h>
+
 namespace hf::mappings {
 
-// Catches up with the modules that have come or gone since the last call. It takes the loader's lock.
-void note_static_data() noexcept;
+// For a module and those that were loaded after it, which include the ones that it needs. With a loader::ListReader.
+void note_static_data_from(const link_map& first) noexcept;
 
-// After a fork among threads, one of which may have left that lock held.
-void leave_static_data_in_child() noexcept;
+// After dlclose.
+void note_closed_modules() noexcept;
 
 }  // namespace hf::mappings

@@ -1,8 +1,7 @@
-// The process's ranges, and the lock on them.
+// What we know of the program's own mappings. It only ever leads to advice, so a wrong entry costs speed and no data.
 #pragma once
 
 #include <atomic>
-#include <cstddef>
 
 #include "host/mappings/ranges.hpp"
 
@@ -21,26 +20,5 @@ inline constinit std::atomic<bool> needs_watching = false;
 
 // Only with an Access.
 inline constinit Ranges ranges;
-
-// The lock, if it can be had soon. Its holder may be this very thread, below a signal handler, or one that a garbage
-// collector has stopped. If it cannot, the span that the caller is about to change is left alone from then on.
-class [[nodiscard]] Access {
- public:
-  explicit Access(Span changing = {}) noexcept;
-  Access(const Access&) = delete;
-  Access& operator=(const Access&) = delete;
-  ~Access();
-
-  explicit operator bool() const noexcept { return is_held_; }
-
- private:
-  bool is_held_;
-};
-
-// Mapped and advised for the small mappings to come, and not yet the program's. Only with an Access.
-inline constinit Span spare;
-
-// The program is about to do something to this span, which it may believe vacant.
-void keep_spare_out_of(Span span) noexcept;
 
 }  // namespace hf::mappings

@@ -6,6 +6,7 @@
 #include "host/auto/density.hpp"
 #include "host/auto/pagemap.hpp"
 #include "host/auto/schedule.hpp"
+#include "host/mappings/access.hpp"
 #include "host/mappings/loans.hpp"
 #include "host/mappings/share.hpp"
 #include "os/machine.hpp"

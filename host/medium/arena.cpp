@@ -82,7 +82,7 @@ bool Arena::prefers_discarding(const Chunks::Carved& carved) const noexcept {
   const Span block = carved.chunk->block().inner(page_bytes);
   if (block.size() < 128 * KiB || 2 * carved.clean.size() > block.size()) return false;
   if (!trust_.has_credit() && chunks_.dirty_bytes() > kept_bytes()) return true;
-  return follows_density && block.size() >= MiB / 2 && density::may_probe &&
+  return follows_density && block.size() >= MiB / 2 && density::may_probe() &&
          !density::kernel.is_resident(block.data() + round_down(block.size() / 2, page_bytes)) &&
          density::kernel.resident_bytes(block.data(), block.size()) < block.size() / 8;
 }
@@ -96,7 +96,7 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
     const HeldLock held(Lock::medium, mutex);
     release_held(unparked);
     const std::size_t added = order.size - old_size, used = chunks_.used_bytes() + added;
-    const bool is_due = follows_density && trust_.is_due(used) && density::may_probe;
+    const bool is_due = follows_density && trust_.is_due(used) && density::may_probe();
     if (is_due && on_trial_ != nullptr && end_trial(Trust::Block::stays) == Trust::Verdict::overdrawn &&
         bytes_until_purge_ == 0) {
       // Not again for long: where dense and sparse blocks are mixed, the dense ones pay for it.
@@ -104,7 +104,7 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
       bytes_until_purge_ = 64 * wasted_bytes;
     }
     order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added, chunks_.used_bytes()) &&
-                             density::may_probe && used + huge_page_bytes >= min_bytes_for_huge_pages() &&
+                             density::may_probe() && used + huge_page_bytes >= min_bytes_for_huge_pages() &&
                              machine::thp_enabled() && (order.size < min_mapped_bytes || !numa::is_spread());
     const Chunks::Carved carved = carve(order);
     if (carved.chunk != nullptr) {
@@ -139,11 +139,12 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
 [[gnu::flatten]] bool Arena::resize(Chunk& chunk, std::size_t size) noexcept {
   count_out(chunk);
   if (size > chunk.size) {
-    add({size}, chunk.size, density::Contents::unknown, swap_parked(nullptr), [&](const Chunks::Order& order) {
-      const Chunks::Carved grown = chunks_.grow(chunk, order);
-      chunk.is_on_trial.store(&chunk == on_trial_, relaxed);
-      return grown;
-    });
+    add({.size = size, .is_apart = chunk.is_apart()}, chunk.size, density::Contents::unknown, swap_parked(nullptr),
+        [&](const Chunks::Order& order) {
+          const Chunks::Carved grown = chunks_.grow(chunk, order);
+          chunk.is_on_trial.store(&chunk == on_trial_, relaxed);
+          return grown;
+        });
   } else {
     const HeldLock held(Lock::medium, mutex);
     if (&chunk == on_trial_) end_trial(Trust::Block::goes);
@@ -190,25 +191,39 @@ void Arena::unpark() noexcept {
   publish();
 }
 
-[[gnu::noinline]] std::size_t Arena::purge(std::size_t bytes, Chunks::Holes holes) noexcept {
+template <class WithLock>
+std::size_t Arena::purge_with(WithLock with_lock, std::size_t bytes, Chunks::Holes holes) noexcept {
   std::size_t done = 0;
   Chunk* discarded = nullptr;
   while (true) {
     std::optional<Chunks::Taken> taken;
-    {
-      const HeldLock held(Lock::medium, mutex);
+    with_lock([&] {
       if (discarded != nullptr) chunks_.release(*discarded, discarded->block().inner(page_bytes));
       if (done < bytes) taken = chunks_.take_dirty(bytes - done, holes);
       if (!taken && bytes == unlimited) taken = chunks_.take_clean_granules();
       publish();
       noticed_bytes_ = std::min(noticed_bytes_, idle_bytes());
-    }
+    });
     if (!taken) return done;
     discarded = taken->chunk;
     discarded != nullptr ? granules::discard(discarded->block().inner(page_bytes))
                          : pages::give_back(taken->granules.data(), taken->granules.size());
     done += taken->dirty_bytes;
   }
+}
+
+[[gnu::noinline]] std::size_t Arena::purge(std::size_t bytes, Chunks::Holes holes) noexcept {
+  const auto with_lock = [&](auto work) {
+    const HeldLock held(Lock::medium, mutex);
+    work();
+  };
+  return purge_with(with_lock, bytes, holes);
+}
+
+std::size_t Arena::purge_without_waiting(std::size_t bytes, Chunks::Holes holes) noexcept {
+  std::size_t done = 0;
+  if (bytes != 0) if_free(Lock::medium, mutex, [&] { done = purge_with([](auto work) { work(); }, bytes, holes); });
+  return done;
 }
 
 void Arena::purge_unneeded() noexcept {

@@ -19,9 +19,9 @@ inline constinit std::atomic<std::size_t> arena_count = 0;
 // The longest that has been freed. As glibc does, each arena keeps twice as much for the next blocks.
 inline constinit std::atomic<std::size_t> longest_freed_bytes = 0;
 
-// From this size glibc may map a block alone. So some programs treat its last page as their own, or leave it to the
-// thread that will use it to touch it first, which our header on a huge page would forestall.
-inline constexpr std::size_t min_mapped_bytes = 128 * KiB;
+// From this size glibc may map a block alone, with its header. Such a block is kept apart. And a program may leave it
+// to the thread that will use it to touch it first, which a neighbour on the same huge page would forestall.
+inline constexpr std::size_t min_mapped_bytes = min_apart_bytes - 24;
 
 // The API and the statistics know a block above 1 MiB as they do a large one.
 inline bool is_long(const Chunk& chunk) noexcept { return chunk.size > max_small_bytes + page_bytes; }
@@ -59,6 +59,9 @@ class alignas(line_bytes) Arena {
   // Returns how many dirty bytes went back. Without a limit, all unused address space goes too.
   std::size_t purge(std::size_t bytes, Chunks::Holes holes = Chunks::Holes::too) noexcept;
 
+  // The same, unless another thread has the lock. It is then held throughout.
+  std::size_t purge_without_waiting(std::size_t bytes, Chunks::Holes holes = Chunks::Holes::too) noexcept;
+
   // As much as has been dirty all the time since the last call.
   void purge_unneeded() noexcept;
 
@@ -84,6 +87,8 @@ class alignas(line_bytes) Arena {
   Trust::Verdict end_trial(Trust::Block block) noexcept;
   void release_held(Chunk* chunk) noexcept;
   void publish() noexcept;
+  template <class WithLock>
+  std::size_t purge_with(WithLock with_lock, std::size_t bytes, Chunks::Holes holes) noexcept;
 
   std::atomic<Chunk*> parked_ = nullptr;
   std::atomic<std::size_t> parks_up_to_ = 0, used_bytes_ = 0, dirty_bytes_ = 0, clean_streak_bytes_ = 0;

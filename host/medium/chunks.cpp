@@ -5,6 +5,23 @@
 #include "os/machine.hpp"
 
 namespace hf::medium {
+namespace {
+
+std::size_t header_bytes(const Chunks::Order& order) noexcept { return order.is_apart ? 0 : line_bytes; }
+
+// Where in a span the chunk can start, so that its block is aligned.
+std::uintptr_t first_start(Span span, const Chunks::Order& order) noexcept {
+  return round_up(span.start + header_bytes(order), order.alignment) - header_bytes(order);
+}
+
+std::uintptr_t last_start(Span span, const Chunks::Order& order) noexcept {
+  return round_down(span.end - order.size + header_bytes(order), order.alignment) - header_bytes(order);
+}
+
+// Any span of this size has such a place.
+std::size_t room_for(const Chunks::Order& order) noexcept { return order.size + order.alignment - line_bytes; }
+
+}  // namespace
 
 Chunks::Piece Chunks::piece_of(const Chunk& chunk, Span clean) noexcept {
   return {chunk.whole(), clean, chunk.previous_size, chunk.is_last};
@@ -27,8 +44,9 @@ Chunks::Piece Chunks::take(Chunk& chunk) noexcept {
   return piece_of(chunk, chunk.clean);
 }
 
-Chunk& Chunks::write(Span whole, std::size_t previous_size, bool is_last) noexcept {
-  Chunk& chunk = Chunk::at(whole.start);
+Chunk& Chunks::write(Span whole, std::size_t previous_size, bool is_last, bool is_apart) noexcept {
+  Chunk& chunk = is_apart ? Chunk::in_table_for(whole.start) : Chunk::in_line_at(whole.start);
+  chunk.start.store(whole.start, std::memory_order_relaxed);
   chunk.arena = arena_;
   chunk.is_free = false;
   chunk.is_last = is_last;
@@ -58,8 +76,10 @@ Chunks::Carved Chunks::cut_out(const Piece& piece, std::uintptr_t start, const O
     const Span touched = Span{start, own.end + line_bytes}.outer(huge_page_bytes);
     granules::make_huge(piece.clean.inner(huge_page_bytes) & touched);
   }
+  // This comes first, so that the lead finds the right header after it.
+  Chunk& chunk =
+      write(own, lead.empty() ? piece.previous_size : lead.size(), piece.is_last && trail.empty(), order.is_apart);
   if (!lead.empty()) put({lead, piece.clean, piece.previous_size, false});
-  Chunk& chunk = write(own, lead.empty() ? piece.previous_size : lead.size(), piece.is_last && trail.empty());
   if (!trail.empty()) put({trail, piece.clean, own.size(), piece.is_last});
   return {&chunk, chunk.block() & piece.clean};
 }
@@ -95,19 +115,26 @@ std::optional<Chunks::Piece> Chunks::map_more(std::size_t bytes) noexcept {
   return map(bytes, [&](std::size_t length) { return granules::map_anywhere(arena_, length); });
 }
 
+// The hole that a block leaves is aligned already, and may be no longer than the next block of its size.
+Chunk* Chunks::find_room(const Order& order) const noexcept {
+  for (const Bins* const bins : {&dirty_, &clean_}) {
+    Chunk* const snug = bins->fit(order.size);
+    if (snug == nullptr) continue;
+    if (first_start(snug->whole(), order) + order.size <= snug->whole().end) return snug;
+    if (Chunk* const roomy = bins->fit(room_for(order))) return roomy;
+  }
+  return nullptr;
+}
+
 Chunks::Carved Chunks::carve(const Order& order) noexcept {
-  const std::size_t room = order.size + order.alignment - line_bytes;
-  Chunk* found = dirty_.fit(room);
-  if (found == nullptr) found = clean_.fit(room);
-  const std::optional<Piece> piece = found != nullptr ? take(*found) : map_more(room);
+  Chunk* const found = find_room(order);
+  const std::optional<Piece> piece = found != nullptr ? take(*found) : map_more(room_for(order));
   if (!piece) return {};
   // From its end only if it is dirtier there.
   const std::size_t dirty_front = piece->clean.start - piece->whole.start;
   const std::size_t dirty_back = piece->whole.end - piece->clean.end;
   const bool is_from_end = !piece->clean.empty() && dirty_front + page_bytes < std::min(order.size, dirty_back);
-  const std::uintptr_t block = is_from_end ? round_down(piece->whole.end - order.size + line_bytes, order.alignment)
-                                           : round_up(piece->whole.start + line_bytes, order.alignment);
-  return cut_out(*piece, block - line_bytes, order);
+  return cut_out(*piece, is_from_end ? last_start(piece->whole, order) : first_start(piece->whole, order), order);
 }
 
 Chunks::Carved Chunks::grow(Chunk& chunk, const Order& order) noexcept {
@@ -123,7 +150,7 @@ Chunks::Carved Chunks::grow(Chunk& chunk, const Order& order) noexcept {
 
 void Chunks::shrink(Chunk& chunk, std::size_t size) noexcept {
   const Piece old = piece_of(chunk, {});
-  write({old.whole.start, old.whole.start + size}, old.previous_size, false);
+  write({old.whole.start, old.whole.start + size}, old.previous_size, false, chunk.is_apart());
   release(write({old.whole.start + size, old.whole.end}, size, old.is_last));
 }
 
@@ -132,6 +159,7 @@ void Chunks::release(Chunk& chunk, Span clean) noexcept {
   Piece piece = piece_of(chunk, clean);
   if (!chunk.is_last && chunk.next().is_free) piece = join(piece, take(chunk.next()));
   if (chunk.previous_size != 0 && chunk.previous().is_free) piece = join(take(chunk.previous()), piece);
+  if (chunk.is_apart()) chunk.start.store(0, std::memory_order_relaxed);
   put(piece);
 }
 

@@ -13,6 +13,7 @@ class Chunks {
     std::size_t size;  // With the header, in whole lines.
     std::size_t alignment = line_bytes;
     bool wants_huge_pages = false;  // For granules that nothing has touched.
+    bool is_apart = false;          // Then the size is in whole pages, and has no header.
   };
 
   struct Carved {
@@ -56,7 +57,8 @@ class Chunks {
   static Piece piece_of(const Chunk& chunk, Span clean) noexcept;
   static Piece join(const Piece& left, const Piece& right) noexcept;
   Piece take(Chunk& chunk) noexcept;
-  Chunk& write(Span whole, std::size_t previous_size, bool is_last) noexcept;
+  Chunk& write(Span whole, std::size_t previous_size, bool is_last, bool is_apart = false) noexcept;
+  Chunk* find_room(const Order& order) const noexcept;
   void put(const Piece& piece) noexcept;
   Carved cut_out(const Piece& piece, std::uintptr_t start, const Order& order) noexcept;
   Taken cut_granules(Chunk& chunk, Span granules) noexcept;

@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "host/medium/chunk.hpp"
 #include "os/memory.hpp"
 #include "runtime/page_map.hpp"
 
@@ -18,10 +19,24 @@ Span slot_of(std::size_t arena) noexcept {
   return library < 2 * depth ? Span{} : Span{library - depth, library - depth + slot_bytes};
 }
 
+// The tables stay when a granule goes, for the next one at that address.
+bool add_side_headers(Span granules) noexcept {
+  for (std::uintptr_t start = granules.start; start < granules.end; start += huge_page_bytes) {
+    Granule* const granule = page_map::find_or_add(to_pointer(start));
+    if (granule == nullptr ||
+        (granule->side_headers == nullptr &&
+         page_map::fill_slot(granule->side_headers, side_headers_in_granule * sizeof(Chunk)) == nullptr)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 Span enter(void* start, std::size_t length) noexcept {
   if (start == nullptr) return {};
   os::advise(start, length, MADV_NOHUGEPAGE);
-  if (page_map::mark(start, length, Granule::Use::medium, Backing::normal)) return Span::of(start, length);
+  if (add_side_headers(Span::of(start, length)) && page_map::mark(start, length, Granule::Use::medium, Backing::normal))
+    return Span::of(start, length);
   os::call(SYS_munmap, start, length);
   return {};
 }

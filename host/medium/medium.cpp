@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "host/bad_pointer.hpp"
+#include "host/foreign.hpp"
 #include "host/huge_share.hpp"
 #include "host/medium/granules.hpp"
 #include "host/page_changes.hpp"
@@ -41,25 +41,42 @@ void leave_arena() noexcept {
   return *own_arena;
 }
 
-std::size_t chunk_size_for(std::size_t size, std::size_t alignment) noexcept {
-  if (size < min_mapped_bytes) return round_up(size, line_bytes) + line_bytes;
-  if (alignment >= page_bytes) return round_up(size, page_bytes) + line_bytes;
-  // Long blocks share no page, since they can be pinned. And arrays whose sizes are powers of two start far apart in a
-  // page, or the elements that a loop uses together would compete for the same sets of each cache.
-  return round_up(size, line_bytes) + (size > max_small_bytes ? page_bytes + 39 * line_bytes : line_bytes);
+Chunks::Order order_for(std::size_t size, std::size_t alignment) noexcept {
+  if (size < min_mapped_bytes) return {round_up(size, line_bytes) + line_bytes, std::max(alignment, line_bytes)};
+  // The spare bytes let blocks start at different places in their first page. A whole page of them makes a block long.
+  const std::size_t spare_bytes = size > max_small_bytes ? page_bytes : alignment < min_page_bytes ? KiB : 0;
+  return {
+      .size = round_up(size + spare_bytes, page_bytes), .alignment = std::max(alignment, page_bytes), .is_apart = true};
 }
 
-void* hand_out(Chunk& chunk) noexcept {
-  chunk.tag = chunk.live_tag();
-  return chunk.block().data();
+// If arrays all started on a page, the elements that a loop uses together would compete for the same sets of each
+// cache.
+std::size_t next_offset(std::size_t spare_bytes, std::size_t alignment) noexcept {
+  static constinit thread_local std::size_t position = 0;
+  position = (position + 39 * line_bytes) % min_page_bytes;
+  return round_down(position * std::min(spare_bytes, min_page_bytes) / min_page_bytes, std::max(alignment, line_bytes));
+}
+
+void* hand_out(Chunk& chunk, std::size_t size, std::size_t alignment) noexcept {
+  void* const block = chunk.block().data() + (chunk.is_apart() ? next_offset(chunk.size - size, alignment) : 0);
+  chunk.tag = Chunk::tag_for(block);
+  return block;
 }
 
 Arena::Made obtain(std::size_t size, std::size_t alignment, density::Contents contents) noexcept {
   Arena& arena = own_arena != nullptr ? *own_arena : join_arena();
-  const std::size_t wanted = chunk_size_for(size, alignment);
+  const Chunks::Order order = order_for(size, alignment);
   Chunk* const parked = arena.swap_parked(nullptr);
-  if (parked != nullptr && parked->size - wanted <= wanted / 16 && is_aligned(parked + 1, alignment)) return {parked};
-  return arena.allocate({wanted, std::max(alignment, line_bytes)}, contents, parked);
+  if (parked != nullptr && parked->size - order.size <= order.size / 16 && parked->is_apart() == order.is_apart &&
+      is_aligned(parked->block().data(), alignment)) {
+    return {parked};
+  }
+  const Arena::Made made = arena.allocate(order, contents, parked);
+  // A page that smaller blocks shared may still have what the program did to one of them.
+  if (page_changes::has_marks() && order.is_apart && made.chunk != nullptr && !page_changes::undo(made.chunk->block()))
+      [[unlikely]]
+    return obtain(size, alignment, contents);
+  return made;
 }
 
 void clear(Span dirty, bool prefers_discarding) noexcept {
@@ -70,9 +87,12 @@ void clear(Span dirty, bool prefers_discarding) noexcept {
 }
 
 Chunk& live_chunk(void* block) noexcept {
+  // The line before a granule's first may not be mapped.
+  if (!is_aligned(block, line_bytes) || (is_aligned(block, huge_page_bytes) && !is_block(block))) [[unlikely]]
+    foreign::refuse_pointer();
   Chunk& chunk = Chunk::of(block);
-  if (!is_aligned(block, line_bytes) || chunk.tag != chunk.live_tag()) [[unlikely]]
-    host::refuse_pointer();
+  if (chunk.tag != Chunk::tag_for(block)) [[unlikely]]
+    foreign::refuse_pointer();
   return chunk;
 }
 
@@ -87,6 +107,24 @@ bool needs_care() noexcept {
   if (settled::let_go({block.start, block.size()})) give_back({block.start, block.size()});
 }
 
+bool resizes_in_place(Chunk& chunk, Span old, std::size_t size, std::size_t alignment) noexcept {
+  // A copy could not read a guard page, which glibc's way of shrinking does not need to.
+  if (chunk.is_apart() && size < min_mapped_bytes && page_changes::has_marks(old)) size = min_mapped_bytes;
+  const Chunks::Order order = order_for(size, alignment);
+  if (order.is_apart != chunk.is_apart()) return false;
+  const Span whole = chunk.whole();
+  const std::size_t wanted =
+      order.is_apart ? std::max(order.size, round_up(old.start - whole.start + size, page_bytes)) : order.size;
+  if (wanted == whole.size()) return true;
+  if (wanted < whole.size()) {
+    // The next chunk's header would be on a page that is partly the program's, and may be read-only.
+    const std::uintptr_t end = whole.start + wanted;
+    if (end % page_bytes != 0 && page_changes::has_marks({end, end + 1})) return true;
+    if (!page_changes::undo({end, whole.end})) return true;
+  }
+  return all_arenas[chunk.arena].resize(chunk, wanted);
+}
+
 }  // namespace
 
 void* allocate(std::size_t size, std::size_t alignment, host::Fill fill) noexcept {
@@ -97,7 +135,7 @@ void* allocate(std::size_t size, std::size_t alignment, host::Fill fill) noexcep
     clear({block.start, clean.start}, made.prefers_discarding);
     clear({clean.end, block.end}, made.prefers_discarding);
   }
-  return hand_out(*made.chunk);
+  return hand_out(*made.chunk, size, alignment);
 }
 
 void release(void* block) noexcept {
@@ -112,32 +150,23 @@ void release(void* block) noexcept {
 
 void give_back(const settled::FreedBlock& block) noexcept {
   Chunk& chunk = Chunk::of(to_pointer(block.start));
-  page_changes::undo(chunk.block());
-  all_arenas[chunk.arena].release(chunk);
+  if (page_changes::undo(chunk.block())) all_arenas[chunk.arena].release(chunk);
 }
 
 void* resize(void* block, std::size_t size, std::size_t alignment) noexcept {
   Chunk& chunk = live_chunk(block);
-  const Span old = chunk.block();
-  if (!settled::undo_before_resize(old.start, old.size(), size)) return nullptr;
+  const Span old{to_number(block), chunk.whole().end};
+  if (!settled::undo_before_resize(chunk.block().start, chunk.block().size(), size)) return nullptr;
   const std::size_t asked_size = size;
   // One that grows in small steps is given room for the next ones.
   if (size > old.size()) size = std::max(size, old.size() + old.size() / 16);
-  if (is_aligned(block, alignment)) {
-    const std::size_t wanted = chunk_size_for(size, alignment);
-    if (fits(block, size) || wanted == chunk.size) return block;
-    if (wanted < chunk.size) {
-      // The next chunk's header would be on a page that is partly the program's, and may be read-only.
-      if (page_changes::is_marked(chunk.whole().start + wanted)) return block;
-      page_changes::undo({chunk.whole().start + wanted, old.end});
-    }
-    if (all_arenas[chunk.arena].resize(chunk, wanted)) return block;
-  }
+  if (is_aligned(block, alignment) && (fits(block, size) || resizes_in_place(chunk, old, size, alignment)))
+    return block;
   if (grows_into_mapping(block, asked_size)) return nullptr;
   note_copy(block);
   const Arena::Made made = obtain(size, alignment, density::Contents::zeros);
   if (made.chunk == nullptr) return nullptr;
-  void* const moved = hand_out(*made.chunk);
+  void* const moved = hand_out(*made.chunk, size, alignment);
   pages::copy(Span::of(moved, std::min(size, old.size())), block, made.clean);
   release(block);
   return moved;
@@ -150,7 +179,7 @@ void note_copy(const void* block) noexcept {
 
 bool is_long_and_sparse(const void* block) noexcept {
   if (page_map::use_of(block) != Granule::Use::medium || !is_long(Chunk::of(block))) return false;
-  if (page_changes::has_marks() || settled::is_used || machine::is_tight() || !density::may_probe) return false;
+  if (page_changes::has_marks() || settled::is_used || machine::is_tight() || !density::may_probe()) return false;
   const Span pages = Chunk::of(block).block().inner(page_bytes);
   const Span middle = pages & Span::of(pages.data() + round_down(pages.size() / 4, page_bytes), MiB / 2);
   return density::kernel.resident_bytes(middle.data(), middle.size()) < middle.size() / 4;
@@ -164,8 +193,10 @@ bool grows_into_mapping(const void* block, std::size_t size) noexcept {
 
 bool is_block(const void* address) noexcept {
   const Chunk& chunk = Chunk::of(address);
-  return is_aligned(address, line_bytes) && page_map::use_of(&chunk) == Granule::Use::medium &&
-         chunk.tag == chunk.live_tag();
+  return is_aligned(address, line_bytes) &&
+         (Chunk::apart_at(round_down(to_number(address), page_bytes)) != nullptr ||
+          page_map::use_of(&chunk) == Granule::Use::medium) &&
+         chunk.tag == Chunk::tag_for(address);
 }
 
 std::span<Arena> arenas() noexcept { return {all_arenas.data(), arena_count.load(std::memory_order_acquire)}; }

@@ -37,12 +37,13 @@ bool grows_into_mapping(const void* block, std::size_t size) noexcept;
 // For an address in one of the medium heap's granules.
 bool is_block(const void* address) noexcept;
 
-inline std::size_t usable_size(const void* block) noexcept { return Chunk::of(block).block().size(); }
+inline std::size_t usable_size(const void* block) noexcept { return Chunk::of(block).whole().end - to_number(block); }
 
 // Whether realloc has nothing to do.
 inline bool fits(const void* block, std::size_t size) noexcept {
-  const std::size_t usable = usable_size(block);
-  return size <= usable && size >= usable - usable / 8 && Chunk::of(block).tag == Chunk::of(block).live_tag();
+  const Chunk& chunk = Chunk::of(block);
+  const std::size_t usable = chunk.whole().end - to_number(block);
+  return size <= usable && size >= usable - usable / 8 && chunk.tag == Chunk::tag_for(block);
 }
 
 // The last step of releasing a pinned block, once it is unregistered.

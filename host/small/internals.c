@@ -13,13 +13,55 @@ static void* nothing(size_t size) {
 }
 
 void* hf_je_take_cached(size_t size) { return imalloc_fastpath(size, nothing); }
-void* hf_je_malloc_past_cache(size_t size) { return malloc_default(size); }
+void* hf_je_malloc_past_cache(size_t size) { return hf_je_mark_live(malloc_default(size)); }
 void hf_je_free_past_cache(void* block) { free_default(block); }
 
 size_t hf_je_quick_size(const void* block) {
   emap_alloc_ctx_t found;
   if (emap_alloc_ctx_try_lookup_fast(tsd_get(false), &arena_emap_global, block, &found) || !found.slab) return 0;
-  return sz_index2size(found.szind);
+  const bool is_aligned = ((uintptr_t)block & hugefirst_heap_alignment_masks[found.szind]) == 0;
+  return is_aligned && HUGEFIRST_KEY_IN(block) != HUGEFIRST_KEY_FOR(block) ? sz_index2size(found.szind) : 0;
+}
+
+uintptr_t hugefirst_heap_secret, hugefirst_heap_alignment_masks[SC_NBINS];
+
+// A slab starts on a page, so a block is aligned to every power of two up to that which divides its size.
+void hf_je_start_checks(size_t secret) {
+  hugefirst_heap_secret = secret | (size_t)1 << 63U;
+  for (szind_t i = 0; i < SC_NBINS; ++i)
+    hugefirst_heap_alignment_masks[i] = (sz_index2size(i) - 1) & ~sz_index2size(i) & PAGE_MASK;
+}
+
+static size_t live_size(const void* block, bool* is_in_slab) {
+  emap_full_alloc_ctx_t found;
+  tsd_t* const thread = tsd_get(false);
+  if (emap_full_alloc_ctx_try_lookup(tsd_fast(thread) ? tsd_tsdn(thread) : TSDN_NULL, &arena_emap_global, block,
+                                     &found) ||
+      found.edata == NULL || found.szind >= SC_NSIZES) {
+    return 0;
+  }
+  const size_t size = sz_index2size(found.szind), offset = (uintptr_t)block - (uintptr_t)edata_addr_get(found.edata);
+  *is_in_slab = found.slab;
+  if (!found.slab) return offset == 0 && edata_state_get(found.edata) == extent_state_active ? size : 0;
+  return (uint32_t)offset % (uint32_t)size == 0 && HUGEFIRST_KEY_IN(block) != HUGEFIRST_KEY_FOR(block) ? size : 0;
+}
+
+size_t hf_je_live_size(const void* block) {
+  bool is_in_slab = false;
+  return live_size(block, &is_in_slab);
+}
+
+// A block that is not in a slab is not cached, and its page may be one that the program has protected.
+size_t hf_je_mark_freed(void* block) {
+  bool is_in_slab = false;
+  const size_t size = live_size(block, &is_in_slab);
+  if (size != 0 && is_in_slab) HUGEFIRST_KEY_IN(block) = HUGEFIRST_KEY_FOR(block);
+  return size;
+}
+
+void* hf_je_mark_live(void* block) {
+  if (block != NULL) HUGEFIRST_KEY_IN(block) = 0;
+  return block;
 }
 
 const void* hf_je_allocated_total(void) { return tsd_thread_allocatedp_get_unsafe(tsd_get(false)); }

@@ -13,8 +13,18 @@ void* hf_je_take_cached(size_t size);
 void* hf_je_malloc_past_cache(size_t size);
 void hf_je_free_past_cache(void* block);
 
-// The size of a block in a slab, if it can be told at once. Otherwise 0, whatever the pointer.
+// The size of a live block in a slab, if it can be told at once. Otherwise 0, whatever the pointer.
 size_t hf_je_quick_size(const void* block);
+
+// See cmake/jemalloc/8-double-free.patch. Once, before any block is freed.
+void hf_je_start_checks(size_t secret);
+
+// For any pointer into jemalloc's memory: the size of the live block that starts there, or 0.
+size_t hf_je_live_size(const void* block);
+
+// The same, and the block then counts as freed. And the reverse, for a block or null from mallocx.
+size_t hf_je_mark_freed(void* block);
+void* hf_je_mark_live(void* block);
 
 // The thread's running totals of bytes. They are there even if jemalloc could not start.
 const void* hf_je_allocated_total(void);

@@ -62,5 +62,9 @@ bool hugefirst_heap_try_lock(void* mutex) { return static_cast<hf::os::Mutex*>(m
 
 }  // extern "C"
 
-// Any call starts it.
-void hf::jemalloc::start() noexcept { [[maybe_unused]] const volatile std::size_t started = hf_je_nallocx(1, 0); }
+void hf::jemalloc::start() noexcept {
+  // Any call starts it.
+  [[maybe_unused]] const volatile std::size_t started = hf_je_nallocx(1, 0);
+  // Not the kernel's random bytes, which are libc's stack canary and would show in freed memory.
+  hf_je_start_checks((arch::cycles() ^ to_number(&page_map::leaves)) * 0x9e3779b97f4a7c15);
+}

@@ -1,7 +1,5 @@
 /* The exports whose exact instructions matter. x86_64.S says why they do. */
 
-#include <sys/syscall.h>
-
 #define EXPORT(name) .globl name; .type name, %function; name:
 #define LOAD(to, name) adrp to, name; ldr to, [to, :lo12:name]
 #define THREAD_LOCAL(to, name) adrp to, :gottprel:name; ldr to, [to, :gottprel_lo12:name]; mrs x9, tpidr_el0; add to, to, x9
@@ -87,21 +85,15 @@ FORWARD(mremap)
         .p2align 5
 EXPORT(syscall)
         .cfi_startproc
-        .irp    number, SYS_mmap, SYS_mprotect, SYS_munmap, SYS_mremap, SYS_madvise, SYS_userfaultfd, SYS_seccomp, SYS_mbind
-        cmp     w0, \number
-        b.eq    1f
-        .endr
-        LOAD(x16, hugefirst_next_syscall)
-        br      x16
-1:      mov     w9, w0
-        mov     x0, x1
-        mov     x1, x2
-        mov     x2, x3
-        mov     x3, x4
-        mov     x4, x5
-        mov     x5, x6
-        mov     w6, w9
+        cmp     w0, 512
+        b.hs    1f
+        adrp    x16, hugefirst_is_watched
+        add     x16, x16, :lo12:hugefirst_is_watched
+        ldrb    w16, [x16, w0, uxtw]
+        cbz     w16, 1f
         b       hugefirst_watched_syscall
+1:      LOAD(x16, hugefirst_next_syscall)
+        br      x16
         .cfi_endproc
         .size   syscall, . - syscall
 

@@ -1,7 +1,5 @@
 /* The exports whose exact instructions matter. */
 
-#include <sys/syscall.h>
-
 #define EXPORT(name) .globl name; .type name, @function; name:
 
         .text
@@ -79,33 +77,13 @@ FORWARD(mremap)
         .p2align 5
 EXPORT(syscall)
         .cfi_startproc
-        lea     -SYS_mmap(%rdi), %eax
-        cmp     $(SYS_munmap - SYS_mmap), %eax      /* With mprotect between them. */
-        jbe     1f
-        cmp     $SYS_mremap, %edi
-        je      1f
-        cmp     $SYS_madvise, %edi
-        je      1f
-        cmp     $SYS_userfaultfd, %edi
-        je      1f
-        cmp     $SYS_seccomp, %edi
-        je      1f
-        cmp     $SYS_mbind, %edi
-        je      1f
-        jmp     *hugefirst_next_syscall(%rip)
-1:      mov     8(%rsp), %rax
-        push    %rdi
-        .cfi_adjust_cfa_offset 8
-        mov     %rsi, %rdi
-        mov     %rdx, %rsi
-        mov     %rcx, %rdx
-        mov     %r8, %rcx
-        mov     %r9, %r8
-        mov     %rax, %r9
-        call    hugefirst_watched_syscall
-        pop     %rdx
-        .cfi_adjust_cfa_offset -8
-        ret
+        cmp     $512, %edi
+        jae     1f
+        mov     %edi, %eax
+        lea     hugefirst_is_watched(%rip), %r11
+        cmpb    $0, (%r11,%rax)
+        jne     hugefirst_watched_syscall
+1:      jmp     *hugefirst_next_syscall(%rip)
         .cfi_endproc
         .size   syscall, . - syscall
 

@@ -160,10 +160,6 @@ settled::PinResult pin(std::uintptr_t start, std::size_t size, void* context) no
   return pinning::pin_for_program(start, size, contexts::identify(static_cast<CUcontext>(context)));
 }
 
-void keep_pageable(std::uintptr_t start, std::size_t size) noexcept {
-  if (driver_state == DriverState::ready) pinning::unpin(start, size, pinning::Which::watched);
-}
-
 void unpin(std::uintptr_t start, std::size_t size) noexcept {
   if (driver_state != DriverState::ready) return;
   pinning::release_freed_blocks();

@@ -43,6 +43,7 @@ constexpr bool is_null(auto first) { return first == decltype(first){}; }
     if (driver.name.is_calling_back()) return driver.name.call_own(HF_EACH_##count(HF_ARGUMENT, name)); \
     const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};                        \
     if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name));           \
+    pinning::unpin_discarded();                                                                         \
     if (waits_for_device(#name) && !is_null(a0)) pinning::release_freed_blocks();                       \
     return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                           \
   }

@@ -12,7 +12,9 @@
 #include "hooks/plugin_loader.hpp"
 #include "hooks/registry.hpp"
 #include "os/loader.hpp"
+#include "os/syscall.hpp"
 #include "runtime/thread_state.hpp"
+#include "shim/libc/next.hpp"
 #include "shim/report.hpp"
 #include "trace/recorder.hpp"
 
@@ -20,7 +22,7 @@ using Destructor = void (*)(void*);
 
 extern "C" HUGEFIRST_API int __cxa_atexit(Destructor destroy, void* object, void* module) noexcept {
   using namespace hf;
-  static constinit loader::Next<decltype(__cxa_atexit)> next("__cxa_atexit");
+  auto& next = next::__cxa_atexit;
   const int result = next.get()(destroy, object, module);
   // Registered later, so run earlier. A dlclose must not run it, so its module is kept loaded, or it has none.
   if (plugins::is_loading()) {
@@ -34,7 +36,7 @@ extern "C" HUGEFIRST_API int __cxa_atexit(Destructor destroy, void* object, void
 
 extern "C" HUGEFIRST_API int __cxa_thread_atexit_impl(Destructor destroy, void* object, void* module) noexcept {
   using namespace hf;
-  static constinit loader::Next<decltype(__cxa_thread_atexit_impl)> next("__cxa_thread_atexit_impl");
+  auto& next = next::__cxa_thread_atexit_impl;
   const bool is_a_hooks = plugins::is_loading() || (this_thread.is_reentrant && registry::has_had_user_hooks());
   return is_a_hooks && defer_thread_destructor(destroy, object) ? 0 : next.get()(destroy, object, module);
 }
@@ -43,7 +45,7 @@ extern "C" HUGEFIRST_API int __cxa_thread_atexit_impl(Destructor destroy, void* 
 extern "C" HUGEFIRST_API void _exit(int status) {
   hf::report::finish(hf::report::Ending::quick_exit);
   hf::trace::finish();
-  while (true) syscall(SYS_exit_group, status);
+  while (true) hf::os::call(SYS_exit_group, status);
 }
 
 extern "C" HUGEFIRST_API void _Exit(int status) noexcept { _exit(status); }

@@ -8,7 +8,7 @@
 #include "hooks/fast_path.hpp"
 #include "hooks/host.hpp"
 #include "host/allocator.hpp"
-#include "host/bad_pointer.hpp"
+#include "host/foreign.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
 #include "trace/sampler.hpp"
@@ -108,8 +108,8 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
   // A block that hooks will see released cannot change behind them: they get a new request, and then the release.
   const ReleaseChain release_chain = release_chains::get_host(block, release_chains::Then::keep);
   const bool is_resizable = release_chain.link == nullptr;
-  if (is_resizable && !host::is_off && page_map::use_of(block) == Granule::Use::none)
-    host::refuse_unless_foreign(block);
+  if (is_resizable && !host::is_off && !page_map::is_heap(block) && page_map::find_block(block) == nullptr)
+    return foreign::resize(block, size);
   if (is_resizable && size < fast_path::unhooked_bytes && !trace::is_on && host::still_fits(block, size))
     return counted(block, size);
   // That is a copy each time, so one that grows in small steps is given room, and keeps it.

@@ -7,12 +7,15 @@ add_executable(call_scenarios
 target_link_libraries(call_scenarios PRIVATE test_scenario -pthread ${CMAKE_DL_LIBS})
 discover_scenarios(calls call_scenarios "")
 
-foreach(module heap_module mallocx_module waiting_module)
+foreach(module heap_module ifunc_module mallocx_module waiting_module)
   add_library(${module} MODULE programs/${module}.c)
   set_target_properties(${module} PROPERTIES PREFIX "")
   target_compile_options(${module} PRIVATE -fno-builtin)
   add_dependencies(call_scenarios ${module})
 endforeach()
+
+# The loader would not let libc itself use that free.
+target_link_options(ifunc_module PRIVATE -nostdlib)
 
 add_executable(plain_program programs/plain_program.c)
 target_compile_options(plain_program PRIVATE -fno-builtin)

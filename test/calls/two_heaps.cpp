@@ -71,6 +71,18 @@ WATCHED_SCENARIO(block_of_any_size_crosses_dlmopen, {"", "POLICY=auto", "HOST_LI
   cross_both_ways({100, 5000, 600 * KiB}, resize_it);
 }
 
+WATCHED_SCENARIO(free_that_is_an_ifunc_takes_both_kinds_of_block, {"", "POLICY=auto"}) {
+  void* const module = dlmopen(LM_ID_NEWLM, built("test/ifunc_module.so").c_str(), RTLD_NOW);
+  if (module == nullptr) fail_step(dlerror());
+  auto* const allocate = reinterpret_cast<decltype(&malloc)>(dlsym(module, "malloc"));
+  auto* const release = reinterpret_cast<decltype(&free)>(dlsym(module, "free"));
+  release(allocate(100));
+  void* const ours = malloc(100);
+  release(ours);
+  // The thread's cache gives out the block that was freed last.
+  CHECK(opaque(malloc(100)) == ours);
+}
+
 WATCHED_SCENARIO(later_library_mixes_mallocx_with_malloc, each_heap()) {
   const auto mix = [](const std::string& way, const std::string& settings) {
     return run({built("test/jemalloc_loader"), built("test/mallocx_module.so"), way}, settings);

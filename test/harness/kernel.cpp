@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "os/arch/instructions.hpp"
 #include "test/harness/scenario.hpp"
 
 namespace test {
@@ -19,15 +20,24 @@ unsigned char pattern(std::size_t offset, unsigned seed) {
 
 }  // namespace
 
+long advise_unseen(std::uintptr_t start, std::size_t length, int advice) {
+  return hf::arch::system_call(SYS_madvise, static_cast<long>(start), static_cast<long>(length), advice);
+}
+
+bool refuses_to_collapse(const void* address) {
+  constexpr int collapse = 25;
+  return advise_unseen(reinterpret_cast<std::uintptr_t>(address) / (2 * MiB) * (2 * MiB), 2 * MiB, collapse) != 0;
+}
+
 Pages pages_around(const void* address, std::size_t size) {
   constexpr std::size_t huge = 2 * MiB;
   const auto number = reinterpret_cast<std::uintptr_t>(address);
   const std::uintptr_t start = number / huge * huge, end = (number + size + huge - 1) / huge * huge;
   // smaps speaks of whole mappings. Giving the range a flag of its own makes it one, and splits no huge page. That
   // goes past libc, or the library would take it for a change that it has to undo.
-  syscall(SYS_madvise, start, end - start, MADV_DONTDUMP);
+  advise_unseen(start, end - start, MADV_DONTDUMP);
   const std::string text = read_file("/proc/self/smaps");
-  syscall(SYS_madvise, start, end - start, MADV_DODUMP);
+  advise_unseen(start, end - start, MADV_DODUMP);
 
   Pages pages{end - start};
   bool is_inside = false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 namespace test {
@@ -15,6 +16,12 @@ struct Pages {
 };
 
 Pages pages_around(const void* address, std::size_t size);
+
+// madvise by the system call itself, which the library cannot see. Returns 0 or minus the error.
+long advise_unseen(std::uintptr_t start, std::size_t length, int advice);
+
+// As the kernel does where memory is advised against huge pages.
+bool refuses_to_collapse(const void* address);
 
 // A line of /proc/self/status, such as "VmRSS", in bytes.
 std::size_t status_bytes(const std::string& name);

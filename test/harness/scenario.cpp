@@ -16,7 +16,6 @@ namespace {
 
 // It tells skip() from anything else that exits with the same status.
 constexpr const char* skip_mark = "skipped: ";
-int failure_descriptor = STDERR_FILENO;
 
 struct Scenario {
   void (*body)();
@@ -147,7 +146,7 @@ void need(const std::string& ability, std::size_t bytes) {
 }
 
 void fail(const char* file, int line, const std::string& what) {
-  dprintf(failure_descriptor, "%s:%d: %s\n", file, line, what.c_str());
+  dprintf(STDERR_FILENO, "%s:%d: %s\n", file, line, what.c_str());
   _exit(1);
 }
 
@@ -158,16 +157,13 @@ std::string option(const std::string& name) {
 
 bool is_preloaded() { return std::getenv("LD_PRELOAD") != nullptr; }
 
+// The library writes only to the file that was descriptor 2 when the process began, so that stays in place.
 std::string standard_error_of(const std::function<void()>& action) {
-  const int capture = memfd_create("stderr", MFD_CLOEXEC);
-  failure_descriptor = dup(STDERR_FILENO);
-  dup2(capture, STDERR_FILENO);
+  const off_t start = lseek(STDERR_FILENO, 0, SEEK_END);
+  CHECK_LE(0, start);
   action();
-  dup2(failure_descriptor, STDERR_FILENO);
-  close(failure_descriptor);
-  failure_descriptor = STDERR_FILENO;
-  std::string text = read_descriptor(capture);
-  close(capture);
+  std::string text = read_descriptor(STDERR_FILENO).substr(static_cast<std::size_t>(start));
+  CHECK(ftruncate(STDERR_FILENO, start) == 0 && lseek(STDERR_FILENO, start, SEEK_SET) == start);
   return text;
 }
 

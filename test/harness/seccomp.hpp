@@ -38,8 +38,9 @@ inline void fake_result(std::uint32_t call, std::uint32_t error, std::same_as<Ar
   code.push_back(BPF_STMT(BPF_RET | BPF_K, error == kills ? SECCOMP_RET_KILL_PROCESS : SECCOMP_RET_ERRNO | error));
   const sock_fprog program{static_cast<unsigned short>(code.size()), code.data()};
   // Past libc, or the library would know of the filter and take fewer chances.
-  syscall(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-  if (syscall(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0) return;
+  hf::arch::system_call(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1);
+  if (hf::arch::system_call(SYS_prctl, PR_SET_SECCOMP, SECCOMP_MODE_FILTER, reinterpret_cast<long>(&program)) == 0)
+    return;
   need("seccomp");
   fail(__FILE__, __LINE__, "the filter was refused");
 }

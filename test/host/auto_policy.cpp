@@ -245,7 +245,7 @@ SCENARIO(a_purge_takes_huge_pages_only_from_its_own_part_of_the_heap, {"POLICY=a
   malloc_trim(0);
   CHECK_LE(pages_around(hole, 1).resident_bytes, 2 * MiB - 128 * KiB);
   // The kernel refuses to collapse what is advised against it, as it would in the background.
-  CHECK(madvise(hole - reinterpret_cast<std::uintptr_t>(hole) % (2 * MiB), 2 * MiB, 25 /* MADV_COLLAPSE */) != 0);
+  CHECK(refuses_to_collapse(hole));
   CHECK(pages_around(blocks[40'000], 1).are_all_huge() && pages_around(blocks[60'000], 1).are_all_huge());
 }
 

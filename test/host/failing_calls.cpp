@@ -11,6 +11,7 @@
 #include <set>
 #include <utility>
 
+#include <fcntl.h>
 #include "test/harness/kernel.hpp"
 #include "test/harness/scenario.hpp"
 
@@ -31,11 +32,12 @@ struct Trial {
   long failed_call = -1;  // None, once `turn` is past the last call.
 };
 
-// Where ptrace has a system call's number, which is set apart on aarch64, and its result.
+// Where ptrace has a system call's number, which is set apart on aarch64, its first argument and its result.
 #ifdef __aarch64__
-constexpr std::size_t number_word = 8, result_word = 0;
+constexpr std::size_t number_word = 8, argument_word = 0, result_word = 0;
 #else
 constexpr std::size_t number_word = offsetof(user_regs_struct, orig_rax) / 8,
+                      argument_word = offsetof(user_regs_struct, rdi) / 8,
                       result_word = offsetof(user_regs_struct, rax) / 8;
 #endif
 
@@ -63,7 +65,7 @@ Trial run_with_failure(int turn, Fails how) {
   const pid_t child = fork();
   if (child == 0) {
     if (ptrace(PTRACE_TRACEME) != 0) _exit(1);
-    close(STDERR_FILENO);
+    dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
     execl(built("test/careful_program").c_str(), "careful_program", nullptr);
     _exit(1);
   }
@@ -81,8 +83,9 @@ Trial run_with_failure(int turn, Fails how) {
       continue;
     }
     const long call = change_register(child, number_word, std::nullopt);
-    // The loader makes neither call, and our start-up begins with one of them.
-    is_ours = is_ours || call == SYS_getpid || call == SYS_shmget;
+    // Our start-up begins by asking what standard error is, and the loader does not.
+    is_ours =
+        is_ours || (call == SYS_newfstatat && change_register(child, argument_word, std::nullopt) == STDERR_FILENO);
     is_failing = is_ours && can_fail(call) && (turn-- == 0 || (how == Fails::for_good && call == trial.failed_call));
     if (!is_failing) continue;
     trial.failed_call = call;

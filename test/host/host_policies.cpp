@@ -86,8 +86,7 @@ SCENARIO(normal_only_is_never_huge,
   for (const std::size_t size : {100UL, MiB, MiB + 1, 64 * MiB}) {
     void* const block = filled(size);
     // Refused where the memory is marked MADV_NOHUGEPAGE, which is what holds under the system mode `always`.
-    CHECK(syscall(SYS_madvise, reinterpret_cast<std::uintptr_t>(block) / (2 * MiB) * (2 * MiB), 2 * MiB,
-                  advice_collapse) != 0);
+    CHECK(refuses_to_collapse(block));
     CHECK_EQ(pages_around(block, size).huge_bytes, 0);
   }
 }

@@ -4,6 +4,7 @@
 #include <csignal>
 #include <cstring>
 
+#include <thread>
 #include "test/harness/cgroup.hpp"
 #include "test/harness/features.hpp"
 #include "test/harness/kernel.hpp"
@@ -79,6 +80,8 @@ SCENARIO(the_calls_that_linux_4_18_lacks_cost_only_their_features, {"bare"}) {
 }
 
 HELPER(gets_huge_pages_the_old_way) {
+  // The old kernel is made by a seccomp filter, under which we start a thread only once the program has.
+  std::thread([] {}).join();
   char* sparse = static_cast<char*>(calloc(1, 6 * MiB));
   sparse[3 * MiB] = 7;
   touched(6 * MiB);

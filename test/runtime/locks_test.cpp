@@ -25,8 +25,8 @@ bool aborts(Lock outer, Lock inner) {
 }  // namespace
 
 TEST_CASE("a lock that is taken out of order stops a checked build, and only that") {
-  CHECK(!aborts(Lock::pinning, Lock::trace_file));
+  CHECK(!aborts(Lock::pinning, Lock::trace));
   CHECK(aborts(Lock::page_pool, Lock::settled) == has_checks);
-  CHECK(aborts(Lock::trace_file, Lock::trace_modules) == has_checks);
+  CHECK(aborts(Lock::trace, Lock::page_pool) == has_checks);
   CHECK(aborts(Lock::fills, Lock::fills) == has_checks);
 }

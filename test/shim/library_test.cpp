@@ -157,14 +157,15 @@ TEST_CASE("the manual's ctypes example runs") {
   }
 }
 
-TEST_CASE("a small pair costs at most 6% more instructions than in jemalloc") {
+TEST_CASE("a small pair costs at most 12 more instructions than in jemalloc") {
 #ifndef NDEBUG
   SKIP_REST("this build is not optimised");
 #endif
   const double ours = instructions("");
   if (!run({built("test/micro"), "small1", "1"}, "bare & +LD_PRELOAD=libjemalloc.so.2").err.empty())
     SKIP_REST("the system's jemalloc does not load on this glibc");
-  CHECK(ours <= 1.06 * instructions("+LD_PRELOAD=libjemalloc.so.2"));
+  // They go to noticing a double free.
+  CHECK(ours <= 12 + instructions("+LD_PRELOAD=libjemalloc.so.2"));
   for (const std::string settings :
        {"POLICY=normal_only_p2p", "RULES=size>=1M policy=huge_only; space=device policy=off",
         "HOOKS=fail size>=64K nth=9; forbid space=device; spill"}) {

@@ -1,0 +1,131 @@
+#include "os/symbol_table.hpp"
+
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#include <cerrno>
+
+#include "os/loader.hpp"
+#include "os/memory.hpp"
+
+namespace hf::loader {
+namespace {
+
+std::size_t dynamic_value(const link_map& module, Elf64_Sxword tag) noexcept {
+  const Elf64_Dyn* entry = module.l_ld;
+  while (entry->d_tag != DT_NULL && entry->d_tag != tag) ++entry;
+  return entry->d_tag == tag ? entry->d_un.d_val : 0;
+}
+
+template <class Visit>
+void for_each_definition(const link_map& module, std::string_view name, Visit visit) noexcept {
+  auto* const symbols = dynamic_table<Elf64_Sym>(module, DT_SYMTAB);
+  const auto* const names = dynamic_table<const char>(module, DT_STRTAB);
+  const auto* const hashes = dynamic_table<const std::uint32_t>(module, DT_GNU_HASH);
+  if (symbols == nullptr || names == nullptr || hashes == nullptr || hashes[0] == 0) return;
+  for_each_candidate(hashes, name, [&](std::uint32_t index) {
+    if (symbols[index].st_shndx != SHN_UNDEF && names + symbols[index].st_name == name) visit(symbols[index]);
+  });
+}
+
+const Elf64_Phdr* segment_holding(const link_map& module, std::uintptr_t address, Elf64_Word type) noexcept {
+  for (const Elf64_Phdr& segment : segments_of(module)) {
+    if (segment.p_type == type && address - module.l_addr - segment.p_vaddr < segment.p_memsz) return &segment;
+  }
+  return nullptr;
+}
+
+// Linkers put the names and the relocations after the symbols, and the code after those.
+bool may_hold_code(const link_map& module, Span pages, const Elf64_Phdr& segment) noexcept {
+  std::uintptr_t end_of_tables = 0;
+  for (const auto& [table, size] : {std::pair(DT_STRTAB, DT_STRSZ), {DT_RELA, DT_RELASZ}, {DT_JMPREL, DT_PLTRELSZ}}) {
+    const std::uintptr_t start = to_number(dynamic_table<const char>(module, table));
+    if (segment_holding(module, start, PT_LOAD) == &segment)
+      end_of_tables = std::max(end_of_tables, start + dynamic_value(module, size));
+  }
+  return (segment.p_flags & PF_X) != 0 && pages.end > end_of_tables;
+}
+
+// The loader maps code with PROT_BTI where the CPU and the module both have landing pads for indirect branches.
+int guard_of_code([[maybe_unused]] const link_map& module) noexcept {
+#ifdef __aarch64__
+  constexpr std::uint32_t property_segment = 0x6474e553, features = 0xc0000000, has_bti = 1;
+  constexpr unsigned long second_capabilities = 26, cpu_has_bti = 1UL << 17U;
+  constexpr int protect_bti = 0x10;
+  for (const Elf64_Phdr& segment : segments_of(module)) {
+    // A note's heading of four words, and then a property's type, size and value.
+    const auto* const words = static_cast<const std::uint32_t*>(to_pointer(module.l_addr + segment.p_vaddr));
+    if (segment.p_type == property_segment && segment.p_memsz >= 28 && words[4] == features &&
+        (words[6] & has_bti) != 0 && (getauxval(second_capabilities) & cpu_has_bti) != 0) {
+      return protect_bti;
+    }
+  }
+#endif
+  return 0;
+}
+
+}  // namespace
+
+const void* function_in(const link_map& module, std::string_view name) noexcept {
+  const void* function = nullptr;
+  for_each_definition(module, name, [&](const Elf64_Sym& symbol) {
+    void* const value = to_pointer(module.l_addr + symbol.st_value);
+    const bool is_chooser = ELF64_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC;
+    function = is_chooser ? reinterpret_cast<void* (*)(unsigned long)>(value)(getauxval(AT_HWCAP)) : value;
+  });
+  return function;
+}
+
+// Under PR_SET_MDWE a page can never be both writable and executable, nor become executable again. So pages that hold
+// only tables lose that right for good, which they do not need.
+int replace_definitions(const link_map& module, std::span<const Definition> definitions) noexcept {
+  Span entries{UINTPTR_MAX, 0};
+  for (const Definition& definition : definitions) {
+    for_each_definition(module, definition.name, [&](const Elf64_Sym& symbol) {
+      entries = {std::min(entries.start, to_number(&symbol)), std::max(entries.end, to_number(&symbol + 1))};
+    });
+  }
+  const Elf64_Phdr* const segment = segment_holding(module, entries.start, PT_LOAD);
+  if (segment == nullptr) return ENOEXEC;
+
+  const Span pages = entries.outer(page_bytes);
+  const int protection = PROT_READ | ((segment->p_flags & PF_W) != 0 ? PROT_WRITE : 0) |
+                         (may_hold_code(module, pages, *segment) ? PROT_EXEC | guard_of_code(module) : 0);
+  if (const int error = os::protect(pages.data(), pages.size(), protection | PROT_WRITE)) return error;
+  for (const Definition& definition : definitions) {
+    for_each_definition(module, definition.name, [&](Elf64_Sym& symbol) {
+      symbol.st_value = to_number(definition.function) - module.l_addr;
+      // The loader would call an IFUNC's value to ask for the function.
+      symbol.st_info = static_cast<unsigned char>(ELF64_ST_INFO(ELF64_ST_BIND(symbol.st_info), STT_FUNC));
+    });
+  }
+  os::protect(pages.data(), pages.size(), protection);
+  return 0;
+}
+
+void replace_imports(const link_map& module, const void* (*replacement_for)(const void*) noexcept) noexcept {
+  for (const auto& [table, size] : {std::pair(DT_RELA, DT_RELASZ), {DT_JMPREL, DT_PLTRELSZ}}) {
+    const std::span all(dynamic_table<const Elf64_Rela>(module, table),
+                        dynamic_value(module, size) / sizeof(Elf64_Rela));
+    // Those at the start are of the module's own addresses.
+    for (const Elf64_Rela& entry : all.subspan(table == DT_RELA ? dynamic_value(module, DT_RELACOUNT) : 0)) {
+      const std::uintptr_t address = module.l_addr + entry.r_offset;
+      if (ELF64_R_SYM(entry.r_info) == 0 || address % sizeof(void*) != 0) continue;
+      auto* const slot = static_cast<const void**>(to_pointer(address));
+      const void* const replacement = replacement_for(*slot);
+      const Elf64_Phdr* const segment = replacement != nullptr ? segment_holding(module, address, PT_LOAD) : nullptr;
+      if (segment == nullptr || (segment->p_flags & PF_W) == 0) continue;
+
+      // The loader has made the whole pages of this segment read-only.
+      const Elf64_Phdr* const sealed = segment_holding(module, address, PT_GNU_RELRO);
+      void* const page = to_pointer(round_down(address, page_bytes));
+      const bool is_read_only =
+          sealed != nullptr && address < round_down(module.l_addr + sealed->p_vaddr + sealed->p_memsz, page_bytes);
+      if (is_read_only && os::protect(page, page_bytes, PROT_READ | PROT_WRITE) != 0) continue;
+      __atomic_store_n(slot, replacement, __ATOMIC_RELEASE);
+      if (is_read_only) os::protect(page, page_bytes, PROT_READ);
+    }
+  }
+}
+
+}  // namespace hf::loader

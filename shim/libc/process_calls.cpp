@@ -1,0 +1,106 @@
+#include "shim/libc/process_calls.hpp"
+
+#include <linux/seccomp.h>
+
+#include <cstdarg>
+
+#include "host/auto/helper.hpp"
+#include "os/libc.hpp"
+#include "os/machine.hpp"
+#include "os/own_threads.hpp"
+#include "shim/libc/next.hpp"
+#include "shim/libc/observe.hpp"
+
+namespace hf {
+namespace {
+
+// Setting no_new_privs is the step before a filter, which may then be installed past libc.
+bool confines(const SystemCall& call) noexcept {
+  if (call.number == SYS_prctl) return call.integer(0) == PR_SET_NO_NEW_PRIVS || call.integer(0) == PR_SET_SECCOMP;
+  return call.number == SYS_landlock_restrict_self ||
+         (call.number == SYS_seccomp && static_cast<unsigned>(call.integer(0)) <= SECCOMP_SET_MODE_FILTER);
+}
+
+// Once it has succeeded we make no other call, not even one on signals: the strictest mode kills for nearly all.
+long confine(const SystemCall& call, Make make) {
+  if (os::sandbox::is_confined() || os::own_threads::is_vfork_child()) return make(call);
+  return helper::make_way_for([&] {
+    ++os::sandbox::confinements;
+    const long result = make(call);
+    if (result < 0) --os::sandbox::confinements;
+    return result;
+  });
+}
+
+}  // namespace
+
+long observe_process_call(const SystemCall& call, Make make) {
+  if (confines(call)) return confine(call, make);
+  switch (call.number) {
+    // The kernel refuses some changes of namespace to a process with several threads, and a change of IDs would leave
+    // ours out. A process whose last thread has left is gone at once.
+    // clang-format off
+    case SYS_unshare: case SYS_setns: case SYS_setuid: case SYS_setgid: case SYS_setreuid: case SYS_setregid:
+    case SYS_setresuid: case SYS_setresgid: case SYS_setgroups: case SYS_capset: case SYS_exit:
+      // clang-format on
+      return helper::make_way_for([&] { return make(call); });
+    default:
+      const long result = observe(call, make);
+      if (call.number == SYS_prctl && call.integer(0) == PR_SET_THP_DISABLE) machine::forget_thp_setting();
+      return result;
+  }
+}
+
+}  // namespace hf
+
+using namespace hf;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)
+#pragma GCC visibility push(default)
+extern "C" {
+
+int prctl(int option, ...) noexcept {
+  std::va_list list;
+  va_start(list, option);
+  const SystemCall call{SYS_prctl,         option, va_arg(list, long), va_arg(list, long), va_arg(list, long),
+                        va_arg(list, long)};
+  va_end(list);
+  return as_libc_result(observe_process_call(call, by_libc<next::prctl>));
+}
+
+// libc has more to do for these than the system call.
+#define HF_WITHOUT_OUR_THREADS(name, parameters, ...)                           \
+  int name parameters {                                                         \
+    return helper::make_way_for([&] { return next::name.get()(__VA_ARGS__); }); \
+  }
+
+#define HF_WAIT(name, parameters, ...)    \
+  int name parameters {                   \
+    helper::note_wait();                  \
+    return next::name.get()(__VA_ARGS__); \
+  }
+
+// clang-format off
+HF_WITHOUT_OUR_THREADS(unshare, (int flags) noexcept, flags)
+HF_WITHOUT_OUR_THREADS(setns, (int descriptor, int kind) noexcept, descriptor, kind)
+HF_WITHOUT_OUR_THREADS(setuid, (uid_t id) noexcept, id)
+HF_WITHOUT_OUR_THREADS(setgid, (gid_t id) noexcept, id)
+HF_WITHOUT_OUR_THREADS(seteuid, (uid_t id) noexcept, id)
+HF_WITHOUT_OUR_THREADS(setegid, (gid_t id) noexcept, id)
+HF_WITHOUT_OUR_THREADS(setreuid, (uid_t real, uid_t effective) noexcept, real, effective)
+HF_WITHOUT_OUR_THREADS(setregid, (gid_t real, gid_t effective) noexcept, real, effective)
+HF_WITHOUT_OUR_THREADS(setresuid, (uid_t real, uid_t effective, uid_t saved) noexcept, real, effective, saved)
+HF_WITHOUT_OUR_THREADS(setresgid, (gid_t real, gid_t effective, gid_t saved) noexcept, real, effective, saved)
+HF_WITHOUT_OUR_THREADS(setgroups, (size_t count, const gid_t* groups) noexcept, count, groups)
+HF_WITHOUT_OUR_THREADS(initgroups, (const char* user, gid_t group), user, group)
+
+HF_WAIT(wait, (int* status), status)
+HF_WAIT(waitpid, (pid_t child, int* status, int options), child, status, options)
+HF_WAIT(waitid, (idtype_t kind, id_t id, siginfo_t* child, int options), kind, id, child, options)
+HF_WAIT(wait3, (int* status, int options, rusage* usage) noexcept, status, options, usage)
+HF_WAIT(wait4, (pid_t child, int* status, int options, rusage* usage) noexcept, child, status, options, usage)
+// clang-format on
+
+}  // extern "C"
+#pragma GCC visibility pop
+// NOLINTEND(readability-inconsistent-declaration-parameter-name, bugprone-macro-parentheses)

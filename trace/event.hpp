@@ -1,0 +1,41 @@
+// What surrounds the writing of each event.
+#pragma once
+
+#include <atomic>
+
+#include "runtime/locks.hpp"
+#include "trace/thread_buffer.hpp"
+#include "trace/watch.hpp"
+
+namespace hf::trace {
+
+// A signal handler may allocate, map or exit in the middle of an event.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_recording = false;
+
+template <class Work>
+[[gnu::always_inline]] inline void alone(Work work) noexcept {
+  if (is_recording) return;
+  // An event may compress and write a buffer, which no other thread should have to wait for.
+  HF_ASSERT(locks::holds_none_from(first_inner_lock));
+  is_recording = true;
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  work();
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  is_recording = false;
+}
+
+enum class Time { rough, exact };
+
+// Inside alone().
+template <class Put>
+[[gnu::always_inline]] inline void put_event(Time time, Put put) noexcept {
+  const ThreadBuffer::Turn turn;
+  ThreadBuffer* buffer = ThreadBuffer::own();
+  if (buffer != nullptr && (time == Time::exact || buffer->is_late())) [[unlikely]]
+    buffer = watch::tick(*buffer);
+  if (buffer == nullptr) return;
+  put(*buffer);
+  buffer->commit();
+}
+
+}  // namespace hf::trace
