@@ -24,7 +24,7 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
   CLI::App* const command = app.add_subcommand("run", "Run a program under the library, and sum up what it got");
   command->prefix_command()->footer(
       "Usage in full: hugefirst run [OPTIONS] -- PROGRAM [ARGUMENTS]\n\n"
-      "POLICY is huge_first, huge_only or normal_only, each also with _p2p, auto or off.\n"
+      "POLICY is auto or off; or huge_first, huge_only or normal_only, each also with _p2p.\n"
       "SIZE is such as 64M or 1.5G; AMOUNT is a size or a percentage.\n"
       "Each option is also a variable: --device-limit is HUGEFIRST_DEVICE_LIMIT.\n");
   command->add_flag("-q,--quiet", arguments.is_quiet, "Print no summary, and do not count small blocks for one.");

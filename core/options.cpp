@@ -162,7 +162,7 @@ bool set_run_folder(std::string_view value, Config& config, Writer& /*complaint*
 }
 
 constexpr std::array table = {
-    Option{"POLICY", "POLICY", "huge_first", "The policy for all three spaces.", set_common_policy},
+    Option{"POLICY", "POLICY", "auto", "The policy for all three spaces.", set_common_policy},
     Option{"HOST_POLICY", "POLICY", "as POLICY", "The policy for malloc and its family.", set_policy<Space::host>},
     Option{"DEVICE_POLICY", "POLICY", "as POLICY", "The policy for GPU memory.", set_policy<Space::device>},
     Option{"PINNED_POLICY", "POLICY", "as POLICY", "The policy for page-locked host memory.",

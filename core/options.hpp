@@ -7,6 +7,7 @@
 #include <span>
 #include <string_view>
 
+#include <algorithm>
 #include "core/policy.hpp"
 #include "core/settle.hpp"
 #include "core/size.hpp"
@@ -30,7 +31,7 @@ struct Config {
   bool is_enabled = true;
   std::string_view settings_path;
   bool reads_settings_files = true;
-  Policy common_policy;
+  std::optional<Policy> common_policy;
   PerSpace<std::optional<Policy>> space_policy{};
   std::size_t threshold_bytes = MiB;
   PageSources page_sources;
@@ -55,7 +56,16 @@ struct Config {
   std::string_view trace_run;  // By which the command knows its own traces.
   bool needs_shipped_plugins = false;
 
-  Policy policy(Space space) const noexcept { return space_policy[space].value_or(common_policy); }
+  // auto uses only transparent huge pages, so whoever names another source gets the policy that takes from it.
+  Policy default_policy(Space space) const noexcept {
+    const bool has_other_source =
+        std::ranges::any_of(page_sources, [](PageSource each) { return each != PageSource::thp; });
+    return {space == Space::host && !has_other_source ? HUGEFIRST_AUTO : HUGEFIRST_HUGE_FIRST};
+  }
+
+  Policy policy(Space space) const noexcept {
+    return space_policy[space].value_or(common_policy.value_or(default_policy(space)));
+  }
   bool follows_mappings() const noexcept { return mappings.value_or(policy(Space::host).is_auto()); }
   bool reports() const noexcept { return prints_summary || is_live || !statistics_path.empty() || !run_folder.empty(); }
 };

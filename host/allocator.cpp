@@ -4,19 +4,24 @@
 #include <bit>
 #include <utility>
 
-#include "host/auto/fills.hpp"
-#include "host/auto/helper.hpp"
-#include "host/auto/small_heap.hpp"
 #include "host/budget.hpp"
+#include "host/density/budget.hpp"
+#include "host/density/charges.hpp"
+#include "host/density/probe.hpp"
+#include "host/density/table.hpp"
 #include "host/foreign.hpp"
+#include "host/glibc_thresholds.hpp"
+#include "host/helper.hpp"
 #include "host/idle.hpp"
 #include "host/large/blocks.hpp"
+#include "host/mapping_count.hpp"
 #include "host/medium/medium.hpp"
 #include "host/next_allocator.hpp"
 #include "host/page_changes.hpp"
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
 #include "host/small/caches.hpp"
+#include "host/small/regions.hpp"
 #include "host/upkeep.hpp"
 #include "os/libc.hpp"
 #include "os/machine.hpp"
@@ -71,11 +76,9 @@ bool belongs_in_heap(const Request& request) noexcept {
           !medium::grows_into_mapping(request.old_block, request.size));
 }
 
-// The size of a long block of the heap that holds little. On huge pages, only its data can tell.
+// The size of a long block of the heap that holds little.
 std::size_t sparse_bytes_of(void* block) noexcept {
-  if (page_map::use_of(block) != Granule::Use::medium || !medium::is_long(medium::Chunk::of(block))) return 0;
-  const std::size_t size = medium::usable_size(block);
-  return medium::is_long_and_sparse(block) || !density::kernel.shows_data(block, size) ? size : 0;
+  return medium::is_long_and_sparse(block) ? medium::usable_size(block) : 0;
 }
 
 void count_foreign(void* block, void (*change)(Space, std::size_t)) noexcept {
@@ -180,7 +183,7 @@ void start() noexcept {
   if (config.host_limit.is_set()) host_budget.set_limit(config.host_limit.of(machine::memory_bytes()));
   heap::usual_kind = policy.page_rule() == PageRule::huge_only ? heap::Kind::huge : heap::Kind::normal;
   heap::binds_threads = heap::usual_kind == heap::Kind::huge || host_budget.is_limited();
-  small_heap::may_turn_huge = page_changes::heap_may_be_huge = medium::follows_density = policy.is_auto();
+  regions::may_turn_huge = page_changes::heap_may_be_huge = medium::follows_density = policy.is_auto();
   // A block of the heap may lie on used pages, which stay on their node.
   if (heap_may_have_long_blocks() && !numa::has_several_nodes()) raise_heap_limit(first_heap_limit_bytes);
   jemalloc::start();
@@ -200,22 +203,18 @@ void open_fast_path() noexcept {
   fast_path::open(malloc_path, is_off || sees_every_call ? Path::indirect : Path::direct, trace::sampler::limit_bytes);
 }
 
-void note_fork() noexcept {
-  // Less would gain too little to be worth a thread.
-  constexpr std::size_t min_mended_bytes = 32 * MiB;
-  helper::note_fork(medium::follows_density &&
-                    large_blocks::usage().mapped_bytes + idle::used_bytes() >= min_mended_bytes);
-}
-
 void restart_in_child() noexcept {
-  fills::forget_all();
+  density::probe::restart_in_child();
+  density::charges::restart_in_child();
+  density::budget::restart_in_child();
+  density::restart_table_in_child();
   helper::reset();
   medium::restart_in_child();
   caches::restart_in_child();
 }
 
 void trim_in_child() noexcept {
-  if (!is_off && medium::follows_density && idle::held_bytes() > idle::min_watched_bytes) idle::trim();
+  if (!is_off && medium::follows_density && idle::is_worth_watching()) idle::trim();
 }
 
 Malloc direct_malloc_for_thread() noexcept {
@@ -250,12 +249,9 @@ void release_outside_heap(void* block) noexcept {
 }
 
 void carry_over(void* target, void* source, std::size_t size, bool is_untouched) noexcept {
-  medium::note_copy(source);
   const Span whole = Span::of(target, size), pages = whole.inner(page_bytes);
   char* const source_pages = static_cast<char*>(source) + (pages.start - whole.start);
-  // Moved pages stay a kernel mapping of their own, and a process may have only 65,530.
-  constexpr std::size_t max_moved_blocks = 4000;
-  if (is_untouched && is_aligned(source_pages, page_bytes) && large_blocks::usage().blocks <= max_moved_blocks &&
+  if (is_untouched && is_aligned(source_pages, page_bytes) && !mapping_count::is_high() &&
       medium::is_long_and_sparse(source) && pages::move_out(source_pages, pages.size(), pages.data())) {
     std::memcpy(target, source, pages.start - whole.start);
     std::memcpy(to_pointer(pages.end), source_pages + pages.size(), whole.end - pages.end);
@@ -286,6 +282,14 @@ int trim(std::size_t pad) noexcept {
   const std::size_t before = held_bytes();
   heap::purge();
   return held_bytes() < before ? 1 : 0;
+}
+
+int set_option(int parameter, int value) noexcept {
+  if (is_off) return next_allocator::set_option.get()(parameter, value);
+  if (!glibc::set(parameter, value)) return 0;
+  settle_counts();
+  idle::trim();
+  return 1;
 }
 
 struct mallinfo2 info() noexcept {

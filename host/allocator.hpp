@@ -25,8 +25,6 @@ inline constinit std::size_t direct_bytes = 0;
 void start() noexcept;
 void open_fast_path() noexcept;
 
-// In the parent, and in the child.
-void note_fork() noexcept;
 void restart_in_child() noexcept;
 
 // A child may never call us again, and has no helper until it does.
@@ -65,8 +63,9 @@ std::size_t usable_size(void* block) noexcept;
 // Before the counters are read: a freed block may still be counted while it waits for reuse.
 void settle_counts() noexcept;
 
-// malloc_trim and mallinfo2.
+// malloc_trim, mallopt and mallinfo2.
 int trim(std::size_t pad) noexcept;
+int set_option(int parameter, int value) noexcept;
 struct mallinfo2 info() noexcept;
 
 }  // namespace hf::host

@@ -7,15 +7,18 @@
 
 namespace hf::idle {
 
-// Less than this is not worth a thread.
-inline constexpr std::size_t min_watched_bytes = 16 * MiB;
-
 std::size_t held_bytes() noexcept;
 
-// What the heaps have in blocks.
-std::size_t used_bytes() noexcept;
+// With the density engine's charges: all that we may hold and glibc would not.
+std::size_t excess_bytes() noexcept;
 
-// Gives back as much as one part has just taken anew, so that idle memory adds little to a peak.
+// Whether that is worth a thread to give it back later.
+bool is_worth_watching() noexcept;
+
+// Gives back idle memory until the excess is no more than this, or there is none left.
+void keep_within(std::size_t bytes) noexcept;
+
+// Gives back as much as one part has just taken anew, as far as we hold more than the budget allows.
 void make_room(std::size_t bytes, const medium::Arena* grower) noexcept;
 
 // The same in two steps, for the program's own mappings. The first takes no lock. The second does not wait, and returns

@@ -21,13 +21,7 @@ constinit std::atomic<std::size_t> longest_freed_bytes = 0;
 constinit PerSpace<std::array<std::atomic<std::uint64_t>, counted_nodes>> measured_bytes{};
 
 // Such a huge page came in with a neighbour's first byte.
-bool shares_huge_pages(Span pages) noexcept {
-  for (const std::uintptr_t end : {pages.start, pages.end - 1}) {
-    const Granule* const granule = page_map::find(to_pointer(end));
-    if (granule != nullptr && page_map::is_heap(granule->use) && granule->backing == Backing::mixed) return true;
-  }
-  return (marks::in(pages)&marks::our_advice) != 0;
-}
+bool shares_huge_pages(Span pages) noexcept { return (marks::in(pages)&marks::our_advice) != 0; }
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "host/density/charges.hpp"
 #include "os/libc.hpp"
 #include "os/memory.hpp"
 #include "runtime/marks.hpp"
@@ -110,9 +111,11 @@ bool undo(Span span) noexcept {
   if (marked.empty()) return true;
   // A part of a hugetlb page cannot be replaced, and few calls can change one.
   if (is_hugetlb(page_map::at(marked.data()).backing)) return false;
+  density::charges::note_leaving(marked, density::charges::Leaving::discarded);
   if (!os::map_afresh(marked.data(), marked.size())) return false;
   unmark(marked, UINT8_MAX);
-  marks::clear(marked.outer(huge_page_bytes), marks::advice | marks::changed);
+  marks::clear(marked.outer(huge_page_bytes), marks::programs_huge | marks::programs_normal | marks::changed);
+  density::charges::note_left(marked, density::charges::Split::now);
   page_map::for_each_in(marked, [](Span pages, const Granule& granule) {
     if (granule.backing == Backing::normal) return;
     os::advise(pages.data(), pages.size(), MADV_HUGEPAGE);

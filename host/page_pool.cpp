@@ -8,6 +8,8 @@
 #include <span>
 
 #include "host/budget.hpp"
+#include "host/density/tuning.hpp"
+#include "host/glibc_thresholds.hpp"
 #include "host/pages.hpp"
 #include "host/tally.hpp"
 #include "os/machine.hpp"
@@ -31,7 +33,7 @@ std::size_t capacity_bytes() noexcept {
 }
 
 Run cut(Run& run, std::size_t length) noexcept {
-  const Run part{run.start, std::min(length, run.length), run.backing, run.used_bytes, run.heir};
+  const Run part{run.start, std::min(length, run.length), run.backing, run.heir};
   run.start += part.length;
   run.length -= part.length;
   total_bytes -= part.length;
@@ -51,22 +53,22 @@ void add(Run run) noexcept {
     const Run other = storage[i];
     HF_ASSERT(other.start + other.length <= run.start || run.start + run.length <= other.start);
     const bool touches = other.start + other.length == run.start || run.start + run.length == other.start;
-    if (!touches || other.backing != run.backing || other.heir != run.heir || run.backing == Backing::tail) continue;
+    if (!touches || other.backing != run.backing || other.heir != run.heir) continue;
     cut(storage[i], unlimited);
-    run = {std::min(run.start, other.start), run.length + other.length, run.backing, 0, run.heir};
+    run = {std::min(run.start, other.start), run.length + other.length, run.backing, run.heir};
   }
   storage[run_count++] = run;
   total_bytes += run.length;
 }
 
 void unmap(const Run& run) noexcept {
-  pages::give_back(run.start, run.length);
+  pages::give_back(run.start, run.length, run.backing);
   host_budget.refund(run.length);
 }
 
 // A block on normal pages may have ended just inside its last granule.
 std::size_t resident_bytes_of(const Run& run) noexcept {
-  return run.backing == Backing::tail ? run.used_bytes : run.backing == Backing::normal ? run.length / 2 : run.length;
+  return run.backing == Backing::normal ? run.length / 2 : run.length;
 }
 
 // `with_lock` runs its argument with the lock held, or not at all.
@@ -77,7 +79,10 @@ std::size_t unmap_oldest(std::size_t bytes, std::size_t (*bytes_of)(const Run&),
     Run oldest;
     with_lock([&] {
       if (run_count != 0)
-        oldest = take(storage.data(), round_up(std::min(bytes - done, max_pool_bytes), huge_page_bytes));
+        oldest = take(
+            storage.data(),
+            round_up(std::min(bytes - done, os::is_bare_thread ? density::tuning::purge_step_bytes : max_pool_bytes),
+                     huge_page_bytes));
     });
     if (oldest.length == 0) break;
     unmap(oldest);
@@ -97,13 +102,16 @@ void put(Run run, State state) noexcept {
   HF_ASSERT(is_aligned(run.start, huge_page_bytes) && run.length != 0 && run.length % huge_page_bytes == 0);
   HF_ASSERT(page_map::use_of(run.start) == Granule::Use::none);
   const std::size_t capacity = capacity_bytes();
-  if (run.length > capacity || run.heir == Heir::nobody) return unmap(run);
+  if (run.length > capacity || run.heir == Heir::nobody || !glibc::may_keep(run.length, held_bytes()))
+    return unmap(run);
   // With several nodes, the change may have been of where the pages lie.
   if (state == State::unverified &&
       (run.heir != Heir::anybody || !pages::make_like_new(run.backing, run.start, run.length)))
     return unmap(run);
-  // With no helper to give them back, the kernel may take pages when it is short, at a cost to their next user.
-  if (!is_watched && run.backing != Backing::hugetlb && held_bytes() + run.length > max_unreclaimable_bytes)
+  // Only auto gives them back by itself. Otherwise the kernel may take them when it is short, at a cost to their next
+  // user.
+  if (run.backing != Backing::hugetlb && run.backing != Backing::mixed &&
+      held_bytes() + run.length > max_unreclaimable_bytes)
     os::advise(run.start, run.length, MADV_FREE);
   tally::ask_for_account();
   while (true) {
@@ -135,22 +143,6 @@ Run take_part(Backing backing, std::size_t length, Heir heir) noexcept {
     if (run.backing == backing && run.heir == heir && (best == nullptr || run.length > best->length)) best = &run;
   }
   return take(best, length);
-}
-
-Run take_tail(std::size_t used_bytes, Heir heir) noexcept {
-  constexpr std::size_t enough_tails = 8, close_bytes = 64 * KiB;
-  const auto held = hold(Lock::page_pool);
-  const auto gap = [&](const Run& run) {
-    return std::max(run.used_bytes, used_bytes) - std::min(run.used_bytes, used_bytes);
-  };
-  Run* best = nullptr;
-  std::size_t tails = 0;
-  for (Run& run : runs()) {
-    if (run.backing != Backing::tail || run.heir != heir) continue;
-    ++tails;
-    if (best == nullptr || gap(run) <= gap(*best)) best = &run;
-  }
-  return best == nullptr || (tails < enough_tails && gap(*best) > close_bytes) ? Run{} : take(best, unlimited);
 }
 
 std::size_t purge(std::size_t bytes) noexcept {

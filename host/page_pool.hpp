@@ -16,7 +16,6 @@ struct Run {
   char* start = nullptr;
   std::size_t length = 0;
   Backing backing = Backing::normal;
-  std::size_t used_bytes = 0;  // Of a tail.
   Heir heir = Heir::anybody;
 };
 
@@ -30,9 +29,6 @@ Run take_whole(Backing backing, std::size_t length, Heir heir = Heir::anybody) n
 
 // Up to this length, from the largest run.
 Run take_part(Backing backing, std::size_t length, Heir heir = Heir::anybody) noexcept;
-
-// The tail whose use is nearest to this. While there are few, only a close one, so that a choice builds up.
-Run take_tail(std::size_t used_bytes, Heir heir = Heir::anybody) noexcept;
 
 // Unmaps up to this many bytes, the oldest first. Returns how many.
 std::size_t purge(std::size_t bytes) noexcept;
@@ -48,9 +44,6 @@ bool holds(std::uintptr_t address) noexcept;
 
 // Unmaps as much as has lain in the pool all the time since the last call.
 void purge_unneeded() noexcept;
-
-// While a thread calls that now and then.
-inline constinit std::atomic<bool> is_watched = false;
 
 // Maps, and if that gives null, once more with the pool's address space and hugetlb pages given back.
 template <class Map>

@@ -7,15 +7,31 @@
 #include <algorithm>
 #include <cstring>
 
+#include "host/density/budget.hpp"
+#include "host/density/charges.hpp"
+#include "host/mapping_count.hpp"
 #include "host/nodes.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/numa.hpp"
+#include "runtime/granule_set.hpp"
+#include "runtime/marks.hpp"
 
 namespace hf::pages {
 namespace {
 
 constexpr int read_write = PROT_READ | PROT_WRITE;
+
+// Granules that have no pages and no use, and stay mapped until a neighbour goes: see host/mapping_count.hpp. A long
+// run of them is worth a hole, or address space would leak.
+constinit GranuleSet vacant{};
+constexpr std::size_t max_vacant_bytes = GiB;
+
+// Unmapping fails if it would split a mapping when the process has its limit of them.
+void unmap_or_discard(void* start, std::size_t length) noexcept {
+  mapping_count::note_change();
+  if (os::unmap(start, length) != 0) os::advise(start, length, MADV_DONTNEED);
+}
 
 // One write faults a whole huge page in. Where there is none it costs only a normal one, so a request that is too large
 // fails instead of waking the out-of-memory killer.
@@ -78,6 +94,8 @@ void* map_transparent(Backing backing, std::size_t length, std::size_t alignment
   const bool is_huge = backing == Backing::thp;
   void* const start = reserve(length, alignment, is_huge ? PROT_NONE : read_write);
   if (start == nullptr) return nullptr;
+  // There it starts on normal pages anyway, and advice would take the kernel's lock on all mappings once more.
+  if (backing == Backing::mixed && machine::thp_needs_advice()) return start;
   const int error = os::advise(start, length, is_huge ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
   if (!is_huge || (error == 0 && os::protect(start, length, read_write) == 0)) return start;
   os::unmap(start, length);
@@ -134,6 +152,7 @@ void* map(Backing backing, std::size_t length, std::size_t alignment, Placement 
                                                                       read_write, flags_for(backing))
                                                     : map_transparent(backing, length, alignment);
   if (start == nullptr) return nullptr;
+  mapping_count::note_change();
   nodes::place(Span::of(start, length), placement);
   if (!is_hugetlb(backing) || secure_hugetlb(Span::of(start, hugetlb_part(backing, length)),
                                              backing == Backing::gigantic ? GiB : huge_page_bytes, placement)) {
@@ -165,7 +184,7 @@ bool make_like_new(Backing backing, void* start, std::size_t length) noexcept {
 
 void advise_size(Backing backing, void* start, std::size_t length) noexcept {
   if (is_hugetlb(backing)) return;
-  os::advise(start, length, backing == Backing::normal || backing == Backing::tail ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+  os::advise(start, length, backing == Backing::normal ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
 }
 
 void copy(Span target, const void* source, Span clean) noexcept {
@@ -184,12 +203,27 @@ void copy(Span target, const void* source, Span clean) noexcept {
   std::memcpy(to_pointer(done), source_of(done), target.end - done);
 }
 
-void give_back(void* start, std::size_t length) noexcept {
-  if (os::unmap(start, length) != 0) os::advise(start, length, MADV_DONTNEED);
+void give_back(void* start, std::size_t length, Backing backing) noexcept {
+  const Span own = Span::of(start, length);
+  density::charges::forget(own);
+  density::budget::note_resident_change();
+  Span all = own;
+  while (vacant.remove(all.start - huge_page_bytes)) all.start -= huge_page_bytes;
+  while (vacant.remove(all.end)) all.end += huge_page_bytes;
+  const auto makes_a_hole = [&] {
+    return os::is_mapped(all.data() - page_bytes, page_bytes) && os::is_mapped(to_pointer(all.end), page_bytes);
+  };
+  if (!mapping_count::is_high() || is_hugetlb(backing) || all.size() >= max_vacant_bytes ||
+      (marks::in(own)&marks::changed) != 0 || !makes_a_hole()) {
+    return unmap_or_discard(all.data(), all.size());
+  }
+  os::advise(start, length, MADV_DONTNEED);
+  for (std::uintptr_t at = all.start; at < all.end; at += huge_page_bytes) vacant.add(at);
 }
 
 bool move_out(void* source, std::size_t length, void* target) noexcept {
   if (!is_one_mapping(static_cast<char*>(source), length)) return false;
+  mapping_count::note_change();
   const bool has_moved = os::move_pages_out(source, length, target) == 0;
   if (!has_moved && !os::is_mapped(target, length)) os::map_afresh(target, length);
   os::advise(target, length, MADV_NOHUGEPAGE);
@@ -200,6 +234,7 @@ void move(void* source, std::size_t length, void* target, std::size_t target_len
   for (std::size_t done = 0; done < length;) {
     char* const from = static_cast<char*>(source) + done;
     char* const to = static_cast<char*>(target) + done;
+    mapping_count::note_change();
     std::size_t piece = first_mapping_bytes(from, length - done);
     const std::size_t new_piece = done + piece == length ? target_length - done : piece;
     if (piece == 0 || os::move_pages(from, piece, to, new_piece) != 0) {
@@ -207,7 +242,7 @@ void move(void* source, std::size_t length, void* target, std::size_t target_len
       os::protect(from, piece, PROT_READ);
       os::protect(to, done + piece == length ? target_length - done : piece, read_write);
       copy(Span::of(to, piece), from, {});
-      give_back(from, piece);
+      unmap_or_discard(from, piece);
     }
     done += piece;
   }

@@ -34,8 +34,8 @@ void* map(Backing backing, std::size_t length, std::size_t alignment, Placement 
 // Gives a range the advice that pooled pages of this kind have.
 void advise_size(Backing backing, void* start, std::size_t length) noexcept;
 
-// Unmapping fails if it would split a mapping when the process has its limit of them. The pages still go.
-void give_back(void* start, std::size_t length) noexcept;
+// For whole granules. Their pages go at once, and their addresses unless that would take one of too many mappings.
+void give_back(void* start, std::size_t length, Backing backing = Backing::normal) noexcept;
 
 // memcpy, which writes no page of zeros over another. The clean part of the target need not be read for that.
 void copy(Span target, const void* source, Span clean) noexcept;

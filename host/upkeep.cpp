@@ -2,9 +2,15 @@
 
 #include <utility>
 
-#include "host/auto/helper.hpp"
-#include "host/auto/schedule.hpp"
+#include "host/density/budget.hpp"
+#include "host/density/charges.hpp"
+#include "host/density/probe.hpp"
+#include "host/density/table.hpp"
+#include "host/density/tuning.hpp"
+#include "host/glibc_thresholds.hpp"
+#include "host/helper.hpp"
 #include "host/idle.hpp"
+#include "host/mapping_count.hpp"
 #include "host/page_pool.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
@@ -16,27 +22,36 @@ constinit thread_local std::size_t hugefirst_heap_grown_bytes = 0, hugefirst_hea
 namespace hf::upkeep {
 namespace {
 
+using namespace density;
+
 bool takes_turn_to_purge() noexcept {
-  static constinit std::atomic<helper::Schedule::Time> last_turn{};
-  const helper::Schedule::Time now = os::monotonic_time();
-  helper::Schedule::Time last = last_turn;
-  return now - last > helper::Schedule::idle_memory_life && last_turn.compare_exchange_strong(last, now);
+  static constinit std::atomic<tuning::Time> last_turn{};
+  const tuning::Time now = os::monotonic_time();
+  tuning::Time last = last_turn;
+  return now - last > tuning::idle_life && last_turn.compare_exchange_strong(last, now);
 }
 
-// As for the pool. Others in the cgroup may need the memory before the helper comes by.
-bool heaps_hold_too_much() noexcept {
-  const std::size_t held = saturating_minus(idle::held_bytes(), page_pool::held_bytes());
-  return held > idle::min_watched_bytes && held > machine::first_memory_bytes() / 16;
+// The other policies have no thread, so idle memory goes at later calls.
+void see_to_idle_memory_by_calls() noexcept {
+  if (idle::held_bytes() <= tuning::base_allowance_bytes / 2) return;
+  idle::keep_within(page_pool::held_bytes() + machine::first_memory_bytes() / 16);
+  if (!helper::gives_memory_back() && takes_turn_to_purge()) idle::purge_unneeded();
 }
 
 void see_to_idle_memory() noexcept {
-  if (machine::is_tight() || heaps_hold_too_much()) idle::trim();
-  if (helper::gives_memory_back() || idle::held_bytes() <= idle::min_watched_bytes) return;
-  if (!medium::follows_density) {
-    if (takes_turn_to_purge()) idle::purge_unneeded();
-  } else if (os::is_unmapping_watched() || !helper::keep_running()) {
-    idle::trim();
-  }
+  if (glibc::are_set.load(std::memory_order_relaxed) || (machine::is_tight() && idle::is_worth_watching())) idle::trim();
+  if (!medium::follows_density) return see_to_idle_memory_by_calls();
+  if (!idle::is_worth_watching()) return;
+  if (!budget::knows_supply() && probe::is_allowed()) budget::measure_supply(os::monotonic_time());
+  // Others in the cgroup may need the memory before the helper comes by.
+  idle::keep_within(budget::cap_bytes());
+  const bool has_helper = !helper::is_away_after_fork() && helper::keep_running();
+  if (medium::allows_parking != has_helper) medium::allows_parking = has_helper;
+  if (!has_helper) return idle::trim();
+  if (helper::gives_memory_back()) return;
+  // An MPI rank is seldom idle, and would lose much without reuse.
+  idle::keep_within(budget::allowance_bytes());
+  if (takes_turn_to_purge()) idle::purge_unneeded();
 }
 
 }  // namespace
@@ -45,7 +60,13 @@ void act_on_tally(const medium::Arena* grower) noexcept {
   const os::SavedErrno saved;
   const std::size_t grown = std::exchange(hugefirst_heap_grown_bytes, 0);
   const std::size_t freed = std::exchange(hugefirst_heap_freed_bytes, 0);
-  if (grown != 0) idle::make_room(grown, grower);
+  if (grown != 0) {
+    idle::make_room(grown, grower);
+    mapping_count::update();
+    const bool has_work =
+        needs_following.load(std::memory_order_relaxed) || charges::bytes() > tuning::min_watched_excess_bytes;
+    if (medium::follows_density && has_work && !helper::is_away_after_fork()) helper::keep_running();
+  }
   if (freed == 0) return;
   idle::note_small_pages_freed(freed & ~tally::account_bit);
   see_to_idle_memory();

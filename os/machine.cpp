@@ -16,6 +16,7 @@
 #include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/memory.hpp"
+#include "os/memory_supply.hpp"
 #include "os/remembered.hpp"
 
 namespace hf::machine {
@@ -43,16 +44,6 @@ std::size_t find_thp_page_bytes() noexcept {
   if (largest != huge_page_bytes && offers_thp_of(huge_page_bytes) && !has_mode(huge_page_bytes, "[never]"))
     return huge_page_bytes;
   return has_mode(largest, "[never]") ? 0 : largest;
-}
-
-// A container sees its own cgroup as the root, so the walk ends there even if the path does not exist.
-std::size_t tightest_limit(std::string_view mount, std::string_view group, std::string_view file) noexcept {
-  std::size_t limit = unlimited;
-  while (true) {
-    limit = std::min(limit, read_number(Text<768>(mount, group, '/', file).c_str()).value_or(unlimited));
-    if (group.find('/') == std::string_view::npos) return limit;
-    group = first(group, group.rfind('/'));
-  }
 }
 
 std::optional<std::uint64_t> event_count(std::string_view key) noexcept {
@@ -119,6 +110,13 @@ bool can_collapse() noexcept {
   return page_table_span_bytes() == huge_page_bytes && os::knows_advice(os::advice_collapse);
 }
 
+// This file came with the same change.
+bool splitting_frees_zeros() noexcept {
+  static constinit Remembered does;
+  struct stat status {};
+  return does.get([&] { return os::file_status("/sys/kernel/mm/transparent_hugepage/shrink_underused", status) == 0; });
+}
+
 bool hides_huge_pages() noexcept { return page_table_span_bytes() != huge_page_bytes && thp_enabled(); }
 
 bool is_tight() noexcept { return tight.load(std::memory_order_relaxed); }
@@ -182,20 +180,6 @@ std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
 
 std::optional<std::uint64_t> compaction_stalls() noexcept { return event_count("compact_stall "); }
 std::optional<std::uint64_t> out_of_memory_kills() noexcept { return event_count("oom_kill "); }
-
-std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept {
-  std::size_t bytes = unlimited;
-  std::array<char, 2 * KiB> buffer{};
-  for (std::string_view lines = os::read_file_aside("/proc/self/cgroup", buffer); !lines.empty();) {
-    std::string_view group = take_until(lines, "\n");
-    take_until(group, ":");
-    const std::string_view controllers = take_until(group, ":");
-    if (controllers.empty()) bytes = std::min(bytes, tightest_limit("/sys/fs/cgroup", group, file));
-    if (controllers == controller)
-      bytes = std::min(bytes, tightest_limit(Text<32>("/sys/fs/cgroup/", controller).view(), group, version_1_file));
-  }
-  return bytes;
-}
 
 std::size_t memory_bytes() noexcept {
   struct sysinfo system {};

@@ -33,6 +33,9 @@ void forget_thp_setting() noexcept;
 // Whether MADV_COLLAPSE works on granules.
 bool can_collapse() noexcept;
 
+// Whether the kernel frees a huge page's parts that hold only zeros when it splits it, as Linux does since 6.12.
+bool splitting_frees_zeros() noexcept;
+
 // The kernel says which pages are huge only of the largest transparent size, and of hugetlb.
 bool hides_huge_pages() noexcept;
 
@@ -58,9 +61,6 @@ std::optional<std::string_view> why_unavailable(PageSource source) noexcept;
 // How often any process has had to wait for compaction, and how many have been killed for lack of memory.
 std::optional<std::uint64_t> compaction_stalls() noexcept;
 std::optional<std::uint64_t> out_of_memory_kills() noexcept;
-
-// The tightest among the process's cgroups, or `unlimited`.
-std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept;
 
 // The RAM, or the tightest limit among the process's cgroups if that is lower.
 std::size_t memory_bytes() noexcept;

@@ -24,6 +24,14 @@ int error_of(long number, void* address, Call succeeded) noexcept {
   return succeeded() ? 0 : errno;
 }
 
+// Just below the slots of the medium heap. Nothing is reserved, and the kernel takes another place if one here is
+// taken.
+Span zone_apart() noexcept {
+  constexpr std::size_t depth_bytes = 384 * GiB, zone_bytes = 32 * GiB;
+  const std::uintptr_t library = round_down(to_number(&next_munmap), huge_page_bytes);
+  return library < 2 * depth_bytes ? Span{} : Span::of(to_pointer(library - depth_bytes), zone_bytes);
+}
+
 }  // namespace
 
 [[gnu::constructor(101)]] void read_page_size() noexcept {
@@ -67,21 +75,20 @@ bool map_afresh(void* address, std::size_t length) noexcept {
   return true;
 }
 
-// Just below the slots of the medium heap. Nothing is reserved, and the kernel takes another place if this one is
-// taken.
 void* place_apart(std::size_t length) noexcept {
-  constexpr std::size_t depth_bytes = 384 * GiB, zone_bytes = 32 * GiB;
   static constinit std::atomic<std::size_t> used_bytes = 0;
-  const std::uintptr_t library = round_down(to_number(&used_bytes), huge_page_bytes);
-  const std::size_t offset = used_bytes.fetch_add(round_up(length, page_bytes)) % zone_bytes;
-  return library < 2 * depth_bytes ? nullptr : to_pointer(library - depth_bytes + offset);
+  const Span zone = zone_apart();
+  return zone.empty() ? nullptr : zone.data() + used_bytes.fetch_add(round_up(length, page_bytes)) % zone.size();
 }
+
+bool is_placed_apart(std::uintptr_t address) noexcept { return address - zone_apart().start < zone_apart().size(); }
 
 void* map_table(std::size_t length) noexcept {
   const long table = call(SYS_mmap, place_apart(length), length, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
   if (table < 0) return nullptr;
   call(SYS_madvise, table, length, MADV_NOHUGEPAGE);
+  if (unlocks_tables) call(SYS_munlock, table, length);
   return to_pointer(static_cast<std::uintptr_t>(table));
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include <atomic>
 #include "core/span.hpp"
 #include "os/syscall.hpp"
 
@@ -60,9 +61,13 @@ bool map_afresh(void* address, std::size_t length) noexcept;
 // An address to suggest for a mapping of our own, far from those that the kernel picks. Or it might take a place that
 // the program has just unmapped in order to map it again.
 void* place_apart(std::size_t length) noexcept;
+bool is_placed_apart(std::uintptr_t address) noexcept;
 
 // Zeroed memory for our own tables, of which only the touched normal pages become resident.
 void* map_table(std::size_t length) noexcept;
+
+// Once they would use up the limit on locked memory: see host/lock_all.hpp.
+inline constinit std::atomic<bool> unlocks_tables = false;
 
 bool is_mapped(void* address, std::size_t length) noexcept;
 bool has_locked_pages(void* address, std::size_t length) noexcept;

@@ -24,7 +24,7 @@ enum class Lock : std::size_t {
   cuda_tables,
   release_chains,
   settled,
-  fills,
+  prefault,
   medium,  // Each arena has a mutex of this rank. The common one is for choosing among them.
 
   // jemalloc calls into the holders of these with its own locks held.

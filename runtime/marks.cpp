@@ -21,7 +21,7 @@ bool add_entries(Span span) noexcept {
 
 void set(Span span, Set marks) noexcept {
   if (marks == 0 || span.empty()) return;
-  if ((marks & our_advice) != 0) add_entries(span);
+  if ((marks & advice) != 0) add_entries(span);
   if ((ever_set & marks) != marks) ever_set |= marks;
   page_map::for_each_in(span, [&](Span, Granule& granule) {
     if ((granule.marks & marks) != marks) granule.marks |= marks;

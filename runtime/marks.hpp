@@ -12,10 +12,10 @@ using Set = std::uint8_t;
 inline constexpr Set changed = 1;          // By a call of the program's that is not known to be harmless.
 inline constexpr Set programs_huge = 2;    // By its MADV_HUGEPAGE or MADV_COLLAPSE.
 inline constexpr Set programs_normal = 4;  // By its MADV_NOHUGEPAGE.
-inline constexpr Set our_advice = 8;       // On a mapping of the program's own, which that may have divided.
+inline constexpr Set our_advice = 8;       // Which may have divided a mapping.
 inline constexpr Set advice = programs_huge | programs_normal | our_advice;
 
-// On every granule that a span touches. The program's marks matter only near memory of ours, and are dropped elsewhere.
+// On every granule that a span touches. `changed` matters only near memory of ours, and is dropped elsewhere.
 void set(Span span, Set marks) noexcept;
 
 // From those that lie wholly in it.

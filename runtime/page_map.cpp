@@ -42,6 +42,7 @@ bool mark(void* start, std::size_t length, Granule::Use use, Backing backing) no
     Granule& granule = at(bytes + offset);
     granule.backing = backing;
     granule.marks = 0;
+    granule.holds_blocks = false;
     granule.use.exchange(use, std::memory_order_acq_rel);
   }
   return true;

@@ -12,9 +12,8 @@
 namespace hf {
 
 // Mixed is that of the auto policy: mapped as normal pages, and advised huge wherever it is dense.
-// A tail is the last granule of such a block, on normal pages, while it is in the page pool.
 // A gigantic block has its whole gibibytes on hugetlb pages of that size, and the rest on transparent ones.
-enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, tail, gigantic };
+enum class Backing : std::uint8_t { normal, thp, hugetlb, mixed, gigantic };
 
 constexpr bool is_hugetlb(Backing backing) noexcept {
   return backing == Backing::hugetlb || backing == Backing::gigantic;
@@ -33,24 +32,28 @@ struct Granule {
   // Whether a block is locked or pinned without the program's knowing. See host/settled.hpp.
   enum class Settling : std::uint8_t { none, unasked, to_be_undone };
 
+  // Of any granule, whoever owns it. See host/density/charges.hpp.
+  struct Density {
+    std::atomic<std::uint8_t> flags;
+    std::atomic<std::uint8_t> charged, reused, canaries;  // A bit for each point.
+    std::atomic<std::uint16_t> salt, source, freed_pages;
+    std::atomic<std::uint32_t> changed_at, probed_at;
+  };
+
   std::atomic<Use> use;
   std::atomic<Backing> backing;
-  bool is_proved;                 // block: the kernel has confirmed every huge page.
-  std::uint8_t flags;             // block: HUGEFIRST_BLOCK_*
-  std::uint16_t policy;           // block
-  std::uint16_t committed_pages;  // huge_extent
-  std::uint32_t site;             // A mixed block: see host/auto/.
-  std::uint32_t test_granule;     // Of a grown block: the one by which its density is judged; 0 for none.
-  std::atomic<bool> was_zeroed, is_trusted;
-  bool overhangs, has_tail, shows_density;
-  bool has_grown;                              // block: realloc made it.
-  std::atomic<bool> is_followed;               // block: see host/auto/fills.hpp.
-  std::atomic<bool> was_purged;                // block: by the program, so what it goes on to fill may be sparse.
-  std::atomic<Settling> settling;              // block
-  std::atomic<std::uint8_t> marks;             // See runtime/marks.hpp.
-  std::atomic<std::uint32_t> lent_granules;    // A mixed block: so many at its start had been used before.
-  bool tests_by_data;                          // The test granule is on huge pages.
-  std::atomic<std::uint16_t> offset;           // block: of the program's pointer. See host/auto/colouring.hpp.
+  bool is_proved;                   // block: the kernel has confirmed every huge page.
+  std::uint8_t flags;               // block: HUGEFIRST_BLOCK_*
+  std::uint16_t policy;             // block
+  std::uint16_t committed_pages;    // huge_extent
+  std::uint16_t source;             // A mixed block: its call site. See host/density/predictor.hpp.
+  std::uint32_t overhang_bytes;  // A mixed block: by which its last huge page may reach past its end.
+  bool holds_blocks;                // heap: it is not metadata.
+  bool has_grown;                   // block: realloc made it.
+  std::atomic<Settling> settling;   // block
+  std::atomic<std::uint8_t> marks;  // See runtime/marks.hpp.
+  Density density;
+  std::atomic<std::uint16_t> offset;           // block: of the program's pointer. See host/large/colouring.hpp.
   std::uint32_t heir;                          // block: see host/nodes.hpp.
   std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.

@@ -4,8 +4,8 @@
 
 #include "hooks/dispatch.hpp"
 #include "host/allocator.hpp"
+#include "host/helper.hpp"
 #include "host/hugetlb_fork.hpp"
-#include "host/mappings/access.hpp"
 #include "host/medium/medium.hpp"
 #include "host/page_pool.hpp"
 #include "os/descriptors.hpp"
@@ -56,7 +56,7 @@ void before() noexcept {
 void in_parent() noexcept {
   hugetlb_fork::finish_in_parent();
   if (holds_locks) drop_locks(false);
-  host::note_fork();
+  helper::note_fork();
 }
 
 void in_child() noexcept {
@@ -67,7 +67,6 @@ void in_child() noexcept {
   os::forget_file_threads();
   loader::forget_other_threads();
   host::restart_in_child();
-  if (mappings::is_on) mappings::restart_in_child();
   trace::sampler::restart_in_child();
   if (is_interrupted) return;
   locks::reset_outer_in_child();

@@ -12,7 +12,7 @@
 #include <cstring>
 
 #include "hooks/rules.hpp"
-#include "host/auto/helper.hpp"
+#include "host/helper.hpp"
 #include "host/huge_share.hpp"
 #include "host/mappings/share.hpp"
 #include "host/nodes.hpp"

@@ -12,8 +12,9 @@
 #include "hooks/registry.hpp"
 #include "hooks/rules.hpp"
 #include "host/allocator.hpp"
+#include "host/glibc_thresholds.hpp"
+#include "host/mappings/events.hpp"
 #include "host/mappings/static_data.hpp"
-#include "host/mappings/table.hpp"
 #include "os/check.hpp"
 #include "os/inherited_filter.hpp"
 #include "os/loader.hpp"
@@ -119,6 +120,7 @@ bool start_now() noexcept {
   if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
   if (follows_mappings || config.policy(Space::host).is_auto()) numa::note_starting_cpus();
   live::start();
+  glibc::read_environment(find_environment());
   host::start();
   if (!host::is_off) {
     redirect_libc_allocator();

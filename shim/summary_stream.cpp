@@ -4,11 +4,12 @@
 
 #include <climits>
 
-#include <cstdlib>
 #include "os/file.hpp"
 #include "os/standard_error.hpp"
 #include "runtime/thread_state.hpp"
 #include "shim/libc/next.hpp"
+#include "host/allocator.hpp"
+#include "runtime/config.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] void* __dso_handle;
 
@@ -30,9 +31,8 @@ void copy_as_exit_begins(void* /*unused*/) noexcept {
 }
 
 bool can_allocate() noexcept {
-  const ReentrancyGuard guard;
-  void* const volatile block = std::calloc(4, sizeof(void*));
-  std::free(block);
+  void* const block = host::allocate({.size = 4 * sizeof(void*), .policy = config.policy(Space::host)}).address;
+  if (block != nullptr) host::release(block);
   return block != nullptr;
 }
 

@@ -66,13 +66,15 @@ void examine_kernel(Findings& findings) {
       LaterCall{"has_dontunmap", can_move_and_keep(), "MREMAP_DONTUNMAP", "5.7",
                 "auto copies a sparse block that realloc moves"},
       LaterCall{"has_close_range", os::call(SYS_close_range, UINT_MAX, UINT_MAX, 0) == 0, "close_range", "5.9",
-                "auto overlooks mappings that are filled with zeros"},
+                "the background thread takes longer to start"},
       LaterCall{"has_populate_write", os::knows_advice(os::advice_populate_write), "MADV_POPULATE_WRITE", "5.14",
-                "auto does not fault ahead, and a cgroup's hugetlb limit kills where it would cause a fall-back"},
+                "MAP_POPULATE gets no huge pages, and a cgroup's hugetlb limit kills where it would cause a fall-back"},
       LaterCall{"has_collapse", os::knows_advice(os::advice_collapse), "MADV_COLLAPSE", "6.1",
                 "pinned blocks need hugetlb pages, and auto leaves filled normal pages to the kernel"},
       LaterCall{"has_pagemap_scan", machine::measure(machine::open_pagemap(), &system, sizeof system).has_value(),
-                "PAGEMAP_SCAN", "6.7", "the huge share of single blocks is not measured"}};
+                "PAGEMAP_SCAN", "6.7", "the huge share of single blocks is not measured"},
+      LaterCall{"splitting_frees_zeros", machine::splitting_frees_zeros(), "splitting that frees a huge page's zeros", "6.12",
+                "auto cannot take back a huge page that turns out to be little used"}};
   for (const LaterCall& call : calls) {
     findings.document["host"][call.key] = call.is_there;
     if (!call.is_there)
@@ -124,10 +126,12 @@ void try_allocating(Findings& findings) {
   } catch (const Failure& failure) {
     return findings.add("library", Health::problem, failure.what(), "cmake --install build --prefix ~/.local");
   }
-  for (const char* const name : {"POLICY", "HOST_POLICY", "THRESHOLD", "RULES", "HOOKS", "HOST_LIMIT", "STATS", "TRACE",
+  for (const char* const name : {"POLICY", "THRESHOLD", "RULES", "HOOKS", "HOST_LIMIT", "STATS", "TRACE",
                                  "RUN_FOLDER", "ENABLED"}) {
     variables.emplace_back(fmt::format("{}{}", option_prefix, name), "");
   }
+  // This policy asks for huge pages at once, so the trial shows what the kernel gives.
+  variables.emplace_back("HUGEFIRST_HOST_POLICY", "huge_first");
   variables.emplace_back("HUGEFIRST_CONFIG", "none");
   const TimedRun run = run_timed({std::filesystem::read_symlink("/proc/self/exe"), std::string(trial_argument)},
                                  variables, Deadline::clock::now() + std::chrono::seconds(30));

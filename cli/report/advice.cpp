@@ -21,7 +21,7 @@ Advice on_device_churn(double misses, const Evidence& evidence) {
 
 Advice on_normal_pages(double bytes, const Evidence& evidence) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 3> reasons = {{
-      {"their policy does not ask for huge ones", "HUGEFIRST_HOST_POLICY=huge_first"},
+      {"their policy does not ask for huge ones", "HUGEFIRST_HOST_POLICY=auto"},
       {"they are below the threshold", "HUGEFIRST_THRESHOLD=1M"},
       {"the kernel gave no huge ones. Turn transparent huge pages on, or reserve some with vm.nr_hugepages",
        "HUGEFIRST_PAGES=hugetlb,thp"},
@@ -50,7 +50,7 @@ Remedy remedy_for(const OutOfMemory& shortage) {
   const std::uint64_t size = round_up(std::min(shortage.request.size(), max_block_bytes), huge_page_bytes);
   if (limit == Limit::none) {
     if (attributes.space != HUGEFIRST_DEVICE && Policy{attributes.policy}.page_rule() == PageRule::huge_only)
-      return {"", "Its policy takes only huge pages, and the kernel may have had none.", "HUGEFIRST_POLICY=huge_first"};
+      return {"", "Its policy takes only huge pages, and the kernel may have had none.", "HUGEFIRST_POLICY=auto"};
     return {"",
             fmt::format("No limit that the trace knows of refused it, so the {} or a hook did.",
                         attributes.space == HUGEFIRST_HOST ? "kernel" : "driver"),

@@ -50,7 +50,7 @@ Contender glibcs_own() {
 // From what the program did in one run with statistics.
 std::vector<Contender> contenders_for(const JobStatistics& job) {
   const auto &host = job.counts()[Space::host], &device = job.counts()[Space::device];
-  const bool has_large_blocks = host[Counter::huge_requests] != 0;
+  const bool has_large_blocks = host[Counter::peak_bytes] >= 8 * MiB;
   const Variables::value_type automatic("HUGEFIRST_POLICY", "auto");
   std::vector<Contender> contenders = {{}, {{automatic}}};
   if (host[Counter::mapped_peak_bytes] >= 8 * MiB) contenders.push_back({{automatic, {"HUGEFIRST_MAPPINGS", "off"}}});
@@ -198,7 +198,7 @@ class Tuner {
     const auto folder = RunFolder::make_private();
     JobStatistics job;
     if (folder) {
-      run({{{"HUGEFIRST_RUN_FOLDER", folder->path()}, {"HUGEFIRST_MAPPINGS", "auto"}}});
+      run({{{"HUGEFIRST_RUN_FOLDER", folder->path()}, {"HUGEFIRST_POLICY", "auto"}}});
       for (const auto& record : read_finished_statistics(folder->path())) job.add_record(record);
       std::filesystem::remove_all(folder->path());
     }

@@ -5,12 +5,15 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/auto/auto_blocks.hpp"
-#include "host/auto/colouring.hpp"
-#include "host/auto/helper.hpp"
 #include "host/budget.hpp"
+#include "host/density/charges.hpp"
+#include "host/density/speculation.hpp"
+#include "host/glibc_thresholds.hpp"
 #include "host/huge_share.hpp"
+#include "host/large/auto_blocks.hpp"
+#include "host/large/colouring.hpp"
 #include "host/large/growth.hpp"
+#include "host/mapping_count.hpp"
 #include "host/page_changes.hpp"
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
@@ -28,9 +31,6 @@ namespace {
 
 // Above this, calloc takes fresh pages: the program may touch few of them, and clearing old ones would touch all.
 constexpr std::size_t max_cleared_bytes = 32 * MiB + max_page_bytes;
-
-// A block that is pieced together can take a kernel mapping for each granule, and a process may have only 65,530.
-constexpr std::size_t max_pieced_bytes = 16 * GiB;
 
 constinit std::atomic<std::size_t> live_blocks = 0, mapped_bytes = 0;
 
@@ -50,8 +50,8 @@ struct Plan {
 
 std::size_t length_of(const Granule& granule) noexcept { return round_up(granule.size, huge_page_bytes); }
 
-void discard(char* start, std::size_t length) noexcept {
-  pages::give_back(start, length);
+void discard(char* start, std::size_t length, Backing backing) noexcept {
+  pages::give_back(start, length, backing);
   host_budget.refund(length);
 }
 
@@ -62,9 +62,10 @@ char* map_with_entry(const Plan& plan) noexcept {
   return nullptr;
 }
 
-// They never come on top of kept ones, so the pool does not raise the large blocks' peak.
-void note_fresh_pages(std::size_t bytes) noexcept {
-  tally::note_grown(saturating_minus(bytes, page_pool::purge(bytes)));
+// Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak. Returns how many are
+// left that something else has to make way for.
+std::size_t make_way_for(std::size_t fresh_bytes) noexcept {
+  return saturating_minus(fresh_bytes, page_pool::purge(fresh_bytes));
 }
 
 void move_from_pool(const page_pool::Run& run, char* target) noexcept {
@@ -84,49 +85,41 @@ std::size_t fill_from_pool(char* start, std::size_t length, Backing backing, nod
   return filled;
 }
 
-void fill_tail_from_pool(char* start, const Plan& plan) noexcept {
-  const std::size_t used_bytes = plan.size % huge_page_bytes;
-  const page_pool::Run run = page_pool::take_tail(used_bytes, plan.heir);
-  if (run.length == 0) return;
-  char* const tail = start + plan.size - used_bytes;
-  move_from_pool(run, tail);
-  if (run.used_bytes > used_bytes) os::advise(tail + used_bytes, huge_page_bytes - used_bytes, MADV_DONTNEED);
-  if (plan.needs_zeros) std::memset(tail, 0, used_bytes);
-}
-
-// `pool` is the kind of kept pages to use. `old_bytes` becomes how many at the start are such pages.
-char* obtain(const Plan& plan, Backing pool, bool has_tail, std::size_t& old_bytes) noexcept {
-  const bool may_be_sparse = pool != plan.backing;
-  const bool can_be_proved = !plan.needs_proof || pool != Backing::thp || machine::can_collapse();
-  const bool reuses = can_be_proved && plan.sparse_bytes == 0 &&
-                      (!plan.needs_zeros || (plan.size <= max_cleared_bytes && !may_be_sparse));
+struct Placed {
   char* start = nullptr;
-  if (reuses && !has_tail && plan.alignment <= huge_page_bytes)
+  std::size_t old_bytes = 0;    // At the start, in pages that were there before: the block's own, or the pool's.
+  std::size_t old_size = 0;     // Before realloc.
+  std::size_t grown_bytes = 0;  // From make_way_for.
+  bool has_changed_hands = false;
+
+  // Under auto.
+  density::Source source{};
+  std::size_t advisable_bytes = 0;
+  bool is_reused = false;  // It has resident pages of the pool's.
+};
+
+// `pool` is the kind of kept pages to use, and `max_old_bytes` the most of them.
+void obtain(const Plan& plan, Backing pool, std::size_t max_old_bytes, Placed& placed) noexcept {
+  char* start = nullptr;
+  if (max_old_bytes == plan.length && plan.alignment <= huge_page_bytes)
     start = page_pool::take_whole(pool, plan.length, plan.heir).start;
-  old_bytes = plan.length;
+  placed.old_bytes = plan.length;
   if (start == nullptr) {
-    if (!charge_host(plan.length)) return nullptr;
+    if (!charge_host(plan.length)) return;
     start = page_pool::map_or_make_room([&] { return map_with_entry(plan); });
-    if (start == nullptr) {
-      host_budget.refund(plan.length);
-      return nullptr;
-    }
-    const std::size_t body_bytes = plan.length - (has_tail ? huge_page_bytes : 0);
-    const bool moves = reuses && !may_be_sparse && pool != Backing::hugetlb && mapped_bytes <= max_pieced_bytes;
-    old_bytes = moves ? fill_from_pool(start, body_bytes, pool, plan.heir) : 0;
-    if (moves && has_tail) fill_tail_from_pool(start, plan);
-    note_fresh_pages(body_bytes - old_bytes);
+    if (start == nullptr) return host_budget.refund(plan.length);
+    const bool moves = pool == plan.backing && pool != Backing::hugetlb && !mapping_count::is_high();
+    placed.old_bytes = moves ? fill_from_pool(start, max_old_bytes, pool, plan.heir) : 0;
+    placed.grown_bytes = make_way_for(plan.length - placed.old_bytes);
   }
   if (!marks::begin(Span::of(start, plan.length)) ||
-      (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length))) {
-    discard(start, plan.length);
-    return nullptr;
-  }
-  if (plan.needs_zeros) std::memset(start, 0, std::min(old_bytes, plan.size));
-  return start;
+      (plan.needs_proof && !pages::prove_huge(plan.backing, start, plan.length)))
+    return discard(start, plan.length, plan.backing);
+  if (plan.needs_zeros) std::memset(start, 0, std::min(placed.old_bytes, plan.size));
+  placed.start = start;
 }
 
-char* grow(char* start, std::size_t length, const Plan& plan, bool is_changed) noexcept {
+char* grow(char* start, std::size_t length, const Plan& plan, bool is_changed, std::size_t& grown_bytes) noexcept {
   const std::size_t extra = plan.length - length;
   if (is_hugetlb(plan.backing) || !charge_host(extra)) return nullptr;
   char* const grown = page_pool::map_or_make_room([&] {
@@ -137,9 +130,11 @@ char* grow(char* start, std::size_t length, const Plan& plan, bool is_changed) n
     return nullptr;
   }
   if (!marks::begin(Span::of(grown, plan.length)) || is_changed) marks::set(Span::of(grown, length), marks::changed);
-  // Under auto, pooled pages would hide how much of the new part is used.
-  const bool takes_pages = plan.backing == Backing::thp && !plan.needs_proof && mapped_bytes <= max_pieced_bytes;
-  note_fresh_pages(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing, plan.heir) : 0));
+  // A mapping that has grown has the advice of its old end.
+  if (plan.backing == Backing::mixed) pages::advise_size(Backing::normal, grown + length, extra);
+  const bool takes_pages = plan.backing == Backing::thp && !plan.needs_proof && !mapping_count::is_high();
+  grown_bytes =
+      make_way_for(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing, plan.heir) : 0));
   return grown;
 }
 
@@ -152,39 +147,23 @@ bool is_changed(const void* start, std::size_t length, Backing backing) noexcept
 void give_back_end(char* start, std::size_t old_size, const Plan& plan, bool may_keep) noexcept {
   const std::size_t old_length = round_up(old_size, huge_page_bytes);
   if (plan.length < old_length) {
-    const page_pool::Run tail{start + plan.length, old_length - plan.length, plan.backing, 0, plan.heir};
+    const page_pool::Run tail{start + plan.length, old_length - plan.length, plan.backing, plan.heir};
     const bool is_kept = may_keep && plan.backing != Backing::mixed && tail.length <= 64 * MiB;
-    is_kept ? page_pool::put(tail) : discard(tail.start, tail.length);
+    is_kept ? page_pool::put(tail) : discard(tail.start, tail.length, plan.backing);
   }
   const bool may_split = plan.backing == Backing::mixed || plan.backing == Backing::normal;
   if (!may_split || std::min(old_size, plan.length) - plan.size <= plan.size / 16) return;
-  pages::advise_size(Backing::normal, start + plan.length - huge_page_bytes, huge_page_bytes);
-  os::advise(start + plan.size, plan.length - plan.size, MADV_DONTNEED);
+  const Span end = Span::of(start + plan.size, plan.length - plan.size);
+  density::charges::note_leaving(end, density::charges::Leaving::discarded);
+  os::advise(end.data(), end.size(), MADV_DONTNEED);
+  density::charges::note_left(end, density::charges::Split::now);
 }
 
-struct Counted {
-  std::size_t size;
-  bool is_mixed, overhangs, is_trusted;
-};
-
-Counted counted(const Granule& granule) noexcept {
-  return {granule.size, granule.backing == Backing::mixed, granule.overhangs, granule.is_trusted};
-}
-
-void uncount(Counted block) noexcept {
-  if (block.is_mixed) auto_blocks::uncount(block.size, block.overhangs, block.is_trusted);
-  remove_bytes(Space::host, block.size);
-  mapped_bytes -= round_up(block.size, huge_page_bytes);
+void uncount(std::size_t size) noexcept {
+  remove_bytes(Space::host, size);
+  mapped_bytes -= round_up(size, huge_page_bytes);
   --live_blocks;
 }
-
-struct Placed {
-  char* start = nullptr;
-  std::size_t old_bytes = 0;  // At the start, in pages that were there before: the block's own, or the pool's.
-  std::size_t old_size = 0;   // Before realloc.
-  auto_blocks::Guess guess{};
-  bool has_changed_hands = false;
-};
 
 Placed resize(void* block, const Plan& plan) noexcept {
   Granule* const granule = page_map::find_block(block);
@@ -196,36 +175,50 @@ Placed resize(void* block, const Plan& plan) noexcept {
   const std::size_t length = length_of(*granule);
   if (!settled::undo_before_resize(to_number(start), length, plan.length)) return {};
   Placed placed{start, std::min(length, plan.length), granule->size};
-  if (plan.backing == Backing::mixed)
-    placed.guess = auto_blocks::guess_again(start, *granule, plan.size, density::kernel);
-  // Cleared first: once the pages have moved, another thread may be given this address and its entry.
-  const Counted old = counted(*granule);
+  const std::size_t old_size = granule->size;
+  placed.source = density::Source{granule->source};
+  if (plan.backing == Backing::mixed && plan.length != length) {
+    auto_blocks::source_of_resized(*granule);
+    auto_blocks::let_go(Span::of(start, length));
+    placed.advisable_bytes = auto_blocks::advisable_length(placed.source, plan.size);
+  }
   const bool has_changes = page_changes::is_changed(Span::of(start, length), plan.backing);
   placed.has_changed_hands = nodes::Heir{granule->heir} != plan.heir;
+  // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   granule->use = Granule::Use::none;
-  if (plan.length > length) placed.start = grow(start, length, plan, has_changes);
+  if (plan.length > length) placed.start = grow(start, length, plan, has_changes, placed.grown_bytes);
   if (placed.start == nullptr) {
     granule->use = Granule::Use::block;
     return {};
   }
-  if (plan.size < old.size) give_back_end(start, old.size, plan, !placed.has_changed_hands && !has_changes);
+  if (plan.size < old_size) give_back_end(start, old_size, plan, !placed.has_changed_hands && !has_changes);
   if (placed.has_changed_hands || plan.length > length)
     nodes::place(Span::of(placed.start, plan.length), plan.placement);
-  uncount(old);
+  uncount(old_size);
   return placed;
 }
 
 Placed make(const Plan& plan) noexcept {
   Placed placed;
-  const bool is_mixed = plan.backing == Backing::mixed;
-  const density::Contents contents{plan.needs_zeros};
-  if (is_mixed) {
-    const sites::Key site = sites::key_of(plan.caller, contents);
-    placed.guess = plan.sparse_bytes != 0 ? auto_blocks::guess_sparse(site, plan.size, contents)
-                                          : auto_blocks::guess(site, plan.size, contents, density::kernel);
-  }
-  placed.start = obtain(plan, is_mixed && !placed.guess.is_dense ? Backing::normal : plan.backing,
-                        placed.guess.is_dense && placed.guess.has_tail, placed.old_bytes);
+  const bool can_be_proved = !plan.needs_proof || plan.backing != Backing::thp || machine::can_collapse();
+  const bool may_reuse =
+      can_be_proved && plan.sparse_bytes == 0 && (!plan.needs_zeros || plan.size <= max_cleared_bytes);
+  if (plan.backing != Backing::mixed) return obtain(plan, plan.backing, may_reuse ? plan.length : 0, placed), placed;
+
+  placed.source = auto_blocks::source_of_new(plan.caller);
+  placed.advisable_bytes = auto_blocks::advisable_length(placed.source, plan.size);
+  if (density::predictor::likely_bytes(placed.source) == 0)
+    return obtain(plan, Backing::normal, may_reuse && !plan.needs_zeros ? plan.length : 0, placed), placed;
+
+  const std::size_t wanted = may_reuse && machine::thp_page_bytes() <= huge_page_bytes
+                                 ? std::min(placed.advisable_bytes, page_pool::held_bytes())
+                                 : 0;
+  obtain(plan, Backing::mixed,
+         round_down(
+             density::speculation::reusable_bytes(std::min(wanted, density::predictor::likely_bytes(placed.source))),
+             huge_page_bytes),
+         placed);
+  placed.is_reused = placed.old_bytes != 0;
   return placed;
 }
 
@@ -248,14 +241,18 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   granule.has_grown = request.old_block != nullptr;
   granule.heir = static_cast<std::uint32_t>(placed.has_changed_hands ? nodes::Heir::nobody : plan.heir);
   if (plan.length > page_map::longest_block_bytes) page_map::longest_block_bytes = plan.length;
-  const auto origin = placed.old_size != 0 ? auto_blocks::Origin::resized : auto_blocks::Origin::fresh;
-  if (plan.backing == Backing::mixed) {
-    // Our own copy must not pass for a writer that will go on.
-    const std::size_t old_bytes = std::max(placed.old_bytes, round_down(plan.sparse_bytes, huge_page_bytes));
-    const auto_blocks::Begun begun = auto_blocks::begin(start, granule, placed.guess, old_bytes, origin);
-    if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
-    if (begun.is_followed) placed.guess.is_hopeless ? void(helper::keep_running()) : helper::wake();
+  granule.source = static_cast<std::uint16_t>(placed.source);
+  auto_blocks::Begun begun{};
+  if (placed.advisable_bytes != 0) {
+    // What realloc is about to copy is as sparse as it was.
+    const std::size_t old_bytes = std::max(placed.old_bytes, round_up(plan.sparse_bytes, huge_page_bytes));
+    begun = auto_blocks::begin(granule, {Span::of(start, plan.size), placed.advisable_bytes, old_bytes,
+                                               placed.is_reused, plan.needs_zeros});
+  } else if (plan.backing == Backing::mixed) {
+    begun.has_huge_pages = density::charges::facts_of(to_number(start) + plan.size / 2).is_advised;
   }
+  if (begun.has_huge_pages) flags |= HUGEFIRST_BLOCK_HUGE;
+  tally::note_grown(saturating_minus(placed.grown_bytes, begun.bytes_below_peak));
   granule.flags = static_cast<std::uint8_t>(flags | (policy.is_p2p() ? HUGEFIRST_BLOCK_P2P : 0));
   granule.use.store(Granule::Use::block, std::memory_order_release);
   ++live_blocks;
@@ -265,7 +262,7 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
                               .flags = granule.flags | (plan.needs_zeros ? std::uint32_t{HUGEFIRST_BLOCK_ZEROED} : 0),
                               .was_resized = placed.old_size != 0,
                               .was_cache_hit = placed.old_size == 0 && placed.old_bytes != 0,
-                              .is_untouched = placed.old_bytes == 0 && !placed.guess.is_dense};
+                              .is_untouched = placed.old_bytes == 0 && !begun.has_huge_pages};
   add_bytes(Space::host, plan.size);
   count_placement(Space::host, made.flags);
   if (made.was_cache_hit) count(Space::host, Counter::cache_hits);
@@ -276,11 +273,13 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   return made;
 }
 
-// A program that sets a limit may count on whole granules.
+// A program that sets a limit, on all memory or on locked or pinned memory, may count on whole granules.
 std::size_t offset_under_auto(const host::Request& request, bool follows_sparse_block) noexcept {
   const Granule* const old = page_map::find_block(request.old_block);
   if (old != nullptr && old->offset % request.alignment == 0) return old->offset;
-  if (request.starts_on_granule || host_budget.is_limited()) return 0;
+  if (request.starts_on_granule || host_budget.is_limited() ||
+      request.settle.value_or(config.settle) != Settle::pageable)
+    return 0;
   if (follows_sparse_block && is_aligned(request.old_block, request.alignment))
     return colouring::take(to_number(request.old_block) % page_bytes);
   return colouring::next_offset(request.size, request.alignment);
@@ -347,32 +346,29 @@ Released release(void* address, Granule& granule) noexcept {
   if (config.reports()) huge_share::measure_freed_block(block, granule);
   const bool is_mixed = granule.backing == Backing::mixed;
   const std::optional<Backing> pool =
-      is_mixed ? auto_blocks::end(block, granule, density::kernel) : granule.backing.load();
-  const std::size_t tail_bytes = pool == Backing::mixed && granule.has_tail ? granule.size % huge_page_bytes : 0;
+      is_mixed ? auto_blocks::end(Span::of(block, granule.size), density::Source{granule.source})
+               : granule.backing.load();
   const bool has_changes = is_changed(block, length_of(granule), granule.backing);
   // glibc always unmaps such a block, so a program may count on that even for a system call that it makes itself.
   const auto state = granule.size > max_cleared_bytes ? page_pool::State::unverified : page_pool::State::like_new;
   const Released released{granule.usable_bytes(), pool != Backing::mixed || granule.has_grown};
   const nodes::Heir heir{granule.heir};
   nodes::note_freed(released.size);
-  uncount(counted(granule));
+  glibc::note_freed(granule.size);
+  uncount(granule.size);
   const settled::FreedBlock freed{to_number(block), length_of(granule), pool.value_or(Backing::normal)};
   granule.use.store(Granule::Use::none, std::memory_order_release);
-  const auto keep = [&](page_pool::Run run) {
-    run.heir = heir;
-    if (is_mixed && state == page_pool::State::like_new) pages::advise_size(run.backing, run.start, run.length);
-    page_pool::put(run, state);
-  };
-  const std::size_t body_bytes = freed.length - (tail_bytes != 0 ? huge_page_bytes : 0);
   if (!settled::let_go(freed)) {
     // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
     host_budget.refund(freed.length);
   } else if (!pool || has_changes || heir == nodes::Heir::nobody) {
-    discard(block, freed.length);
+    discard(block, freed.length, freed.backing);
   } else {
-    if (body_bytes != 0) keep({block, body_bytes, freed.backing});
-    if (tail_bytes != 0) keep({block + body_bytes, huge_page_bytes, Backing::tail, tail_bytes});
+    if (pool == Backing::mixed && state == page_pool::State::like_new)
+      pages::advise_size(Backing::mixed, block, freed.length);
+    page_pool::put({block, freed.length, freed.backing, heir}, state);
   }
+  mapping_count::update();
   return released;
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "host/density/charges.hpp"
 #include "host/pages.hpp"
 #include "os/memory.hpp"
 
@@ -37,8 +38,9 @@ char* reserve(std::size_t length, const Growth& growth) noexcept {
 
 char* grow_by_moving(char* start, std::size_t length, const Growth& growth) noexcept {
   char* const target = reserve(length, growth);
-  if (target != nullptr)
-    pages::move(start, length, target, growth.needs_proof || growth.is_changed ? length : growth.length);
+  if (target == nullptr) return nullptr;
+  density::charges::move(Span::of(start, length), to_number(target));
+  pages::move(start, length, target, growth.needs_proof || growth.is_changed ? length : growth.length);
   return target;
 }
 
@@ -47,6 +49,7 @@ char* grow_where_the_kernel_likes(char* start, std::size_t length, const Growth&
   if (growth.needs_proof || growth.alignment > huge_page_bytes) return nullptr;
   // That joins its parts into one mapping again.
   if (growth.backing == Backing::mixed) pages::advise_size(Backing::normal, start, length);
+  density::charges::forget(Span::of(start, length));
   // Once the pages have moved there is no way back, so the page map must be able to take them.
   if (!page_map::keep_spare_leaf()) return nullptr;
   const std::size_t wide_length = growth.length + huge_page_bytes;

@@ -1,16 +1,20 @@
-// New mappings. A short one is filled before the helper could see it, so each is judged by the one before it.
-// Everything here needs an Access.
+// The program's new memory as a client of the density engine. A short mapping is filled before the background thread
+// could see it, so each is predicted by the last one of its size. Everything here needs an Access.
 #pragma once
 
-#include <cstddef>
-
-#include "host/mappings/table.hpp"
+#include "host/density/table.hpp"
 
 namespace hf::mappings::fresh {
 
-// Judges the last mapping, if it is time to. Before a new one is made, or before this span goes.
-void judge_last() noexcept;
-void judge_last_if_in(Span span) noexcept;
+// Whether advice would help: the kernel gives huge pages on request and not otherwise. Not under a limit on address
+// space, where there may be no room to move a mapping that our advice has divided. This needs no Access.
+bool would_advice_help() noexcept;
+
+// For memory that is in the table, and has just become writable.
+void note_writable(Span span, density::Timing timing) noexcept;
+
+// Before these pages go.
+void note_leaving(Span span, density::Timing timing) noexcept;
 
 // Whether pack() may succeed. This needs no Access.
 bool may_pack(std::size_t length) noexcept;
@@ -23,13 +27,9 @@ Span pack(std::size_t length, int flags) noexcept;
 // This needs no Access.
 void stop_packing() noexcept;
 
-// The spare is mapped and advised for the small mappings to come, and is not yet the program's. These unmap it if it
-// overlaps a span, or shares a granule with one; and forget it if the program has already put something there.
+// The spare is mapped and advised for the small mappings to come, and is not yet the program's. The first unmaps it if
+// it overlaps a span. The second forgets it, because the program has already put something there.
 void keep_spare_out_of(Span span) noexcept;
-void keep_spare_off(Span span) noexcept;
 void forget_spare_in(Span span) noexcept;
-
-// Memory that has just become writable.
-void welcome(Span span) noexcept;
 
 }  // namespace hf::mappings::fresh

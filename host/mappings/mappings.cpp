@@ -1,16 +1,17 @@
 #include "host/mappings/mappings.hpp"
 
-#include "host/auto/density.hpp"
-#include "host/auto/helper.hpp"
-#include "host/mappings/access.hpp"
+#include "host/density/charges.hpp"
+#include "host/density/tuning.hpp"
+#include "host/helper.hpp"
+#include "host/mappings/events.hpp"
 #include "host/mappings/fresh.hpp"
-#include "host/mappings/loans.hpp"
 #include "host/mappings/share.hpp"
 #include "os/machine.hpp"
 
 namespace hf::mappings {
 namespace {
 
+using namespace density;
 using Kind = MemoryCall::Kind;
 
 bool may_be_packed(const MemoryCall& call) noexcept {
@@ -26,9 +27,9 @@ bool looks_before(const MemoryCall& call) noexcept {
 }
 
 bool looks_after(const MemoryCall& call) noexcept {
-  if (call.kind == Kind::map) return is_on && (call.is_placed || call.target.size() >= 32 * KiB);
+  if (call.kind == Kind::map) return is_on && (call.is_placed || call.target.size() >= tuning::min_mapping_bytes);
   return is_on && (call.kind == Kind::remap || call.kind == Kind::protect || call.gives(MADV_HUGEPAGE) ||
-                   call.gives(MADV_NOHUGEPAGE) || (call.discards() && call.pages.size() >= huge_page_bytes));
+                   call.gives(MADV_NOHUGEPAGE));
 }
 
 Span before(const MemoryCall& call) noexcept {
@@ -37,34 +38,39 @@ Span before(const MemoryCall& call) noexcept {
     return access ? fresh::pack(call.target.size(), call.flags) : Span{};
   }
   if (call.unmaps()) share::measure_leaving(call.pages);
-  post({Event::Kind::before_call, call});
+  post({before_call, call});
   return {};
 }
 
-void after(const MemoryCall& call) noexcept { post({Event::Kind::after_call, call}); }
+void after(const MemoryCall& call) noexcept { post({after_call, call}); }
 
 bool populates(const MemoryCall& call) noexcept {
   return is_on && call.kind == Kind::map && (call.flags & MAP_POPULATE) != 0 && is_followed(call) &&
-         call.protection == read_write && call.target.size() >= huge_page_bytes && loans::would_advice_help() &&
+         call.protection == read_write && call.target.size() >= huge_page_bytes && fresh::would_advice_help() &&
          os::knows_advice(os::advice_populate_write);
 }
 
-// The event may still be in the queue, so the advice is given here too.
 void populate(Span pages) noexcept {
-  loans::advise(pages, MADV_HUGEPAGE);
+  const Span granules = pages.inner(huge_page_bytes);
+  charges::speculate(granules, predictor::of_mapping(pages.size()));
   os::advise(pages.data(), pages.size(), os::advice_populate_write);
+  for (std::uintptr_t at = granules.start; at < granules.end; at += huge_page_bytes)
+    charges::confirm(at, charges::Pages::as_they_are);
 }
 
 void call_helper(std::size_t new_bytes) noexcept {
   static constinit std::atomic<std::size_t> unannounced_bytes = 0;
   static constinit std::atomic<std::chrono::nanoseconds> last_wake{};
-  if (!needs_watching.load(std::memory_order_relaxed) || !density::may_probe() || !machine::thp_needs_advice()) return;
+  const bool has_work =
+      needs_following.load(std::memory_order_relaxed) || charges::bytes() > tuning::min_watched_excess_bytes;
+  if (!has_work || !fresh::would_advice_help()) return;
   if (!helper::is_running() && !helper::is_away_after_fork()) return void(helper::keep_running());
   // Waking it costs more than a mapping does.
+  if (predictor::was_sparse(predictor::of_mapping(new_bytes))) return;
   if ((unannounced_bytes += new_bytes) < 2 * huge_page_bytes) return;
   unannounced_bytes = 0;
   helper::keep_running();
-  if (const auto now = os::monotonic_time(); now - last_wake.load() > std::chrono::milliseconds(2)) {
+  if (const auto now = os::monotonic_time(); now - last_wake.load() > tuning::longest_nap_among_faults) {
     last_wake = now;
     helper::nudge();
   }

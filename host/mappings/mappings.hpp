@@ -2,7 +2,7 @@
 // shim/libc/observe.hpp.
 #pragma once
 
-#include "host/mappings/table.hpp"
+#include "host/mappings/events.hpp"
 #include "runtime/memory_call.hpp"
 
 namespace hf::mappings {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "host/mappings/access.hpp"
+#include "host/mappings/events.hpp"
 #include "host/nodes.hpp"
 #include "os/machine.hpp"
 #include "os/signals.hpp"
@@ -13,6 +13,8 @@
 
 namespace hf::mappings::share {
 namespace {
+
+using namespace density;
 
 constinit FreeSampler unmapped(4096);
 constinit machine::Residency last_live;
@@ -42,7 +44,8 @@ void with_access(Work work) noexcept {
 Span next_stretch(std::uintptr_t address) noexcept {
   Span span;
   with_access([&] {
-    for (auto range = ranges.next(address); range; range = ranges.next(span.end)) {
+    for (auto range = ranges.next(address); range; range = ranges.next(range->span.end)) {
+      if (range->owner != Owner::program) continue;
       if (!span.empty() && range->span.start != span.end) break;
       span = {span.empty() ? std::max(address, range->span.start) : span.start, range->span.end};
     }
@@ -56,7 +59,7 @@ Span followed_part(Span span) noexcept {
   if (!access) return (marks::in(span)&marks::our_advice) != 0 ? span : Span{};
   Span part;
   ranges.for_each(span, [&](const Range& range) {
-    part = {part.empty() ? range.span.start : part.start, range.span.end};
+    if (range.owner == Owner::program) part = {part.empty() ? range.span.start : part.start, range.span.end};
   });
   return part;
 }

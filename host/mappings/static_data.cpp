@@ -1,6 +1,6 @@
 #include "host/mappings/static_data.hpp"
 
-#include "host/mappings/access.hpp"
+#include "host/mappings/events.hpp"
 #include "host/mappings/mappings.hpp"
 #include "os/loader.hpp"
 #include "os/signals.hpp"
@@ -14,7 +14,7 @@ void note_zeros_of(const loader::Module& module) noexcept {
     if (segment.p_type != PT_LOAD || segment.p_flags != (PF_R | PF_W)) continue;
     const std::uintptr_t start = module.map->l_addr + segment.p_vaddr;
     const Span zeros = Span{start + segment.p_filesz, start + segment.p_memsz}.inner(page_bytes);
-    if (!zeros.inner(huge_page_bytes).empty()) post({Event::Kind::static_data, {.target = zeros}});
+    if (!zeros.inner(huge_page_bytes).empty()) density::post({add_static_data, {.target = zeros}});
   }
 }
 
@@ -32,7 +32,7 @@ void note_static_data_from(const link_map& first) noexcept {
 
 void note_closed_modules() noexcept {
   const os::NotWaiting not_waiting;
-  post({Event::Kind::modules_closed, {}});
+  density::post({forget_closed_modules, {}});
 }
 
 }  // namespace hf::mappings

@@ -2,6 +2,12 @@
 
 #include <utility>
 
+#include "host/density/charges.hpp"
+#include "host/density/follower.hpp"
+#include "host/density/probe.hpp"
+#include "host/density/speculation.hpp"
+#include "host/density/tuning.hpp"
+#include "host/glibc_thresholds.hpp"
 #include "host/medium/granules.hpp"
 #include "host/medium/long_blocks.hpp"
 #include "host/pages.hpp"
@@ -14,13 +20,16 @@
 namespace hf::medium {
 namespace {
 
+using namespace density;
+
 constexpr auto relaxed = std::memory_order_relaxed;
 
-std::size_t kept_bytes() noexcept { return std::min(2 * longest_freed_bytes.load(relaxed), 64 * MiB); }
+// Another thread may fill a buffer, and a huge page that it shares with a neighbour would lie on that one's node.
+bool may_share_huge_pages(bool is_apart) noexcept { return !is_apart || !numa::is_spread(); }
 
-// Each arena has a huge page that it has only begun. With many arenas, that has to be a small share of each.
-std::size_t min_bytes_for_huge_pages() noexcept {
-  return huge_page_bytes * (std::min<std::size_t>(arena_count.load(relaxed), 10) + 1);
+std::size_t advise_granules(std::uint8_t arena, Span granules, bool is_apart) noexcept {
+  if (!machine::thp_enabled() || !may_share_huge_pages(is_apart)) return 0;
+  return speculation::advise(granules, predictor::of_arena(arena), speculation::Caller::malloc).bytes_below_peak;
 }
 
 void count_in(const Chunk& chunk) noexcept {
@@ -35,98 +44,101 @@ void count_out(const Chunk& chunk) noexcept {
 
 }  // namespace
 
-bool is_huge(Span span) noexcept { return granules::is_huge(span.start + span.size() / 2); }
+bool is_huge(Span span) noexcept { return charges::facts_of(span.start + span.size() / 2).is_advised; }
 
 void Arena::open(std::uint8_t number) noexcept {
-  chunks_.set_arena(number);
-  if (number == 0) trust_.grant_allowance();
+  source_ = predictor::of_arena(number);
+  chunks_.open(number, follows_density ? advise_granules : nullptr);
 }
-
-std::size_t Arena::spare_bytes() const noexcept { return saturating_minus(dirty_bytes_.load(relaxed), kept_bytes()); }
 
 void Arena::publish() noexcept {
   used_bytes_.store(chunks_.used_bytes(), relaxed);
   dirty_bytes_.store(chunks_.dirty_bytes(), relaxed);
+  surplus_bytes_.store(chunks_.surplus_bytes(), relaxed);
   low_water_bytes_ = std::min(low_water_bytes_, chunks_.dirty_bytes());
 }
 
-[[gnu::noinline]] Trust::Verdict Arena::end_trial(Trust::Block block) noexcept {
-  std::exchange(on_trial_, nullptr)->is_on_trial.store(false, relaxed);
-  const std::size_t used = chunks_.used_bytes();
-  trust_.share_allowance(arena_count.load(relaxed));
-  const Trust::Verdict verdict = trust_.judge(block, used, density::kernel);
-  // Sparse blocks cost the program next to nothing, so trials in dirty space would be most of its time. Those rest
-  // if that space was not resident; and if the block has gone again, for as long as the heap grows no further.
-  constexpr std::size_t calls_of_rest = 128;
-  const bool rests = verdict == Trust::Verdict::sparse || verdict == Trust::Verdict::none;
-  rest_ = {rests ? calls_of_rest : 0, verdict == Trust::Verdict::none ? used + huge_page_bytes : unlimited};
-  return verdict;
+// A source that is not dense has left most of its surplus untouched, so there we first see what a block gets.
+[[gnu::noinline]] bool Arena::may_use_surplus(std::size_t bytes) noexcept {
+  const std::size_t wanted = predictor::likely_bytes(source_) != 0 ? bytes : std::min(bytes, tuning::point_bytes);
+  return speculation::reusable_bytes(wanted) == wanted;
 }
 
-[[gnu::noinline]] void Arena::begin_trial(Made made, std::size_t old_size, density::Contents contents) noexcept {
-  const Span added = made.chunk->block() & Span{made.chunk->whole().start + old_size, made.chunk->whole().end};
-  Trust::Subject subject{added, made.prefers_discarding, is_huge(added) && !made.prefers_discarding, contents};
-  if (made.clean.size() >= std::min(added.size() / 2, MiB / 4)) {
-    subject = {made.clean, true, is_huge(made.clean), contents};
-  } else if (chunks_.dirty_bytes() <= kept_bytes() ||
-             (rest_.calls != 0 && chunks_.used_bytes() <= rest_.max_used_bytes)) {
-    subject = {};
+// Only a block on surplus or fresh pages can make us hold more than glibc would. On others it would lie under glibc
+// too. Returns whether its pages may stay as they are.
+[[gnu::noinline]] bool Arena::note_new(const Chunks::Carved& carved, Span added, host::Fill fill) noexcept {
+  carved.chunk->is_new = true;
+  const Span clean = added & carved.clean;
+  // Blocks that are allocated first and filled later are found by the follower.
+  if (!carved.untouched.empty() && !charges::facts_of(carved.untouched.end - 1).is_advised &&
+      may_share_huge_pages(carved.chunk->is_apart()))
+    follower::follow(carved.untouched, Owner::heap, source_);
+  // The gaps between aligned blocks are part of it.
+  if (!clean.empty())
+    last_fresh_ = {clean.start - last_fresh_.end < huge_page_bytes ? last_fresh_.start : clean.start, clean.end};
+
+  const bool is_dense = predictor::likely_bytes(source_) != 0;
+  const auto contents = fill == host::Fill::zeros ? charges::Contents::zeros
+                        : is_dense                ? charges::Contents::resident
+                                                  : charges::Contents::partly_resident;
+  std::size_t left = carved.surplus_bytes;
+  for (const Span dirty : {Span{added.start, clean.start}, Span{clean.end, added.end}}) {
+    const Span part = dirty & Span{dirty.start, dirty.start + left};
+    if (!part.empty()) charges::reuse(part, source_, contents);
+    left -= part.size();
   }
-  if (!trust_.begin(subject, chunks_.used_bytes(), density::kernel)) return;
-  on_trial_ = made.chunk;
-  on_trial_->is_on_trial.store(true, relaxed);
+  return is_dense || carved.surplus_bytes < min_apart_bytes || speculation::reusable_bytes(1) != 0;
 }
 
-// Clearing by hand makes every page resident.
-bool Arena::prefers_discarding(const Chunks::Carved& carved) const noexcept {
-  const Span block = carved.chunk->block().inner(page_bytes);
-  if (block.size() < 128 * KiB || 2 * carved.clean.size() > block.size()) return false;
-  if (!trust_.has_credit() && chunks_.dirty_bytes() > kept_bytes()) return true;
-  return follows_density && block.size() >= MiB / 2 && density::may_probe() &&
-         !density::kernel.is_resident(block.data() + round_down(block.size() / 2, page_bytes)) &&
-         density::kernel.resident_bytes(block.data(), block.size()) < block.size() / 8;
+// Clearing them by hand would make all the pages of a sparse block resident.
+[[gnu::noinline]] bool Arena::is_cheaper_to_discard(Span dirty) const noexcept {
+  return predictor::likely_bytes(source_) == 0 && probe::is_allowed() &&
+         probe::resident_bytes(dirty.inner(page_bytes)) < dirty.size() / 2;
 }
 
 template <class Carve>
-Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Contents contents, Chunk* unparked,
+Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, host::Fill fill, Chunk* unparked,
                        Carve carve) noexcept {
   Made made;
-  std::size_t wasted_bytes = 0;
-  {
+  Span unwanted;
+  for (bool has_purged = false;; has_purged = true, purge(unlimited, Chunks::Which::surplus)) {
     const HeldLock held(Lock::medium, mutex);
-    release_held(unparked);
-    const std::size_t added = order.size - old_size, used = chunks_.used_bytes() + added;
-    const bool is_due = follows_density && trust_.is_due(used) && density::may_probe();
-    if (is_due && on_trial_ != nullptr && end_trial(Trust::Block::stays) == Trust::Verdict::overdrawn &&
-        bytes_until_purge_ == 0) {
-      // Not again for long: where dense and sparse blocks are mixed, the dense ones pay for it.
-      wasted_bytes = spare_bytes();
-      bytes_until_purge_ = 64 * wasted_bytes;
+    release_held(std::exchange(unparked, nullptr));
+    if (follows_density) {
+      if (last_fresh_.size() >= tuning::shortest_sample_gap_bytes)
+        speculation::sample(source_, std::exchange(last_fresh_, {last_fresh_.end, last_fresh_.end}), Moment::request);
+      if (chunks_.surplus_bytes() != 0 && !has_purged && !may_use_surplus(order.size - old_size)) continue;
     }
-    order.wants_huge_pages = follows_density && trust_.allows_huge_pages(added, chunks_.used_bytes()) &&
-                             density::may_probe() && used + huge_page_bytes >= min_bytes_for_huge_pages() &&
-                             machine::thp_enabled() && (order.size < min_mapped_bytes || !numa::is_spread());
     const Chunks::Carved carved = carve(order);
     if (carved.chunk != nullptr) {
-      made = {carved.chunk, carved.clean, contents == density::Contents::zeros && prefers_discarding(carved)};
-      if (is_due) begin_trial(made, old_size, contents);
-      rest_.calls = saturating_minus(rest_.calls, 1);
-      bytes_until_purge_ = saturating_minus(bytes_until_purge_, added);
-      clean_streak_bytes_.store(made.clean.empty() ? 0 : clean_streak_bytes_.load(relaxed) + made.clean.size(),
+      const Span whole = carved.chunk->whole();
+      const Span added = carved.chunk->block() & Span{whole.start + old_size, whole.end};
+      if (order.size > glibc::mmap_threshold_bytes.load(relaxed)) carved.chunk->set_surplus(order.size);
+      const bool is_new = carved.surplus_bytes != 0 || !carved.clean.empty();
+      if (follows_density && is_new && !note_new(carved, added, fill)) unwanted = added.inner(page_bytes);
+      clean_streak_bytes_.store(carved.clean.empty() ? 0 : clean_streak_bytes_.load(relaxed) + carved.clean.size(),
                                 relaxed);
-      tally::note_grown(made.clean.size());
+      tally::note_grown(saturating_minus(carved.clean.size(), carved.bytes_below_peak));
+      made = {carved.chunk, carved.clean};
     }
     publish();
+    break;
   }
-  if (wasted_bytes != 0) purge(wasted_bytes);
+  if (!follows_density || made.chunk == nullptr) return made;
+  if (const Span block = made.chunk->block();
+      fill == host::Fill::zeros && block.size() - made.clean.size() >= min_apart_bytes && is_cheaper_to_discard(block))
+    unwanted = block.inner(page_bytes);
+  // Without the lock, since a library that watches for pages to leave may allocate.
+  if (!unwanted.empty()) granules::discard(made.clean = unwanted);
+  if (fill == host::Fill::none && !made.clean.empty() && predictor::writes_zeros(source_))
+    made.has_canaries = true, charges::add_canaries(made.clean);
   return made;
 }
 
 // These three are flattened to keep their structs in registers. A copy through memory waits for all earlier stores, and
 // the program has often just filled a block.
-[[gnu::flatten]] Arena::Made Arena::allocate(Chunks::Order order, density::Contents contents,
-                                             Chunk* unparked) noexcept {
-  const Made made = add(order, 0, contents, unparked, [&](const Chunks::Order& full) { return chunks_.carve(full); });
+[[gnu::flatten]] Arena::Made Arena::allocate(Chunks::Order order, host::Fill fill, Chunk* unparked) noexcept {
+  const Made made = add(order, 0, fill, unparked, [&](const Chunks::Order& full) { return chunks_.carve(full); });
   if (made.chunk == nullptr) return made;
   count_in(*made.chunk);
   if (is_long(*made.chunk)) {
@@ -139,16 +151,12 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
 [[gnu::flatten]] bool Arena::resize(Chunk& chunk, std::size_t size) noexcept {
   count_out(chunk);
   if (size > chunk.size) {
-    add({.size = size, .is_apart = chunk.is_apart()}, chunk.size, density::Contents::unknown, swap_parked(nullptr),
-        [&](const Chunks::Order& order) {
-          const Chunks::Carved grown = chunks_.grow(chunk, order);
-          chunk.is_on_trial.store(&chunk == on_trial_, relaxed);
-          return grown;
-        });
+    add({.size = size, .is_apart = chunk.is_apart()}, chunk.size, host::Fill::none, swap_parked(nullptr),
+        [&](const Chunks::Order& order) { return chunks_.grow(chunk, order); });
   } else {
     const HeldLock held(Lock::medium, mutex);
-    if (&chunk == on_trial_) end_trial(Trust::Block::goes);
-    chunks_.shrink(chunk, size);
+    chunks_.shrink(chunk, size,
+                   charges::bytes() != 0 ? end_charge(chunk, {chunk.whole().start + size, chunk.whole().end}) : 0);
     release_held(nullptr);
     publish();
   }
@@ -156,13 +164,20 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, density::Conte
   return chunk.size == size;
 }
 
+// Returns how much was never seen in use, and so stays surplus.
+[[gnu::noinline]] std::size_t Arena::end_charge(const Chunk& chunk, Span part) noexcept {
+  if (chunk.is_new && part.start == chunk.block().start) speculation::sample(source_, part, Moment::release);
+  return charges::release(part);
+}
+
 void Arena::release_held(Chunk* chunk) noexcept {
   if (chunk != nullptr) {
-    if (chunk == on_trial_) end_trial(Trust::Block::goes);
+    if (chunk->is_new || charges::bytes() != 0)
+      chunk->set_surplus(std::max(chunk->surplus_bytes(), end_charge(*chunk, chunk->block())));
     count_out(*chunk);
     chunks_.release(*chunk);
   }
-  trust_.note_use(chunks_.used_bytes());
+  if (chunks_.surplus_bytes() != 0 && (glibc::are_set.load(relaxed) || !allows_parking.load(relaxed))) tally::ask_for_account();
   // Adding up the process's idle memory is worth it at a new high, and now and then.
   const std::size_t idle = chunks_.dirty_bytes() + parks_up_to_.load(relaxed);
   if (idle > noticed_bytes_ + MiB || ++releases_ % 4096 == 0) {
@@ -172,16 +187,12 @@ void Arena::release_held(Chunk* chunk) noexcept {
 }
 
 [[gnu::flatten]] void Arena::release(Chunk& chunk) noexcept {
-  if (chunk.size > longest_freed_bytes.load(relaxed)) longest_freed_bytes.store(chunk.size, relaxed);
+  glibc::note_freed(chunk.size);
   const HeldLock held(Lock::medium, mutex);
-  if (chunk.size > parks_up_to_.load(relaxed) && !counts_small_blocks) parks_up_to_.store(chunk.size, relaxed);
+  if (chunk.size > parks_up_to_.load(relaxed) && !counts_small_blocks && allows_parking.load(relaxed) && glibc::may_keep(chunk.size, 0))
+    parks_up_to_.store(chunk.size, relaxed);
   release_held(&chunk);
   publish();
-}
-
-void Arena::end_trial_of(const Chunk& chunk) noexcept {
-  const HeldLock held(Lock::medium, mutex);
-  if (&chunk == on_trial_) end_trial(Trust::Block::goes);
 }
 
 void Arena::unpark() noexcept {
@@ -192,15 +203,17 @@ void Arena::unpark() noexcept {
 }
 
 template <class WithLock>
-std::size_t Arena::purge_with(WithLock with_lock, std::size_t bytes, Chunks::Holes holes) noexcept {
+std::size_t Arena::purge_with(WithLock with_lock, std::size_t bytes, Chunks::Which which) noexcept {
   std::size_t done = 0;
   Chunk* discarded = nullptr;
   while (true) {
     std::optional<Chunks::Taken> taken;
     with_lock([&] {
       if (discarded != nullptr) chunks_.release(*discarded, discarded->block().inner(page_bytes));
-      if (done < bytes) taken = chunks_.take_dirty(bytes - done, holes);
-      if (!taken && bytes == unlimited) taken = chunks_.take_clean_granules();
+      if (done < bytes)
+        taken = chunks_.take_dirty(std::min(bytes - done, os::is_bare_thread ? tuning::purge_step_bytes : unlimited),
+                                   which);
+      if (!taken && bytes == unlimited && which == Chunks::Which::any) taken = chunks_.take_clean_granules();
       publish();
       noticed_bytes_ = std::min(noticed_bytes_, idle_bytes());
     });
@@ -212,17 +225,17 @@ std::size_t Arena::purge_with(WithLock with_lock, std::size_t bytes, Chunks::Hol
   }
 }
 
-[[gnu::noinline]] std::size_t Arena::purge(std::size_t bytes, Chunks::Holes holes) noexcept {
+[[gnu::noinline]] std::size_t Arena::purge(std::size_t bytes, Chunks::Which which) noexcept {
   const auto with_lock = [&](auto work) {
     const HeldLock held(Lock::medium, mutex);
     work();
   };
-  return purge_with(with_lock, bytes, holes);
+  return purge_with(with_lock, bytes, which);
 }
 
-std::size_t Arena::purge_without_waiting(std::size_t bytes, Chunks::Holes holes) noexcept {
+std::size_t Arena::purge_without_waiting(std::size_t bytes, Chunks::Which which) noexcept {
   std::size_t done = 0;
-  if (bytes != 0) if_free(Lock::medium, mutex, [&] { done = purge_with([](auto work) { work(); }, bytes, holes); });
+  if (bytes != 0) if_free(Lock::medium, mutex, [&] { done = purge_with([](auto work) { work(); }, bytes, which); });
   return done;
 }
 
@@ -236,8 +249,6 @@ void Arena::purge_unneeded() noexcept {
   purge(unneeded);
   const HeldLock held(Lock::medium, mutex);
   low_water_bytes_ = chunks_.dirty_bytes();
-  // About what a program could have filled since the last call.
-  bytes_until_purge_ = saturating_minus(bytes_until_purge_, 10 * GiB);
 }
 
 }  // namespace hf::medium

@@ -1,10 +1,11 @@
-// One arena of the medium heap: its chunks under a lock, what it is trusted with, and the block that was freed last.
+// One arena of the medium heap: its chunks under a lock, and the block that was freed last.
 #pragma once
 
 #include <atomic>
 
-#include "host/auto/trust.hpp"
+#include "host/density/predictor.hpp"
 #include "host/medium/chunks.hpp"
+#include "host/request.hpp"
 #include "os/mutex.hpp"
 #include "runtime/counters.hpp"
 
@@ -13,11 +14,11 @@ namespace hf::medium {
 // Fixed at start-up: whether the process's policy is auto.
 inline constinit bool follows_density = false;
 
+// False while nothing would come by later: a parked block can keep all the free space below it from the end of the heap.
+inline constinit std::atomic<bool> allows_parking = true;
+
 // How many arenas have been used.
 inline constinit std::atomic<std::size_t> arena_count = 0;
-
-// The longest that has been freed. As glibc does, each arena keeps twice as much for the next blocks.
-inline constinit std::atomic<std::size_t> longest_freed_bytes = 0;
 
 // From this size glibc may map a block alone, with its header. Such a block is kept apart. And a program may leave it
 // to the thread that will use it to touch it first, which a neighbour on the same huge page would forestall.
@@ -35,9 +36,9 @@ class alignas(line_bytes) Arena {
 
   // A freed chunk waits here for a request like its own, and then neither call needs the lock.
   bool may_park(const Chunk& chunk) const noexcept {
-    return chunk.size <= parks_up_to_.load(std::memory_order_relaxed) &&
-           !chunk.is_on_trial.load(std::memory_order_relaxed);
+    return chunk.size <= parks_up_to_.load(std::memory_order_relaxed);
   }
+  bool is_parking() const noexcept { return parks_up_to_.load(std::memory_order_relaxed) != 0; }
   Chunk* swap_parked(Chunk* chunk) noexcept {
     if (chunk == nullptr && parked_.load(std::memory_order_relaxed) == nullptr) return nullptr;
     return os::exchange(parked_, chunk, std::memory_order_acq_rel);
@@ -46,21 +47,20 @@ class alignas(line_bytes) Arena {
   struct Made {
     Chunk* chunk = nullptr;
     Span clean{};
-    bool prefers_discarding = false;  // To clearing by hand, since little of the block will be used.
+    bool has_canaries = false;  // In the clean part, which then holds more than zeros.
   };
 
   // `unparked` is released first, if there is one.
-  Made allocate(Chunks::Order order, density::Contents contents, Chunk* unparked) noexcept;
+  Made allocate(Chunks::Order order, host::Fill fill, Chunk* unparked) noexcept;
   bool resize(Chunk& chunk, std::size_t size) noexcept;
   void release(Chunk& chunk) noexcept;
   void unpark() noexcept;
-  void end_trial_of(const Chunk& chunk) noexcept;
 
   // Returns how many dirty bytes went back. Without a limit, all unused address space goes too.
-  std::size_t purge(std::size_t bytes, Chunks::Holes holes = Chunks::Holes::too) noexcept;
+  std::size_t purge(std::size_t bytes, Chunks::Which which = Chunks::Which::any) noexcept;
 
   // The same, unless another thread has the lock. It is then held throughout.
-  std::size_t purge_without_waiting(std::size_t bytes, Chunks::Holes holes = Chunks::Holes::too) noexcept;
+  std::size_t purge_without_waiting(std::size_t bytes, Chunks::Which which = Chunks::Which::any) noexcept;
 
   // As much as has been dirty all the time since the last call.
   void purge_unneeded() noexcept;
@@ -70,7 +70,7 @@ class alignas(line_bytes) Arena {
   std::size_t idle_bytes() const noexcept {
     return dirty_bytes_.load(std::memory_order_relaxed) + parks_up_to_.load(std::memory_order_relaxed);
   }
-  std::size_t spare_bytes() const noexcept;
+  std::size_t surplus_bytes() const noexcept { return surplus_bytes_.load(std::memory_order_relaxed); }
 
   // Whether it has long been growing because its dirty space does not suit the requests.
   bool is_outgrown() const noexcept { return clean_streak_bytes_.load(std::memory_order_relaxed) > 16 * MiB; }
@@ -80,25 +80,22 @@ class alignas(line_bytes) Arena {
 
  private:
   template <class Carve>
-  Made add(Chunks::Order order, std::size_t old_size, density::Contents contents, Chunk* unparked,
-           Carve carve) noexcept;
-  bool prefers_discarding(const Chunks::Carved& carved) const noexcept;
-  void begin_trial(Made made, std::size_t old_size, density::Contents contents) noexcept;
-  Trust::Verdict end_trial(Trust::Block block) noexcept;
+  Made add(Chunks::Order order, std::size_t old_size, host::Fill fill, Chunk* unparked, Carve carve) noexcept;
+  bool may_use_surplus(std::size_t bytes) noexcept;
+  bool note_new(const Chunks::Carved& carved, Span added, host::Fill fill) noexcept;
+  bool is_cheaper_to_discard(Span dirty) const noexcept;
+  std::size_t end_charge(const Chunk& chunk, Span part) noexcept;
   void release_held(Chunk* chunk) noexcept;
   void publish() noexcept;
   template <class WithLock>
-  std::size_t purge_with(WithLock with_lock, std::size_t bytes, Chunks::Holes holes) noexcept;
+  std::size_t purge_with(WithLock with_lock, std::size_t bytes, Chunks::Which which) noexcept;
 
   std::atomic<Chunk*> parked_ = nullptr;
-  std::atomic<std::size_t> parks_up_to_ = 0, used_bytes_ = 0, dirty_bytes_ = 0, clean_streak_bytes_ = 0;
+  std::atomic<std::size_t> parks_up_to_ = 0, used_bytes_ = 0, dirty_bytes_ = 0, surplus_bytes_ = 0,
+                           clean_streak_bytes_ = 0;
   std::size_t low_water_bytes_ = 0, noticed_bytes_ = 0, releases_ = 0;
-  Chunk* on_trial_ = nullptr;
-  struct {
-    std::size_t calls = 0, max_used_bytes = 0;
-  } rest_;
-  std::size_t bytes_until_purge_ = 0;
-  Trust trust_;
+  density::Source source_{};
+  Span last_fresh_;  // What has been handed out on fresh pages since the last sample, without a break.
   Chunks chunks_;
 };
 

@@ -20,16 +20,17 @@ inline constexpr std::size_t line_bytes = 64;
 inline constexpr std::size_t min_apart_bytes = 128 * KiB;
 inline constexpr std::size_t side_headers_in_granule = huge_page_bytes / min_apart_bytes;
 
-// The block's owner may read `tag`, `arena`, `start`, `size` and `is_on_trial`. All else needs the arena's lock.
+// The block's owner may read `tag`, `arena`, `start` and `size`. All else needs the arena's lock.
 struct alignas(line_bytes) Chunk {
   std::uint32_t tag;  // tag_for() the program's pointer, for as long as it has the block.
   std::uint8_t arena;
   bool is_free;
   bool is_last;  // Of its mapping.
-  std::atomic<bool> is_on_trial;
+  bool is_new;   // A block on pages that under glibc would be fresh, so its use says something of its source.
   std::atomic<std::uintptr_t> start;  // In a table, 0 while the header is not in use.
   std::size_t size;                   // With the header, unless that is in a table.
-  std::size_t previous_size;          // 0 for the first of a mapping.
+  std::size_t previous_size : 42;     // 0 for the first of a mapping.
+  std::size_t surplus_pages : 22;     // As many as glibc would have given back by now, or will at the block's free.
   Neighbours<Chunk> links;            // If it is free.
   Span clean;                         // If it is free: a part that is as the kernel gave it. The rest is dirty.
 
@@ -67,6 +68,14 @@ struct alignas(line_bytes) Chunk {
   Span block() const noexcept { return {whole().start + (is_apart() ? 0 : line_bytes), whole().end}; }
   Chunk& next() const noexcept { return at(whole().end); }
   Chunk& previous() const noexcept { return at(whole().start - previous_size); }
+
+  std::size_t surplus_bytes() const noexcept { return surplus_pages * min_page_bytes; }
+  void set_surplus(std::size_t bytes) noexcept {
+    constexpr std::size_t most = (std::size_t{1} << 22U) - 1;
+    surplus_pages = std::min((bytes + min_page_bytes / 2) / min_page_bytes, most) & most;
+  }
+
+  void set_previous_size(std::size_t bytes) noexcept { previous_size = bytes & ((std::size_t{1} << 42U) - 1); }
 
   // Too little to be worth a system call counts as none.
   std::size_t dirty_bytes() const noexcept { return size - clean.size() < 3 * page_bytes ? 0 : size - clean.size(); }

@@ -1,5 +1,7 @@
 #include "host/medium/chunks.hpp"
 
+#include <utility>
+#include "host/glibc_thresholds.hpp"
 #include "host/medium/granules.hpp"
 #include "os/check.hpp"
 #include "os/machine.hpp"
@@ -24,7 +26,7 @@ std::size_t room_for(const Chunks::Order& order) noexcept { return order.size + 
 }  // namespace
 
 Chunks::Piece Chunks::piece_of(const Chunk& chunk, Span clean) noexcept {
-  return {chunk.whole(), clean, chunk.previous_size, chunk.is_last};
+  return {chunk.whole(), clean, chunk.previous_size, chunk.is_last, chunk.surplus_bytes()};
 }
 
 // Only one clean part can be remembered.
@@ -32,13 +34,22 @@ Chunks::Piece Chunks::join(const Piece& left, const Piece& right) noexcept {
   HF_ASSERT(left.whole.end == right.whole.start);
   Span clean = left.clean.size() > right.clean.size() ? left.clean : right.clean;
   if (left.clean.end == right.clean.start) clean = {left.clean.start, right.clean.end};
-  return {{left.whole.start, right.whole.end}, clean, left.previous_size, right.is_last};
+  return {{left.whole.start, right.whole.end},
+          clean,
+          left.previous_size,
+          right.is_last,
+          left.surplus_bytes + right.surplus_bytes};
+}
+
+Bins& Chunks::bins_of(const Chunk& chunk) noexcept {
+  return chunk.dirty_bytes() == 0 ? clean_ : chunk.surplus_pages != 0 ? surplus_ : dirty_;
 }
 
 Chunks::Piece Chunks::take(Chunk& chunk) noexcept {
   HF_ASSERT(chunk.is_free && chunk.arena == arena_ && (chunk.is_last || chunk.next().previous_size == chunk.size));
   const std::size_t dirty = chunk.dirty_bytes();
-  (dirty != 0 ? dirty_ : clean_).remove(chunk);
+  bins_of(chunk).remove(chunk);
+  surplus_bytes_ -= chunk.surplus_bytes();
   dirty_bytes_ -= dirty;
   free_bytes_ -= chunk.size;
   return piece_of(chunk, chunk.clean);
@@ -50,10 +61,11 @@ Chunk& Chunks::write(Span whole, std::size_t previous_size, bool is_last, bool i
   chunk.arena = arena_;
   chunk.is_free = false;
   chunk.is_last = is_last;
-  chunk.is_on_trial.store(false, std::memory_order_relaxed);
+  chunk.is_new = false;
+  chunk.surplus_pages = 0;
   chunk.size = whole.size();
-  chunk.previous_size = previous_size;
-  if (!is_last) chunk.next().previous_size = whole.size();
+  chunk.set_previous_size(previous_size);
+  if (!is_last) chunk.next().set_previous_size(whole.size());
   if (is_last && whole.end == top_end_) top_ = &chunk;
   return chunk;
 }
@@ -64,24 +76,30 @@ void Chunks::put(const Piece& piece) noexcept {
   chunk.is_free = true;
   chunk.clean = chunk.block() & piece.clean;
   const std::size_t dirty = chunk.dirty_bytes();
-  (dirty != 0 ? dirty_ : clean_).add(chunk);
+  chunk.set_surplus(std::min(piece.surplus_bytes, dirty));
+  bins_of(chunk).add(chunk);
+  surplus_bytes_ += chunk.surplus_bytes();
   dirty_bytes_ += dirty;
   free_bytes_ += chunk.size;
 }
 
-Chunks::Carved Chunks::cut_out(const Piece& piece, std::uintptr_t start, const Order& order) noexcept {
+Chunks::Carved Chunks::cut_out(const Piece& piece, std::uintptr_t start, const Order& order,
+                               std::size_t kept_bytes) noexcept {
   const Span lead{piece.whole.start, start}, own{start, start + order.size}, trail{own.end, piece.whole.end};
   HF_ASSERT(start >= piece.whole.start && own.end <= piece.whole.end);
-  if (order.wants_huge_pages) {
-    const Span touched = Span{start, own.end + line_bytes}.outer(huge_page_bytes);
-    granules::make_huge(piece.clean.inner(huge_page_bytes) & touched);
-  }
+  // A free chunk's header is written after the block.
+  const Span untouched = piece.clean.inner(huge_page_bytes) & Span{start, own.end + line_bytes}.outer(huge_page_bytes);
+  const std::size_t bytes_below_peak = advise_ != nullptr && !untouched.empty() ? advise_(arena_, untouched, order.is_apart) : 0;
   // This comes first, so that the lead finds the right header after it.
   Chunk& chunk =
       write(own, lead.empty() ? piece.previous_size : lead.size(), piece.is_last && trail.empty(), order.is_apart);
-  if (!lead.empty()) put({lead, piece.clean, piece.previous_size, false});
-  if (!trail.empty()) put({trail, piece.clean, own.size(), piece.is_last});
-  return {&chunk, chunk.block() & piece.clean};
+  // Which pages of a piece are surplus is not known, so the block is taken to get them first.
+  const Span clean = chunk.block() & piece.clean;
+  const std::size_t surplus = std::min(piece.surplus_bytes, order.size - kept_bytes - clean.size());
+  const std::size_t for_lead = std::min(piece.surplus_bytes - surplus, lead.size() - (lead & piece.clean).size());
+  if (!lead.empty()) put({lead, piece.clean, piece.previous_size, false, for_lead});
+  if (!trail.empty()) put({trail, piece.clean, own.size(), piece.is_last, piece.surplus_bytes - surplus - for_lead});
+  return {&chunk, clean, surplus, untouched, bytes_below_peak};
 }
 
 // More than is needed, unless address space may be short.
@@ -117,7 +135,7 @@ std::optional<Chunks::Piece> Chunks::map_more(std::size_t bytes) noexcept {
 
 // The hole that a block leaves is aligned already, and may be no longer than the next block of its size.
 Chunk* Chunks::find_room(const Order& order) const noexcept {
-  for (const Bins* const bins : {&dirty_, &clean_}) {
+  for (const Bins* const bins : {&dirty_, &surplus_, &clean_}) {
     Chunk* const snug = bins->fit(order.size);
     if (snug == nullptr) continue;
     if (first_start(snug->whole(), order) + order.size <= snug->whole().end) return snug;
@@ -144,14 +162,22 @@ Chunks::Carved Chunks::grow(Chunk& chunk, const Order& order) noexcept {
   if (room < order.size && ((next != nullptr ? next : &chunk) != top_ || !(more = map_at_top(order.size - room))))
     return {};
   Piece piece = piece_of(chunk, {});
+  const std::size_t own_surplus = std::exchange(piece.surplus_bytes, 0), old_size = chunk.size;
+  const bool was_new = chunk.is_new;
   if (next != nullptr) piece = join(piece, take(*next));
-  return cut_out(more ? join(piece, *more) : piece, piece.whole.start, order);
+  const Carved grown = cut_out(more ? join(piece, *more) : piece, piece.whole.start, order, old_size);
+  chunk.set_surplus(own_surplus != 0 ? order.size : 0);
+  chunk.is_new = was_new;
+  return grown;
 }
 
-void Chunks::shrink(Chunk& chunk, std::size_t size) noexcept {
+void Chunks::shrink(Chunk& chunk, std::size_t size, std::size_t surplus_bytes) noexcept {
   const Piece old = piece_of(chunk, {});
-  write({old.whole.start, old.whole.start + size}, old.previous_size, false, chunk.is_apart());
-  release(write({old.whole.start + size, old.whole.end}, size, old.is_last));
+  write({old.whole.start, old.whole.start + size}, old.previous_size, false, chunk.is_apart())
+      .set_surplus(std::min(old.surplus_bytes, size));
+  Chunk& end = write({old.whole.start + size, old.whole.end}, size, old.is_last);
+  end.set_surplus(std::max(saturating_minus(old.surplus_bytes, size), surplus_bytes));
+  release(end);
 }
 
 void Chunks::release(Chunk& chunk, Span clean) noexcept {
@@ -160,43 +186,51 @@ void Chunks::release(Chunk& chunk, Span clean) noexcept {
   if (!chunk.is_last && chunk.next().is_free) piece = join(piece, take(chunk.next()));
   if (chunk.previous_size != 0 && chunk.previous().is_free) piece = join(take(chunk.previous()), piece);
   if (chunk.is_apart()) chunk.start.store(0, std::memory_order_relaxed);
+  if (piece.is_last &&
+      piece.whole.size() - piece.clean.size() > glibc::trim_threshold_bytes.load(std::memory_order_relaxed))
+    piece.surplus_bytes = piece.whole.size();
   put(piece);
 }
 
 Chunks::Taken Chunks::cut_granules(Chunk& chunk, Span granules) noexcept {
   const Piece piece = take(chunk);
   const Span left{piece.whole.start, granules.start}, right{granules.end, piece.whole.end};
+  const std::size_t dirty_bytes = granules.size() - (granules & piece.clean).size();
+  const std::size_t rest_of_surplus = saturating_minus(piece.surplus_bytes, dirty_bytes);
   Chunk* const before = piece.previous_size != 0 ? &chunk.previous() : nullptr;
   if (&chunk == top_ && right.empty()) {
     top_ = before;
     top_end_ = granules.start;
   }
   if (!left.empty()) {
-    put({left, piece.clean, piece.previous_size, true});
+    put({left, piece.clean, piece.previous_size, true, rest_of_surplus});
   } else if (before != nullptr) {
     before->is_last = true;
   }
   if (!right.empty()) {
-    put({right, piece.clean, 0, piece.is_last});
+    put({right, piece.clean, 0, piece.is_last, saturating_minus(rest_of_surplus, left.size())});
   } else if (!piece.is_last) {
     Chunk::at(right.end).previous_size = 0;
   }
   mapped_bytes_ -= granules.size();
   granules::forget(granules);
-  return {.granules = granules, .dirty_bytes = granules.size() - (granules & piece.clean).size()};
+  return {.granules = granules, .dirty_bytes = dirty_bytes};
 }
 
-std::optional<Chunks::Taken> Chunks::take_dirty(std::size_t bytes, Holes holes) noexcept {
-  Chunk* const chunk =
-      dirty_.find_from_top(holes == Holes::too ? page_bytes : 2 * huge_page_bytes, [](const Chunk&) { return true; });
+std::optional<Chunks::Taken> Chunks::take_dirty(std::size_t bytes, Which which) noexcept {
+  const auto is_any = [](const Chunk&) { return true; };
+  Chunk* chunk = surplus_.find_from_top(page_bytes, is_any);
+  if (chunk == nullptr && which == Which::any) chunk = dirty_.find_from_top(page_bytes, is_any);
   if (chunk == nullptr) return std::nullopt;
   const Span granules = chunk->whole().inner(huge_page_bytes);
   if (granules.empty()) {
     const std::size_t dirty = chunk->dirty_bytes();
     take(*chunk);
     chunk->is_free = false;
+    chunk->surplus_pages = 0;
     return Taken{.chunk = chunk, .dirty_bytes = dirty};
   }
+  if (which == Which::surplus) bytes = std::min(bytes, chunk->surplus_bytes());
   const bool ends_clean = !chunk->clean.empty() && chunk->clean.end >= granules.end;
   const std::uintptr_t dirty_end = ends_clean ? std::min(chunk->clean.start, granules.end) : granules.end;
   const std::uintptr_t start = round_down(saturating_minus(dirty_end, bytes), huge_page_bytes);

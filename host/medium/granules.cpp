@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "host/density/charges.hpp"
+#include "host/density/follower.hpp"
 #include "host/medium/chunk.hpp"
 #include "os/memory.hpp"
 #include "runtime/page_map.hpp"
@@ -60,31 +62,14 @@ Span map_anywhere(std::size_t arena, std::size_t length) noexcept {
 }
 
 void forget(Span granules) noexcept {
+  density::follower::forget(granules);
   static_cast<void>(page_map::mark(granules.data(), granules.size(), Granule::Use::none, Backing::normal));
 }
 
-void make_huge(Span granules) noexcept {
-  if (!granules.empty() && os::advise(granules.data(), granules.size(), MADV_HUGEPAGE) == 0) note_huge(granules);
-}
-
-void note_huge(Span granules) noexcept {
-  for (std::uintptr_t start = granules.start; start < granules.end; start += huge_page_bytes)
-    page_map::at(to_pointer(start)).backing = Backing::mixed;
-}
-
-bool is_huge(std::uintptr_t address) noexcept { return page_map::at(to_pointer(address)).backing == Backing::mixed; }
-
-void make_normal(Span pages) noexcept {
-  const Span touched = pages.outer(huge_page_bytes);
-  for (char* start = touched.data(); to_number(start) < touched.end; start += huge_page_bytes) {
-    if (page_map::at(start).backing.exchange(Backing::normal) == Backing::mixed)
-      os::advise(start, huge_page_bytes, MADV_NOHUGEPAGE);
-  }
-}
-
 void discard(Span pages) noexcept {
-  make_normal(pages);
+  density::charges::note_leaving(pages, density::charges::Leaving::discarded);
   if (os::advise(pages.data(), pages.size(), MADV_DONTNEED) != 0) std::memset(pages.data(), 0, pages.size());
+  density::charges::note_left(pages, density::charges::Split::now);
 }
 
 }  // namespace hf::medium::granules

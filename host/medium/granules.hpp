@@ -17,13 +17,6 @@ Span map_anywhere(std::size_t arena, std::size_t length) noexcept;
 // Before they are unmapped.
 void forget(Span granules) noexcept;
 
-void make_huge(Span granules) noexcept;
-void note_huge(Span granules) noexcept;  // The program has advised them so.
-bool is_huge(std::uintptr_t address) noexcept;
-
-// Before pages of them are given back. The kernel would otherwise fill the holes again, in the background.
-void make_normal(Span pages) noexcept;
-
 // Leaves zeros in whole pages, and gives them back unless they are locked.
 void discard(Span pages) noexcept;
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "host/density/probe.hpp"
 #include "host/foreign.hpp"
 #include "host/huge_share.hpp"
 #include "host/medium/granules.hpp"
@@ -63,7 +64,7 @@ void* hand_out(Chunk& chunk, std::size_t size, std::size_t alignment) noexcept {
   return block;
 }
 
-Arena::Made obtain(std::size_t size, std::size_t alignment, density::Contents contents) noexcept {
+Arena::Made obtain(std::size_t size, std::size_t alignment, host::Fill fill) noexcept {
   Arena& arena = own_arena != nullptr ? *own_arena : join_arena();
   const Chunks::Order order = order_for(size, alignment);
   Chunk* const parked = arena.swap_parked(nullptr);
@@ -71,19 +72,12 @@ Arena::Made obtain(std::size_t size, std::size_t alignment, density::Contents co
       is_aligned(parked->block().data(), alignment)) {
     return {parked};
   }
-  const Arena::Made made = arena.allocate(order, contents, parked);
+  const Arena::Made made = arena.allocate(order, fill, parked);
   // A page that smaller blocks shared may still have what the program did to one of them.
   if (page_changes::has_marks() && order.is_apart && made.chunk != nullptr && !page_changes::undo(made.chunk->block()))
       [[unlikely]]
-    return obtain(size, alignment, contents);
+    return obtain(size, alignment, fill);
   return made;
-}
-
-void clear(Span dirty, bool prefers_discarding) noexcept {
-  const Span pages = prefers_discarding ? dirty.inner(page_bytes) : Span{dirty.end, dirty.end};
-  std::memset(dirty.data(), 0, pages.start - dirty.start);
-  if (!pages.empty()) granules::discard(pages);
-  std::memset(to_pointer(pages.end), 0, dirty.end - pages.end);
 }
 
 Chunk& live_chunk(void* block) noexcept {
@@ -128,12 +122,12 @@ bool resizes_in_place(Chunk& chunk, Span old, std::size_t size, std::size_t alig
 }  // namespace
 
 void* allocate(std::size_t size, std::size_t alignment, host::Fill fill) noexcept {
-  const Arena::Made made = obtain(size, alignment, density::Contents{fill == host::Fill::zeros});
+  const Arena::Made made = obtain(size, alignment, fill);
   if (made.chunk == nullptr) return nullptr;
   if (fill == host::Fill::zeros) {
     const Span block = made.chunk->block(), clean = block & made.clean;
-    clear({block.start, clean.start}, made.prefers_discarding);
-    clear({clean.end, block.end}, made.prefers_discarding);
+    std::memset(block.data(), 0, clean.start - block.start);
+    std::memset(to_pointer(clean.end), 0, block.end - clean.end);
   }
   return hand_out(*made.chunk, size, alignment);
 }
@@ -163,26 +157,21 @@ void* resize(void* block, std::size_t size, std::size_t alignment) noexcept {
   if (is_aligned(block, alignment) && (fits(block, size) || resizes_in_place(chunk, old, size, alignment)))
     return block;
   if (grows_into_mapping(block, asked_size)) return nullptr;
-  note_copy(block);
-  const Arena::Made made = obtain(size, alignment, density::Contents::zeros);
+  const Arena::Made made = obtain(size, alignment, host::Fill::none);
   if (made.chunk == nullptr) return nullptr;
   void* const moved = hand_out(*made.chunk, size, alignment);
-  pages::copy(Span::of(moved, std::min(size, old.size())), block, made.clean);
+  pages::copy(Span::of(moved, std::min(size, old.size())), block, made.has_canaries ? Span{} : made.clean);
   release(block);
   return moved;
 }
 
-void note_copy(const void* block) noexcept {
-  if (page_map::use_of(block) == Granule::Use::medium && Chunk::of(block).is_on_trial.load(std::memory_order_relaxed))
-    all_arenas[Chunk::of(block).arena].end_trial_of(Chunk::of(block));
-}
-
 bool is_long_and_sparse(const void* block) noexcept {
   if (page_map::use_of(block) != Granule::Use::medium || !is_long(Chunk::of(block))) return false;
-  if (page_changes::has_marks() || settled::is_used || machine::is_tight() || !density::may_probe()) return false;
+  if (page_changes::has_marks() || settled::is_used || machine::is_tight() || !density::probe::is_allowed())
+    return false;
   const Span pages = Chunk::of(block).block().inner(page_bytes);
   const Span middle = pages & Span::of(pages.data() + round_down(pages.size() / 4, page_bytes), MiB / 2);
-  return density::kernel.resident_bytes(middle.data(), middle.size()) < middle.size() / 4;
+  return density::probe::resident_bytes(middle) < middle.size() / 4;
 }
 
 bool grows_into_mapping(const void* block, std::size_t size) noexcept {

@@ -22,9 +22,6 @@ void release(void* block) noexcept;
 // Where it stands, or by a copy. Null if it has to stay as it is.
 void* resize(void* block, std::size_t size, std::size_t alignment) noexcept;
 
-// Before realloc copies a block. Pages that have only been read look resident, and so would pass for used.
-void note_copy(const void* block) noexcept;
-
 // A copy would have to read every page of such a block.
 bool is_long_and_sparse(const void* block) noexcept;
 

@@ -79,6 +79,38 @@ bool hf_je_enlarge_cache(void) {
   return false;
 }
 
+// See cmake/jemalloc/9-short-threads.patch. Only lean caches are kept, so these hold at most a few hundred KiB.
+static struct {
+  uint32_t mutex;
+  unsigned count;
+  tcache_t caches[4];
+  tcache_slow_t slow_parts[4];
+} left;
+
+bool hugefirst_heap_leave_cache(const tcache_t* cache) {
+  if (hugefirst_heap_has_full_cache || !hugefirst_heap_try_lock(&left.mutex)) return false;
+  const bool has_room = left.count < sizeof left.caches / sizeof *left.caches;
+  if (has_room) {
+    left.slow_parts[left.count] = *cache->tcache_slow;
+    left.caches[left.count++] = *cache;
+  }
+  hugefirst_heap_unlock(&left.mutex);
+  return has_room;
+}
+
+bool hugefirst_heap_adopt_cache(tcache_t* cache, tcache_slow_t* slow_part) {
+  if (hugefirst_heap_has_full_cache || !hugefirst_heap_try_lock(&left.mutex)) return false;
+  const bool has_one = left.count != 0;
+  if (has_one) {
+    *cache = left.caches[--left.count];
+    *slow_part = left.slow_parts[left.count];
+    cache->tcache_slow = slow_part;
+    slow_part->tcache = cache;
+  }
+  hugefirst_heap_unlock(&left.mutex);
+  return has_one;
+}
+
 static pa_shard_t* pages_of(unsigned number) {
   arena_t* const arena = arena_get(TSDN_NULL, number, false);
   return arena != NULL && ehooks_are_default(arena_get_ehooks(arena)) ? &arena->pa_shard : NULL;

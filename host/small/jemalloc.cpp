@@ -5,9 +5,10 @@
 
 #include <ctime>
 
-#include "host/auto/small_heap.hpp"
+#include "host/density/charges.hpp"
 #include "host/pages.hpp"
 #include "host/small/internals.h"
+#include "host/small/regions.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
@@ -31,9 +32,11 @@ void* hugefirst_heap_map(std::size_t length, int protection, int flags) {
 
 // An arena has mapped a region for blocks, and not for metadata.
 void hugefirst_heap_grew(void* start, std::size_t length, unsigned arena) {
+  hf::page_map::for_each_in(hf::Span::of(start, length),
+                            [](hf::Span, hf::Granule& granule) { granule.holds_blocks = true; });
   const std::size_t arena_bytes = hf_je_active_bytes(arena);
   if (arena_bytes >= hf::MiB) hf::machine::check_if_tight();
-  hf::small_heap::note_region(start, length, arena_bytes, hf_je_arena_count());
+  hf::regions::note_new(hf::Span::of(start, length), arena, arena_bytes);
 }
 
 // It unmaps only whole mappings.
@@ -48,8 +51,12 @@ int hugefirst_heap_unmap(void* start, std::size_t length) {
 int hugefirst_heap_advise(void* start, std::size_t length, int advice) {
   // It has no use for other advice, and the kernel would round this up to its own pages.
   if (advice != MADV_DONTNEED) return -1;
-  hf::small_heap::note_purge(start, length);
-  return hf::os::discard(hf::Span::of(start, length)) == 0 ? 0 : -1;
+  using namespace hf::density;
+  const hf::Span pages = hf::Span::of(start, length);
+  charges::note_leaving(pages.inner(hf::page_bytes), charges::Leaving::discarded);
+  const int error = hf::os::discard(pages);
+  charges::note_left(pages.inner(hf::page_bytes), charges::Split::now);
+  return error == 0 ? 0 : -1;
 }
 
 // It reads the clock with its locks held, and libraries that fake the time allocate in their clock_gettime.

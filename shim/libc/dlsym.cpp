@@ -4,8 +4,8 @@
 #include <array>
 
 #include "host/allocator.hpp"
+#include "host/mappings/events.hpp"
 #include "host/mappings/static_data.hpp"
-#include "host/mappings/table.hpp"
 #include "os/signals.hpp"
 #include "shim/cuda.hpp"
 #include "shim/libc/next.hpp"

@@ -105,6 +105,8 @@ std::size_t malloc_usable_size(void* block) noexcept { return host_calls::usable
 
 int malloc_trim(std::size_t pad) noexcept { return ensure_started() ? host::trim(pad) : 0; }
 
+int mallopt(int parameter, int value) noexcept { return ensure_started() ? host::set_option(parameter, value) : 0; }
+
 struct mallinfo2 mallinfo2() noexcept {
   ensure_started();
   return host::info();

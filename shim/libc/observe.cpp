@@ -1,10 +1,11 @@
 #include "shim/libc/observe.hpp"
 
 #include "host/allocator.hpp"
-#include "host/auto/density.hpp"
-#include "host/auto/helper.hpp"
 #include "host/collapse.hpp"
+#include "host/density/probe.hpp"
+#include "host/helper.hpp"
 #include "host/idle.hpp"
+#include "host/lock_all.hpp"
 #include "host/mappings/fresh.hpp"
 #include "host/mappings/mappings.hpp"
 #include "host/memory_calls.hpp"
@@ -69,7 +70,8 @@ long observe_other(const SystemCall& call, Make make) {
     const os::NotWaiting not_waiting;
     idle::purge_all_without_waiting();
   }
-  const long result = make(call);
+  long result = make(call);
+  if (result == -ENOMEM) result = lock_all::without_our_tables(call.integer(0));
   if (result == 0) machine::note_all_locked();
   return result;
 }
@@ -112,7 +114,7 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
     if (is_news) mappings::after(call);
     if (has_risen) resident_peak::look(false);
   }
-  if (mappings::is_on && (coming_bytes(call) != 0 || call.purges())) mappings::call_helper(coming_bytes(call));
+  if (mappings::is_on && (coming_bytes(call) != 0 || leaving_bytes(call) != 0)) mappings::call_helper(coming_bytes(call));
   return result;
 }
 
@@ -124,7 +126,7 @@ long observe(const SystemCall& call, Make make) {
   }
   const std::optional<MemoryCall> described = describe(call);
   if (!described) return observe_other(call, make);
-  if (registers_for_faults(call) && !density::program_serves_faults.exchange(true))
+  if (registers_for_faults(call) && !density::probe::program_serves_faults.exchange(true))
     static_cast<void>(helper::MakeWay());
   return observe(*described, call, make);
 }

@@ -4,7 +4,7 @@
 
 #include <cstdarg>
 
-#include "host/auto/helper.hpp"
+#include "host/helper.hpp"
 #include "os/libc.hpp"
 #include "os/machine.hpp"
 #include "os/own_threads.hpp"

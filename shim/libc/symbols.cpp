@@ -39,7 +39,7 @@ void redirect_libc_allocator() noexcept {
   const std::array family = {
       HF_BOTH(malloc), HF_BOTH(calloc), HF_BOTH(realloc), HF_BOTH(free), HF_BOTH(memalign), HF_BOTH(valloc),
       HF_BOTH(pvalloc), HF_ONE(reallocarray), HF_ONE(aligned_alloc), HF_ONE(posix_memalign),
-      HF_ONE(malloc_usable_size), HF_ONE(malloc_trim), HF_ONE(mallinfo), HF_ONE(mallinfo2),
+      HF_ONE(malloc_usable_size), HF_ONE(malloc_trim), HF_ONE(mallopt), HF_ONE(mallinfo), HF_ONE(mallinfo2),
       HF_AS("cfree", free), HF_AS("free_sized", free), HF_AS("free_aligned_sized", free)};
   // clang-format on
   // The text is libc's own, where the address of a function may be that of the program's stub for it.

@@ -1,9 +1,9 @@
 add_compile_options(-O2)
 
-foreach(name micro habit mapping_habit random_program)
+foreach(name micro habit mapping_habit memory_habit random_program tiles)
   add_executable(${name} workloads/${name}.cpp)
 endforeach()
-set_target_properties(habit mapping_habit random_program PROPERTIES NOT_IN_QUICK_TIER ON)
+set_target_properties(habit mapping_habit memory_habit random_program tiles PROPERTIES NOT_IN_QUICK_TIER ON)
 
 add_library(pass_through MODULE pass_through.c)
 target_link_libraries(pass_through PRIVATE hugefirst_headers)

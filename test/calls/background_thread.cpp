@@ -135,7 +135,8 @@ void check_no_thread_stays_root(const std::function<long()>& drop) {
   }
 }
 
-WATCHED_SCENARIO(no_thread_keeps_a_dropped_user_id, {"bare", "", "POLICY=auto", "POLICY=auto & STATS=/dev/null"}) {
+WATCHED_SCENARIO(no_thread_keeps_a_dropped_user_id,
+                 {"bare", "POLICY=huge_first", "POLICY=auto", "POLICY=auto & STATS=/dev/null"}) {
   constexpr long nobody = 65534;
   const pid_t probe = raw_fork();
   if (probe == 0) raw_exit(getuid() != 0 || raw_call(SYS_setuid, nobody) != 0);

@@ -104,7 +104,7 @@ WATCHED_SCENARIO(next_block_never_overwrites_a_pipe, each_heap()) { check_change
 WATCHED_SCENARIO(userfaultfd_registration_ends_at_free, each_heap()) { check_changes_of_kind("faults"); }
 
 // glibc unmaps a block of this size however it is tuned.
-WATCHED_SCENARIO(very_large_block_leaves_nothing_behind, {"bare", "", "POLICY=auto"}) {
+WATCHED_SCENARIO(very_large_block_leaves_nothing_behind, {"bare", "POLICY=huge_first", "POLICY=auto"}) {
   fix_glibc_threshold();
   for (const PageChange& change : page_changes()) {
     if (run_helper("try_a_page_change", "bare", {change.name}).status != 0) continue;

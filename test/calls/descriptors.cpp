@@ -110,7 +110,7 @@ WATCHED_SCENARIO(file_on_descriptor_2_gets_no_warning, each_observer()) {
   check_file_holds_only_results("put_a_file_on_descriptor_2", " & HOST_LIMIT=128M");
 }
 
-WATCHED_SCENARIO(file_on_descriptor_2_gets_no_summary, {"bare", "", "POLICY=auto"}) {
+WATCHED_SCENARIO(file_on_descriptor_2_gets_no_summary, {"bare", "POLICY=huge_first", "POLICY=auto"}) {
   check_file_holds_only_results("put_a_file_on_descriptor_2", " & STATS=1");
 }
 
@@ -150,7 +150,8 @@ HELPER(close_standard_error_at_exit) {
   use_the_heaps();
 }
 
-WATCHED_SCENARIO(summary_outlasts_a_handler_that_closes_standard_error, {"", "POLICY=auto", "TRACE=@"}) {
+WATCHED_SCENARIO(summary_outlasts_a_handler_that_closes_standard_error,
+                 {"POLICY=huge_first", "POLICY=auto", "TRACE=@"}) {
   const Outcome outcome = run_helper("close_standard_error_at_exit", own_settings() + " & STATS=1");
   CHECK_EQ(outcome.status, 0);
   CHECK_HAS(outcome.err, "hugefirst");

@@ -102,7 +102,8 @@ void check_filter(const CallNumbers& calls) {
 
 // Statistics and a trace need calls on their files, so they are left out here.
 WATCHED_SCENARIO(inherited_filter_may_kill_on_any_call_beyond_glibcs,
-                 {"bare", "", "POLICY=auto", "POLICY=normal_only", "POLICY=huge_only", "HOST_LIMIT=8G", "POLICY=off"}) {
+                 {"bare", "POLICY=huge_first", "POLICY=auto", "POLICY=normal_only", "POLICY=huge_only", "HOST_LIMIT=8G",
+                  "POLICY=off"}) {
   CallNumbers others;
   for (unsigned call = 0; call < 512; ++call) {
     if (std::ranges::count(calls_of_glibc, call) == 0) others.push_back(call);

@@ -36,7 +36,7 @@ std::string with_statistics() {
 
 Settings each_observer() {
   return {"bare",
-          "",
+          "POLICY=huge_first",
           "POLICY=auto",
           with_statistics(),
           "TRACE=@ & TRACE_SAMPLE=0",
@@ -47,7 +47,7 @@ Settings each_observer() {
 Settings each_mode() { return each_observer() + "POLICY=normal_only" + "POLICY=huge_only" + "HOST_LIMIT=8G"; }
 
 Settings each_heap() {
-  return {"bare",          "",
+  return {"bare",          "POLICY=huge_first",
           "POLICY=auto",   "POLICY=huge_only",
           "HOST_LIMIT=8G", "POLICY=normal_only & TRACE=@ & " + with_statistics()};
 }

@@ -64,8 +64,12 @@ void check_draft_is_left(const std::string& way) {
   CHECK_HAS(read_file(folder / "draft.json"), "unfinished");
 }
 
-WATCHED_SCENARIO(drafts_go_on_after_a_confined_vfork_child, {"", "POLICY=auto"}) { check_draft_is_left("vfork"); }
-WATCHED_SCENARIO(drafts_go_on_after_failed_calls, {"", "POLICY=auto"}) { check_draft_is_left("failures"); }
+WATCHED_SCENARIO(drafts_go_on_after_a_confined_vfork_child, {"POLICY=huge_first", "POLICY=auto"}) {
+  check_draft_is_left("vfork");
+}
+WATCHED_SCENARIO(drafts_go_on_after_failed_calls, {"POLICY=huge_first", "POLICY=auto"}) {
+  check_draft_is_left("failures");
+}
 
 // The background thread needs a turn on the CPU, so a busy machine may take several tries.
 void check_dense_mapping_gets_huge_pages(const std::function<void(char*, std::size_t)>& disturb_mapping) {

@@ -66,12 +66,12 @@ WATCHED_SCENARIO(block_is_measured_across_dlmopen, each_heap()) {
 }
 
 // glibc itself may abort here, since it looks for the block's neighbours in the wrong heap.
-WATCHED_SCENARIO(block_of_any_size_crosses_dlmopen, {"", "POLICY=auto", "HOST_LIMIT=8G"}) {
+WATCHED_SCENARIO(block_of_any_size_crosses_dlmopen, {"POLICY=huge_first", "POLICY=auto", "HOST_LIMIT=8G"}) {
   cross_both_ways({5000, 70 * KiB, 600 * KiB}, release_it);
   cross_both_ways({100, 5000, 600 * KiB}, resize_it);
 }
 
-WATCHED_SCENARIO(free_that_is_an_ifunc_takes_both_kinds_of_block, {"", "POLICY=auto"}) {
+WATCHED_SCENARIO(free_that_is_an_ifunc_takes_both_kinds_of_block, {"POLICY=huge_first", "POLICY=auto"}) {
   void* const module = dlmopen(LM_ID_NEWLM, built("test/ifunc_module.so").c_str(), RTLD_NOW);
   if (module == nullptr) fail_step(dlerror());
   auto* const allocate = reinterpret_cast<decltype(&malloc)>(dlsym(module, "malloc"));

@@ -89,7 +89,7 @@ HELPER(grow_and_leave) {
 }
 
 // The tasks of a job array share one file of statistics.
-WATCHED_SCENARIO(growing_passes_a_locked_file_of_statistics, {"bare", "", "POLICY=auto"}) {
+WATCHED_SCENARIO(growing_passes_a_locked_file_of_statistics, {"bare", "POLICY=huge_first", "POLICY=auto"}) {
   const TemporaryFolder folder;
   const int file = open((folder / "statistics.json").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   struct flock whole {};

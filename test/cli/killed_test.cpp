@@ -83,7 +83,7 @@ TEST_CASE("a rank that is killed leaves its statistics, and is named") {
         hugefirst({"run", "--stats", folder / "%j/s.json", "--", "sh", "-c",
                    std::string(wrapper) + R"(/usr/bin/python3 -c "$0" || kill -9 $$)",
                    half_huge + "time.sleep(0.5); import signal; os.kill(os.getpid(), signal." + signal + ")"},
-                  "+SLURM_PROCID=3 & +SLURM_JOB_ID=77 & +SLURM_STEP_ID=0");
+                  "POLICY=huge_first & +SLURM_PROCID=3 & +SLURM_JOB_ID=77 & +SLURM_STEP_ID=0");
     CAPTURE(wrapper, outcome.err);
     CHECK((contains(outcome.err, "hugefirst: rank 3 on ") && contains(outcome.err, "did not exit: rank 3, python3")));
     const auto file = nlohmann::json::parse(read_file(folder / "77/s.json"));

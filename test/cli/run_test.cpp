@@ -130,7 +130,7 @@ TEST_CASE("report sums the files of a job") {
   const TemporaryFolder folder;
   for (const char* const rank : {"0", "1"}) {
     run({built("test/micro"), "churn", "4"},
-        "no_thp & STATS=" + folder / "rank-%r.json" + " & +OMPI_COMM_WORLD_RANK=" + rank);
+        "POLICY=huge_first & no_thp & STATS=" + folder / "rank-%r.json" + " & +OMPI_COMM_WORLD_RANK=" + rank);
   }
   CHECK(fs::exists(folder / "rank-1.json"));
   const Outcome outcome = hugefirst({"report", folder / ""});

@@ -40,13 +40,13 @@ TEST_CASE("a settings file decides what the kernel gives a program") {
     CHECK((outcome.status == 0 && outcome.err.empty()));
     return outcome.peak_kib / 1024;
   };
-  CHECK(peak_mib("") >= 256);
-  CHECK(peak_mib("policy = auto") < 64);
+  CHECK(peak_mib("") < 64);
+  CHECK(peak_mib("policy = huge_first") >= 256);
   CHECK(peak_mib("policy = auto", " & POLICY=huge_first") >= 256);
   CHECK(peak_mib("[python3]\noff", " & POLICY=huge_first") < 64);
-  CHECK(peak_mib("[perl]\noff") >= 256);
-  CHECK(peak_mib("rules = program=python* policy=normal_only") < 64);
-  CHECK(peak_mib("rules = program=perl policy=normal_only") >= 256);
+  CHECK(peak_mib("policy = huge_first\n[perl]\noff") >= 256);
+  CHECK(peak_mib("policy = huge_first\nrules = program=python* policy=normal_only") < 64);
+  CHECK(peak_mib("policy = huge_first\nrules = program=perl policy=normal_only") >= 256);
 }
 
 TEST_CASE("a bad settings file stops no program") {
@@ -103,7 +103,7 @@ TEST_CASE("the site's settings hold with no environment, and for a privileged pr
 
 TEST_CASE("the command notices a preload for the whole system") {
   const TemporaryFolder folder;
-  if (!make_site(folder, "")) SKIP_REST("it needs root, for a mount namespace");
+  if (!make_site(folder, "POLICY = huge_first\n")) SKIP_REST("it needs root, for a mount namespace");
   CHECK_HAS(with_etc(folder, command({"doctor"})).out, "fix: put POLICY = auto at the top of /etc/hugefirst.conf");
   Words tune = command({"tune", "--rounds", "3", "--"});
   tune.insert(tune.end(), sparse_program.begin(), sparse_program.end());

@@ -8,7 +8,7 @@
 
 using namespace test;
 
-SCENARIO(settle_moves_a_range_between_its_three_states, {"", "SETTLE=pin", "SETTLE=lock"}) {
+SCENARIO(settle_moves_a_range_between_its_three_states, {"POLICY=huge_first", "POLICY=huge_first & SETTLE=pin", "POLICY=huge_first & SETTLE=lock"}) {
   use_device();
   char* const block = static_cast<char*>(malloc(4 * MiB));
   fill(block, 4 * MiB);
@@ -25,7 +25,7 @@ SCENARIO(settle_moves_a_range_between_its_three_states, {"", "SETTLE=pin", "SETT
   CHECK_EQ(hugefirst_settle(pinned_block(4 * MiB), 4 * MiB, HUGEFIRST_SETTLE_PIN), HUGEFIRST_SETTLE_PIN);
 }
 
-SCENARIO(banks_are_pinned_in_the_background_and_outlive_the_free, {""}) {
+SCENARIO(banks_are_pinned_in_the_background_and_outlive_the_free, {"POLICY=huge_first"}) {
   use_device();
   constexpr std::size_t bank = 3 * MiB;
   char* const block = static_cast<char*>(malloc(4 * bank));
@@ -46,7 +46,7 @@ SCENARIO(banks_are_pinned_in_the_background_and_outlive_the_free, {""}) {
   CHECK(opaque(malloc(4 * bank)) == block);
 }
 
-SCENARIO(a_pin_past_the_budget_becomes_a_lock_until_there_is_room, {"PIN_LIMIT=6M"}) {
+SCENARIO(a_pin_past_the_budget_becomes_a_lock_until_there_is_room, {"POLICY=huge_first & PIN_LIMIT=6M"}) {
   use_device();
   become_unprivileged(8 * MiB);
   void *const first = malloc(4 * MiB), *const second = malloc(4 * MiB);

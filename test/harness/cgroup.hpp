@@ -11,11 +11,17 @@ namespace test {
 
 class Cgroup {
  public:
-  Cgroup() {
-    if (std::getenv("ALLOW_SYSTEM_CHANGES") == nullptr) skip("it makes a cgroup (scripts/guests)");
+  // One of version 1 serves only for memory.
+  enum class Version : bool { two, any };
+
+  explicit Cgroup(Version wanted = Version::two) {
+    if (std::getenv("ALLOW_SYSTEM_CHANGES") == nullptr)
+      skip("it makes a cgroup (scripts/guests, or scripts/test --change-system)");
     const std::string groups = read_file("/proc/self/cgroup");
-    if (!groups.starts_with("0::")) skip("it needs cgroups of version 2 (scripts/guests)");
-    path_ = "/sys/fs/cgroup" + split(groups.substr(3), "\n").at(0) + "/hugefirst-test-" + std::to_string(getpid());
+    is_version_1_ = wanted == Version::any && contains(groups, ":memory:");
+    if (!is_version_1_ && !groups.starts_with("0::")) skip("it needs cgroups of version 2 (scripts/guests)");
+    const std::string own = is_version_1_ ? "/memory" + split(groups, ":memory:").at(1) : groups.substr(3);
+    path_ = "/sys/fs/cgroup" + split(own, "\n").at(0) + "/hugefirst-test-" + std::to_string(getpid());
     if (mkdir(path_.c_str(), 0755) != 0) skip("it cannot make a cgroup");
   }
   Cgroup(const Cgroup&) = delete;
@@ -31,10 +37,19 @@ class Cgroup {
     skip("its cgroup has no " + name + " for children");
   }
 
+  void limit_memory(std::size_t bytes) const {
+    set(is_version_1_ ? "memory.limit_in_bytes" : "memory.max", std::to_string(bytes / MiB * MiB));
+  }
+
+  std::size_t peak_bytes() const {
+    return std::stoul(read_file(path_ + (is_version_1_ ? "/memory.max_usage_in_bytes" : "/memory.peak")));
+  }
+
   void enter() const { write_file(path_ + "/cgroup.procs", std::to_string(getpid())); }
 
  private:
   std::string path_;
+  bool is_version_1_ = false;
 };
 
 }  // namespace test

@@ -76,7 +76,7 @@ void check_refusal() {
 SCENARIO(on_both_paths_a_hook_sees_the_request_but_not_its_own, {""}) {
   on_both_paths(
       [](hugefirst_request* request, hugefirst_block* block, const hugefirst_next* next) {
-        CHECK(request->alignment == 16 && request->policy == HUGEFIRST_HUGE_FIRST && request->flags == 0);
+        CHECK(request->alignment == 16 && request->policy == HUGEFIRST_AUTO && request->flags == 0);
         CHECK(request->device == -1 && block->address == nullptr && hugefirst_caller(request) == request->caller);
         free(opaque(malloc(marked_bytes)));
         errno = EIO;

@@ -103,7 +103,7 @@ SCENARIO(a_hook_sees_the_request_and_rewrites_it, {"POLICY=normal_only|high_band
         pages_around(block, 5 * MiB).are_all_huge());
 }
 
-SCENARIO(a_refusal_is_an_ordinary_failure, {""}) {
+SCENARIO(a_refusal_is_an_ordinary_failure, {"POLICY=huge_first"}) {
   void* const kept = malloc(3 * MiB);
   fill(kept, 3 * MiB);
   // It refuses only after the rest of the chain has served.
@@ -144,7 +144,7 @@ SCENARIO(a_served_block_returns_to_its_hook_after_removal, {"", "POLICY=off", "P
   CHECK_EQ(take_journal(), "ASAZ");
 }
 
-SCENARIO(a_hooks_own_allocations_skip_hooks_and_rules, {"RULES=size>=1M policy=normal_only"}) {
+SCENARIO(a_hooks_own_allocations_skip_hooks_and_rules, {"POLICY=huge_first & RULES=size>=1M policy=normal_only"}) {
   need_thp();
   static void* own;
   add(make_hook(HUGEFIRST_HOST, hooked_bytes,

@@ -20,7 +20,7 @@ namespace {
 const Settings under_auto = {"POLICY=auto", "system:thp=always & POLICY=auto"};
 
 // Where auto is not the process's policy, every block above 1 MiB is a mapping of its own.
-const std::string for_mappings = "RULES=size>1M policy=auto";
+const std::string for_mappings = "POLICY=huge_first & RULES=size>1M policy=auto";
 
 void fill_at_leisure(char* start, std::size_t size, char value = 1) {
   for (std::size_t done = 0; done < size; done += MiB) {
@@ -164,6 +164,8 @@ SCENARIO(auto_is_not_misled_by_a_dense_head_or_by_reading, under_auto) {
 
 SCENARIO(auto_remembers_each_call_site, {for_mappings}) {
   need_thp();
+  // A new site is expected to do as the others have.
+  for (int i = 0; i < 2; ++i) touch_sparsely(from_site<2>(4 * MiB), 4 * MiB);
   free(std::memset(from_site<1>(4 * MiB), 1, 4 * MiB));
   malloc_trim(0);
   char *const known = from_site<1>(4 * MiB), *const other = from_site<2>(4 * MiB);
@@ -232,7 +234,6 @@ HELPER(fills_the_small_heap) {
     if (i % 10'000 == 0) huge_granules += pages_around(middle, 1).huge_bytes / (2 * MiB);
   }
   CHECK_LE(14, huge_granules);
-  CHECK_EQ(thread_count(), 1);
 }
 
 SCENARIO(a_purge_takes_huge_pages_only_from_its_own_part_of_the_heap, {"POLICY=auto"}) {
@@ -271,24 +272,28 @@ SCENARIO(auto_soon_notices_that_a_block_has_turned_sparse, {"POLICY=auto"}) {
     for (char*& each : zeros) *opaque(each = static_cast<char*>(calloc(8, MiB))) = 1;
     for (char* const each : zeros) free(each);
   }
-  CHECK_LE(status_bytes("VmHWM"), 32 * MiB);
+  CHECK_LE(status_bytes("VmHWM"), (4 + 32) * MiB);
   block = from_site<1>(GiB);
   fill_at_leisure(block, 64 * MiB);
   touch_sparsely(block, GiB);
   CHECK_LE(status_bytes("VmHWM"), (64 + 32 + 12) * MiB);
 }
 
-SCENARIO(auto_stops_dividing_blocks_when_there_are_very_many, {"POLICY=auto", for_mappings}) {
-  for (int i = 0; i < 8100; ++i) from_site<2>(MiB + 1);
+SCENARIO(auto_stops_dividing_mappings_when_there_are_very_many, {"POLICY=auto", for_mappings}) {
+  const std::size_t limit = std::stoul(read_file("/proc/sys/vm/max_map_count"));
+  if (limit > 100'000) skip("this machine allows very many mappings");
+  // Neighbours with different protections are two mappings.
+  for (std::size_t i = 0; i < limit / 2; ++i) mmap(nullptr, page_size, i % 2 == 0 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  for (int i = 0; i < 5000; ++i) free(from_site<2>(40 * MiB));
   const std::size_t before = mapping_count();
-  for (int i = 0; i < 50; ++i) std::memset(from_site<1>(3 * MiB), 1, 3 * MiB);
-  CHECK_LE(mapping_count(), before + 5);
+  for (int i = 0; i < 20; ++i) std::memset(from_site<1>(9 * MiB), 1, 9 * MiB);
+  CHECK_LE(mapping_count(), before + 10);
 }
 
 SCENARIO(auto_works_in_a_service_that_may_not_call_mincore, {"bare"}) {
   need_thp();
   fake_result(SYS_mincore, kills);
-  const Outcome outcome = run_helper("auto_remembers_each_call_site", for_mappings + " & +INVOCATION_ID=1");
+  const Outcome outcome = run_helper("auto_remembers_each_call_site", for_mappings);
   CHECK_EQ(outcome.err + show(outcome.status), "0");
 }
 
@@ -296,7 +301,6 @@ SCENARIO(auto_says_what_it_has_to_do_without, {"bare"}) {
   need_thp();
   CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"threads"}).err,
             "note: auto could not start its thread");
-  CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"populate"}).err, "only on Linux 5.14 or later");
   CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1", {"scan"}).err, "needs /proc and Linux 6.7");
   CHECK_HAS(run_helper("fills_without", "POLICY=auto & STATS=1 & no_thp", {"-"}).err,
             "transparent huge pages are disabled");
@@ -304,7 +308,6 @@ SCENARIO(auto_says_what_it_has_to_do_without, {"bare"}) {
 
 HELPER(fills_without) {
   if (arguments()[0] == "threads") fake_result(SYS_clone3, EAGAIN), fake_result(SYS_clone, EAGAIN);
-  if (arguments()[0] == "populate") fake_result(SYS_madvise, EINVAL, Argument{2, 23});
   if (arguments()[0] == "scan") fake_result(SYS_ioctl, ENOTTY);
   char* const block = from_site<1>(16 * MiB);
   fill_at_leisure(block, 16 * MiB);

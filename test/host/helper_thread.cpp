@@ -107,7 +107,7 @@ SCENARIO(a_child_of_a_raw_fork_does_not_wait_for_the_helper, {"POLICY=auto"}) {
   }
 }
 
-SCENARIO(large_thread_local_storage_is_freed_under_libcs_lock, {"POLICY=auto", ""}) {
+SCENARIO(large_thread_local_storage_is_freed_under_libcs_lock, {"POLICY=auto", "POLICY=huge_first"}) {
   void* const library = dlopen(built("test/thread_local_plugin.so").c_str(), RTLD_NOW);
   constexpr int count = 24;
   std::latch all_have_called(count);

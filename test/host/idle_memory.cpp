@@ -74,7 +74,7 @@ SCENARIO(used_pages_are_not_all_handed_to_sparse_blocks, {"POLICY=auto"}) {
       burst(size);
       take_burst(size, 100);
       malloc_trim(0);
-      CHECK_LE(status_bytes("VmRSS"), 48 * MiB);
+      CHECK_LE(status_bytes("VmRSS"), allowance_bytes + 16 * MiB);
     };
     CHECK_EQ(in_child(dense_then_sparse), 0);
   }

@@ -18,7 +18,7 @@
 using namespace test;
 
 SCENARIO(growth_moves_pages_and_copies_none,
-         {"", "POLICY=huge_only", "POLICY=normal_only", "no_thp", "RULES=size>1M policy=huge_first_p2p"}) {
+         {"POLICY=huge_first", "POLICY=huge_only", "POLICY=normal_only", "POLICY=huge_first & no_thp", "POLICY=huge_first & RULES=size>1M policy=huge_first_p2p"}) {
   need_thp();
   // The first purge of the heap takes faults of its own.
   malloc_trim(0);
@@ -42,7 +42,7 @@ SCENARIO(shrinking_gives_the_tail_back, {"", "POLICY=normal_only"}) {
   CHECK_LE(status_bytes("VmRSS"), 32 * MiB);
 }
 
-SCENARIO(churn_reuses_pages_without_raising_the_peak, {"", "POLICY=huge_only"}) {
+SCENARIO(churn_reuses_pages_without_raising_the_peak, {"POLICY=huge_first", "POLICY=huge_only"}) {
   need_thp();
   std::mt19937_64 random(3);
   std::array<std::pair<char*, std::size_t>, 4> live{};
@@ -63,7 +63,7 @@ SCENARIO(churn_reuses_pages_without_raising_the_peak, {"", "POLICY=huge_only"}) 
   for (const auto& [block, size] : live) CHECK(pages_around(block, size).are_all_huge());
 }
 
-SCENARIO(freed_pages_are_kept_only_up_to_a_bound, {""}) {
+SCENARIO(freed_pages_are_kept_only_up_to_a_bound, {"POLICY=huge_first"}) {
   need_thp();
   const std::size_t bound = std::min(GiB, limits().host_total_bytes / 16);
   std::vector<char*> blocks(bound / (8 * MiB) + 20);
@@ -72,7 +72,7 @@ SCENARIO(freed_pages_are_kept_only_up_to_a_bound, {""}) {
   CHECK_LE(status_bytes("VmRSS"), bound + 16 * MiB);
 }
 
-SCENARIO(the_kernel_may_take_kept_pages, {"", "POLICY=normal_only"}) {
+SCENARIO(the_kernel_may_take_kept_pages, {"POLICY=huge_first", "POLICY=normal_only"}) {
   need("MADV_PAGEOUT");
   char *const first = touched(64 * MiB), *const block = touched(32 * MiB);
   free(opaque(first));
@@ -83,7 +83,7 @@ SCENARIO(the_kernel_may_take_kept_pages, {"", "POLICY=normal_only"}) {
   CHECK(is_zero(calloc(32, MiB), 32 * MiB));
 }
 
-SCENARIO(a_file_mapped_over_a_block_ends_with_it, {"", "POLICY=auto", "bare"}) {
+SCENARIO(a_file_mapped_over_a_block_ends_with_it, {"POLICY=huge_first", "POLICY=auto", "bare"}) {
   const int file = memfd_create("data", 0);
   CHECK_EQ(ftruncate(file, 8 * MiB), 0);
   char* const block = static_cast<char*>(std::memset(valloc(40 * MiB), 1, 40 * MiB));
@@ -130,7 +130,7 @@ SCENARIO(growth_copies_where_mremap_is_refused, {""}) {
   std::memset(block, 1, 30 * MiB);
 }
 
-SCENARIO(a_freed_guard_page_does_not_come_back, {""}) {
+SCENARIO(a_freed_guard_page_does_not_come_back, {"POLICY=huge_first"}) {
   char* const stack = static_cast<char*>(valloc(4 * MiB));
   CHECK_EQ(mprotect(stack, page_size, PROT_NONE), 0);
   madvise(stack + MiB, page_size, 102);  // MADV_GUARD_INSTALL, where the kernel has it.

@@ -17,7 +17,7 @@ std::size_t locked_bytes() { return status_bytes("VmLck"); }
 }  // namespace
 
 SCENARIO(lock_follows_the_fill_and_ends_with_the_block,
-         {"SETTLE=lock", "RULES=size>=3M settle=lock", "SETTLE=lock & POLICY=normal_only"}) {
+         {"POLICY=huge_first & SETTLE=lock", "POLICY=huge_first & RULES=size>=3M settle=lock", "SETTLE=lock & POLICY=normal_only"}) {
   need_thp();
   become_unprivileged(8 * MiB);
   CHECK(opaque(malloc(MiB)) != nullptr && locked_bytes() == 0);
@@ -27,7 +27,7 @@ SCENARIO(lock_follows_the_fill_and_ends_with_the_block,
   CHECK(getrlimit(RLIMIT_MEMLOCK, &limit) == 0 && limit.rlim_cur == 8 * MiB);
   fill(block, 3 * MiB);
   const Pages pages = pages_around(block, 3 * MiB);
-  CHECK(pages.locked_bytes >= 3 * MiB && pages.are_all_huge() == option("POLICY").empty());
+  CHECK(pages.locked_bytes >= 3 * MiB && pages.are_all_huge() == (option("POLICY") == "huge_first"));
 
   block = static_cast<char*>(realloc(block, 8 * MiB));
   CHECK(is_filled(block, 3 * MiB) && locked_bytes() == 8 * MiB);
@@ -36,7 +36,7 @@ SCENARIO(lock_follows_the_fill_and_ends_with_the_block,
   CHECK(locked_bytes() == 0 && limits().pin_used_bytes == 0);
 }
 
-SCENARIO(root_locks_past_the_limit, {"SETTLE=lock"}) {
+SCENARIO(root_locks_past_the_limit, {"POLICY=huge_first & SETTLE=lock"}) {
   need("mlock", 100 * MiB);
   CHECK(opaque(malloc(100 * MiB)) != nullptr && locked_bytes() == 100 * MiB);
 }
@@ -52,14 +52,14 @@ HELPER(past_the_locked_limit) {
 
 SCENARIO(a_failed_lock_leaves_the_block_pageable_and_says_why, {"bare"}) {
   limit_locked_memory(8 * MiB);
-  const Outcome outcome = run_helper("past_the_locked_limit", "SETTLE=lock & STATS=1");
+  const Outcome outcome = run_helper("past_the_locked_limit", "POLICY=huge_first & SETTLE=lock & STATS=1");
   CHECK(outcome.status == 0 && split(outcome.err, "cannot lock").size() == 2);
   CHECK_HAS(
       outcome.err,
       "  settled: 0 B pinned, 14 MiB locked, 8 MiB left pageable\n    8 MiB not locked: over the locked-memory limit");
 }
 
-SCENARIO(settle_returns_what_it_achieved, {"", "POLICY=off", "SETTLE=pin"}) {
+SCENARIO(settle_returns_what_it_achieved, {"POLICY=huge_first", "POLICY=off", "POLICY=huge_first & SETTLE=pin"}) {
   become_unprivileged(8 * MiB);
   char* const own =
       static_cast<char*>(mmap(nullptr, 20 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

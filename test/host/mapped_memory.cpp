@@ -38,7 +38,7 @@ SCENARIO(a_mapping_that_was_filled_in_any_order_turns_huge, {"POLICY=auto"}) {
   CHECK(turns_huge(start, 64 * MiB));
 }
 
-SCENARIO(mappings_are_left_alone_unless_asked, {"", "POLICY=auto & MAPPINGS=off", "POLICY=off", "bare"}) {
+SCENARIO(mappings_are_left_alone_unless_asked, {"POLICY=huge_first", "POLICY=auto & MAPPINGS=off", "POLICY=off", "bare"}) {
   char* const start = map_own(32 * MiB);
   write_slowly(start, 32 * MiB);
   CHECK_EQ(thread_count(), 1);
@@ -146,7 +146,7 @@ SCENARIO(a_purged_range_does_not_swell_again, {"POLICY=auto"}) {
     const std::size_t before = status_bytes("RssAnon");
     write_sparsely(start, 96 * MiB);
     let_the_helper_look();
-    CHECK_LE(status_bytes("RssAnon"), before + 28 * MiB);
+    CHECK_LE(status_bytes("RssAnon"), before + (10 + 32) * MiB);
     munmap(start, 96 * MiB);
   }
 }

@@ -51,7 +51,7 @@ TEST_CASE("chunks keep their bytes, clean parts are zeros, and all can be given 
   for (unsigned seed = 0; seed < 6; ++seed) {
     std::mt19937 random(seed);
     Chunks chunks;
-    chunks.set_arena(static_cast<std::uint8_t>(seed + 1));
+    chunks.open(static_cast<std::uint8_t>(seed + 1));
     std::vector<std::pair<Chunk*, char>> live;
     const auto any_size = [&] { return (2 + random() % (std::size_t{64} << random() % 11)) * medium::line_bytes; };
     for (int step = 0; step < 1000; ++step) {

@@ -14,7 +14,7 @@ using namespace test;
 
 namespace {
 
-const Settings on_nodes = {"bare", "", "POLICY=auto"};
+const Settings on_nodes = {"bare", "POLICY=huge_first", "POLICY=auto"};
 
 void fill_on_node(int node, char* start, std::size_t size) {
   on_node(node, [=] { opaque(std::memset(start, 1, size)); });

@@ -183,7 +183,7 @@ SCENARIO(every_kind_of_child_beside_allocating_threads, each_feature()) {
   is_done = true;
 }
 
-SCENARIO(a_mostly_freed_heap_is_given_back_and_used_again, {"", "POLICY=auto"}) {
+SCENARIO(a_mostly_freed_heap_is_given_back_and_used_again, {"POLICY=huge_first", "POLICY=auto"}) {
   std::vector<char*> blocks(2 * GiB / (4 * KiB));
   for (char*& block : blocks) *(block = static_cast<char*>(malloc(4 * KiB))) = 1;
   const std::size_t peak = status_bytes("VmRSS");
@@ -198,7 +198,7 @@ SCENARIO(a_mostly_freed_heap_is_given_back_and_used_again, {"", "POLICY=auto"}) 
 }
 
 SCENARIO(idle_threads_hold_little,
-         {"", "POLICY=auto", "POLICY=huge_only", "TRACE=@", "system:thp=always & POLICY=auto"}) {
+         {"POLICY=huge_first", "POLICY=auto", "POLICY=huge_only", "TRACE=@", "system:thp=always & POLICY=auto"}) {
   constexpr std::size_t count = 500;
   std::latch all_idle(count + 1), may_end(1);
   const std::size_t before = status_bytes("RssAnon");

@@ -24,7 +24,7 @@ char* first_whole_page(void* block) {
 
 }  // namespace
 
-SCENARIO(reuse_makes_no_system_call, {"POLICY=auto", "", "POLICY=normal_only"}) {
+SCENARIO(reuse_makes_no_system_call, {"POLICY=auto", "POLICY=huge_first", "POLICY=normal_only"}) {
   const bool is_auto = option("POLICY") == "auto";
   for (const std::size_t size : {5 * KiB, 100 * KiB, 700 * KiB, 3 * MiB, 20 * MiB}) {
     for (const bool is_sparse : {false, true}) {
@@ -97,7 +97,7 @@ SCENARIO(holes_are_refilled_without_faults_where_there_is_no_helper, {"POLICY=au
   CHECK_LE(page_faults() - faults, 1000);
 }
 
-SCENARIO(a_read_only_block_can_shrink, {"POLICY=auto", ""}) {
+SCENARIO(a_read_only_block_can_shrink, {"POLICY=auto", "POLICY=huge_first"}) {
   for (const std::size_t size : {256 * KiB, 4 * MiB}) {
     void* block = valloc(size);
     fill(block, size);
@@ -109,7 +109,7 @@ SCENARIO(a_read_only_block_can_shrink, {"POLICY=auto", ""}) {
   }
 }
 
-SCENARIO(what_was_done_to_a_blocks_pages_ends_with_it, {"POLICY=auto", "", "STATS=/dev/null"}) {
+SCENARIO(what_was_done_to_a_blocks_pages_ends_with_it, {"POLICY=auto", "POLICY=huge_first", "STATS=/dev/null"}) {
   const int file = memfd_create("data", 0);
   CHECK_EQ(ftruncate(file, page_size), 0);
   const std::array<std::function<bool(char*)>, 5> changes = {

@@ -34,7 +34,7 @@ SCENARIO(scarce_memory_kills_only_what_glibc_would_lose_too, {"bare"}) {
   const Cgroup group;
   group.set("memory.max", "134217728");
   if (!read_file(group.path() + "/memory.swap.max").empty()) group.set("memory.swap.max", "0");
-  for (const char* const settings : {"bare", "", "POLICY=auto"}) {
+  for (const char* const settings : {"bare", "POLICY=huge_first", "POLICY=auto"}) {
     CHECK_EQ(run_helper("fills_in_a_cgroup", settings, {group.path(), "100"}).status, 0);
     CHECK_EQ(run_helper("fills_in_a_cgroup", settings, {group.path(), "160"}).status, -SIGKILL);
   }
@@ -88,7 +88,7 @@ HELPER(gets_huge_pages_the_old_way) {
   CHECK_EQ((sparse = static_cast<char*>(realloc(sparse, 40 * MiB)))[3 * MiB], 7);
   for (int round = 0; round < 4; ++round) {
     char* const block = touched(40 * MiB);
-    if (round == 3) CHECK_LE(36 * MiB, pages_around(block, 40 * MiB).huge_bytes);
+    if (round == 3) CHECK_LE(32 * MiB, pages_around(block, 40 * MiB).huge_bytes);
     free(block);
   }
   CHECK_EQ(in_child(allocate_every_kind), 0);

@@ -48,7 +48,7 @@ SCENARIO(a_limit_holds_as_many_blocks_as_under_glibc, {"POLICY=auto", "bare"}) {
   }
 }
 
-SCENARIO(a_block_grows_without_room_for_both_sizes, {"POLICY=auto", "", "bare"}) {
+SCENARIO(a_block_grows_without_room_for_both_sizes, {"POLICY=auto", "POLICY=huge_first", "bare"}) {
   char* block = static_cast<char*>(malloc(200 * MiB));
   fill(block, 200 * MiB);
   // So that it cannot grow where it stands.
@@ -61,7 +61,7 @@ SCENARIO(a_block_grows_without_room_for_both_sizes, {"POLICY=auto", "", "bare"})
   free(block);
 }
 
-SCENARIO(an_untouched_block_can_outgrow_the_ram, {"POLICY=auto", "", "bare"}) {
+SCENARIO(an_untouched_block_can_outgrow_the_ram, {"POLICY=auto", "POLICY=huge_first", "bare"}) {
   if (read_file("/proc/sys/vm/overcommit_memory") == "2\n") skip("overcommit is off");
   struct sysinfo system {};
   sysinfo(&system);
@@ -74,7 +74,8 @@ SCENARIO(an_untouched_block_can_outgrow_the_ram, {"POLICY=auto", "", "bare"}) {
   }
 }
 
-SCENARIO(threads_whose_first_call_finds_no_address_space_get_null, {"POLICY=auto", "", "STATS=/dev/null", "bare"}) {
+SCENARIO(threads_whose_first_call_finds_no_address_space_get_null,
+         {"POLICY=auto", "POLICY=huge_first", "STATS=/dev/null", "bare"}) {
   std::latch is_limited(1), have_tried(12);
   std::vector<std::jthread> threads;
   for (std::size_t i = 0; i < 12; ++i) {
@@ -95,7 +96,7 @@ SCENARIO(the_small_heap_stays_small_with_strict_overcommit_or_no_proc, {"bare"})
   if (unshare(CLONE_NEWNS) != 0 && unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) skip("it needs a mount namespace");
   if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0) skip("it cannot mount");
   const auto try_each_policy = [] {
-    for (const char* const settings : {"", "POLICY=auto"}) {
+    for (const char* const settings : {"POLICY=huge_first", "POLICY=auto"}) {
       const Outcome outcome = run_helper("takes_small_blocks", settings);
       CHECK_EQ(outcome.err + show(outcome.status), "0");
     }

@@ -31,6 +31,9 @@ add_library(early_library SHARED early_library.c)
 add_executable(early_program early_program.c)
 target_link_libraries(early_program PRIVATE early_library)
 
+add_executable(locking_program locking_program.c)
+target_compile_options(locking_program PRIVATE -fno-builtin)
+
 add_executable(careful_program careful_program.c)
 target_link_libraries(careful_program PRIVATE hugefirst_headers)
 target_compile_options(careful_program PRIVATE -fno-builtin)

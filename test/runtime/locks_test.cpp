@@ -28,5 +28,5 @@ TEST_CASE("a lock that is taken out of order stops a checked build, and only tha
   CHECK(!aborts(Lock::pinning, Lock::trace));
   CHECK(aborts(Lock::page_pool, Lock::settled) == has_checks);
   CHECK(aborts(Lock::trace, Lock::page_pool) == has_checks);
-  CHECK(aborts(Lock::fills, Lock::fills) == has_checks);
+  CHECK(aborts(Lock::prefault, Lock::prefault) == has_checks);
 }

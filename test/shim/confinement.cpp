@@ -89,7 +89,7 @@ SCENARIO(memory_runs_out_in_the_ordinary_way, each_feature()) {
   }
 }
 
-SCENARIO(more_large_blocks_than_a_process_may_have_mappings, {"", "POLICY=auto"}) {
+SCENARIO(more_large_blocks_than_a_process_may_have_mappings, {"POLICY=huge_first", "POLICY=auto"}) {
   if (read_file("/proc/sys/vm/overcommit_memory") == "2\n") skip("this system does not overcommit");
   std::vector<void*> blocks(70'000);
   for (void*& block : blocks) CHECK((block = malloc(MiB + 1)) != nullptr);

@@ -41,7 +41,7 @@ SCENARIO(an_explicit_policy_beats_the_environment_and_rules,
   }
 }
 
-SCENARIO(a_scope_is_for_one_thread_and_nests, {""}) {
+SCENARIO(a_scope_is_for_one_thread_and_nests, {"POLICY=huge_first"}) {
   need_thp();
   {
     const hugefirst::ScopedPolicy outer(HUGEFIRST_HUGE_ONLY);
@@ -120,7 +120,7 @@ SCENARIO(bad_arguments_get_errors, {""}) {
   CHECK_EQ(std::string(hugefirst_error_text(-1)), "unknown error");
 }
 
-SCENARIO(older_and_newer_structs_are_both_filled, {""}) {
+SCENARIO(older_and_newer_structs_are_both_filled, {"POLICY=huge_first"}) {
   free(opaque(malloc(2 * MiB)));
   std::vector<std::uint64_t> words(100, 7);
   auto* const as_struct = reinterpret_cast<hugefirst_statistics*>(words.data());

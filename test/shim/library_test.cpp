@@ -102,7 +102,7 @@ TEST_CASE("the statistics file tells what was asked and achieved") {
     CHECK((json["host"]["measured_huge_bytes"] > 12 << 20 &&
            json["host"]["measured_huge_bytes"] == json["host"]["measured_bytes"]));
 
-  json = statistics("no_thp");
+  json = statistics("POLICY=huge_first & no_thp");
   CHECK((json["host"]["fallbacks"] == 6 && json["host"]["huge_allocations"] == 0 &&
          json["host"]["measured_huge_bytes"] == 0));
 }
@@ -142,7 +142,7 @@ TEST_CASE("a sanitizer keeps its allocator") {
     if (run({"setarch", "-R", "true"}, "bare").status != 0) return run({program}, settings);
     return run({"setarch", "-R", program}, settings);
   };
-  for (const std::string settings : {"", "POLICY=auto"}) {
+  for (const std::string settings : {"POLICY=huge_first", "POLICY=auto"}) {
     if (run_with("thread", "bare").status == 0) CHECK(run_with("thread", settings).out == "kept\n");
     CHECK_HAS(run_with("leak", settings).err, "detected memory leaks");
   }

@@ -36,7 +36,7 @@ SCENARIO(blocks_pass_both_ways_with_a_deepbind_library, each_feature() + "POLICY
   }
 }
 
-SCENARIO(a_deepbind_library_gets_the_policy, {""}) {
+SCENARIO(a_deepbind_library_gets_the_policy, {"POLICY=huge_first"}) {
   need_thp();
   void* const library = dlopen(built("test/deep_plugin.so").c_str(), RTLD_NOW | RTLD_DEEPBIND);
   CHECK(pages_around(found_in<void*(std::size_t)>(library, "deep_allocate")(4 * MiB), 4 * MiB).are_all_huge());

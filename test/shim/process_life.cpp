@@ -48,7 +48,8 @@ SCENARIO(growth_beside_a_hook_that_loses_mremaps_target, {"bare"}) {
   }
 }
 
-SCENARIO(a_signal_handler_may_fork_inside_malloc, {"", "POLICY=auto", "STATS=/dev/null", "TRACE=@", "bare"}) {
+SCENARIO(a_signal_handler_may_fork_inside_malloc,
+         {"POLICY=huge_first", "POLICY=auto", "STATS=/dev/null", "TRACE=@", "bare"}) {
   static volatile sig_atomic_t forks = 0;
   static constexpr auto arm = [] {
     const itimerval soon{.it_interval = {}, .it_value = {0, 200 + forks % 97}};
@@ -74,7 +75,7 @@ SCENARIO(a_signal_handler_may_fork_inside_malloc, {"", "POLICY=auto", "STATS=/de
 }
 
 SCENARIO(forks_beside_allocating_threads,
-         {"", "POLICY=huge_only", "POLICY=off", "POLICY=auto", "HOST_LIMIT=4G & THRESHOLD=1K",
+         {"POLICY=huge_first", "POLICY=huge_only", "POLICY=off", "POLICY=auto", "HOST_LIMIT=4G & THRESHOLD=1K",
           "HOOKS=" + built("test/guard_bytes.so") + " & STATS=/dev/null"}) {
   std::atomic<bool> is_done = false;
   std::vector<std::thread> threads(8);
@@ -133,16 +134,17 @@ SCENARIO(allocation_while_threads_and_the_process_end, each_policy() + "STATS=/d
   }
 }
 
-SCENARIO(the_library_adds_no_thread_or_descriptor, each_policy() + "bare" + "RULES=caller=nobody policy=huge_only") {
+SCENARIO(the_library_adds_no_thread_or_descriptor, each_policy() + "bare" + "POLICY=huge_first & RULES=caller=nobody policy=huge_only") {
   allocate_every_kind();
   delete[] opaque(new char[3 * MiB]);
-  CHECK_EQ(thread_count(), 1);
+  // Only auto has a thread, here to give the freed blocks back.
+  CHECK_LE(thread_count(), option("POLICY") == "auto" ? 2 : 1);
   CHECK_EQ(std::to_string(descriptor_count()), run_helper("count_descriptors", "bare").out);
 }
 
 HELPER(count_descriptors) { std::printf("%zu", descriptor_count()); }
 
-SCENARIO(a_double_free_stops_the_program, {"", "POLICY=auto", "STATS=/dev/null"}) {
+SCENARIO(a_double_free_stops_the_program, {"POLICY=huge_first", "POLICY=auto", "STATS=/dev/null"}) {
   for (const std::size_t size : {5 * KiB, 300 * KiB, 4 * MiB, 64 * MiB}) {
     for (const bool is_by_realloc : {false, true}) {
       const auto free_twice = [&] {

@@ -55,9 +55,9 @@ TEST_CASE("running out of host memory shows the request and the holders") {
 TEST_CASE("dense buffers on normal pages get advice, and sparse ones none") {
   const Words dense = subject("fills_large_buffers");
   CHECK(advice_for(Traced(dense, "POLICY=normal_only"), "normal_pages")["setting"] ==
-        "HUGEFIRST_HOST_POLICY=huge_first");
-  CHECK(advice_for(Traced(dense, "THRESHOLD=1G"), "normal_pages")["setting"] == "HUGEFIRST_THRESHOLD=1M");
-  const Traced without(dense, "no_thp");
+        "HUGEFIRST_HOST_POLICY=auto");
+  CHECK(advice_for(Traced(dense, "POLICY=huge_first & THRESHOLD=1G"), "normal_pages")["setting"] == "HUGEFIRST_THRESHOLD=1M");
+  const Traced without(dense, "POLICY=huge_first & no_thp");
   CHECK(advice_for(without, "normal_pages")["setting"] == "HUGEFIRST_PAGES=hugetlb,thp");
   CHECK(top_function(without.json()["host"]["sites"]["fallbacks"]) == "subject::leaks");
   const Json sparse = Traced(subject("fills_large_buffers", {"sparsely"}), "POLICY=normal_only").json();

@@ -65,7 +65,7 @@ TEST_CASE("trace adds no memory, and a report says where a policy may have") {
   CHECK(traced.report["mapped"]["peak_bytes"] < 2 * mebibyte);
   CHECK_HAS(traced.outcome.err, "Resident peak: ");
   NEED("thp");
-  const Traced changed(subject("touches_sparsely"));
+  const Traced changed(subject("touches_sparsely"), "POLICY=huge_first");
   CHECK_HAS(changed.report().out, "so it may have added that much");
 }
 

@@ -7,8 +7,10 @@ import tempfile
 from pathlib import Path
 
 import allocators
+import gain
 import grid
 import mappings
+import memory
 import overheads
 import python_jobs
 import page
@@ -16,7 +18,8 @@ import seeds
 import simulations
 from measure import BUILD, ROOT
 
-PARTS = ["allocators", "grid", "seeds", "mappings", "simulations", "pairs", "tracing", "python-jobs", "gpu"]
+PARTS = ["allocators", "grid", "seeds", "memory", "gain", "mappings", "simulations", "pairs", "tracing", "python-jobs",
+         "gpu"]
 
 
 def gpu() -> None:
@@ -56,6 +59,10 @@ def main() -> None:
                 tables = grid.measure_all(arguments.only, arguments.against, writes)
             elif part == "seeds":
                 tables = seeds.measure_all(range(arguments.first_seed, arguments.first_seed + arguments.seeds))
+            elif part == "memory":
+                tables = memory.measure_all()
+            elif part == "gain":
+                tables = gain.measure_all(arguments.rounds)
             elif part == "python-jobs":
                 tables = python_jobs.measure_all(folder, arguments.rounds)
             elif part == "simulations":

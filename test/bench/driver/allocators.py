@@ -4,22 +4,22 @@ from collections.abc import Callable
 from pathlib import Path
 
 import targets
-from measure import ROOT, Results, Runs, Words, compare, preloaded
+from measure import BUILD, ROOT, Results, Runs, Words, compare, preloaded
 from page import figure, table
 from workloads import Workload, all_workloads, write_inputs
 
 HUGETLB = "GLIBC_TUNABLES=glibc.malloc.hugetlb=1"
+MIMALLOC = f"LD_PRELOAD={BUILD}/conda/peers/lib/libmimalloc.so"
 PEERS: dict[str, Words] = {
     "glibc": [],
     "glibc huge": [HUGETLB],
     "glibc tuned": [f"{HUGETLB}:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={16 << 30}"],
     "jemalloc": ["LD_PRELOAD=libjemalloc.so.2"],
     "jemalloc huge": ["LD_PRELOAD=libjemalloc.so.2", "MALLOC_CONF=thp:always"],
-    "mimalloc": ["LD_PRELOAD=libmimalloc.so.2"],
-    "mimalloc huge": ["LD_PRELOAD=libmimalloc.so.2", "MIMALLOC_LARGE_OS_PAGES=1"],
-    "tcmalloc": ["LD_PRELOAD=libtcmalloc_minimal.so.4"],
+    "mimalloc": [MIMALLOC],
+    "tcmalloc": [f"LD_PRELOAD={BUILD}/conda/peers/lib/libtcmalloc_minimal.so"],
 }
-CONTENDERS = PEERS | {"huge_first": preloaded(), "auto": preloaded(POLICY="auto")}
+CONTENDERS = PEERS | {"huge_first": preloaded(POLICY="huge_first"), "auto": preloaded()}
 
 
 def matrix(results: Results, cell: Callable[[Runs], str], units: dict[str, str] | None = None) -> str:

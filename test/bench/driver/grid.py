@@ -9,7 +9,8 @@ from page import figure, table
 
 HABITS = {"fill": "malloc, fill, free", "calloc": "calloc, fill, free", "start": "use only the first KB",
           "steps": "realloc by 8 bytes", "doubling": "realloc by doubling", "many": "take many, free them all",
-          "aligned": "page-aligned, fill, free", "shrink": "fill, realloc to half"}
+          "aligned": "page-aligned, fill, free", "shrink": "fill, realloc to half",
+          "thread": "a thread for each request"}
 SIZES = {200: "200 B", 5000: "5 KB", 40_000: "40 KB", 150_000: "150 KB", 700_000: "700 KB", 1_300_000: "1.3 MB",
          3_000_000: "3 MB", 9_000_000: "9 MB", 40_000_000: "40 MB"}
 THREADS = [1, 2]

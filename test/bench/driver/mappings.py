@@ -10,8 +10,7 @@ from measure import BUILD, ROOT, WORKLOADS, Runs, Words, compare, preloaded
 from page import figure, table
 from workloads import PYTHON
 
-CONTENDERS: dict[str, Words] = {
-    "glibc": [], "off": preloaded(POLICY="auto", MAPPINGS="off"), "auto": preloaded(POLICY="auto")}
+CONTENDERS: dict[str, Words] = {"glibc": [], "off": preloaded(MAPPINGS="off"), "auto": preloaded()}
 JAVA_FLAG = ["JAVA_TOOL_OPTIONS=-XX:+UseTransparentHugePages"]
 HABITS = ["dense", "zeros", "committed", "arenas", "remapped", "sbrk", "sparse", "purged", "dense-then-sparse"]
 

@@ -1,15 +1,14 @@
 """Random programs under auto and under glibc: time, peak memory, and memory after idling."""
-import re
 import statistics
 import subprocess
 import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
 from allocators import CONTENDERS
-from measure import BUILD, MICRO, clean_environment
+from job import Job
+from measure import BUILD, MICRO, Words
 from page import table
 
 IDLE_SECONDS = 15
@@ -17,18 +16,13 @@ MAX_SECONDS = 60
 TIME_LIMIT = 1.5
 
 
-def status_mib(pid: int, key: str) -> float:
-    return int(re.findall(rf"{key}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[0]) / 1024
-
-
 class Run:
-    """Returns once the program has done its work. It then idles, while later ones run."""
+    """Returns once the program has done its work and printed a metric. It then idles, while later ones run."""
 
-    def __init__(self, seed: int, contender: str, idles: bool = True) -> None:
+    def __init__(self, command: Words, contender: str, idles: bool = True) -> None:
         subprocess.run([MICRO, "prewarm", "512"], check=True)
-        self.process = subprocess.Popen(["env", *CONTENDERS[contender], BUILD / "test/random_program", str(seed)],
-                                        env=clean_environment(), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-                                        text=True)
+        self.job = Job(CONTENDERS[contender] + command)
+        self.process = self.job.process
         self.phases = ""
         watchdog = threading.Timer(MAX_SECONDS, self.process.kill)
         watchdog.start()
@@ -38,16 +32,16 @@ class Run:
             self.phases += line
         else:
             watchdog.cancel()
-            sys.exit(f"Seed {seed} failed or timed out under {contender}, with status {self.process.wait()}.")
+            sys.exit(f"{' '.join(command)} failed or timed out under {contender}, with status {self.process.wait()}.")
         watchdog.cancel()
         self.seconds = float(line[7:])
-        self.peak_mib = self.idle_mib = status_mib(self.process.pid, "VmHWM")
+        self.peak_mib = self.idle_mib = self.job.peak_mib()
+        self.processes = self.job.processes()
         self.timer = threading.Timer(IDLE_SECONDS if idles else 0, self.end)
         self.timer.start()
 
     def end(self) -> None:
-        self.idle_mib = status_mib(self.process.pid, "VmRSS")
-        self.process.communicate()
+        self.idle_mib = self.job.end()
 
 
 @dataclass
@@ -66,7 +60,7 @@ class Trial:
 
     @property
     def idle(self) -> float:
-        return self.auto.idle_mib / (1.1 * self.glibc.idle_mib + 32)
+        return self.auto.idle_mib / (1.1 * self.glibc.idle_mib + 3 * self.glibc.processes)
 
     def __str__(self) -> str:
         return f"seed {self.seed}: " + "; ".join(
@@ -77,17 +71,18 @@ class Trial:
 MEASURES: list[tuple[str, Callable[[Trial], float], float]] = [
     ("time, against glibc's", lambda trial: trial.time, TIME_LIMIT),
     ("peak, against 1.1 × glibc's + 32 MiB", lambda trial: trial.peak, 1),
-    (f"memory after {IDLE_SECONDS} s of idling, against the same", lambda trial: trial.idle, 1)]
+    (f"memory after {IDLE_SECONDS} s of idling, against 1.1 × glibc's + 3 MiB", lambda trial: trial.idle, 1)]
 
 
 def try_seeds(seeds: range) -> list[Trial]:
     trials = []
     for seed in seeds:
-        trials.append(trial := Trial(seed, Run(seed, "glibc"), Run(seed, "auto")))
+        command = [str(BUILD / "test/random_program"), str(seed)]
+        trials.append(trial := Trial(seed, Run(command, "glibc"), Run(command, "auto")))
         # A loss may be noise, so each side gets the best of three.
         for _ in range(2 if trial.time > 1.2 else 0):
             for name, run in ("glibc", trial.glibc), ("auto", trial.auto):
-                run.seconds = min(run.seconds, Run(seed, name, idles=False).seconds)
+                run.seconds = min(run.seconds, Run(command, name, idles=False).seconds)
     for trial in trials:
         trial.glibc.timer.join()
         trial.auto.timer.join()

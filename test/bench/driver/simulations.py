@@ -8,7 +8,7 @@ from measure import WORKLOADS, Words, compare, preloaded
 from page import figure, table
 
 CONTENDERS: dict[str, Words] = {
-    "glibc": [], "glibc huge": [HUGETLB], "huge_first": preloaded(), "auto": preloaded(POLICY="auto")}
+    "glibc": [], "glibc huge": [HUGETLB], "huge_first": preloaded(POLICY="huge_first"), "auto": preloaded()}
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"]
 
 

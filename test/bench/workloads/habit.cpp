@@ -54,19 +54,30 @@ void take_many(std::size_t size) {
   for (std::size_t i = 0; i < count; ++i) std::free(blocks[i]);
 }
 
+// As a server may for each request.
+void use_a_thread(std::size_t size) {
+  std::thread([size] {
+    const std::array blocks = {filled(std::malloc(24), 24), filled(std::malloc(100), 100),
+                               filled(std::malloc(700), 700),
+                               filled(std::malloc(size), std::min<std::size_t>(size, 1 << 20))};
+    for (char* const block : blocks) std::free(block);
+  }).join();
+}
+
 struct Habit {
   std::string_view name;
   void (*round)(std::size_t);
 };
 
-constexpr std::array<Habit, 8> habits = {{{"fill", fill},
+constexpr std::array<Habit, 9> habits = {{{"fill", fill},
                                           {"calloc", clear_and_fill},
                                           {"start", use_the_start},
                                           {"steps", grow_by_bytes},
                                           {"doubling", grow_by_doubling},
                                           {"many", take_many},
                                           {"aligned", fill_aligned},
-                                          {"shrink", shrink}}};
+                                          {"shrink", shrink},
+                                          {"thread", use_a_thread}}};
 
 // The first rounds count too, since a program pays for them.
 double nanoseconds_for_round(const Habit& habit, std::size_t size, std::chrono::milliseconds length) {
