@@ -49,6 +49,8 @@ inline constexpr std::size_t idle_divisor = 2;
 inline constexpr std::size_t purge_step_bytes = 8 * MiB;
 // A sparse large block is kept for reuse only if little can hide in it.
 inline constexpr std::size_t max_kept_sparse_bytes = 8 * MiB + max_page_bytes;
+// Freed blocks are parked only in an arena with less free space than this, or than glibc would leave untrimmed.
+inline constexpr std::size_t max_hidden_by_parking_bytes = 4 * MiB;
 // What an idle process may keep. The published bound is 3 MiB and a tenth.
 inline constexpr std::size_t idle_allowance_bytes = MiB, idle_resident_divisor = 16;
 // Holding less is not worth a thread.

@@ -90,10 +90,11 @@ void Arena::publish() noexcept {
   return is_dense || carved.surplus_bytes < min_apart_bytes || speculation::reusable_bytes(1) != 0;
 }
 
-// Clearing them by hand would make all the pages of a sparse block resident.
+// Clearing them by hand would make all the pages of a sparse block resident, and its arena look dense from then on.
 [[gnu::noinline]] bool Arena::is_cheaper_to_discard(Span dirty) const noexcept {
-  return predictor::likely_bytes(source_) == 0 && probe::is_allowed() &&
-         probe::resident_bytes(dirty.inner(page_bytes)) < dirty.size() / 2;
+  const bool is_worth_a_look = predictor::likely_bytes(source_) == 0 || dirty.size() > max_small_bytes;
+  const Span pages = dirty.inner(page_bytes);
+  return is_worth_a_look && probe::is_allowed() && !probe::is_dense(probe::resident_bytes(pages), pages.size());
 }
 
 template <class Carve>
@@ -189,9 +190,17 @@ void Arena::release_held(Chunk* chunk) noexcept {
 [[gnu::flatten]] void Arena::release(Chunk& chunk) noexcept {
   glibc::note_freed(chunk.size);
   const HeldLock held(Lock::medium, mutex);
-  if (chunk.size > parks_up_to_.load(relaxed) && !counts_small_blocks && allows_parking.load(relaxed) && glibc::may_keep(chunk.size, 0))
-    parks_up_to_.store(chunk.size, relaxed);
+  const std::size_t size = chunk.size;
   release_held(&chunk);
+  // A parked block could be all that keeps much free space from the end of the heap, where glibc would give it back.
+  if (chunks_.dirty_bytes() - chunks_.surplus_bytes() >
+      std::max(glibc::trim_threshold_bytes.load(relaxed), tuning::max_hidden_by_parking_bytes)) {
+    parks_up_to_.store(0, relaxed);
+    release_held(swap_parked(nullptr));
+  } else if (size > parks_up_to_.load(relaxed) && !counts_small_blocks && allows_parking.load(relaxed) &&
+             glibc::may_keep(size, 0)) {
+    parks_up_to_.store(size, relaxed);
+  }
   publish();
 }
 

@@ -41,12 +41,12 @@ struct WithRules {
 }  // namespace
 
 TEST_CASE_METHOD(WithRules, "the first rule that matches wins, and is counted") {
-  use("size>=64M policy=huge_only; space=host size>=2M policy=auto settle=lock; device=1 policy=off");
+  use("size>=64M policy=huge_only; space=host size>=2M policy=huge_first settle=lock; device=1 policy=off");
   CHECK(outcome(request(Space::host, 64 * MiB)) ==
         std::pair(std::uint32_t{HUGEFIRST_HUGE_ONLY}, std::optional<Settle>()));
   CHECK(outcome(request(Space::host, 2 * MiB)) ==
-        std::pair(std::uint32_t{HUGEFIRST_AUTO}, std::optional(Settle::lock)));
-  CHECK(outcome(request(Space::host, 2 * MiB - 1)).first == HUGEFIRST_HUGE_FIRST);
+        std::pair(std::uint32_t{HUGEFIRST_HUGE_FIRST}, std::optional(Settle::lock)));
+  CHECK(outcome(request(Space::host, 2 * MiB - 1)).first == HUGEFIRST_AUTO);
   CHECK(outcome(request(Space::device, 2 * MiB, 0)).first == HUGEFIRST_HUGE_FIRST);
   CHECK(outcome(request(Space::device, 2 * MiB, 1)).first == HUGEFIRST_OFF);
   CHECK(outcome(request(Space::device, GiB, 1)).first == HUGEFIRST_HUGE_ONLY);
@@ -61,7 +61,7 @@ TEST_CASE_METHOD(WithRules, "a rule leaves the program's own policy alone, and l
   hugefirst_request asked = request(Space::host, MiB);
   CHECK(outcome(asked).first == HUGEFIRST_NORMAL_ONLY);
   asked.flags = HUGEFIRST_REQUEST_OWN_POLICY;
-  CHECK(outcome(asked).first == HUGEFIRST_HUGE_FIRST);
+  CHECK(outcome(asked).first == HUGEFIRST_AUTO);
 }
 
 TEST_CASE_METHOD(WithRules, "the rules' hook asks only for the spaces and sizes that they can match") {

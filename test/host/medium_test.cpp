@@ -55,11 +55,18 @@ TEST_CASE("chunks keep their bytes, clean parts are zeros, and all can be given 
     std::vector<std::pair<Chunk*, char>> live;
     const auto any_size = [&] { return (2 + random() % (std::size_t{64} << random() % 11)) * medium::line_bytes; };
     for (int step = 0; step < 1000; ++step) {
-      const std::size_t choice = live.size() < 5 ? 0 : random() % 16, size = any_size();
+      const std::size_t choice = live.size() < 5 ? 0 : random() % 16;
+      std::size_t size = any_size();
+      // A chunk with pages of its own is long, and has no header in front.
+      const auto make_apart = [&] { size = round_up(std::max(size, medium::min_apart_bytes), page_bytes); };
       if (choice < 6 && live.size() < 40) {
-        const std::size_t alignment = medium::line_bytes << (random() % 4 == 0 ? random() % 12 : 0);
-        const Chunks::Carved made = chunks.carve({size, alignment, random() % 4 == 0});
-        REQUIRE((made.chunk->size == size && is_aligned(made.chunk + 1, alignment) && holds_only(made.clean, 0)));
+        const bool is_apart = random() % 4 == 0;
+        if (is_apart) make_apart();
+        const std::size_t alignment =
+            std::max(is_apart ? page_bytes : 0, medium::line_bytes << (random() % 4 == 0 ? random() % 12 : 0));
+        const Chunks::Carved made = chunks.carve({size, alignment, is_apart});
+        REQUIRE((made.chunk->size == size && is_aligned(made.chunk->block().data(), alignment)));
+        REQUIRE(holds_only(made.clean, 0));
         live.emplace_back(made.chunk, static_cast<char>(1 + step % 100));
         std::memset(made.chunk->block().data(), live.back().second, made.chunk->block().size());
         continue;
@@ -67,6 +74,7 @@ TEST_CASE("chunks keep their bytes, clean parts are zeros, and all can be given 
       std::swap(live[random() % live.size()], live.back());
       const auto [chunk, value] = live.back();
       REQUIRE(holds_only(chunk->block(), value));
+      if (chunk->is_apart()) make_apart();
       if (choice == 15) {
         purge_chunks(chunks, random() % 2 == 0 ? unlimited : size);
       } else if (choice < 12) {
@@ -75,7 +83,7 @@ TEST_CASE("chunks keep their bytes, clean parts are zeros, and all can be given 
       } else if (size < chunk->size) {
         chunks.shrink(*chunk, size);
       } else if (size > chunk->size) {
-        REQUIRE(holds_only(chunks.grow(*chunk, {size}).clean, 0));
+        REQUIRE(holds_only(chunks.grow(*chunk, {.size = size, .is_apart = chunk->is_apart()}).clean, 0));
         std::memset(chunk->block().data(), value, chunk->block().size());
       }
       std::size_t used = 0;
