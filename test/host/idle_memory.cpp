@@ -12,7 +12,8 @@ using namespace test;
 
 namespace {
 
-constexpr std::size_t burst_bytes = 160 * MiB, allowance_bytes = burst_bytes / 10 + 32 * MiB;
+// The last term is what this program has under glibc too, beside a burst.
+constexpr std::size_t burst_bytes = 160 * MiB, allowance_bytes = burst_bytes / 10 + 32 * MiB + 5 * MiB;
 constexpr std::array sizes_of_each_kind = {std::size_t{1000}, 64 * KiB, 4000 * KiB, 40 * MiB};
 
 std::vector<char*> take_burst(std::size_t size, std::size_t touched_bytes) {
