@@ -138,7 +138,12 @@ bool make_room_without_waiting() noexcept {
 }
 
 void keep_within(std::size_t bytes) noexcept {
-  if (const std::size_t over = saturating_minus(excess_bytes(), bytes); over != 0) give_back(over, nullptr);
+  // A loop's own buffers stay as far as they would under glibc, or it would fault them in again at each turn.
+  const std::size_t unclaimed =
+      saturating_minus(sum_over_medium(&medium::Arena::idle_bytes), sum_over_medium(&medium::Arena::surplus_bytes));
+  const std::size_t also_under_glibc = std::min(unclaimed, 2 * glibc::trim_threshold_bytes.load());
+  const std::size_t over = saturating_minus(saturating_minus(excess_bytes(), bytes), also_under_glibc);
+  if (over != 0) give_back(std::min(over, saturating_minus(held_bytes(), also_under_glibc)), nullptr);
 }
 
 void purge_unneeded() noexcept {

@@ -25,6 +25,8 @@
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/marks.hpp"
+#include "host/density/budget.hpp"
+#include "host/density/tuning.hpp"
 
 namespace hf::large_blocks {
 namespace {
@@ -351,7 +353,9 @@ Released release(void* address, Granule& granule) noexcept {
   const bool has_changes = is_changed(block, length_of(granule), granule.backing);
   // glibc always unmaps such a block, so a program may count on that even for a system call that it makes itself.
   const auto state = granule.size > max_cleared_bytes ? page_pool::State::unverified : page_pool::State::like_new;
-  const Released released{granule.usable_bytes(), pool != Backing::mixed || granule.has_grown};
+  // Near a limit the pool keeps little, while the heap still reuses what glibc would.
+  const bool is_pool_short = density::budget::cap_bytes() < density::tuning::base_allowance_bytes;
+  const Released released{granule.usable_bytes(), pool != Backing::mixed || granule.has_grown || is_pool_short};
   const nodes::Heir heir{granule.heir};
   nodes::note_freed(released.size);
   glibc::note_freed(granule.size);

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: job.sh quick|whole
+# Usage: job.sh quick|whole|stalls
 # What a guest runs.
 failures=0
 thp=/sys/kernel/mm/transparent_hugepage
@@ -14,6 +14,17 @@ traces_python() {
     echo 'ok      Python is traced under numactl' && return
   echo 'FAILED  Python is traced under numactl' && cat summary findings && return 1
 }
+
+if [ "$1" = stalls ]; then
+  # The pool takes most of the memory, so that the rest is soon fragmented.
+  echo 3200 >/proc/sys/vm/nr_hugepages
+  echo 0 >/proc/sys/vm/compaction_proactiveness
+  for policy in off huge_first auto off huge_first auto; do
+    printf '%-11s' $policy
+    try /build/test/stalls fragment hugefirst run --quiet --policy $policy -- /build/test/stalls serve
+  done
+  exit "$failures"
+fi
 
 if [ ! -d /sys/devices/system/node/node1 ]; then
   # With larger normal pages, huge_only needs this size, and has no transparent pages for pinned blocks at all.

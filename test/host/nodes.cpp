@@ -179,7 +179,7 @@ SCENARIO(nodes_a_rule_sets_the_policy_of_its_blocks_alone, {"RULES=size>=8M numa
 SCENARIO(nodes_show_in_the_statistics, {"bare"}) {
   need_two_nodes();
   const TemporaryFolder folder;
-  const Outcome outcome = run({built("bin/hugefirst"), "run", "--stats", folder / "s.json", "--",
+  const Outcome outcome = run({built("bin/hugefirst"), "run", "--policy=huge_first", "--stats", folder / "s.json", "--",
                                built("test/machine_scenarios"), "--body", "fills_a_quarter_on_node_1"},
                               "bare");
   CHECK_HAS(outcome.err, "measured host memory by NUMA node: 75% on 0, 25% on 1\n");
