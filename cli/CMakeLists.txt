@@ -33,7 +33,7 @@ add_library(hugefirst_cli STATIC
   doctor/doctor.cpp doctor/gpu_test.cpp doctor/gpu_trials.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp doctor/settings.cpp
   top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/faults.cpp tune/tune.cpp tune/verdict.cpp
   report/advice.cpp report/commands.cpp report/comparison.cpp report/condition.cpp report/document.cpp report/embedded.S
-  report/folded.cpp report/page.cpp report/page_stacks.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
+  report/folded.cpp report/gpus.cpp report/page.cpp report/page_stacks.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
 target_link_libraries(hugefirst_cli PUBLIC hugefirst_trace nlohmann_json::nlohmann_json)
 target_include_directories(hugefirst_cli SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}" "${VERBS_INCLUDE_DIR}")
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")

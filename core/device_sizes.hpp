@@ -25,12 +25,16 @@ constexpr std::size_t for_policy(std::size_t size, Pages pages, Policy policy) n
   return policy.is_p2p() ? round_up(size, p2p_page) : size;
 }
 
-// The largest size in a block's class. There are four classes to a doubling, so it is less than a quarter more.
-constexpr std::size_t class_of(std::size_t size) noexcept {
-  const std::size_t bytes = footprint(size);
-  const std::size_t top = footprint(round_up(bytes, std::bit_floor(bytes) / 4));
-  // Where few blocks fit a page, one fewer would cost far more than the rounding itself.
-  return bytes > page / 8 && bytes <= max_packed ? std::min(top, round_down(page / (page / bytes), step)) : top;
+// The most that can be asked for with this much room.
+constexpr std::size_t largest_within(std::size_t room) noexcept {
+  return room >= page ? round_down(room, page) : round_down(std::min(room, max_packed), step);
+}
+
+// The largest size in a pinned block's class. There are four classes to a doubling, so it is less than a quarter more.
+// Device blocks have no classes: a live block's padding could not be taken back when the GPU fills up.
+constexpr std::size_t pinned_class_of(std::size_t size) noexcept {
+  const std::size_t bytes = round_up(size, step);
+  return round_up(bytes, std::bit_floor(bytes) / 4);
 }
 
 }  // namespace hf::device_sizes

@@ -18,6 +18,7 @@ struct Span {
 
   constexpr std::size_t size() const noexcept { return end - start; }
   constexpr bool empty() const noexcept { return start == end; }
+  constexpr bool contains(std::uintptr_t address) const noexcept { return address - start < size(); }
   char* data() const noexcept { return static_cast<char*>(to_pointer(start)); }
 
   // What the two share. If that is nothing, it still lies within this one.

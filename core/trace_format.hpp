@@ -13,7 +13,7 @@
 
 namespace hf::trace {
 
-inline constexpr std::uint32_t format = 2;
+inline constexpr std::uint32_t format = 3;
 inline constexpr std::string_view magic = "hugefirst trace\n";
 inline constexpr std::string_view extension = ".trace";
 
@@ -53,7 +53,8 @@ enum class SegmentKind : std::uint32_t {
   code,
   final_peak,
   checkpoint,
-  generation
+  generation,
+  tensor_pool
 };
 
 // Its payload follows, padded to a multiple of 8 bytes.
@@ -116,6 +117,8 @@ enum class Op : std::uint8_t {
   restore,  //
   held,     // stack, size, the millisecond in which it was made; block
   detail,   // threads, failures so far
+  // Anywhere again.
+  cached,  // device, the bytes in our cache
   count
 };
 
@@ -128,14 +131,18 @@ struct Shape {
 inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {{
     {1, 1}, {2, 1}, {1, 0}, {1, 0}, {3, 0}, {6, 0}, {1, 0}, {1, 1}, {1, 1}, {3, 0},
     {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}, {3, 1}, {1, 1}, {2, 1}, {6, 0}, {1, 0},
-    {3, 0}, {1, 0}, {3, 0}, {3, 0}, {6, 0}, {0, 0}, {3, 1}, {2, 0}}};
+    {3, 0}, {1, 0}, {3, 0}, {3, 0}, {6, 0}, {0, 0}, {3, 1}, {2, 0}, {2, 0}}};
 // clang-format on
 
 // Beside HUGEFIRST_BLOCK_*.
 inline constexpr std::uint32_t cache_hit = 0x100;
 inline constexpr std::uint32_t sampled = 0x200;
 
-enum class Limit : std::uint8_t { none, host, device, device_reserve, pinned, address_space, data, count };
+enum class Limit : std::uint8_t { none, host, device, device_reserve, pinned, address_space, data, gpu, count };
+
+// Beside HUGEFIRST_CALL_*: a part of a device block that a framework has handed out. Its address is recorded one
+// higher, since it may start where its block does.
+inline constexpr std::uint32_t tensor_call = 0x100;
 
 // Beside the spaces of the C headers.
 inline constexpr std::uint32_t mapped_space_bit = 8;

@@ -11,9 +11,14 @@ constexpr int max_candidates = 16;
 
 }  // namespace
 
-BlockCache::BinKey BlockCache::key_of(const Block& block) noexcept {
-  return {block.context.id,
-          device_sizes::class_of(block.size) + block.variant + (std::uint64_t{block.placement} << 52U)};
+BlockCache::BinKey BlockCache::key_of(const Block& block) const noexcept {
+  const std::size_t size =
+      shelves_ == Shelves::one ? device_sizes::pinned_class_of(block.size) : device_sizes::footprint(block.size);
+  return {block.context.id, size + block.variant + (std::uint64_t{block.placement} << 52U)};
+}
+
+std::size_t BlockCache::packed_bytes_of(const Block& block) const noexcept {
+  return shelves_ == Shelves::per_device && block.charge <= device_sizes::max_packed ? block.charge : 0;
 }
 
 BlockCache::Shelf& BlockCache::shelf_for(int device) noexcept {
@@ -27,6 +32,7 @@ void BlockCache::enter_cache(Record& record) noexcept {
   record.bin->push(record);
   shelf.by_age.push(record);
   shelf.bytes += record.block.charge;
+  shelf.packed_bytes += packed_bytes_of(record.block);
   ++shelf.blocks;
   shelf.publish();
 }
@@ -38,6 +44,7 @@ void BlockCache::leave_cache(Record& record) noexcept {
   record.bin->remove(record);
   shelf.by_age.remove(record);
   shelf.bytes -= record.block.charge;
+  shelf.packed_bytes -= packed_bytes_of(record.block);
   --shelf.blocks;
   ++shelf.departures;
   shelf.publish();
@@ -109,14 +116,14 @@ BlockCache::Shelved BlockCache::cache(DeviceAddress address, std::size_t capacit
   return shelf.is_over(capacity_bytes) ? Shelved::over : Shelved::within;
 }
 
-BlockCache::Reuse BlockCache::reuse(const Block& wanted, std::size_t alignment) noexcept {
+BlockCache::Reuse BlockCache::reuse(const Block& wanted, std::size_t alignment, std::size_t max_charge) noexcept {
   const BinKey key = key_of(wanted);
   const auto held = hold(Lock::cuda_tables);
   const Bin* const bin = bins_.find(key);
   Record* record = bin != nullptr ? bin->newest : nullptr;
   const bool has_candidates = record != nullptr;
   for (int tried = 0; record != nullptr && tried < max_candidates; ++tried, record = record->in_bin.older) {
-    if (!record->block.is_reusable || record->block.size < wanted.size ||
+    if (!record->block.is_reusable || record->block.size < wanted.size || record->block.charge > max_charge ||
         (record->block.address & (alignment - 1)) != 0)
       continue;
     leave_cache(*record);

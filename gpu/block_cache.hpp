@@ -37,6 +37,10 @@ class BlockCache {
  public:
   static constexpr std::size_t max_cached_blocks = 4096;
 
+  // The driver packs small device blocks into shared pages. While cached ones stand in the way, live ones spread over
+  // more pages than they would have, and emptying the cache does not undo that.
+  static constexpr std::size_t max_packed_bytes = 16 * MiB;
+
   // A shelf is a cache with a bound of its own: there is one for each device, or only number 0.
   enum class Shelves { per_device, one };
   explicit constexpr BlockCache(Shelves shelves) noexcept : shelves_(shelves) {}
@@ -77,11 +81,11 @@ class BlockCache {
 
   struct Reuse {
     std::optional<Block> block;
-    bool was_near_miss = false;  // Its class had blocks, all too small.
+    bool was_near_miss = false;  // Its class had blocks, and none that fits.
   };
 
   // Makes a cached block live again, under the policy of `wanted`.
-  Reuse reuse(const Block& wanted, std::size_t alignment) noexcept;
+  Reuse reuse(const Block& wanted, std::size_t alignment, std::size_t max_charge = unlimited) noexcept;
 
   // Takes the least recently used block out, if the shelf is over this size or has too many blocks.
   std::optional<Block> evict(int shelf, std::size_t capacity_bytes) noexcept;
@@ -95,6 +99,7 @@ class BlockCache {
 
   struct Contents {
     std::size_t bytes = 0, blocks = 0;  // That are cached.
+    std::size_t packed_bytes = 0;       // Of those, in pages that live blocks may share.
     std::size_t leaving_bytes = 0;      // That are being evicted.
     std::uint64_t departures = 0;       // Changes when a block leaves, and again when the driver has it back.
   };
@@ -103,8 +108,12 @@ class BlockCache {
   // With those that are being evicted.
   std::size_t cached_bytes(int shelf) noexcept;
 
-  // From now on, that figure is kept there too.
-  void mirror_cached_bytes(int shelf, std::atomic<std::uint64_t>* mirror) noexcept { shelf_for(shelf).mirror = mirror; }
+  // From now on, that figure is kept in these places too. Either may be null.
+  using Mirrors = std::array<std::atomic<std::uint64_t>*, 2>;
+  void mirror_cached_bytes(int shelf, Mirrors mirrors) noexcept {
+    shelf_for(shelf).mirrors = mirrors;
+    shelf_for(shelf).publish();
+  }
 
   enum class Use { look, share };
 
@@ -129,22 +138,25 @@ class BlockCache {
 
   struct Shelf : Contents {
     LinkedList<Record, &Record::in_age> by_age;
-    std::atomic<std::uint64_t>* mirror = nullptr;
+    Mirrors mirrors{};
     std::atomic<int> closures = 0;
 
     void publish() const noexcept {
-      if (mirror != nullptr) mirror->store(bytes + leaving_bytes, std::memory_order_release);
+      for (std::atomic<std::uint64_t>* const mirror : mirrors) {
+        if (mirror != nullptr) mirror->store(bytes + leaving_bytes, std::memory_order_release);
+      }
     }
 
     bool is_over(std::size_t capacity_bytes) const noexcept {
-      return bytes > capacity_bytes || blocks > max_cached_blocks;
+      return bytes > capacity_bytes || blocks > max_cached_blocks || packed_bytes > max_packed_bytes;
     }
   };
 
   // The context's ID, then the class plus the variant, with the placement above any size.
   using BinKey = std::pair<std::uint64_t, std::size_t>;
 
-  static BinKey key_of(const Block& block) noexcept;
+  BinKey key_of(const Block& block) const noexcept;
+  std::size_t packed_bytes_of(const Block& block) const noexcept;
   Shelf& shelf_for(int device) noexcept;
   Bin* bin_for(const Block& block) noexcept;
   bool put_unusable(const Block& block) noexcept;

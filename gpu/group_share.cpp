@@ -55,12 +55,14 @@ ledger::Totals GroupShare::totals() const noexcept {
 
 std::size_t GroupShare::others_loose_bytes() const noexcept {
   std::size_t bytes = 0;
+  if (!*this) return bytes;
   for (const ledger::Seat& seat : membership_.ledger->seats())
     bytes += &seat != membership_.seat ? seat.cached_bytes + seat.wanted_bytes : 0;
   return bytes;
 }
 
 void GroupShare::request_room() const noexcept {
+  if (!*this) return;
   ++membership_.ledger->last_request;
   os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAKE, INT_MAX);
   wait_a_moment();
@@ -68,7 +70,8 @@ void GroupShare::request_room() const noexcept {
 
 bool GroupShare::wait_for_request(std::uint32_t& request, std::chrono::nanoseconds time) const noexcept {
   const timespec limit{time.count() / std::nano::den, time.count() % std::nano::den};
-  os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAIT, request, &limit);
+  *this ? os::call(SYS_futex, &membership_.ledger->last_request, FUTEX_WAIT, request, &limit)
+        : os::call(SYS_nanosleep, &limit, nullptr);
   const std::uint32_t before = std::exchange(request, last_request());
   return request != before;
 }

@@ -1,4 +1,4 @@
-// This process's share of the limit that its group has on one GPU.
+// This process's place in a group on one GPU: its share of the limit, and the requests for its cache.
 #pragma once
 
 #include <chrono>
@@ -17,16 +17,20 @@ class GroupShare {
   [[nodiscard]] bool charge(std::size_t bytes) noexcept;
   void refund(std::size_t bytes) const noexcept;
 
-  // The rest is for a member.
+  // For a member.
   ledger::Totals totals() const noexcept;
-  std::atomic<std::uint64_t>& cached_bytes() const noexcept { return membership_.seat->cached_bytes; }
+
+  // Where the others look for the size of our cache.
+  std::atomic<std::uint64_t>* cached_bytes() const noexcept {
+    return *this ? &membership_.seat->cached_bytes : nullptr;
+  }
 
   // What the others have cached, or want and have not yet taken.
   std::size_t others_loose_bytes() const noexcept;
 
   // Tells all members to empty their caches, and gives them a moment.
   void request_room() const noexcept;
-  std::uint32_t last_request() const noexcept { return membership_.ledger->last_request; }
+  std::uint32_t last_request() const noexcept { return *this ? membership_.ledger->last_request.load() : 0; }
 
   // For a later one than `request`, which it then becomes. False if none has come.
   bool wait_for_request(std::uint32_t& request, std::chrono::nanoseconds time) const noexcept;

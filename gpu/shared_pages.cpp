@@ -49,7 +49,8 @@ void* fault_in(void* argument) noexcept {
   Job& job = *static_cast<Job*>(argument);
   auto deadline = std::chrono::nanoseconds(patience_at_first) + os::monotonic_time();
   for (std::size_t offset = 0; !job.has_failed && (offset = job.next_offset.fetch_add(huge_page_bytes)) < job.length;) {
-    if (job.backing == Backing::thp && !job.has_given_up) {
+    const std::size_t length = std::min(huge_page_bytes, job.length - offset);
+    if (job.backing == Backing::thp && !job.has_given_up && length == huge_page_bytes) {
       const bool is_huge = make_huge(job.start + offset);
       deadline += patience_per_granule;
       if (job.pages == Pages::huge && !is_huge) job.has_failed = true;
@@ -58,7 +59,7 @@ void* fault_in(void* argument) noexcept {
       if (job.pages != Pages::huge && (!is_huge || is_stalling)) job.has_given_up = true;
     }
     // Before Linux 5.14 this is unknown, and registering faults the pages in.
-    const int error = job.has_failed ? 0 : os::advise(job.start + offset, huge_page_bytes, os::advice_populate_write);
+    const int error = job.has_failed ? 0 : os::advise(job.start + offset, length, os::advice_populate_write);
     if (error != 0 && error != EINVAL) job.has_failed = true;
   }
   return nullptr;
@@ -100,6 +101,7 @@ SharedPages map_shared_pages(std::size_t length, Pages pages) noexcept {
   const os::SavedErrno saved;
   for (const PageSource source : config.page_sources) {
     if (source == PageSource::thp && !(machine::thp_enabled() && machine::can_collapse())) continue;
+    if (source == PageSource::hugetlb && length % huge_page_bytes != 0) continue;
     if (source == PageSource::gigantic && length % GiB != 0) continue;
     const Backing backing = pages::backing_of(source);
     Job job{map_shared(backing, length), length, backing, pages};

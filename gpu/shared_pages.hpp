@@ -13,7 +13,8 @@ struct SharedPages {
   bool are_all_huge = false;
 };
 
-// Whole granules, faulted in. Under Pages::huge_or_normal, the rest is normal pages once huge ones become slow to get.
+// At least one granule, faulted in. An end that is shorter than one has normal pages. Under Pages::huge_or_normal, so
+// has the rest once huge ones become slow to get.
 SharedPages map_shared_pages(std::size_t length, Pages pages) noexcept;
 
 }  // namespace hf::pinned

@@ -39,7 +39,8 @@ void see_to_idle_memory_by_calls() noexcept {
 }
 
 void see_to_idle_memory() noexcept {
-  if (glibc::are_set.load(std::memory_order_relaxed) || (machine::is_tight() && idle::is_worth_watching())) idle::trim();
+  if (glibc::are_set.load(std::memory_order_relaxed) || (machine::is_tight() && idle::is_worth_watching()))
+    idle::trim();
   if (!medium::follows_density) return see_to_idle_memory_by_calls();
   if (!idle::is_worth_watching()) return;
   if (!budget::knows_supply() && probe::is_allowed()) budget::measure_supply(os::monotonic_time());

@@ -46,7 +46,7 @@ struct Ledger {
 inline constexpr std::size_t max_path_bytes = 256, gpu_id_digits = 32;
 
 // This user's folder, which nobody else can enter. In it, a file is named by its GPU's UUID in hexadecimal, a dash and
-// its group. Returns an errno value, and 0 for none. These two allocate.
+// its group, which is empty for all processes on the GPU. Returns an errno value, and 0 for none. These two allocate.
 enum class IfMissing : bool { fail, create };
 int find_folder(Writer& path, IfMissing if_missing) noexcept;
 void remove_unused_files(const char* folder) noexcept;

@@ -81,6 +81,9 @@ void for_each_candidate(const std::uint32_t* table, std::string_view name, Visit
   for (const char letter : name) hash = hash * 33 + static_cast<unsigned char>(letter);
   const std::uint32_t bucket_count = table[0], first_index = table[1];
   const std::uint32_t* const buckets = table + 4 + 2 * table[2];
+  // The Bloom filter, which spares most lookups the other pages.
+  const std::uint64_t word = reinterpret_cast<const std::uint64_t*>(table + 4)[hash / 64 % table[2]];
+  if ((word >> hash % 64 & word >> (hash >> table[3]) % 64 & 1U) == 0) return;
   for (std::uint32_t index = buckets[hash % bucket_count]; index >= first_index; ++index) {
     const std::uint32_t link = buckets[bucket_count + index - first_index];
     if ((link | 1U) == (hash | 1U)) visit(index);

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include <sys/resource.h>
 #include "core/text.hpp"
 #include "os/descriptors.hpp"
-#include <sys/resource.h>
 
 namespace hf::machine {
 namespace {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
-#include "core/size.hpp"
 #include <optional>
+#include "core/size.hpp"
 
 namespace hf::machine {
 

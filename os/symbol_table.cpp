@@ -3,8 +3,11 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 
+#include "core/text.hpp"
 #include "os/loader.hpp"
 #include "os/memory.hpp"
 
@@ -103,29 +106,69 @@ int replace_definitions(const link_map& module, std::span<const Definition> defi
   return 0;
 }
 
-void replace_imports(const link_map& module, const void* (*replacement_for)(const void*) noexcept) noexcept {
-  for (const auto& [table, size] : {std::pair(DT_RELA, DT_RELASZ), {DT_JMPREL, DT_PLTRELSZ}}) {
-    const std::span all(dynamic_table<const Elf64_Rela>(module, table),
-                        dynamic_value(module, size) / sizeof(Elf64_Rela));
-    // Those at the start are of the module's own addresses.
-    for (const Elf64_Rela& entry : all.subspan(table == DT_RELA ? dynamic_value(module, DT_RELACOUNT) : 0)) {
-      const std::uintptr_t address = module.l_addr + entry.r_offset;
-      if (ELF64_R_SYM(entry.r_info) == 0 || address % sizeof(void*) != 0) continue;
-      auto* const slot = static_cast<const void**>(to_pointer(address));
-      const void* const replacement = replacement_for(*slot);
-      const Elf64_Phdr* const segment = replacement != nullptr ? segment_holding(module, address, PT_LOAD) : nullptr;
-      if (segment == nullptr || (segment->p_flags & PF_W) == 0) continue;
+std::span<const Elf64_Rela> imports_of(const link_map& module, Imports which) noexcept {
+  const bool are_calls = which == Imports::calls;
+  const std::span all(dynamic_table<const Elf64_Rela>(module, are_calls ? DT_JMPREL : DT_RELA),
+                      dynamic_value(module, are_calls ? DT_PLTRELSZ : DT_RELASZ) / sizeof(Elf64_Rela));
+  // Those at the start are of the module's own addresses.
+  return all.subspan(are_calls ? 0 : std::min(dynamic_value(module, DT_RELACOUNT), all.size()));
+}
 
-      // The loader has made the whole pages of this segment read-only.
-      const Elf64_Phdr* const sealed = segment_holding(module, address, PT_GNU_RELRO);
-      void* const page = to_pointer(round_down(address, page_bytes));
-      const bool is_read_only =
-          sealed != nullptr && address < round_down(module.l_addr + sealed->p_vaddr + sealed->p_memsz, page_bytes);
-      if (is_read_only && os::protect(page, page_bytes, PROT_READ | PROT_WRITE) != 0) continue;
-      __atomic_store_n(slot, replacement, __ATOMIC_RELEASE);
-      if (is_read_only) os::protect(page, page_bytes, PROT_READ);
+const void* const* slot_of(const link_map& module, const Elf64_Rela& import) noexcept {
+  const std::uintptr_t address = module.l_addr + import.r_offset;
+  const bool is_word = ELF64_R_SYM(import.r_info) != 0 && address % sizeof(void*) == 0;
+  return is_word ? static_cast<const void* const*>(to_pointer(address)) : nullptr;
+}
+
+bool set_import(const link_map& module, const Elf64_Rela& import, const void* value) noexcept {
+  const std::uintptr_t address = to_number(slot_of(module, import));
+  const Elf64_Phdr* const segment = segment_holding(module, address, PT_LOAD);
+  if (segment == nullptr || (segment->p_flags & PF_W) == 0) return false;
+
+  // The loader has made the whole pages of this segment read-only.
+  const Elf64_Phdr* const sealed = segment_holding(module, address, PT_GNU_RELRO);
+  void* const page = to_pointer(round_down(address, page_bytes));
+  const bool is_read_only =
+      sealed != nullptr && address < round_down(module.l_addr + sealed->p_vaddr + sealed->p_memsz, page_bytes);
+  if (is_read_only && os::protect(page, page_bytes, PROT_READ | PROT_WRITE) != 0) return false;
+  __atomic_store_n(static_cast<const void**>(to_pointer(address)), value, __ATOMIC_RELEASE);
+  if (is_read_only) os::protect(page, page_bytes, PROT_READ);
+  return true;
+}
+
+void replace_imports(const link_map& module, const void* (*replacement_for)(const void*) noexcept) noexcept {
+  for (const Imports which : {Imports::addresses, Imports::calls}) {
+    for (const Elf64_Rela& import : imports_of(module, which)) {
+      const void* const* const slot = slot_of(module, import);
+      if (const void* const replacement = slot != nullptr ? replacement_for(*slot) : nullptr)
+        set_import(module, import, replacement);
     }
   }
+}
+
+const void* find_among_dependencies(const link_map& module, std::string_view name) noexcept {
+  std::array<const link_map*, 256> scope{&module};
+  std::size_t count = 1;
+  for (std::size_t i = 0; i < count; ++i) {
+    if (const Span found = definition_in(*scope[i], name); found.start != 0) return found.data();
+    const auto* const names = dynamic_table<const char>(*scope[i], DT_STRTAB);
+    for (const Elf64_Dyn* entry = scope[i]->l_ld; entry->d_tag != DT_NULL && count < scope.size(); ++entry) {
+      const link_map* const needed = entry->d_tag == DT_NEEDED ? module_named(names + entry->d_un.d_val) : nullptr;
+      if (needed != nullptr && std::ranges::count(scope, needed) == 0) scope[count++] = needed;
+    }
+  }
+  return nullptr;
+}
+
+const link_map* module_named(std::string_view name) noexcept {
+  for (const link_map* module = _r_debug.r_map; module != nullptr; module = module->l_next) {
+    const std::size_t own_name = dynamic_value(*module, DT_SONAME);
+    if (own_name != 0 ? dynamic_table<const char>(*module, DT_STRTAB) + own_name == name
+                      : base_name(module->l_name) == base_name(name)) {
+      return module;
+    }
+  }
+  return nullptr;
 }
 
 }  // namespace hf::loader

@@ -47,7 +47,7 @@ struct Granule {
   std::uint16_t policy;             // block
   std::uint16_t committed_pages;    // huge_extent
   std::uint16_t source;             // A mixed block: its call site. See host/density/predictor.hpp.
-  std::uint32_t overhang_bytes;  // A mixed block: by which its last huge page may reach past its end.
+  std::uint32_t overhang_bytes;     // A mixed block: by which its last huge page may reach past its end.
   bool holds_blocks;                // heap: it is not metadata.
   bool has_grown;                   // block: realloc made it.
   std::atomic<Settling> settling;   // block

@@ -21,7 +21,8 @@ set_target_properties(hugefirst_library PROPERTIES OUTPUT_NAME hugefirst LINK_DE
 
 if(HUGEFIRST_WITH_CUDA)
   target_sources(hugefirst_library PRIVATE
-    arch/cuda_entry.S cuda/cuda.cpp cuda/exports.cpp cuda/memory.cpp cuda/nvml.cpp cuda/resolver.cpp)
+    arch/cuda_entry.S cuda/bindings.cpp cuda/cuda.cpp cuda/exports.cpp cuda/memory.cpp cuda/nvml.cpp cuda/resolver.cpp
+    cuda/torch.cpp)
 else()
   target_sources(hugefirst_library PRIVATE no_cuda.cpp)
 endif()

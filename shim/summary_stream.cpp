@@ -4,12 +4,12 @@
 
 #include <climits>
 
+#include "host/allocator.hpp"
 #include "os/file.hpp"
 #include "os/standard_error.hpp"
+#include "runtime/config.hpp"
 #include "runtime/thread_state.hpp"
 #include "shim/libc/next.hpp"
-#include "host/allocator.hpp"
-#include "runtime/config.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] void* __dso_handle;
 

@@ -123,8 +123,11 @@ void Digest::hold(Site& site, std::int64_t bytes, std::int64_t count) noexcept {
   note_change(site);
   site.now = {site.now.bytes + bytes, site.now.blocks + count};
   const std::size_t space = index_of_space(site.attributes.space);
-  set_level(space, levels[space] + static_cast<std::uint64_t>(bytes));
-  if (levels[space] > peaks[space].bytes) peaks[space] = {levels[space], time, peaks[space].count + 1};
+  // A tensor lies in a block that is counted already, and tells better who holds it.
+  const bool is_tensor = site.attributes.call == tensor_call;
+  if (!is_tensor) set_level(space, levels[space] + static_cast<std::uint64_t>(bytes));
+  if (levels[space] + (is_tensor && bytes > 0 ? 1 : 0) > peaks[space].bytes)
+    peaks[space] = {levels[space], time, peaks[space].count + 1};
 }
 
 void Digest::hold(const Block& block, int sign) noexcept {

@@ -37,6 +37,7 @@ struct Table {
   std::size_t count;
   std::atomic<const link_map*> interpreter_map;
   python::Interpreter interpreter;
+  std::atomic<bool> has_tensor_pool;
   std::array<char, 2 * PATH_MAX> path;
   std::array<std::uint8_t, 3 * PATH_MAX> payload;
   std::array<Module, max_loaded> loaded;
@@ -142,6 +143,14 @@ std::uint32_t number_of_code(std::string_view name, std::string_view file) noexc
   out.text(file);
   file::append(SegmentKind::code, {table->payload.data(), out.cursor});
   return code.number;
+}
+
+void note_tensor_pool(const void* address_inside) noexcept {
+  if (table->has_tensor_pool.load(std::memory_order_relaxed) || table->has_tensor_pool.exchange(true)) return;
+  std::array<std::uint8_t, max_number_bytes> number{};
+  Output out{number.data()};
+  out.number(locate(to_number(address_inside)).module);
+  file::append(SegmentKind::tensor_pool, {number.data(), out.cursor});
 }
 
 void look_for_unloads() noexcept {

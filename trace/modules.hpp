@@ -35,6 +35,9 @@ const python::Interpreter* interpreter() noexcept;
 // Python's functions are numbered as modules are.
 std::uint32_t number_of_code(std::string_view name, std::string_view file) noexcept;
 
+// Says once that the device blocks which this module makes are a pool, whose tensors are recorded too.
+void note_tensor_pool(const void* address_inside) noexcept;
+
 void look_for_unloads() noexcept;
 
 // False without memory.

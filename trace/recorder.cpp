@@ -124,6 +124,32 @@ void TentativeRelease::keep() noexcept {
   if (space_ != Space::host || sampler::mark(block_)) record_at(Time::rough, Op::keep, space_, block_);
 }
 
+void note_tensor(const void* pool, int device, std::size_t size, const void* block) noexcept {
+  const void* const name = static_cast<const char*>(block) + 1;
+  record(Time::rough, [&](ThreadBuffer& buffer) {
+    modules::note_tensor_pool(pool);
+    const std::size_t stack = buffer.put_stack();
+    buffer.put_attributes({HUGEFIRST_DEVICE, tensor_call, device});
+    buffer.order(name);
+    buffer.put(Op::allocate, stack, size);
+    buffer.put_address(name);
+  });
+}
+
+void note_tensor_release(const void* block) noexcept {
+  record_at(Time::rough, Op::release, Space::device, static_cast<const char*>(block) + 1);
+}
+
+void note_tensor_failure(const void* pool, int device, std::size_t size, GpuMemory memory) noexcept {
+  record(Time::exact, [&](ThreadBuffer&) { modules::note_tensor_pool(pool); });
+  refusal::last = {Limit::gpu, memory.total_bytes, memory.free_bytes};
+  note_failure({HUGEFIRST_DEVICE, tensor_call, device}, size, HUGEFIRST_ERROR_OUT_OF_MEMORY);
+}
+
+void note_cached(int device, std::size_t bytes) noexcept {
+  record(Time::rough, [&](ThreadBuffer& buffer) { buffer.put(Op::cached, device, bytes); });
+}
+
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept {
   record(Time::exact, [&](ThreadBuffer& buffer) {
     const std::size_t stack = buffer.put_stack();

@@ -44,6 +44,17 @@ class TentativeRelease {
   const void* block_;
 };
 
+// `pool` is any address in the framework's allocator.
+struct GpuMemory {
+  std::size_t total_bytes, free_bytes;
+};
+void note_tensor(const void* pool, int device, std::size_t size, const void* block) noexcept;
+void note_tensor_release(const void* block) noexcept;
+void note_tensor_failure(const void* pool, int device, std::size_t size, GpuMemory memory) noexcept;
+
+// Before a device allocation is recorded.
+void note_cached(int device, std::size_t bytes) noexcept;
+
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept;
 void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) noexcept;
 void note_context_gone(std::uint64_t context) noexcept;

@@ -73,8 +73,8 @@ void examine_kernel(Findings& findings) {
                 "pinned blocks need hugetlb pages, and auto leaves filled normal pages to the kernel"},
       LaterCall{"has_pagemap_scan", machine::measure(machine::open_pagemap(), &system, sizeof system).has_value(),
                 "PAGEMAP_SCAN", "6.7", "the huge share of single blocks is not measured"},
-      LaterCall{"splitting_frees_zeros", machine::splitting_frees_zeros(), "splitting that frees a huge page's zeros", "6.12",
-                "auto cannot take back a huge page that turns out to be little used"}};
+      LaterCall{"splitting_frees_zeros", machine::splitting_frees_zeros(), "splitting that frees a huge page's zeros",
+                "6.12", "auto cannot take back a huge page that turns out to be little used"}};
   for (const LaterCall& call : calls) {
     findings.document["host"][call.key] = call.is_there;
     if (!call.is_there)
@@ -126,8 +126,8 @@ void try_allocating(Findings& findings) {
   } catch (const Failure& failure) {
     return findings.add("library", Health::problem, failure.what(), "cmake --install build --prefix ~/.local");
   }
-  for (const char* const name : {"POLICY", "THRESHOLD", "RULES", "HOOKS", "HOST_LIMIT", "STATS", "TRACE",
-                                 "RUN_FOLDER", "ENABLED"}) {
+  for (const char* const name :
+       {"POLICY", "THRESHOLD", "RULES", "HOOKS", "HOST_LIMIT", "STATS", "TRACE", "RUN_FOLDER", "ENABLED"}) {
     variables.emplace_back(fmt::format("{}{}", option_prefix, name), "");
   }
   // This policy asks for huge pages at once, so the trial shows what the kernel gives.

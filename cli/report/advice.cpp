@@ -41,9 +41,7 @@ Advice on_pageable_copies(double bytes) {
           "HUGEFIRST_SETTLE=pin", Space::host, Figure::recopied_bytes};
 }
 
-}  // namespace
-
-Remedy remedy_for(const OutOfMemory& shortage) {
+Remedy remedy_for_block(const OutOfMemory& shortage) {
   using trace::Limit;
   const auto [limit, limit_bytes, used_bytes] = shortage.refusal;
   const trace::Attributes& attributes = shortage.request.attributes;
@@ -62,7 +60,8 @@ Remedy remedy_for(const OutOfMemory& shortage) {
                                                                                           "HUGEFIRST_DEVICE_RESERVE",
                                                                                           "HUGEFIRST_PIN_LIMIT",
                                                                                           "ulimit -v",
-                                                                                          "ulimit -d"};
+                                                                                          "ulimit -d",
+                                                                                          ""};
   const std::string_view name = names.at(static_cast<std::size_t>(limit));
   const bool is_reserve = limit == Limit::device_reserve;
   const std::string cause = fmt::format("{} is {}, and {} was {}.", name, bytes_text(limit_bytes),
@@ -74,6 +73,37 @@ Remedy remedy_for(const OutOfMemory& shortage) {
   return {name, cause,
           name.starts_with("ulimit") ? fmt::format("{} {}", name, mebibytes * 1024)
                                      : fmt::format("{}={}M", name, mebibytes)};
+}
+
+Remedy remedy_for_tensor(const OutOfMemory& shortage) {
+  const std::uint64_t idle = whole(GpuMoment{0, 0, shortage.holders}.bytes_of(Holder::pool));
+  const std::uint64_t size = shortage.request.size(), free = shortage.gpu.used_bytes, total = shortage.gpu.limit_bytes;
+  Remedy remedy = shortage.refusal.limit != trace::Limit::none ? remedy_for_block(shortage) : Remedy{};
+  const std::uint64_t others = saturating_minus(total, free + whole(shortage.held_bytes));
+  remedy.cause += fmt::format(
+      "{}The GPU had {} free of {}{}, and PyTorch's idle reserve was {}. ", remedy.cause.empty() ? "" : " ",
+      bytes_text(free), bytes_text(total),
+      others < MiB ? "" : fmt::format(", with {} taken by contexts and other processes", bytes_text(others)),
+      bytes_text(idle));
+  // It asks the driver for at least this much, for any tensor above 1 MiB.
+  constexpr std::uint64_t segment_bytes = 20 * MiB;
+  if (free >= std::max(round_up(size, huge_page_bytes), segment_bytes) && remedy.limit.empty()) {
+    remedy.cause += "So PyTorch refused it by a limit of its own, such as set_per_process_memory_fraction.";
+  } else if (size <= idle + free) {
+    remedy.is_fragmentation = true;
+    remedy.cause += "Fragmentation was the cause: that is enough, but not in one piece.";
+    remedy.setting = "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
+  } else {
+    remedy.cause += "That is too little even in one piece, so fragmentation was not the cause.";
+  }
+  return remedy;
+}
+
+}  // namespace
+
+Remedy remedy_for(const OutOfMemory& shortage) {
+  return shortage.request.attributes.call == trace::tensor_call ? remedy_for_tensor(shortage)
+                                                                : remedy_for_block(shortage);
 }
 
 std::vector<Advice> advise(const Job& job) {

@@ -21,6 +21,7 @@ std::vector<Advice> advise(const Job& job);
 struct Remedy {
   std::string_view limit;
   std::string cause, setting;
+  bool is_fragmentation = false;
 };
 
 Remedy remedy_for(const OutOfMemory& shortage);

@@ -4,6 +4,7 @@
 
 #include "cli/failure.hpp"
 #include "cli/report/advice.hpp"
+#include "cli/report/gpus.hpp"
 #include "cli/report/site_list.hpp"
 #include "cli/resident_peaks.hpp"
 #include "core/policy.hpp"
@@ -75,13 +76,10 @@ Json resident_to_json(const Job& job) {
 void add_measurements(const Job& job, Json& document) {
   double measured = 0, huge = 0;
   std::array<double, 3> settled{};
-  std::map<int, double> gpu_peaks;
   for (const Process& process : job.processes) {
     measured += process.analysis.measured_bytes;
     huge += process.analysis.measured_huge_bytes;
     std::ranges::transform(settled, process.analysis.settled_bytes, settled.begin(), std::plus());
-    for (const auto& [gpu, bytes] : process.analysis.device_peak_bytes)
-      gpu_peaks[gpu] = std::max(gpu_peaks[gpu], bytes);
   }
   document["host"].update({{"measured_bytes", whole(measured)},
                            {"measured_huge_bytes", whole(huge)},
@@ -93,8 +91,6 @@ void add_measurements(const Job& job, Json& document) {
        {"settled_locked_bytes", 0},
        {"settled_pinned_bytes", 0},
        {"peak_shared_bytes", whole(job.processes[job.peak_process[mapped_space]].analysis.peak_shared_bytes)}});
-  Json& gpus = document["device"]["gpus"] = Json::array();
-  for (const auto& [gpu, bytes] : gpu_peaks) gpus.push_back({{"device", gpu}, {"peak_bytes", whole(bytes)}});
 }
 
 Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
@@ -122,6 +118,11 @@ Json shortages_to_json(const Job& job, Symbols& symbols, Extent extent) {
                     {"held_bytes", whole(shortage.held_bytes)},
                     {"holders", SiteList(shortage.holders, space, symbols, extent).top(Figure::peak_bytes)}});
     const Remedy remedy = remedy_for(shortage);
+    if (request.attributes.call == trace::tensor_call) {
+      list.back().update({{"policy", nullptr},
+                          {"is_fragmentation", remedy.is_fragmentation},
+                          {"free_bytes", shortage.gpu.used_bytes}});
+    }
     list.back().update({{"limit", remedy.limit.empty() ? Json() : Json(remedy.limit)},
                         {"limit_bytes", remedy.limit.empty() ? Json() : Json(shortage.refusal.limit_bytes)},
                         {"cause", remedy.cause},
@@ -217,6 +218,7 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
         "The resident peak came after the last event. Its growth is counted in the newest blocks and "
         "mappings that had room for it.");
   }
+  if (const auto note = note_on_segments(job, symbols)) notes.push_back(*note);
   for (const std::string& version : unknown_pythons)
     notes.push_back(
         fmt::format("This hugefirst cannot read the frames of Python {}, so its stacks are native.", version));
@@ -274,6 +276,7 @@ Json make_document(const Job& job, Symbols& symbols, Extent extent) {
     }
   }
   add_measurements(job, document);
+  document["device"]["gpus"] = gpus_to_json(job, symbols, extent);
   document["out_of_memory"] = shortages_to_json(job, symbols, extent);
   document["advice"] = advice_list;
   document["modules"] = modules_to_json(job);

@@ -70,7 +70,10 @@ class TraceEvents {
     std::string stack;
     for (const Symbol* const symbol : symbols_.site_of(event.stack(), 8)) stack += symbol->function + '\n';
     Json json = {{"size", event.size()}, {"thread", event.thread}, {"stack", stack}};
-    if (event.op != trace::Op::fail) json["address"] = fmt::format("{:#x}", event.addresses[0]);
+    if (event.op != trace::Op::fail)
+      json["address"] = fmt::format(
+          "{:#x}",
+          event.addresses[0] - (event.attributes.call == trace::tensor_call && event.op != trace::Op::settle ? 1 : 0));
     if (event.op == trace::Op::settle) return json;
     json["device"] = event.attributes.device;
     json["policy"] = policy_name(Policy{event.attributes.policy}).view();

@@ -1,6 +1,7 @@
 #include "cli/report/text.hpp"
 
 #include "cli/failure.hpp"
+#include "cli/report/gpus.hpp"
 #include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
 
@@ -49,7 +50,8 @@ std::string stack_text(Json frames, const Row& labels) {
       } else if (frame["line"] != 0) {
         text +=
             fmt::format("  {}:{}", printable(base_name(frame["file"].get<std::string>())), frame["line"].get<int>());
-      } else if (!frame["function"].get<std::string>().starts_with(frame["module"].get<std::string>() + '+')) {
+      } else if (frame["module"] != "" &&
+                 !frame["function"].get<std::string>().starts_with(frame["module"].get<std::string>() + '+')) {
         text += "  " + safe(frame["module"]);
       }
       if (frame["inlined"]) text += " (inlined)";
@@ -153,13 +155,14 @@ std::string processes_text(const Json& processes) {
 std::string shortage_text(const Json& shortage, const Json& processes) {
   const std::string place =
       shortage["space"] == "device" ? "GPU " + shortage["device"].dump() : safe(shortage["space"]);
-  return fmt::format(
-      "\nOut of {} memory at {:.3f} s, in {}. The request, under {}:\n{}\n  {}{}\n  {} was held then{}\n{}", place,
-      shortage["seconds"].get<double>(), process_name(processes[shortage["process"].get<std::size_t>()]),
-      safe(shortage["policy"]), stack_text(shortage["frames"], {bytes_text(shortage["size"])}), safe(shortage["cause"]),
-      shortage["setting"].is_null() ? "" : " Try " + safe(shortage["setting"]), bytes_text(shortage["held_bytes"]),
-      shortage["holders"].empty() ? "." : ":",
-      sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
+  return fmt::format("\nOut of {} memory at {:.3f} s, in {}. The request{}:\n{}\n  {}{}\n  {} was held then{}\n{}",
+                     place, shortage["seconds"].get<double>(),
+                     process_name(processes[shortage["process"].get<std::size_t>()]),
+                     shortage["policy"].is_null() ? "" : ", under " + safe(shortage["policy"]),
+                     stack_text(shortage["frames"], {bytes_text(shortage["size"])}), safe(shortage["cause"]),
+                     shortage["setting"].is_null() ? "" : " Try " + safe(shortage["setting"]),
+                     bytes_text(shortage["held_bytes"]), shortage["holders"].empty() ? "." : ":",
+                     sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
 }
 
 std::string space_text(const Json& document, std::string_view name, std::span<const Question> asked) {
@@ -178,6 +181,25 @@ std::string space_text(const Json& document, std::string_view name, std::span<co
     text += '\n' + sites_text(space["sites"][question.name], question.figure, question.second_figure);
   }
   return text;
+}
+
+// For a GPU whose peak is more than the program's own blocks.
+std::string gpu_text(const Json& gpu, const Json& processes) {
+  std::vector<Row> rows;
+  for (const GpuPart& part : gpu_parts) {
+    if (gpu["parts"][part.name] != 0) rows.push_back({std::string(part.label), bytes_text(gpu["parts"][part.name])});
+  }
+  std::string text =
+      fmt::format("\nWho held the peak, GPU {}: {} at {:.3f} s{}\n{}\n{}", gpu["device"].dump(),
+                  bytes_text(gpu["peak_bytes"].get<std::uint64_t>() + gpu["parts"]["cache"].get<std::uint64_t>()),
+                  gpu["seconds"].get<double>(),
+                  processes.size() > 1 ? ", in " + process_name(processes[gpu["peak_process"].get<std::size_t>()]) : "",
+                  table_text(rows), sites_text(gpu["holders"], Figure::peak_bytes, Figure::peak_blocks));
+  if (gpu["tensor_peak_bytes"] == gpu["parts"]["tensors"]) return text;
+  const Json& moment = gpu["at_tensor_peak"];
+  return text + fmt::format("\nThe most in tensors, GPU {}: {} at {:.3f} s\n{}", gpu["device"].dump(),
+                            bytes_text(gpu["tensor_peak_bytes"]), moment["seconds"].get<double>(),
+                            sites_text(moment["holders"], Figure::peak_bytes, Figure::peak_blocks));
 }
 
 // In the first unit of time that gives it a mebibyte, or else by the day.
@@ -246,7 +268,14 @@ std::string report_text(const Json& document, bool is_brief) {
   for (const Json& shortage : document["out_of_memory"]) text += shortage_text(shortage, processes);
   for (const Space space : traced_spaces) {
     const std::string_view name = traced_names[space];
-    text += space_text(document, name, std::span(questions).first(1));
+    const Json& gpus = document["device"]["gpus"];
+    if (space == Space::device && std::any_of(gpus.begin(), gpus.end(), [](const Json& gpu) {
+          return gpu["tensor_peak_bytes"] != 0 || gpu["parts"]["cache"] != 0;
+        })) {
+      for (const Json& gpu : gpus) text += gpu_text(gpu, processes);
+    } else {
+      text += space_text(document, name, std::span(questions).first(1));
+    }
     if (is_brief) continue;
     text += growing_text(document, name);
     if (document["from_seconds"] > 0) text += space_text(document, name, {&net_growth, 1});

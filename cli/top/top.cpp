@@ -94,8 +94,8 @@ std::string groups_table() {
   std::error_code ignored;
   for (const auto& file : std::filesystem::directory_iterator(folder.c_str(), ignored)) {
     const auto group = ledger::look(file.path().c_str());
-    if (!group || group->members == 0) continue;
     const std::string name = file.path().filename();
+    if (!group || group->members == 0 || name.size() <= ledger::gpu_id_digits + 1) continue;
     rows.push_back({printable(after(name, ledger::gpu_id_digits + 1)), printable(first(name, 8)),
                     grouped(group->members), bytes_text(group->cached_bytes), bytes_text(group->used_bytes),
                     group->limit_bytes != unlimited ? bytes_text(group->limit_bytes) : "-"});

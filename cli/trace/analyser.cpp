@@ -30,7 +30,8 @@ struct Details {
 
 class Analyser {
  public:
-  Analyser(const ProcessIdentity& process, const Scope& scope) : process_(process), scope_(scope) {
+  Analyser(const Replay& replay, const ProcessIdentity& process, const Scope& scope)
+      : replay_(replay), process_(process), scope_(scope) {
     if (scope.period.start <= 0) begin_period();
   }
 
@@ -38,7 +39,7 @@ class Analyser {
     if (!levels_.empty() && (event.op != Op::level || event.microseconds != result_.microseconds)) [[unlikely]]
       apply_levels();
     if (event.microseconds > result_.microseconds) advance(event.microseconds);
-    if (!is_in_checkpoint_) ++result_.events;
+    if (!is_in_checkpoint_ && event.op != Op::cached) ++result_.events;
     if (event.op == Op::allocate) return allocate(event);
     if (event.op == Op::release) return release(event.space(), event.addresses[0]);
     take_rare(event);
@@ -106,7 +107,13 @@ class Analyser {
   }
 
   std::uint32_t site_of(const Event& event) {
-    return holdings_.site_of(event.stack(), Space{event.attributes.space}, event.attributes.device);
+    const trace::Attributes& attributes = event.attributes;
+    if (attributes.space != HUGEFIRST_DEVICE)
+      return holdings_.site_of(event.stack(), Space{attributes.space}, attributes.device);
+    const bool may_be_pooled = attributes.call == HUGEFIRST_CALL_PLAIN || attributes.call == HUGEFIRST_CALL_VIRTUAL;
+    if (may_be_pooled && replay_.is_in_tensor_pool(event.stack())) return holdings_.pool_on(attributes.device);
+    return holdings_.site_of(event.stack(), Space::device, attributes.device,
+                             attributes.call == trace::tensor_call ? Holder::tensors : Holder::blocks);
   }
 
   // A multiple of 1/256, so that sums are exact and what is freed comes back to zero.
@@ -140,7 +147,11 @@ class Analyser {
     const Space space{attributes.space};
     const Block block = add_block(event, event.microseconds, !is_in_period_);
     const double weight = weight_of(block);
-    holdings_.count(block.site, weight, weight * static_cast<double>(block.size), 0);
+    if (result_.sites[block.site].holder != Holder::pool)
+      holdings_.count(block.site, weight, weight * static_cast<double>(block.size), 0);
+    if (space == Space::device) pool_refusal_ = {};
+    if (attributes.call == HUGEFIRST_CALL_ASYNC || attributes.call == HUGEFIRST_CALL_POOL)
+      result_.sites[block.site].is_stream_ordered = true;
     Figures& figures = result_.sites[block.site].figures;
     figures[Figure::allocations_variance] += weight * (weight - 1);
     if ((attributes.flags & HUGEFIRST_BLOCK_HUGE) != 0) figures[Figure::huge_allocations] += weight;
@@ -277,19 +288,22 @@ class Analyser {
 
   void fail(const Event& event) {
     const std::uint32_t number = site_of(event);
+    Refusal refusal = std::exchange(refusal_, {}), gpu;
+    // The framework gives its idle blocks back and tries again. It reports by itself if that does not help.
+    if (result_.sites[number].holder == Holder::pool) return void(pool_refusal_ = refusal);
+    if (refusal.limit == trace::Limit::gpu) gpu = std::exchange(refusal, std::exchange(pool_refusal_, {}));
     ++result_.sites[number].figures[Figure::failures];
-    const Refusal refusal = std::exchange(refusal_, {});
     if (event.numbers[2] != HUGEFIRST_ERROR_OUT_OF_MEMORY) return;
     const Space space{event.attributes.space};
     SpaceState& state = spaces_[space];
     // Listing the holders takes a pass over all sites, which a flood of failures must not repeat each time.
     if (++state.shortages > 64 && result_.events - state.event_of_last_shortage < result_.sites.size() / 8) return;
     state.event_of_last_shortage = result_.events;
-    OutOfMemory shortage{event, refusal, 0, {}};
+    OutOfMemory shortage{event, refusal, gpu, 0, {}};
     for (const Site& site : result_.sites) {
       const bool is_elsewhere = space == Space::device && site.device != event.attributes.device;
       if (site.space != space || is_elsewhere || site.figures[Figure::leaked_bytes] <= 0) continue;
-      Figures& held = shortage.holders.emplace_back(Site{site.stack, space, site.device}).figures;
+      Figures& held = shortage.holders.emplace_back(Site{site.stack, space, site.device, {}, site.holder}).figures;
       shortage.held_bytes += held[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
       held[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];
     }
@@ -457,6 +471,8 @@ class Analyser {
       case Op::refusal:
         refusal_ = {static_cast<trace::Limit>(event.numbers[0]), event.numbers[1], event.numbers[2]};
         return;
+      case Op::cached:
+        return holdings_.gpus().note_cached(static_cast<int>(event.numbers[0]), static_cast<double>(event.numbers[1]));
       case Op::memory:
         return take_memory(event.numbers[0], event.numbers[1]);
       default:
@@ -464,15 +480,16 @@ class Analyser {
     }
   }
 
+  const Replay& replay_;
   const ProcessIdentity& process_;
   const Scope& scope_;
   Analysis result_;
-  Holdings holdings_{result_, scope_};
+  Holdings holdings_{result_, scope_, replay_.tree().label("[PyTorch's idle reserve]")};
   PerTracedSpace<SpaceState> spaces_{};
   MappedRanges mapped_{[this](std::uint32_t site, double bytes, double blocks) { hold_mapped(site, bytes, blocks); }};
   ResidentMoment moment_, rough_moment_;
   std::uint64_t kernels_peak_bytes_ = 0, huge_bytes_ = 0;
-  Refusal refusal_;
+  Refusal refusal_, pool_refusal_;
   bool is_in_period_ = false, is_in_checkpoint_ = false, is_mapping_newest_ = false;
   std::vector<std::pair<std::uint32_t, Holdings::Amount>> levels_;
   std::map<std::uint32_t, Holdings::Amount> past_;  // What a checkpoint's levels have added to each site.
@@ -483,7 +500,7 @@ class Analyser {
 }  // namespace
 
 Analysis analyse(Replay& replay, const ProcessIdentity& process, const Scope& scope) {
-  Analyser analyser(process, scope);
+  Analyser analyser(replay, process, scope);
   const std::uint64_t to = scope.period.to();
   for (const Event* event = nullptr; (event = replay.next()) != nullptr && event->microseconds <= to;)
     analyser.take(*event);

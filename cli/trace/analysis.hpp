@@ -17,11 +17,34 @@ namespace hf::cli {
 
 inline constexpr std::uint64_t short_life_microseconds = 1000;
 
+// A framework's pool is one site, whose blocks count only as far as no tensor lies in them.
+enum class Holder : std::uint8_t { blocks, tensors, pool };
+
 struct Site {
   StackId stack = CallTree::root;
   Space space = Space::host;
   int device = -1;
   Figures figures{};
+  Holder holder = Holder::blocks;
+  bool is_stream_ordered = false;  // Then the pool is the driver's, and its blocks are the program's own requests.
+};
+
+// Who held a GPU's memory at one moment. What each site held stands as its peak.
+struct GpuMoment {
+  std::uint64_t microseconds = 0;
+  double cached_bytes = 0;
+  std::vector<Site> sites;
+
+  double bytes_of(Holder holder) const {
+    double bytes = 0;
+    for (const Site& site : sites) bytes += site.holder == holder ? site.figures[Figure::peak_bytes] : 0;
+    return bytes;
+  }
+};
+
+struct GpuPeak {
+  double bytes = 0, tensor_bytes = 0;
+  GpuMoment at_peak, at_tensor_peak;
 };
 
 struct Refusal {
@@ -32,6 +55,7 @@ struct Refusal {
 struct OutOfMemory {
   Event request;
   Refusal refusal;
+  Refusal gpu;  // For a tensor: the GPU's size, and what was free.
   double held_bytes = 0;
   std::vector<Site> holders;  // What each held then stands as its peak.
 };
@@ -66,7 +90,7 @@ struct Analysis {
   double measured_bytes = 0, measured_huge_bytes = 0;
   std::array<double, 3> settled_bytes{};  // By the action achieved.
   PerTracedSpace<SpaceSummary> spaces{};
-  std::map<int, double> device_peak_bytes;
+  std::map<int, GpuPeak> gpus;
   std::vector<Site> sites;
   std::vector<OutOfMemory> out_of_memory;  // The first and the last in each space.
   Evidence evidence;

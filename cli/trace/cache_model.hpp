@@ -12,13 +12,13 @@ namespace hf::cli {
 class CacheModel {
  public:
   void put(std::uint64_t context, std::uint64_t size) {
-    freed_.push_front({context, device_sizes::class_of(size)});
+    freed_.push_front({context, device_sizes::footprint(size)});
     if (freed_.size() > max_blocks) freed_.pop_back();
   }
 
   // The smallest cache that would still have had a block for this request.
   std::optional<std::uint64_t> take(std::uint64_t context, std::uint64_t size) {
-    const Block wanted{context, device_sizes::class_of(size)};
+    const Block wanted{context, device_sizes::footprint(size)};
     std::uint64_t bytes = 0;
     for (auto block = freed_.begin(); block != freed_.end(); ++block) {
       bytes += block->bytes;

@@ -63,6 +63,14 @@ class CallTree {
     return *entry;
   }
 
+  // A frame with this name, for memory that no call stands for.
+  StackId label(const std::string& name, StackId caller = root) {
+    Binary binary;
+    binary.path = name;
+    binary.is_label = true;
+    return called_by(caller, {number_of(binary), 0});
+  }
+
   const Node& operator[](StackId stack) const { return nodes_[stack]; }
 
   // Null for generated code and for a module that a cut trace no longer names.

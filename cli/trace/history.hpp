@@ -54,6 +54,11 @@ class HistoryRecorder {
     ++peaks_[series];
   }
 
+  // The sites' present bytes stand for the step, if the level is at its highest again.
+  void renew_peak(std::size_t series) {
+    if (step_ != 0 && levels_[series] >= history_.highest.back()[series]) ++peaks_[series];
+  }
+
   History finish() {
     close_step(false);
     return std::move(history_);

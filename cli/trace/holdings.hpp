@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cli/trace/analysis.hpp"
+#include "cli/trace/gpu_peaks.hpp"
 
 namespace hf::cli {
 
@@ -18,7 +19,9 @@ class Holdings {
   // it is what is above their lowest.
   enum class Age { recent, old, unknown };
 
-  Holdings(Analysis& result, const Scope& scope) : result_(result), scope_(scope) {
+  // `pool_stack` names a framework's idle reserve.
+  Holdings(Analysis& result, const Scope& scope, StackId pool_stack)
+      : result_(result), scope_(scope), pool_stack_(pool_stack) {
     if (scope.history_steps != 0) history_.emplace();
     const auto from = static_cast<std::int64_t>(scope.period.from());
     const auto to = static_cast<std::int64_t>(std::min(scope.period.to(), scope.last_microseconds));
@@ -30,11 +33,12 @@ class Holdings {
       weight_ = 2 * static_cast<float>(late) / static_cast<float>(life_.length);
   }
 
-  std::uint32_t site_of(StackId stack, Space space, int device) {
-    const std::uint64_t key = stack | std::uint64_t{bit(space)} << 32U | static_cast<std::uint64_t>(device) << 36U;
+  std::uint32_t site_of(StackId stack, Space space, int device, Holder holder = Holder::blocks) {
+    const std::uint64_t key = stack | std::uint64_t{bit(space)} << 32U | static_cast<std::uint64_t>(holder) << 36U |
+                              static_cast<std::uint64_t>(device) << 38U;
     const auto [entry, is_new] = site_numbers_.try_emplace(key, result_.sites.size());
     if (is_new) {
-      result_.sites.push_back({stack, space, device});
+      result_.sites.push_back({stack, space, device, {}, holder});
       peaks_seen_.push_back(spaces_[space].peaks);
       if (scope_.period.start > 0) old_.emplace_back();
       means_.add_site();
@@ -42,6 +46,9 @@ class Holdings {
     }
     return entry->second;
   }
+
+  std::uint32_t pool_on(int device) { return site_of(pool_stack_, Space::device, device, Holder::pool); }
+  GpuPeaks& gpus() { return gpus_; }
 
   double bytes(Space space) const { return spaces_[space].bytes; }
   double peak_bytes(Space space) const { return spaces_[space].peak_bytes; }
@@ -70,7 +77,7 @@ class Holdings {
       state = {state.bytes, state.bytes, state.peak_bytes, state.peaks + 1};
       result_.spaces[space].peak_microseconds = result_.microseconds;
     }
-    result_.device_peak_bytes = device_bytes_;
+    gpus_.begin_period();
   }
 
   // A checkpoint has a finer timeline than its sites can give.
@@ -82,27 +89,7 @@ class Holdings {
   }
 
   [[gnu::always_inline]] void hold(std::uint32_t number, Amount amount, Age age) {
-    save_peak(number);
-    Site& site = result_.sites[number];
-    SpaceState& space = spaces_[site.space];
-    add_live(site.figures, amount, 1);
-    space.bytes += amount.bytes;
-    means_.change(number, amount.bytes);
-    if (follows_sites_) result_.timeline.set(index_of(site.space), space.bytes);
-    if (history_) {
-      history_->change_of(number).bytes += amount.bytes;
-      history_->set_level(index_of(site.space), space.bytes);
-    }
-    if (age != Age::recent && !old_.empty()) count_old(number, amount, age);
-    if (space.bytes > space.peak_bytes) {
-      space.peak_bytes = space.bytes;
-      ++space.peaks;
-      result_.spaces[site.space].peak_microseconds = result_.microseconds;
-    }
-    if (site.space == Space::device) {
-      double& peak = result_.device_peak_bytes[site.device];
-      peak = std::max(peak, device_bytes_[site.device] += amount.bytes);
-    }
+    result_.sites[number].space == Space::device ? hold_on_gpu(number, amount, age) : change(number, amount, age);
   }
 
   // Its real blocks are about to take the place of a checkpoint's levels.
@@ -123,6 +110,7 @@ class Holdings {
   }
 
   void finish() {
+    gpus_.finish();
     means_.finish(StoreMean{result_, weight_});
     if (history_) result_.history = history_->finish();
     for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
@@ -150,6 +138,48 @@ class Holdings {
       result.sites[site].figures.means[part] = weight * mean;
     }
   };
+
+  [[gnu::always_inline]] void change(std::uint32_t number, Amount amount, Age age) {
+    save_peak(number);
+    Site& site = result_.sites[number];
+    SpaceState& space = spaces_[site.space];
+    add_live(site.figures, amount, 1);
+    space.bytes += amount.bytes;
+    means_.change(number, amount.bytes);
+    if (follows_sites_) result_.timeline.set(index_of(site.space), space.bytes);
+    if (history_) {
+      history_->change_of(number).bytes += amount.bytes;
+      history_->set_level(index_of(site.space), space.bytes);
+    }
+    if (age != Age::recent && !old_.empty()) count_old(number, amount, age);
+    if (space.bytes > space.peak_bytes) note_peak(site.space);
+  }
+
+  void note_peak(Space which) {
+    SpaceState& space = spaces_[which];
+    space.peak_bytes = space.bytes;
+    ++space.peaks;
+    result_.spaces[which].peak_microseconds = result_.microseconds;
+  }
+
+  // A tensor takes its bytes from the pool. The fall comes first, so that no peak is invented.
+  [[gnu::noinline]] void hold_on_gpu(std::uint32_t number, Amount amount, Age age) {
+    const int device = result_.sites[number].device;
+    const Holder holder = result_.sites[number].holder;
+    const auto apply = [&](std::uint32_t site, Amount by, Age its_age) {
+      gpus_.note_change(site, by.bytes);
+      change(site, by, its_age);
+    };
+    if (holder == Holder::tensors && amount.bytes > 0) apply(pool_on(device), {-amount.bytes}, Age::unknown);
+    apply(number, amount, holder == Holder::pool ? Age::unknown : age);
+    if (holder == Holder::tensors && amount.bytes < 0) apply(pool_on(device), {-amount.bytes}, Age::unknown);
+    if (amount.bytes <= 0) return;
+    gpus_.note_growth(device);
+    const SpaceState& space = spaces_[Space::device];
+    if (holder != Holder::tensors || space.bytes < space.peak_bytes) return;
+    note_peak(Space::device);
+    if (history_) history_->renew_peak(index_of(Space::device));
+  }
 
   static void add_live(Figures& figures, Amount amount, double sign) {
     figures[Figure::leaked_bytes] += sign * amount.bytes;
@@ -180,7 +210,8 @@ class Holdings {
   tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> site_numbers_;
   std::vector<std::uint64_t> peaks_seen_;
   std::vector<Amount> old_;  // Empty if the period has the process's start.
-  std::map<int, double> device_bytes_;
+  StackId pool_stack_;
+  GpuPeaks gpus_{result_};
   bool follows_sites_ = true;
   Period life_;
   float weight_ = 0;

@@ -10,11 +10,20 @@ using trace::Op;
 
 Replay::Replay(TraceFile& file, CallTree& tree, std::function<void(std::uint64_t)> advanced)
     : file_(file), tree_(tree), advanced_(std::move(advanced)) {
-  for (const auto& [number, module] : file.modules()) binaries_[number] = tree.number_of(module.binary);
+  for (const auto& [number, module] : file.modules()) {
+    binaries_[number] = tree.number_of(module.binary);
+    if (module.is_tensor_pool) tensor_pool_ = binaries_[number];
+  }
   binaries_[0] = CallTree::generated_code;
   for (const auto& [number, parts] : file.thread_buffers()) thread_buffers_.push_back({number, parts});
   for (ThreadBuffer& thread : thread_buffers_) waiting_.emplace(thread.turn(), &thread);
   take_turn();
+}
+
+bool Replay::is_in_tensor_pool(StackId stack) const {
+  while (tensor_pool_ && stack != CallTree::root && tree_[stack].frame.module != *tensor_pool_)
+    stack = tree_[stack].caller;
+  return tensor_pool_ && stack != CallTree::root;
 }
 
 void Replay::take_turn() {
@@ -134,6 +143,8 @@ inline Replay::Step Replay::read_record(ThreadBuffer& thread) {
       if (!resolve_stack()) return Step::damage;
       thread.slots.emplace(thread.slots.size(), called_by(event.stack(), numbers[1], numbers[2]));
       return Step::none;
+    case Op::cached:
+      return event_if(numbers[0] <= INT32_MAX);
     case Op::refusal:
       return event_if(numbers[0] < static_cast<std::uint64_t>(trace::Limit::count));
     case Op::detail:

@@ -34,6 +34,10 @@ class Replay {
   const Event* next();
 
   std::uint64_t threads() const { return threads_; }
+  CallTree& tree() const { return tree_; }
+
+  // Whether a stack passes through a framework's allocator whose tensors are recorded.
+  bool is_in_tensor_pool(StackId stack) const;
 
  private:
   struct ThreadBuffer {
@@ -70,6 +74,7 @@ class Replay {
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> waiting_;
   ThreadBuffer* current_ = nullptr;
   std::uint64_t threads_ = 0;
+  std::optional<std::uint32_t> tensor_pool_;
 };
 
 // The time of the last event, found several times as fast as by replaying.

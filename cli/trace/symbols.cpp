@@ -30,6 +30,7 @@ const Frames& Symbols::at(trace::Frame frame) {
     return frames;
   }
   const Binary& binary = *tree_.binary(frame.module);
+  if (binary.is_label) return add({binary.path, "", "", 0, false, true}), frames;
   const std::string module(base_name(binary.path));
   if (binary.python_function) {
     add({fmt::format("{} ({}:{})", *binary.python_function, module, frame.offset), "python", binary.path,

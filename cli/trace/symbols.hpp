@@ -33,6 +33,7 @@ class Symbols {
   explicit Symbols(const CallTree& tree, bool keeps_interpreter = false)
       : tree_(tree), keeps_interpreter_(keeps_interpreter) {}
 
+  const CallTree& tree() const { return tree_; }
   Frames frames_of(StackId stack);
 
   // What identifies a site in a report: the call that entered the plumbing, if any, and `depth` frames above it.

@@ -203,6 +203,8 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
     Binary& binary = modules_[in.number()].binary;
     binary.python_function = in.text();
     binary.path = in.text();
+  } else if (segment.kind == SegmentKind::tensor_pool) {
+    modules_[in.number()].is_tensor_pool = true;
   } else if (segment.kind == SegmentKind::final_peak) {
     final_peak_.bytes = in.number();
     final_peak_.microseconds = std::min(in.number(), trace::max_clock / trace::steps_per_microsecond);

@@ -33,6 +33,7 @@ struct Binary {
   std::optional<std::string> python_function;  // With its source file as the path.
   std::string python_version;                  // Of an interpreter.
   bool has_python_frames = false;
+  bool is_label = false;  // It stands for no code, and its path is a name to be shown.
 
   auto operator<=>(const Binary&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
@@ -41,6 +42,7 @@ struct Module {
   Binary binary;
   std::uint64_t bias = 0, seen_microseconds = 0;
   std::optional<std::uint64_t> gone_microseconds;
+  bool is_tensor_pool = false;
 };
 
 // What the parent of a killed process has added. Zeros where it has not.

@@ -1,7 +1,7 @@
 #include "gpu/cuda/basic_blocks.hpp"
 
 #include "core/device_sizes.hpp"
-#include "gpu/cuda/group_cache.hpp"
+#include "gpu/cuda/cache_keeper.hpp"
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "runtime/config.hpp"
@@ -18,13 +18,9 @@ CUresult ask_driver(Obtainer& obtainer, std::size_t size, Effort effort, Block& 
   return effort == Effort::once ? obtainer.once(block.charge, make) : obtainer.insisting(block.charge, make);
 }
 
-// `roomy_size` would let the block serve its whole class later. It is worth asking for, and not worth any trouble.
-CUresult obtain(Obtainer& obtainer, std::size_t roomy_size, std::size_t fallback_size, Block& block) noexcept {
-  const std::size_t size = block.size;
-  CUresult result =
-      roomy_size > size ? ask_driver(obtainer, roomy_size, Effort::once, block) : CUDA_ERROR_OUT_OF_MEMORY;
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = ask_driver(obtainer, size, Effort::insisting, block);
-  if (result != CUDA_ERROR_OUT_OF_MEMORY || fallback_size == size) return result;
+CUresult obtain(Obtainer& obtainer, std::size_t fallback_size, Block& block) noexcept {
+  const CUresult result = ask_driver(obtainer, block.size, Effort::insisting, block);
+  if (result != CUDA_ERROR_OUT_OF_MEMORY || fallback_size == block.size) return result;
   block.flags = HUGEFIRST_BLOCK_FELL_BACK;
   block.is_reusable = false;
   return ask_driver(obtainer, fallback_size, Effort::once, block);
@@ -33,7 +29,7 @@ CUresult obtain(Obtainer& obtainer, std::size_t roomy_size, std::size_t fallback
 void give_back(const Block& block) noexcept {
   const Cache cache(block.context.device);
   Cache::discard(block);
-  if (!may_cache(cache)) cache.shrink(0);
+  keeper::note_cached(cache);
 }
 
 // We hand out only the driver's own base pointers, so the one way to more alignment is a page of the block's own.
@@ -66,14 +62,13 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Context&
 
   const BlockCache::Reuse reuse = Cache::reuse(block, alignment);
   if (reuse.block) return Cache::hand_out(*reuse.block, true);
-  // Sizes in this class vary. Until they are seen to, a block is no larger than its policy makes it.
-  std::size_t roomy_size = reuse.was_near_miss ? device_sizes::class_of(block.size) : 0;
-  if (block.policy.is_p2p()) roomy_size = round_down(roomy_size, device_sizes::p2p_page);
+  // The driver sets this much aside anyway, and the block can then serve every size that takes as much.
+  if (reuse.was_near_miss) block.size = device_sizes::footprint(block.size);
 
   Obtainer obtainer(cache);
   const std::size_t fallback_size =
       pages == Pages::huge_or_normal ? device_sizes::for_policy(request.size, Pages::normal, block.policy) : block.size;
-  CUresult result = obtain(obtainer, roomy_size, fallback_size, block);
+  CUresult result = obtain(obtainer, fallback_size, block);
   if (result == CUDA_SUCCESS) result = realign(obtainer, alignment, block);
   if (result != CUDA_SUCCESS) {
     obtainer.report_refusal(request.size);
@@ -81,6 +76,7 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Context&
   }
   if (block.policy.is_p2p() && p2p::prepare(block.address, context)) block.flags |= HUGEFIRST_BLOCK_P2P;
   Cache::account_live(block);
+  keeper::note_growth(cache);
   return Cache::hand_out(block);
 }
 

@@ -50,9 +50,10 @@ class Cache : public Memory {
     return {CUDA_SUCCESS, to_pointer(block.address), block.size, block.flags, was_cache_hit};
   }
 
-  static BlockCache::Reuse reuse(const Block& wanted, std::size_t alignment) noexcept {
+  static BlockCache::Reuse reuse(const Block& wanted, std::size_t alignment,
+                                 std::size_t max_charge = unlimited) noexcept {
     if (!wanted.is_reusable || device_sync::is_forbidden()) return {};
-    const BlockCache::Reuse found = blocks.reuse(wanted, alignment);
+    const BlockCache::Reuse found = blocks.reuse(wanted, alignment, max_charge);
     if (found.block) {
       count(space, Counter::cache_hits);
       add_bytes(space, found.block->size);

@@ -25,6 +25,7 @@ CUresult cuCtxFromGreenCtx(CUcontext*, void*);
 #endif
 #if CUDA_VERSION < 12050
 CUresult cuCtxCreate_v4(CUcontext*, void*, unsigned int, CUdevice);
+CUresult cuCtxRecordEvent(CUcontext, CUevent);
 #endif
 #if CUDA_VERSION < 12080
 CUresult cuMemcpyBatchAsync(CUdeviceptr*, CUdeviceptr*, size_t*, size_t, void*, size_t*, size_t, size_t*, CUstream);
@@ -68,6 +69,7 @@ decltype(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
   X(cuMemAllocAsync_ptsz,             3, allocate_async<per_thread>)    \
   X(cuMemAllocFromPoolAsync,          4, allocate_from_pool<legacy>)    \
   X(cuMemAllocFromPoolAsync_ptsz,     4, allocate_from_pool<per_thread>)\
+  X(cuMemPoolCreate,                  2, create_pool)                   \
   X(cuMemFree_v2,                     1, free_device)                   \
   X(cuMemFreeAsync,                   2, free_async<legacy>)            \
   X(cuMemFreeAsync_ptsz,              2, free_async<per_thread>)        \
@@ -177,12 +179,17 @@ decltype(cuStreamBeginRecaptureToGraph) cuStreamBeginRecaptureToGraph_ptsz;
   X(cuCtxGetId)                             \
   X(cuCtxPopCurrent_v2)                     \
   X(cuCtxPushCurrent_v2)                    \
+  X(cuCtxRecordEvent)                       \
   X(cuCtxSynchronize)                       \
   X(cuDeviceCanAccessPeer)                  \
   X(cuDeviceGetAttribute)                   \
   X(cuDeviceGetCount)                       \
+  X(cuDeviceGetDefaultMemPool)              \
   X(cuDeviceGetUuid_v2)                     \
   X(cuDevicePrimaryCtxGetState)             \
+  X(cuEventCreate)                          \
+  X(cuEventDestroy_v2)                      \
+  X(cuEventQuery)                           \
   X(cuMemGetAllocationGranularity)          \
   X(cuMemGetAllocationPropertiesFromHandle) \
   X(cuStreamGetCtx)                         \

@@ -2,9 +2,9 @@
 
 #include "core/device_sizes.hpp"
 #include "gpu/cuda/basic_blocks.hpp"
+#include "gpu/cuda/cache_keeper.hpp"
 #include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/driver_call.hpp"
-#include "gpu/cuda/group_cache.hpp"
 #include "gpu/cuda/obtain.hpp"
 #include "gpu/cuda/p2p.hpp"
 #include "gpu/cuda/virtual_memory.hpp"
@@ -77,6 +77,7 @@ DriverAllocation allocate_as_asked(const hugefirst_request& request, const Alloc
     Cache::account_live(block);
   }
   count_placement(Space::device, block.flags);
+  keeper::note_growth(cache);
   return out;
 }
 
@@ -97,7 +98,7 @@ CUresult release(void* address, const ReleaseCall& call) noexcept {
   const Cache cache(block.context.device);
   const bool is_basic = call.kind == ReleaseCall::Kind::basic;
   if (is_basic && cache.is_on() && !device_sync::is_forbidden()) cache.gpu.keep_up_with_free_bytes();
-  if (is_basic && may_cache(cache) && cache.keep(block)) return CUDA_SUCCESS;
+  if (is_basic && cache.keep(block)) return keeper::note_cached(cache), CUDA_SUCCESS;
   const CUresult result = Cache::release(block, [&] { return call.forward(address); });
   // Only such a call waits for the device anyway.
   if (is_basic && result == CUDA_SUCCESS && cache.capacity_bytes() == 0) cache.shrink(0);

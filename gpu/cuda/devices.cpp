@@ -17,7 +17,7 @@ namespace {
 
 constinit std::array<Device, max_devices> devices{};
 
-// Returns an errno value, and 0 for none.
+// That of all neighbours. A group adds its name. Returns an errno value, and 0 for none.
 int find_ledger(int ordinal, Writer& path) noexcept {
   CUuuid uuid{};
   if (driver.cuDeviceGetUuid_v2(&uuid, ordinal) != CUDA_SUCCESS) return ENODEV;
@@ -26,7 +26,7 @@ int find_ledger(int ordinal, Writer& path) noexcept {
   path('/');
   constexpr std::string_view digits = "0123456789abcdef";
   for (const unsigned char byte : uuid.bytes) path(digits[byte / 16], digits[byte % 16]);
-  path('-', config.device_group);
+  path('-');
   return 0;
 }
 
@@ -51,15 +51,27 @@ Device* Device::get(int ordinal) noexcept {
     // Without context IDs, which came with CUDA 12, a reset that we did not see would leave dead blocks in the cache.
     device.cache_bytes_ = driver.cuCtxGetId.address != nullptr ? config.device_cache.of(total) : 0;
     device.budget_.set_limit(config.device_limit.of(total));
-    if (has_group && error == 0) error = device.share_.join(path.view(), device.budget_.limit_bytes());
-    if (device.share_) device_blocks.mirror_cached_bytes(ordinal, &device.share_.cached_bytes());
+    if (has_group && error == 0)
+      error = device.share_.join(path(config.device_group).view(), device.budget_.limit_bytes());
+    device_blocks.mirror_cached_bytes(ordinal, {device.share_.cached_bytes(), nullptr});
     device.is_known_ = true;
   }
   if (has_group) device.tell_of_group(error);
   return &device;
 }
 
-void Device::tell_of_group(int error) const noexcept {
+void Device::meet_neighbours() noexcept {
+  if (has_met_neighbours_ || !config.is_enabled) return;
+  Text<ledger::max_path_bytes> path;
+  const int error = find_ledger(ordinal_, path);
+  const auto held = hold(Lock::cuda_tables);
+  if (has_met_neighbours_) return;
+  if (error == 0) neighbours_.join(path.view(), unlimited);
+  device_blocks.mirror_cached_bytes(ordinal_, {share_.cached_bytes(), neighbours_.cached_bytes()});
+  has_met_neighbours_ = true;
+}
+
+void Device::tell_of_group(int error) noexcept {
   static constinit WarnOnce warn_once;
   const Printable name{config.device_group};
   const ledger::Totals all = totals();
@@ -73,7 +85,8 @@ void Device::tell_of_group(int error) const noexcept {
               Bytes{all.limit_bytes}, " to ", Bytes{all.largest_limit_bytes},
               "; the smallest holds while its member lives");
     // A cache hit is not charged again, and so could pass a lower limit.
-    share_.request_room();
+    meet_neighbours();
+    neighbours().request_room();
   }
 }
 
@@ -86,10 +99,11 @@ ledger::Totals Device::totals() const noexcept {
 }
 
 void Device::leave_groups_in_child() noexcept {
-  if (config.device_group.empty()) return;
   for (Device& device : devices) {
-    if (device.share_) device_blocks.mirror_cached_bytes(device.ordinal_, nullptr);
+    if (!device.is_known_) continue;
+    device_blocks.mirror_cached_bytes(device.ordinal_, {});
     device.share_.forget_in_child();
+    device.neighbours_.forget_in_child();
   }
 }
 
@@ -109,12 +123,14 @@ std::optional<std::size_t> Device::look_at_free_bytes() noexcept {
 }
 
 void Device::keep_up_with_free_bytes() noexcept {
-  // Other processes fill the device too.
-  constexpr std::uint32_t frees_between_looks = 4096;
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint32_t frees = 0;
+  // Other processes give memory back too, and with an empty cache no thread of ours is watching.
+  constexpr std::uint32_t calls_between_looks = 64;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint32_t calls = 0;
   const std::size_t used = budget_.used_bytes(), before = used_at_last_look_.load(std::memory_order_relaxed);
-  if (std::max(used, before) - std::min(used, before) > total_bytes_ / 100 || ++frees % frees_between_looks == 0)
+  if (std::max(used, before) - std::min(used, before) > total_bytes_ / 100 ||
+      (is_tight_.load(std::memory_order_relaxed) && ++calls % calls_between_looks == 0)) {
     look_at_free_bytes();
+  }
 }
 
 bool Device::could_fit_without_caches(std::size_t bytes) noexcept {
@@ -122,9 +138,12 @@ bool Device::could_fit_without_caches(std::size_t bytes) noexcept {
   const std::size_t blocks = device_blocks.contents(ordinal_).blocks;
   const ledger::Totals all = totals();
   if (bytes > total_bytes_ || all.live_bytes() + bytes > all.limit_bytes) return false;
+  meet_neighbours();
   // A small block may be all that keeps its page, and the driver takes back what a pool does not use.
+  const std::size_t cached = std::max(all.cached_bytes, neighbours() ? neighbours().totals().cached_bytes : 0);
+  const std::size_t others_pages = neighbours().others_loose_bytes() != 0 ? 2 * BlockCache::max_packed_bytes : 0;
   const std::size_t loose =
-      all.cached_bytes + blocks * device_sizes::page + pooled_bytes_.load(std::memory_order_relaxed);
+      cached + others_pages + blocks * device_sizes::page + pooled_bytes_.load(std::memory_order_relaxed);
   return loose == 0 || bytes + reserve_bytes_ <= look_at_free_bytes().value_or(total_bytes_) + loose;
 }
 

@@ -20,6 +20,14 @@ class Device {
   const Budget& budget() const noexcept { return budget_; }
   const GroupShare& share() const noexcept { return share_; }
 
+  // All of this user's processes on the GPU. They have no common limit, and only ask each other for their caches.
+  // A process joins them when it first has a cache, or runs out of memory.
+  const GroupShare& neighbours() const noexcept {
+    static constinit const GroupShare none;
+    return has_met_neighbours_.load(std::memory_order_acquire) ? neighbours_ : none;
+  }
+  void meet_neighbours() noexcept;
+
   // The limit and what counts against it: the group's, or this process's if it is in none.
   ledger::Totals totals() const noexcept;
 
@@ -38,7 +46,7 @@ class Device {
     used_at_last_look_.store(budget_.used_bytes(), std::memory_order_relaxed);
   }
 
-  // For each free. It asks only once our own use has moved by a hundredth of the device, and now and then.
+  // Asks only once our own use has moved by a hundredth of the device, or now and then while it is nearly full.
   void keep_up_with_free_bytes() noexcept;
 
   // False only where that is certain.
@@ -57,9 +65,9 @@ class Device {
   void report(Refusal refusal, std::size_t asked_bytes) noexcept;
 
  private:
-  void tell_of_group(int error) const noexcept;
+  void tell_of_group(int error) noexcept;
 
-  std::atomic<bool> is_known_ = false;
+  std::atomic<bool> is_known_ = false, has_met_neighbours_ = false;
   std::atomic<bool> is_tight_ = false;
   std::atomic<std::size_t> used_at_last_look_ = unlimited;
   std::atomic<std::size_t> pooled_bytes_ = 0;  // Ever taken from pools, which may still hold it.
@@ -68,7 +76,7 @@ class Device {
   std::size_t reserve_bytes_ = 0;
   std::size_t cache_bytes_ = 0;
   Budget budget_{Space::device};
-  GroupShare share_;
+  GroupShare share_, neighbours_;
 };
 
 }  // namespace hf::device

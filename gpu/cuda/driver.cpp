@@ -23,7 +23,7 @@ bool look_for_driver() noexcept {
   const auto held = hold(Lock::cuda_tables);
   if (driver_state == DriverState::absent) {
     driver = found;
-    loader::driver_code.set(reinterpret_cast<const void*>(driver.cuCtxGetCurrent.own));
+    loader::driver_code.set(reinterpret_cast<const void*>(driver.cuCtxGetCurrent.address));
     driver_state = DriverState::ready;
   }
   return true;

@@ -16,38 +16,18 @@ namespace hf {
 template <class Signature>
 struct DriverFunction;
 
-// The interposer after us that this thread is in, if it is in one.
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local const void* current_interposer = nullptr;
-
+// Always the driver's own, since other interposers stand before us: see shim/cuda/bindings.hpp.
 template <class... Parameters>
 struct DriverFunction<CUresult(Parameters...)> {
-  // Null in a driver that is too old to have it. The first is that of an interposer after us, if there is one.
-  CUresult (*address)(Parameters...) = nullptr;
-  CUresult (*own)(Parameters...) = nullptr;
+  CUresult (*address)(Parameters...) = nullptr;  // Null in a driver that is too old to have it.
 
   void find(void* library, const char* name) noexcept {
-    own = reinterpret_cast<decltype(own)>(loader::symbol(library, name));
-    void* const next = own != nullptr ? loader::symbol(RTLD_NEXT, name) : nullptr;
-    address = next != nullptr ? reinterpret_cast<decltype(own)>(next) : own;
-    if (address != own) loader::keep_loaded(next);
+    address = reinterpret_cast<decltype(address)>(loader::symbol(library, name));
   }
 
   CUresult operator()(Parameters... arguments) const noexcept {
     HF_ASSERT(locks::holds_none_from(first_inner_lock));
-    if (address == own) return call_own(arguments...);
-    const void* const outer = std::exchange(current_interposer, reinterpret_cast<const void*>(address));
-    const CUresult result = address(arguments...);
-    current_interposer = outer;
-    return result;
-  }
-
-  // Whether that interposer has asked the driver's library for the function, and been given ours.
-  bool is_calling_back() const noexcept {
-    return address != own && current_interposer == reinterpret_cast<const void*>(address);
-  }
-
-  CUresult call_own(Parameters... arguments) const noexcept {
-    return own != nullptr ? own(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
+    return address != nullptr ? address(arguments...) : CUDA_ERROR_NOT_SUPPORTED;
   }
 };
 
@@ -87,6 +67,11 @@ inline int status_of(CUresult result) noexcept {
 inline int device_attribute(CUdevice_attribute attribute, CUdevice device) noexcept {
   int value = 0;
   return driver.cuDeviceGetAttribute(&value, attribute, device) == CUDA_SUCCESS ? value : 0;
+}
+
+// On a coherent system such as Grace Hopper, cuMemHostRegister only faults pages in. cuda.h says so at that function.
+inline bool registering_locks_pages(CUdevice device) noexcept {
+  return device_attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES, device) == 0;
 }
 
 }  // namespace hf

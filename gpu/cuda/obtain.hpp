@@ -6,21 +6,26 @@
 
 namespace hf::device {
 
-// Makes a call that needs at least this much, and again while giving back caches could help: ours, then the group's.
+// Makes a call that needs at least this much, and again while giving back caches could help: ours, then other
+// processes'.
 template <class Make>
 CUresult make_with_room(const Cache& cache, std::size_t bytes, Make make) noexcept {
-  // For a member that is stopped, or whose device stays busy.
+  // For a process that is stopped, or whose device stays busy.
   constexpr std::chrono::seconds patience(5);
-  const GroupShare& share = cache.gpu.share();
   const auto could_help = [&] { return cache.gpu.could_fit_without_caches(bytes); };
+  const auto is_any_loose = [&] {
+    return cache.gpu.share().others_loose_bytes() + cache.gpu.neighbours().others_loose_bytes() != 0;
+  };
+  // Another process may give its cache back at any moment, even between a failure and our look at it.
   return cache.retrying(make, could_help, [&](CUresult result) {
+    cache.gpu.meet_neighbours();
     const auto deadline = os::monotonic_time() + patience;
-    while (share && result == CUDA_ERROR_OUT_OF_MEMORY && os::monotonic_time() < deadline) {
-      const bool was_any_loose = share.others_loose_bytes() != 0;
-      share.request_room();
+    const bool has_company = cache.gpu.neighbours() && cache.gpu.neighbours().totals().members > 1;
+    while (has_company && result == CUDA_ERROR_OUT_OF_MEMORY && os::monotonic_time() < deadline) {
+      const bool was_any_loose = is_any_loose();
+      if (was_any_loose) cache.gpu.neighbours().request_room();
       result = make();
-      if (result != CUDA_ERROR_OUT_OF_MEMORY || !could_help() || (!was_any_loose && share.others_loose_bytes() == 0))
-        break;
+      if (result != CUDA_ERROR_OUT_OF_MEMORY || !could_help() || (!was_any_loose && !is_any_loose())) break;
     }
     return result;
   });

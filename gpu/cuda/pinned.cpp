@@ -65,13 +65,23 @@ CUresult make_drivers(Block& block, std::size_t alignment) noexcept {
 
 bool can_stand_in(const Block& block) noexcept {
   return (driver_flags_of(block) & CU_MEMHOSTALLOC_WRITECOMBINED) == 0 &&
+         registering_locks_pages(block.context.device) &&
          device_attribute(CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, block.context.device) != 0;
 }
 
-CUresult obtain(Block& block, Pages pages, std::size_t alignment) noexcept {
+// The most that a block may take, unless its policy promises huge pages.
+std::size_t max_charge_for(std::size_t asked_bytes, Pages pages) noexcept {
+  const std::size_t padded = asked_bytes + asked_bytes / 4;
+  return pages == Pages::huge ? round_up(padded, huge_page_bytes)
+                              : std::max(round_down(padded, page_bytes), round_up(asked_bytes, page_bytes));
+}
+
+CUresult obtain(Block& block, Pages pages, std::size_t alignment, std::size_t max_charge) noexcept {
   bool is_over_limit = false;
-  if (pages != Pages::normal && can_stand_in(block)) {
-    block.charge = round_up(block.size, huge_page_bytes);
+  // Where a whole huge page would waste too much, the block's end has normal ones.
+  block.charge =
+      round_up(block.size, round_up(block.size, huge_page_bytes) <= max_charge ? huge_page_bytes : page_bytes);
+  if (pages != Pages::normal && block.charge >= huge_page_bytes && can_stand_in(block)) {
     const CUresult result = within_budget(block, is_over_limit, [&] { return make_ours(block, pages); });
     if (is_over_limit && pages == Pages::huge) return report_refusal(block.size);
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) return result;
@@ -130,9 +140,11 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Allocati
               .placement = placement.number(),
               .is_reusable = !policy.is_off() && cache.is_on()};
 
-  const BlockCache::Reuse reuse = Cache::reuse(block, request.alignment);
+  const std::size_t max_charge = max_charge_for(request.size, pages);
+  const BlockCache::Reuse reuse = Cache::reuse(block, request.alignment, max_charge);
   if (reuse.block) return Cache::hand_out(*reuse.block, true);
-  const std::size_t roomy_size = round_up(device_sizes::class_of(block.size), owns_pages ? page_bytes : 1);
+  const std::size_t roomy_size =
+      std::min(round_up(device_sizes::pinned_class_of(block.size), owns_pages ? page_bytes : 1), max_charge);
   const Budget& budget = pin_budget::budget;
   const bool has_room =
       round_up(roomy_size, huge_page_bytes) <= saturating_minus(budget.limit_bytes(), budget.used_bytes());
@@ -141,7 +153,8 @@ DriverAllocation allocate_basic(const hugefirst_request& request, const Allocati
   const numa::ThreadPlacement placed(placement.is_chosen() || policy.is_off() ? placement
                                                                               : placement_near(call.context.device));
   if (placement.is_chosen()) nodes::note_refusal(placed.error(), placement);
-  if (const CUresult result = obtain(block, pages, request.alignment); result != CUDA_SUCCESS) return {result};
+  if (const CUresult result = obtain(block, pages, request.alignment, max_charge); result != CUDA_SUCCESS)
+    return {result};
   if (config.reports()) measure(block, pages);
   Cache::account_live(block);
   return Cache::hand_out(block);

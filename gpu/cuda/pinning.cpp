@@ -108,7 +108,8 @@ bool unpin_least_recently_copied() noexcept {
 PinResult register_range(std::uintptr_t start, std::size_t size, const Context& context) noexcept {
   const UsingContext use(context.handle);
   const bool is_pinned =
-      context && driver.cuMemHostRegister_v2(to_pointer(start), size, CU_MEMHOSTREGISTER_PORTABLE) == CUDA_SUCCESS;
+      context && registering_locks_pages(context.device) &&
+      driver.cuMemHostRegister_v2(to_pointer(start), size, CU_MEMHOSTREGISTER_PORTABLE) == CUDA_SUCCESS;
   if (!is_pinned) {
     pin_budget::budget.refund(size);
     finish_unpinned(start);

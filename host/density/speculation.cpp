@@ -164,12 +164,15 @@ std::size_t withdraw(std::size_t bytes) noexcept {
 }
 
 void split_partly_freed() noexcept {
-  withdraw_while([](std::size_t, Effort, std::uintptr_t granule) { return charges::facts_of(granule).is_partly_freed; }, tuning::partly_freed_life);
+  withdraw_while([](std::size_t, Effort, std::uintptr_t granule) { return charges::facts_of(granule).is_partly_freed; },
+                 tuning::partly_freed_life);
 }
 
 void withdraw_idle() noexcept {
   const std::size_t kept = tuning::idle_allowance_bytes + budget::resident_bytes() / tuning::idle_resident_divisor;
-  const auto is_wanted = [&](std::size_t, Effort effort, std::uintptr_t) { return effort == Effort::only_advice || charges::bytes() > kept; };
+  const auto is_wanted = [&](std::size_t, Effort effort, std::uintptr_t) {
+    return effort == Effort::only_advice || charges::bytes() > kept;
+  };
   withdraw_while(is_wanted, tuning::idle_life / 2);
 }
 

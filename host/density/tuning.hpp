@@ -57,8 +57,8 @@ inline constexpr std::size_t idle_allowance_bytes = MiB, idle_resident_divisor =
 inline constexpr std::size_t min_watched_excess_bytes = 2 * MiB + MiB / 4;
 // Freed memory and unused advice go after this long. A loop that comes back later pays under 2% for new huge pages.
 inline constexpr Time idle_life = 2s;
-// Sooner while the whole program sleeps, since another process of its job may be growing: after ten times as long as new
-// huge pages would take.
+// Sooner while the whole program sleeps, since another process of its job may be growing: after ten times as long as
+// new huge pages would take.
 inline constexpr Time shortest_sleep = 20ms, sleep_per_mebibyte = 350us;
 // A huge page of which a part has been freed is split after this long. Often the rest follows sooner, and that is free.
 inline constexpr Time partly_freed_life = 100ms;

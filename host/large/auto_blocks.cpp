@@ -1,5 +1,7 @@
 #include "host/large/auto_blocks.hpp"
 
+#include <atomic>
+#include <utility>
 #include "host/density/budget.hpp"
 #include "host/density/call_site.hpp"
 #include "host/density/charges.hpp"
@@ -8,8 +10,6 @@
 #include "host/density/speculation.hpp"
 #include "host/helper.hpp"
 #include "host/large/prefault.hpp"
-#include <atomic>
-#include <utility>
 
 namespace hf::auto_blocks {
 namespace {
@@ -38,7 +38,8 @@ std::size_t advisable_length(Source source, std::size_t size) noexcept {
 
 Begun begin(Granule& granule, const Layout& layout) noexcept {
   const Source source{granule.source};
-  overhang_bytes += granule.overhang_bytes = static_cast<std::uint32_t>(saturating_minus(layout.advisable_bytes, layout.pages.size()));
+  overhang_bytes += granule.overhang_bytes =
+      static_cast<std::uint32_t>(saturating_minus(layout.advisable_bytes, layout.pages.size()));
   const Span advisable = Span::of(layout.pages.data(), layout.advisable_bytes);
   const Span old = Span::of(layout.pages.data(), layout.old_bytes), fresh = advisable & Span{old.end, advisable.end};
   if (layout.is_reused) {

@@ -6,8 +6,10 @@
 #include <cstring>
 
 #include "host/budget.hpp"
+#include "host/density/budget.hpp"
 #include "host/density/charges.hpp"
 #include "host/density/speculation.hpp"
+#include "host/density/tuning.hpp"
 #include "host/glibc_thresholds.hpp"
 #include "host/huge_share.hpp"
 #include "host/large/auto_blocks.hpp"
@@ -25,8 +27,6 @@
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/marks.hpp"
-#include "host/density/budget.hpp"
-#include "host/density/tuning.hpp"
 
 namespace hf::large_blocks {
 namespace {
@@ -248,8 +248,8 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   if (placed.advisable_bytes != 0) {
     // What realloc is about to copy is as sparse as it was.
     const std::size_t old_bytes = std::max(placed.old_bytes, round_up(plan.sparse_bytes, huge_page_bytes));
-    begun = auto_blocks::begin(granule, {Span::of(start, plan.size), placed.advisable_bytes, old_bytes,
-                                               placed.is_reused, plan.needs_zeros});
+    begun = auto_blocks::begin(
+        granule, {Span::of(start, plan.size), placed.advisable_bytes, old_bytes, placed.is_reused, plan.needs_zeros});
   } else if (plan.backing == Backing::mixed) {
     begun.has_huge_pages = density::charges::facts_of(to_number(start) + plan.size / 2).is_advised;
   }

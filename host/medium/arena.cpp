@@ -178,7 +178,8 @@ void Arena::release_held(Chunk* chunk) noexcept {
     count_out(*chunk);
     chunks_.release(*chunk);
   }
-  if (chunks_.surplus_bytes() != 0 && (glibc::are_set.load(relaxed) || !allows_parking.load(relaxed))) tally::ask_for_account();
+  if (chunks_.surplus_bytes() != 0 && (glibc::are_set.load(relaxed) || !allows_parking.load(relaxed)))
+    tally::ask_for_account();
   // Adding up the process's idle memory is worth it at a new high, and now and then.
   const std::size_t idle = chunks_.dirty_bytes() + parks_up_to_.load(relaxed);
   if (idle > noticed_bytes_ + MiB || ++releases_ % 4096 == 0) {

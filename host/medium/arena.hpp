@@ -14,7 +14,8 @@ namespace hf::medium {
 // Fixed at start-up: whether the process's policy is auto.
 inline constinit bool follows_density = false;
 
-// False while nothing would come by later: a parked block can keep all the free space below it from the end of the heap.
+// False while nothing would come by later: a parked block can keep all the free space below it from the end of the
+// heap.
 inline constinit std::atomic<bool> allows_parking = true;
 
 // How many arenas have been used.

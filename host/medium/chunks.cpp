@@ -89,7 +89,8 @@ Chunks::Carved Chunks::cut_out(const Piece& piece, std::uintptr_t start, const O
   HF_ASSERT(start >= piece.whole.start && own.end <= piece.whole.end);
   // A free chunk's header is written after the block.
   const Span untouched = piece.clean.inner(huge_page_bytes) & Span{start, own.end + line_bytes}.outer(huge_page_bytes);
-  const std::size_t bytes_below_peak = advise_ != nullptr && !untouched.empty() ? advise_(arena_, untouched, order.is_apart) : 0;
+  const std::size_t bytes_below_peak =
+      advise_ != nullptr && !untouched.empty() ? advise_(arena_, untouched, order.is_apart) : 0;
   // This comes first, so that the lead finds the right header after it.
   Chunk& chunk =
       write(own, lead.empty() ? piece.previous_size : lead.size(), piece.is_last && trail.empty(), order.is_apart);

@@ -17,6 +17,7 @@ namespace hf::arch {
 
 inline constexpr const char* name = "aarch64";
 inline constexpr int elf_machine = EM_AARCH64;
+inline constexpr unsigned copy_relocation = R_AARCH64_COPY;
 inline constexpr unsigned address_bits = 48;
 inline constexpr const char* first_libc_version = "GLIBC_2.17";
 

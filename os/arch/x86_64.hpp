@@ -11,6 +11,7 @@ namespace hf::arch {
 
 inline constexpr const char* name = "x86-64";
 inline constexpr int elf_machine = EM_X86_64;
+inline constexpr unsigned copy_relocation = R_X86_64_COPY;
 
 // Of what the kernel maps, unless it is asked for a higher address.
 inline constexpr unsigned address_bits = 47;

@@ -1,7 +1,10 @@
 /* The exports of the driver's functions, each of which jumps to its handler in shim/cuda/exports.cpp.
  *
  * UCX hooks a function by moving its first instructions elsewhere, and gives up on all of them at one that it does not
- * know. It knows these. */
+ * know. It knows these.
+ *
+ * Each claims the size of a pointer. A program may copy a variable of the same name from a library, and the loader warns
+ * if what it finds is larger. */
 #include "gpu/cuda/cuda_functions.hpp"
 
 #ifdef __aarch64__
@@ -14,7 +17,7 @@
         .p2align 5; .globl name; .type name, @function; \
 name:   .cfi_startproc;                           \
         JUMP hugefirst_##name;                    \
-        .cfi_endproc; .size name, . - name;
+        .cfi_endproc; .size name, 8;
 
         .text
 HF_INTERCEPTED_FUNCTIONS(EXPORT)

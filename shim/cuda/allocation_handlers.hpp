@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "gpu/cuda/pools.hpp"
 #include "gpu/cuda/virtual_memory.hpp"
 #include "hooks/chain.hpp"
 #include "shim/cuda/array_bytes.hpp"
@@ -81,23 +82,33 @@ CUresult allocate_managed(auto real, CUdeviceptr* out, std::size_t size, unsigne
 }
 
 template <class Make>
-CUresult allocate_on_stream(hugefirst_request request, CUstream stream, CUdeviceptr* out, Make make) noexcept {
+CUresult allocate_on_stream(hugefirst_request request, CUstream stream, CUmemoryPool pool, CUdeviceptr* out,
+                            Make make) noexcept {
   request.stream = stream;
-  return allocate_as_asked(request, {.context = contexts::of_stream(stream)}, out, make, ReleaseCall::Kind::async,
+  Context context = contexts::of_stream(stream);
+  if (context && pool != nullptr) context.device = device::pools::device_of(pool);
+  if (context && context.device < 0) return make(out);
+  return allocate_as_asked(request, {.context = context}, out, make, ReleaseCall::Kind::async,
                            [&](CUdeviceptr address) { return driver.cuMemFreeAsync(address, stream); });
 }
 
 template <DefaultStream meaning>
 CUresult allocate_async(auto real, CUdeviceptr* out, std::size_t size, CUstream stream) noexcept {
   return allocate_on_stream(request_of_kind(HUGEFIRST_CALL_ASYNC, size, real.caller), explicit_stream<meaning>(stream),
-                            out, [&](CUdeviceptr* place) { return real(place, size, stream); });
+                            nullptr, out, [&](CUdeviceptr* place) { return real(place, size, stream); });
 }
 
 template <DefaultStream meaning>
 CUresult allocate_from_pool(auto real, CUdeviceptr* out, std::size_t size, CUmemoryPool pool,
                             CUstream stream) noexcept {
   return allocate_on_stream(request_of_kind(HUGEFIRST_CALL_POOL, size, real.caller), explicit_stream<meaning>(stream),
-                            out, [&](CUdeviceptr* place) { return real(place, size, pool, stream); });
+                            pool, out, [&](CUdeviceptr* place) { return real(place, size, pool, stream); });
+}
+
+CUresult create_pool(auto real, CUmemoryPool* out, const CUmemPoolProps* properties) noexcept {
+  const CUresult result = real(out, properties);
+  if (result == CUDA_SUCCESS) device::pools::note_created(*out, properties->location);
+  return result;
 }
 
 CUresult free_device(auto real, CUdeviceptr address) noexcept {

@@ -35,17 +35,16 @@ constexpr bool is_null(auto first) { return first == decltype(first){}; }
 #define HF_EACH_8(F, name) HF_EACH_7(F, name), F(name, 7)
 #define HF_EACH_9(F, name) HF_EACH_8(F, name), F(name, 8)
 
-#define HF_EXPORT(name, count, handler)                                                                 \
-  extern "C" CUresult hugefirst_##name(HF_EACH_##count(HF_PARAMETER, name)) {                           \
-    using namespace hf;                                                                                 \
-    using namespace hf::cuda;                                                                           \
-    if (!ensure_started() || !find_driver()) return CUDA_ERROR_NOT_INITIALIZED;                         \
-    if (driver.name.is_calling_back()) return driver.name.call_own(HF_EACH_##count(HF_ARGUMENT, name)); \
-    const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};                        \
-    if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name));           \
-    pinning::unpin_discarded();                                                                         \
-    if (waits_for_device(#name) && !is_null(a0)) pinning::release_freed_blocks();                       \
-    return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                           \
+#define HF_EXPORT(name, count, handler)                                                       \
+  extern "C" CUresult hugefirst_##name(HF_EACH_##count(HF_PARAMETER, name)) {                 \
+    using namespace hf;                                                                       \
+    using namespace hf::cuda;                                                                 \
+    if (!ensure_started() || !find_driver()) return CUDA_ERROR_NOT_INITIALIZED;               \
+    const Real<decltype(::name)> real{driver.name, __builtin_return_address(0)};              \
+    if (driver_state == DriverState::forked) return real(HF_EACH_##count(HF_ARGUMENT, name)); \
+    pinning::unpin_discarded();                                                               \
+    if (waits_for_device(#name) && !is_null(a0)) pinning::release_freed_blocks();             \
+    return handler(real, HF_EACH_##count(HF_ARGUMENT, name));                                 \
   }
 
 HF_INTERCEPTED_FUNCTIONS(HF_EXPORT)

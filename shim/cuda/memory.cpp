@@ -1,5 +1,6 @@
 #include "shim/cuda/memory.hpp"
 
+#include "gpu/block_cache.hpp"
 #include "gpu/cuda/waits.hpp"
 #include "hooks/chain.hpp"
 #include "trace/recorder.hpp"
@@ -48,6 +49,8 @@ Outcome allocate(const hugefirst_request& request, const AllocationCall& call, c
     chain::release(release_chain, space, block.address, dispatch);
     status = HUGEFIRST_ERROR_OUT_OF_MEMORY;
   }
+  if (trace::is_on && space == Space::device && request.device >= 0 && request.device < max_devices)
+    trace::note_cached(request.device, device_blocks.cached_bytes(request.device));
   chain::record(status, request, block, dispatch, context_id);
   if (status == HUGEFIRST_OK) return {status, CUDA_SUCCESS, block.address};
   // A hook can only say that it failed. If the driver refused it, the program should hear the driver's reason.

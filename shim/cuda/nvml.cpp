@@ -5,6 +5,7 @@
 #include "os/ledger.hpp"
 #include "os/syscall.hpp"
 #include "runtime/config.hpp"
+#include "shim/libc/next.hpp"
 #include "shim/start.hpp"
 
 extern "C" {
@@ -53,8 +54,7 @@ ledger::Totals totals_on(void* device) noexcept {
 template <class Memory>
 int query(std::string_view name, void* device, void* out) noexcept {
   const auto real = function_named<void*, void*>(name.data());
-  if (real.own == nullptr) return function_not_found;
-  if (real.is_calling_back()) return real.call_own(device, out);
+  if (real.address == nullptr) return function_not_found;
   const int result = real(device, out);
   if (result != 0 || !ensure_started() || config.device_group.empty()) return result;
   Memory& memory = *static_cast<Memory*>(out);
@@ -78,10 +78,10 @@ int query(std::string_view name, void* device, void* out) noexcept {
 void* find_symbol(void* handle, const char* name) noexcept {
   void* const ours = reinterpret_cast<void*>(name == first_name ? nvmlDeviceGetMemoryInfo : nvmlDeviceGetMemoryInfo_v2);
   const auto real = function_named<void*, void*>(name);
-  void* const found = loader::symbol(handle, name);
+  void* const found = next::dlsym.get()(handle, name);
   // Our export must not make a missing library look present.
-  if (real.own == nullptr) return found == ours ? loader::symbol(RTLD_NEXT, name) : found;
-  const bool is_real = found == reinterpret_cast<void*>(real.own) || found == reinterpret_cast<void*>(real.address);
+  if (real.address == nullptr) return found == ours ? loader::symbol(RTLD_NEXT, name) : found;
+  const bool is_real = found == reinterpret_cast<void*>(real.address);
   return is_real && ensure_started() && !config.device_group.empty() ? ours : found;
 }
 

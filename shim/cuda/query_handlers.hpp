@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <span>
 
+#include "core/device_sizes.hpp"
 #include "gpu/cuda/device_cache.hpp"
 #include "gpu/cuda/pinned.hpp"
 #include "host/settled.hpp"
@@ -76,8 +77,12 @@ CUresult memory_info(auto real, std::size_t* free, std::size_t* total) noexcept 
   if (total != nullptr) *total = std::min(*total, all.limit_bytes);
   if (free != nullptr) {
     gpu->note_free_bytes(*free);
-    *free = std::min(saturating_minus(*free + all.cached_bytes, gpu->reserve_bytes()),
-                     saturating_minus(all.limit_bytes, all.live_bytes()));
+    // Giving a small block back frees no page that a live one shares.
+    const BlockCache::Contents cached = device_blocks.contents(ordinal);
+    const std::size_t with_cache = *free + cached.bytes - cached.packed_bytes;
+    const std::size_t allowed = std::min(saturating_minus(with_cache, gpu->reserve_bytes()),
+                                         saturating_minus(all.limit_bytes, all.live_bytes()));
+    *free = allowed < with_cache ? device_sizes::largest_within(allowed) : with_cache;
   }
   return result;
 }

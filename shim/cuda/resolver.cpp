@@ -10,6 +10,7 @@
 #include "runtime/counters.hpp"
 #include "shim/cuda.hpp"
 #include "shim/cuda/nvml.hpp"
+#include "shim/libc/next.hpp"
 
 namespace hf::cuda {
 namespace {
@@ -18,16 +19,10 @@ struct Entry {
   std::string_view name;
   void* (*ours)();
   void* (*drivers)();
-  void* (*next)();  // The same, or a later interposer's.
-
-  bool stands_before(const void* function) const noexcept {
-    return function != nullptr && (function == drivers() || function == next());
-  }
 };
 
-#define HF_ENTRY(name, ...)                                      \
-  Entry{#name, [] { return reinterpret_cast<void*>(&::name); },  \
-        [] { return reinterpret_cast<void*>(driver.name.own); }, \
+#define HF_ENTRY(name, ...)                                     \
+  Entry{#name, [] { return reinterpret_cast<void*>(&::name); }, \
         [] { return reinterpret_cast<void*>(driver.name.address); }},
 constexpr std::array entries = {HF_INTERCEPTED_FUNCTIONS(HF_ENTRY)};
 #undef HF_ENTRY
@@ -46,10 +41,11 @@ void* redirect(const Entry& entry) noexcept {
 void* find_driver_symbol(void* handle, const char* name) noexcept {
   const Entry& entry = *entry_named(name);
   const bool has_driver = find_driver();
-  void* found = loader::symbol(handle, name);
+  void* found = next::dlsym.get()(handle, name);
   // Our export must not make a missing driver, or a function that an old one lacks, look present.
   if (found == entry.ours() && !(has_driver && entry.drivers() != nullptr)) found = loader::symbol(RTLD_NEXT, name);
-  return found == entry.ours() || (has_driver && entry.stands_before(found)) ? redirect(entry) : found;
+  return found != nullptr && (found == entry.ours() || (has_driver && found == entry.drivers())) ? redirect(entry)
+                                                                                                 : found;
 }
 
 }  // namespace
@@ -57,7 +53,7 @@ void* find_driver_symbol(void* handle, const char* name) noexcept {
 void* stand_in_for(void* function, const char* name, int version) noexcept {
   bool is_intercepted_name = false;
   for (const Entry& entry : entries) {
-    if (entry.stands_before(function) || function == entry.ours()) return redirect(entry);
+    if (function == entry.drivers() || function == entry.ours()) return redirect(entry);
     std::string_view symbol = entry.name;
     is_intercepted_name = is_intercepted_name || take_until(symbol, "_") == name;
   }

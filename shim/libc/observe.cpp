@@ -114,7 +114,8 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
     if (is_news) mappings::after(call);
     if (has_risen) resident_peak::look(false);
   }
-  if (mappings::is_on && (coming_bytes(call) != 0 || leaving_bytes(call) != 0)) mappings::call_helper(coming_bytes(call));
+  if (mappings::is_on && (coming_bytes(call) != 0 || leaving_bytes(call) != 0))
+    mappings::call_helper(coming_bytes(call));
   return result;
 }
 

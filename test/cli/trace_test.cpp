@@ -235,7 +235,7 @@ TEST_CASE("a file that cannot be read gets its cause") {
   CHECK_HAS(read_trace("\177ELF").dump(), "it is not a hugefirst trace");
   CHECK_HAS(read_trace(good.substr(0, 20)).dump(), "it is cut inside its header");
   CHECK_HAS(read_trace(good.substr(0, 60)).dump(), "it is cut before its first event");
-  CHECK_HAS(read_trace(std::string(good).replace(16, 1, "\3")).dump(), "it has format 3, from a later hugefirst");
+  CHECK_HAS(read_trace(std::string(good).replace(16, 1, "\4")).dump(), "it has format 4, from a later hugefirst");
   CHECK(read_trace(good + "more")["processes"][0]["ending"] == "damaged");
   const cli::Json cut = read_trace(good.substr(0, good.size() - 8));
   CHECK((cut["processes"][0]["ending"] == "cut" && cut["device"]["peak_bytes"] == 300 * MiB));

@@ -67,15 +67,13 @@ TEST_CASE("the page rule follows from the low byte and the threshold") {
   CHECK(!Policy{HUGEFIRST_OFF}.is_p2p());
 }
 
-TEST_CASE("a device size class wastes at most a quarter") {
+TEST_CASE("a pinned size class wastes at most a quarter, and what is said to fit does") {
   using namespace device_sizes;
   std::mt19937_64 random(1);
   for (int i = 0; i < 50'000; ++i) {
-    const std::size_t size = 1 + random() % (std::size_t{1} << (1 + random() % 40)), top = class_of(size);
-    const bool packs_as_well = size > max_packed || page / footprint(size) * 4 <= page / top * 5 + 4;
-    if (top < size || footprint(top) > footprint(size) + size / 4 || class_of(top) != top || !packs_as_well)
-      FAIL("size " << size);
+    const std::size_t size = 1 + random() % (std::size_t{1} << (1 + random() % 40)), top = pinned_class_of(size);
+    if (top < size || top > round_up(size, step) / 4 * 5 || pinned_class_of(top) != top) FAIL("size " << size);
+    if (footprint(largest_within(size)) > size || footprint(largest_within(size) + 1) <= size) FAIL("room " << size);
   }
-  CHECK(class_of(MiB + 1) == 2 * MiB);
-  CHECK(class_of(17 * MiB) == 20 * MiB);
+  CHECK(pinned_class_of(17 * MiB) == 20 * MiB);
 }

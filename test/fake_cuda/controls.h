@@ -2,8 +2,9 @@
  *
  * It also reads the environment at cuInit:
  *   FAKE_CUDA_MIB      each device's memory; 4096 by default
- *   FAKE_CUDA_WITHOUT  features to lack, any of: peer rdma dmabuf sync_memops. With `rdma_granted`, the flag of
- *                      cuMemCreate is accepted and then ignored. */
+ *   FAKE_CUDA_SHARED   a file; the processes that name it share the devices' memory
+ *   FAKE_CUDA_WITHOUT  features to lack, any of: peer rdma dmabuf sync_memops page_locking. With `rdma_granted`, the
+ * flag of cuMemCreate is accepted and then ignored. */
 #pragma once
 
 #ifdef __cplusplus

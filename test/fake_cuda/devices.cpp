@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "controls.h"
+#include "machine.h"
 #include "state.hpp"
 
 namespace fake {
@@ -93,6 +94,11 @@ CUresult cuDriverGetVersion(int* version) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
+  *text = "an error of the test driver";
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetCount(int* count) {
   FAKE_ENTER();
   *count = device_count;
@@ -116,6 +122,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
   FAKE_ENTER();
   const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
   *uuid = {{static_cast<char>(0xa0 + (visible != nullptr && *visible == '1' ? 1 - device : device))}};
+  fake_cuda_name_machine(reinterpret_cast<unsigned char*>(uuid->bytes) + 12);
   return check_device(device);
 }
 
@@ -143,6 +150,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       break;
     case host_numa_id:
       *value = device;
+      break;
+    case CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES:
+      *value = has_feature("page_locking") ? 0 : 1;
       break;
     case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
       *value = has_feature("dmabuf") ? 1 : 0;

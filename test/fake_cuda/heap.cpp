@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <csignal>
 
 #include "state.hpp"
 
@@ -33,7 +35,34 @@ Heap& heap() {
   return *instance;
 }
 
-std::size_t& used_bytes(int device) { return state().devices.at(static_cast<std::size_t>(device)).used_bytes; }
+// What each process has taken. That of one which has ended is free.
+struct Usage {
+  struct Member {
+    std::atomic<pid_t> pid;
+    std::array<std::atomic<std::size_t>, device_count> bytes;
+  };
+  std::array<Member, 64> members;
+};
+
+Usage& usage() {
+  static Usage* const all = [] {
+    const char* const path = std::getenv("FAKE_CUDA_SHARED");
+    if (path == nullptr) return new Usage{};
+    const int file = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    void* const mapped = mmap(nullptr, sizeof(Usage), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (mapped == MAP_FAILED || ftruncate(file, sizeof(Usage)) != 0 || close(file) != 0) std::abort();
+    return static_cast<Usage*>(mapped);
+  }();
+  return *all;
+}
+
+std::atomic<std::size_t>& own_bytes(int device) {
+  static Usage::Member& own = *std::ranges::find_if(usage().members, [](Usage::Member& member) {
+    pid_t vacant = 0;
+    return member.pid.compare_exchange_strong(vacant, getpid());
+  });
+  return own.bytes.at(static_cast<std::size_t>(device));
+}
 
 }  // namespace
 
@@ -58,15 +87,25 @@ void release_addresses(CUdeviceptr address, std::size_t size) {
   }
 }
 
+std::size_t used_bytes(int device) {
+  std::size_t sum = own_bytes(device);
+  for (Usage::Member& member : usage().members) {
+    const std::atomic<std::size_t>& bytes = member.bytes.at(static_cast<std::size_t>(device));
+    if (&bytes != &own_bytes(device) && bytes != 0 && kill(member.pid, 0) == 0) sum += bytes;
+  }
+  return sum;
+}
+
 CUdeviceptr take_pages(int device, std::size_t size) {
-  if (size > state().total_bytes || round_up(size, page) > state().total_bytes - used_bytes(device)) return 0;
-  used_bytes(device) += round_up(size, page);
+  if (size > state().total_bytes) return 0;
+  own_bytes(device) += round_up(size, page);
+  if (used_bytes(device) > state().total_bytes) return own_bytes(device) -= round_up(size, page), 0;
   return reserve_addresses(round_up(size, page));
 }
 
 void give_back_pages(int device, CUdeviceptr address, std::size_t size) {
   size = round_up(size, page);
-  used_bytes(device) -= size;
+  own_bytes(device) -= size;
   fallocate(heap().descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, static_cast<off_t>(heap_offset(address)),
             static_cast<off_t>(size));
   release_addresses(address, size);

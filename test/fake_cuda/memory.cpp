@@ -221,13 +221,26 @@ CUresult cuMemFreeAsync_ptsz(CUdeviceptr address, CUstream stream) {
   return free_async(address, stream, NullStream::per_thread);
 }
 
+CUresult cuMemPoolCreate(CUmemoryPool* out, const CUmemPoolProps* properties) {
+  FAKE_ENTER();
+  if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) return CUDA_ERROR_NOT_SUPPORTED;
+  FAKE_TRY(check_device(properties->location.id));
+  *out = new CUmemPoolHandle_st{properties->location.id};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemPoolDestroy(CUmemoryPool pool) {
+  FAKE_ENTER();
+  delete pool;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
   FAKE_ENTER();
   CUcontext context = nullptr;
   FAKE_TRY(current_context(context));
   if (total != nullptr) *total = state().total_bytes;
-  if (free != nullptr)
-    *free = state().total_bytes - state().devices.at(static_cast<std::size_t>(context->device)).used_bytes;
+  if (free != nullptr) *free = state().total_bytes - std::min(used_bytes(context->device), state().total_bytes);
   return CUDA_SUCCESS;
 }
 

@@ -2,7 +2,10 @@
 #include <stdint.h>
 #include <stdio.h>
 
+#include "machine.h"
+
 static const uint64_t gibibyte = 1 << 30;
+static const int not_supported = 3;
 
 int nvmlInit_v2(void) { return 0; }
 
@@ -12,9 +15,27 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, const char** device) {
 }
 
 int nvmlDeviceGetUUID(const char* device, char* uuid, unsigned size) {
-  snprintf(uuid, size, "GPU-%s000000-0000-0000-0000-000000000000", device); /* NOLINT(clang-analyzer-security.*) */
+  unsigned char end[4];
+  fake_cuda_name_machine(end);
+  /* NOLINTNEXTLINE(clang-analyzer-security.*) */
+  snprintf(uuid, size, "GPU-%s000000-0000-0000-0000-0000%02x%02x%02x%02x", device, end[0], end[1], end[2], end[3]);
   return 0;
 }
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char* bus, const char** device) {
+  return nvmlDeviceGetHandleByIndex_v2(bus == NULL, device);
+}
+
+int nvmlDeviceGetComputeRunningProcesses(const char* device, unsigned* count) {
+  *count = 0;
+  return device == NULL;
+}
+
+/* PyTorch insists that these exist. */
+int nvmlDeviceGetNvLinkRemoteDeviceType(void) { return not_supported; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void) { return not_supported; }
+int nvmlDeviceGetGpuFabricInfoV(void) { return not_supported; }
+int nvmlSystemGetCudaDriverVersion_v2(int* version) { return *version = 13000, 0; }
 
 int nvmlDeviceGetMemoryInfo(const char* device, uint64_t* memory) {
   memory[0] = 4 * gibibyte;

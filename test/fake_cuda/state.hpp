@@ -65,6 +65,10 @@ struct CUmemPoolHandle_st {
   int device;
 };
 
+struct CUevent_st {
+  std::vector<std::pair<fake::Stream, std::size_t>> marks;
+};
+
 namespace fake {
 
 struct Physical;
@@ -87,7 +91,6 @@ struct Allocation {
 };
 
 struct Device {
-  std::size_t used_bytes = 0;
   CUctx_st primary;
   CUmemPoolHandle_st default_pool{};
 };
@@ -159,6 +162,7 @@ CUresult check_not_capturing();
 // heap.cpp
 CUdeviceptr reserve_addresses(std::size_t size);
 void release_addresses(CUdeviceptr address, std::size_t size);
+std::size_t used_bytes(int device);  // By all processes that share the device.
 CUdeviceptr take_pages(int device, std::size_t size);
 void give_back_pages(int device, CUdeviceptr address, std::size_t size);
 char* bytes_at(CUdeviceptr address);

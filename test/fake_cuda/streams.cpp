@@ -1,5 +1,6 @@
 // Streams, whose work runs later on threads of their own, and captures. A captured graph is empty and cannot be
 // launched.
+#include <algorithm>
 #include <utility>
 
 #include "state.hpp"
@@ -210,6 +211,35 @@ extern "C" CUresult cuCtxSynchronize_v2(CUcontext context) {
   FAKE_ENTER();
   if (context == nullptr) FAKE_TRY(current_context(context));
   return synchronize(context);
+}
+
+CUresult cuEventCreate(CUevent* out, unsigned int /*flags*/) {
+  FAKE_ENTER();
+  *out = new CUevent_st;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy_v2(CUevent event) {
+  FAKE_ENTER();
+  delete event;
+  return CUDA_SUCCESS;
+}
+
+extern "C" CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+  FAKE_ENTER();
+  CUresult result = context->is_alive ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+  event->marks.clear();
+  for_each_stream(context, [&](const Stream& stream) {
+    result = is_capturing(stream) ? invalidate(stream) : result;
+    event->marks.emplace_back(stream, stream->submitted);
+  });
+  return result;
+}
+
+CUresult cuEventQuery(CUevent event) {
+  FAKE_ENTER();
+  const auto is_reached = [](const auto& mark) { return mark.first->finished >= mark.second; };
+  return std::ranges::all_of(event->marks, is_reached) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamBeginCapture_v2(CUstream handle, CUstreamCaptureMode mode) {

@@ -113,3 +113,14 @@ CUresult cuMemUnmap(CUdeviceptr address, std::size_t size) {
   }
   return CUDA_SUCCESS;
 }
+
+// PyTorch 2.5 insists that these exist.
+CUresult cuMemExportToShareableHandle(void* /*out*/, CUmemGenericAllocationHandle /*handle*/,
+                                      CUmemAllocationHandleType /*type*/, unsigned long long /*flags*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* /*out*/, void* /*shared*/,
+                                        CUmemAllocationHandleType /*type*/) {
+  return CUDA_ERROR_NOT_SUPPORTED;
+}

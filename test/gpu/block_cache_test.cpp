@@ -37,16 +37,16 @@ struct WithCache {
 }  // namespace
 
 TEST_CASE_METHOD(WithCache, "a cached block returns only to a request that it fits") {
-  add_and_cache(block_of(18 * MiB, 2 * MiB));
-  Block other_variant = block_of(18 * MiB);
+  add_and_cache(block_of(17 * MiB, 2 * MiB));
+  Block other_variant = block_of(17 * MiB);
   other_variant.variant = 1;
-  for (const Block& wanted : {other_variant, block_of(18 * MiB, 0, 1), block_of(4 * MiB)}) {
+  for (const Block& wanted : {other_variant, block_of(17 * MiB, 0, 1), block_of(16 * MiB), block_of(19 * MiB)}) {
     const BlockCache::Reuse reuse = cache.reuse(wanted, 1);
     CHECK((!reuse.block && !reuse.was_near_miss));
   }
-  CHECK(cache.reuse(block_of(20 * MiB), 1).was_near_miss);
-  CHECK(!cache.reuse(block_of(18 * MiB), 4 * MiB).block);
-  CHECK(cache.reuse(block_of(17 * MiB), 256).block.value().address == 2 * MiB);
+  CHECK(cache.reuse(block_of(18 * MiB), 1).was_near_miss);
+  CHECK(!cache.reuse(block_of(17 * MiB), 4 * MiB).block);
+  CHECK(cache.reuse(block_of(16 * MiB + 1), 256).block.value().address == 2 * MiB);
   CHECK((cache.cached_bytes(0) == 0 && cache.find_live(2 * MiB)));
 }
 

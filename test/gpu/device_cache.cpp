@@ -38,20 +38,20 @@ SCENARIO(repeated_pairs_reach_the_driver_once, each_policy() + "DEVICE_CACHE=0")
           fake_cuda_calls("cuMemFree_v2") == (caches ? 0 : 300));
 }
 
-SCENARIO(varying_sizes_hit_and_waste_little, {"DEVICE_CACHE=600M", "DEVICE_CACHE=600M & POLICY=normal_only"}) {
+SCENARIO(sizes_that_take_the_same_pages_share_a_block,
+         {"DEVICE_CACHE=600M", "DEVICE_CACHE=600M & POLICY=normal_only"}) {
   use_device();
   std::mt19937_64 random(5);
   const auto check = [](std::size_t size) {
     const CUdeviceptr block = device_block(size);
     const std::size_t unit = size > MiB ? 2 * MiB : 512, by_the_driver = (size + unit - 1) / unit * unit;
-    CHECK(size_of(block) >= size && size_of(block) <= by_the_driver + size / 4);
+    CHECK(size_of(block) >= size && size_of(block) <= by_the_driver);
     CU(cuMemFree(block));
   };
-  for (int i = 0; i < 3000; ++i) check(1 + random() % (std::size_t{4} << (10 + random() % 15)));
-  CHECK_LE(2800, hits());
+  for (int i = 0; i < 1000; ++i) check(1 + random() % (std::size_t{4} << (10 + random() % 15)));
   const std::uint64_t before = hits();
   for (std::size_t size = 64 * MiB + 1; size < 80 * MiB; size += 100'000) check(size);
-  CHECK_LE(before + 160, hits());
+  CHECK_LE(before + 150, hits());
 }
 
 SCENARIO(the_cache_is_bounded_and_drops_the_least_recently_used, {"DEVICE_CACHE=20M"}) {

@@ -33,7 +33,7 @@ SCENARIO(large_pinned_blocks_are_huge_shared_and_registered_once,
   need_huge_shared_memory();
   use_device();
   const std::string threads = split(split(read_file("/proc/self/status"), "Threads:").at(1), "\n").at(0);
-  for (const std::size_t size : {MiB + 1, 131 * MiB}) {
+  for (const std::size_t size : {1700 * KiB, 131 * MiB}) {
     void* block = nullptr;
     CU(size > 2 * MiB ? cuMemHostAlloc(&block, size, 0) : cuMemAllocHost(&block, size));
     const Pages pages = pages_around(block, size);

@@ -160,6 +160,20 @@ HELPER(under_a_quota) {
   std::printf("done");
 }
 
+SCENARIO(others_things_with_the_drivers_names_stay_theirs, {"bare"}) {
+  use_device();
+  for (const std::string kind : {"variables", "stub", "weak", "hooked"}) {
+    const std::string opener = built("test/namesake_opener"), library = built("test/libnamesake_" + kind + ".so");
+    for (const Words& command : {Words{built("test/links_" + kind)}, Words{opener, library, show(RTLD_LAZY)},
+                                 Words{opener, library, show(RTLD_NOW | RTLD_GLOBAL)}}) {
+      for (const char* const settings : {"bare", "ENABLED=0", "DEVICE_POLICY=huge_only & DEVICE_CACHE=8M"}) {
+        const Outcome outcome = run(command, settings);
+        CHECK_EQ(kind + outcome.err + outcome.out, kind + show(*settings == 'D' ? 2 * MiB : 1000));
+      }
+    }
+  }
+}
+
 SCENARIO(each_export_starts_with_instructions_that_ucx_can_move, {""}) {
   if (hf::arch::elf_machine != EM_X86_64) skip("it knows only x86-64's instructions");
   use_device();

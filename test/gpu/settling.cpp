@@ -8,7 +8,8 @@
 
 using namespace test;
 
-SCENARIO(settle_moves_a_range_between_its_three_states, {"POLICY=huge_first", "POLICY=huge_first & SETTLE=pin", "POLICY=huge_first & SETTLE=lock"}) {
+SCENARIO(settle_moves_a_range_between_its_three_states,
+         {"POLICY=huge_first", "POLICY=huge_first & SETTLE=pin", "POLICY=huge_first & SETTLE=lock"}) {
   use_device();
   char* const block = static_cast<char*>(malloc(4 * MiB));
   fill(block, 4 * MiB);

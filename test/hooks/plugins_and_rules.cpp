@@ -126,8 +126,9 @@ SCENARIO(the_manuals_example_finds_an_overrun, {"bare"}) {
   CHECK_EQ(outcome.err, "a block of 100 bytes was overrun\n");
 }
 
-SCENARIO(the_first_matching_rule_wins, {"POLICY=huge_first & RULES=space=device policy=normal_only; size>=8M size<16M policy=normal_only; "
-                                        "size >= 8 MiB policy=huge_only; size=5000 policy=huge_only"}) {
+SCENARIO(the_first_matching_rule_wins,
+         {"POLICY=huge_first & RULES=space=device policy=normal_only; size>=8M size<16M policy=normal_only; "
+          "size >= 8 MiB policy=huge_only; size=5000 policy=huge_only"}) {
   need_thp();
   CHECK(is_huge_when_filled(malloc(8 * MiB - 1), 8 * MiB - 1));
   CHECK(!is_huge_when_filled(malloc(8 * MiB), 8 * MiB));
@@ -142,7 +143,8 @@ SCENARIO(the_first_matching_rule_wins, {"POLICY=huge_first & RULES=space=device 
 }
 
 SCENARIO(a_rule_looks_past_the_runtimes_for_its_caller,
-         {"POLICY=huge_first & RULES=caller=lookup_plugin.so* policy=normal_only", "POLICY=huge_first & RULES=caller=*/test/look?p_* policy=normal_only",
+         {"POLICY=huge_first & RULES=caller=lookup_plugin.so* policy=normal_only",
+          "POLICY=huge_first & RULES=caller=*/test/look?p_* policy=normal_only",
           "POLICY=normal_only & RULES=caller=host_scenarios size>1M policy=huge_first"}) {
   need_thp();
   constexpr std::size_t size = 4 * MiB;

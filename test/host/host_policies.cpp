@@ -42,8 +42,9 @@ constexpr int advice_collapse = 25;
 }  // namespace
 
 SCENARIO(huge_first_splits_at_one_mebibyte,
-         {"POLICY=huge_first", "POLICY=huge_first_p2p", "POLICY=low_band_width", "POLICY=MX_MEM_MALLOC_HUGE_FIRST|0x1000",
-          "POLICY=huge_first & HOST_LIMIT=2G", "POLICY=normal_only & HOST_POLICY=0", "POLICY=huge_first & STATS=/dev/null",
+         {"POLICY=huge_first", "POLICY=huge_first_p2p", "POLICY=low_band_width",
+          "POLICY=MX_MEM_MALLOC_HUGE_FIRST|0x1000", "POLICY=huge_first & HOST_LIMIT=2G",
+          "POLICY=normal_only & HOST_POLICY=0", "POLICY=huge_first & STATS=/dev/null",
           "system:hugetlb=0 & PAGES=hugetlb,thp", "POLICY=huge_first & system:thp=always"}) {
   need_thp();
   for (int round = 0; round < 2; ++round) {
@@ -97,7 +98,8 @@ SCENARIO(off_leaves_the_host_to_glibc, {"POLICY=off", "HOST_POLICY=OFF & STATS=/
   CHECK_EQ(reinterpret_cast<std::uintptr_t>(filled(40 * MiB)) % page_size, 16);
 }
 
-SCENARIO(the_threshold_moves_the_split, {"POLICY=huge_first & THRESHOLD=64K", "POLICY=huge_first & THRESHOLD=8 MiB", "THRESHOLD=64K & POLICY=huge_first_p2p"}) {
+SCENARIO(the_threshold_moves_the_split, {"POLICY=huge_first & THRESHOLD=64K", "POLICY=huge_first & THRESHOLD=8 MiB",
+                                         "THRESHOLD=64K & POLICY=huge_first_p2p"}) {
   need_thp();
   const std::size_t threshold = option("THRESHOLD") == "64K" ? 64 * KiB : 8 * MiB;
   for (int round = 0; round < 3; ++round) {
@@ -119,7 +121,8 @@ SCENARIO(p2p_blocks_share_no_page, {"POLICY=huge_first_p2p", "POLICY=huge_only_p
   }
 }
 
-SCENARIO(huge_first_falls_back_and_counts_it, {"POLICY=huge_first & no_thp", "system:hugetlb=0 & PAGES=hugetlb", "POLICY=huge_first & system:thp=never"}) {
+SCENARIO(huge_first_falls_back_and_counts_it,
+         {"POLICY=huge_first & no_thp", "system:hugetlb=0 & PAGES=hugetlb", "POLICY=huge_first & system:thp=never"}) {
   for (int i = 0; i < 3; ++i) CHECK_EQ(pages_of_filled(5 * MiB).huge_bytes, 0);
   CHECK_EQ(describe(HUGEFIRST_HOST, filled(5 * MiB)).flags, HUGEFIRST_BLOCK_FELL_BACK);
   const hugefirst_statistics counts = statistics(HUGEFIRST_HOST);
@@ -151,7 +154,8 @@ SCENARIO(huge_only_fails_with_no_source, {"no_thp & RULES=size>=500K policy=huge
 }
 
 // Every check short of asking for the backing passes here: the advice is accepted, and then comes to nothing.
-SCENARIO(a_successful_madvise_proves_nothing, {"POLICY=huge_first & RULES=size=6M policy=huge_only & STATS=/dev/null"}) {
+SCENARIO(a_successful_madvise_proves_nothing,
+         {"POLICY=huge_first & RULES=size=6M policy=huge_only & STATS=/dev/null"}) {
   need_thp();
   prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
   fake_result(SYS_prctl, 0);

@@ -18,7 +18,8 @@
 using namespace test;
 
 SCENARIO(growth_moves_pages_and_copies_none,
-         {"POLICY=huge_first", "POLICY=huge_only", "POLICY=normal_only", "POLICY=huge_first & no_thp", "POLICY=huge_first & RULES=size>1M policy=huge_first_p2p"}) {
+         {"POLICY=huge_first", "POLICY=huge_only", "POLICY=normal_only", "POLICY=huge_first & no_thp",
+          "POLICY=huge_first & RULES=size>1M policy=huge_first_p2p"}) {
   need_thp();
   // The first purge of the heap takes faults of its own.
   malloc_trim(0);

@@ -17,7 +17,8 @@ std::size_t locked_bytes() { return status_bytes("VmLck"); }
 }  // namespace
 
 SCENARIO(lock_follows_the_fill_and_ends_with_the_block,
-         {"POLICY=huge_first & SETTLE=lock", "POLICY=huge_first & RULES=size>=3M settle=lock", "SETTLE=lock & POLICY=normal_only"}) {
+         {"POLICY=huge_first & SETTLE=lock", "POLICY=huge_first & RULES=size>=3M settle=lock",
+          "SETTLE=lock & POLICY=normal_only"}) {
   need_thp();
   become_unprivileged(8 * MiB);
   CHECK(opaque(malloc(MiB)) != nullptr && locked_bytes() == 0);

@@ -38,7 +38,8 @@ SCENARIO(a_mapping_that_was_filled_in_any_order_turns_huge, {"POLICY=auto"}) {
   CHECK(turns_huge(start, 64 * MiB));
 }
 
-SCENARIO(mappings_are_left_alone_unless_asked, {"POLICY=huge_first", "POLICY=auto & MAPPINGS=off", "POLICY=off", "bare"}) {
+SCENARIO(mappings_are_left_alone_unless_asked,
+         {"POLICY=huge_first", "POLICY=auto & MAPPINGS=off", "POLICY=off", "bare"}) {
   char* const start = map_own(32 * MiB);
   write_slowly(start, 32 * MiB);
   CHECK_EQ(thread_count(), 1);

@@ -45,7 +45,8 @@ TEST_CASE("the library and the shipped plugins need only libc and the loader") {
 TEST_CASE("the library exports the reviewed list") {
   std::set<std::string> expected, exported;
   for (const std::string& name : split(read_file(SOURCE_DIR "/test/data/exports.txt"), "\n")) {
-    if (WITH_CUDA || !(name.starts_with("cu") || name.starts_with("nvml"))) expected.insert(name);
+    if (WITH_CUDA || !(name.starts_with("cu") || name.starts_with("nvml") || name == "__gmon_start__"))
+      expected.insert(name);
   }
   for (const std::string& name : split(run({"nm", "-D", "--defined-only", "-j", library}, "bare").out, "\n"))
     exported.insert(name);

@@ -134,7 +134,8 @@ SCENARIO(allocation_while_threads_and_the_process_end, each_policy() + "STATS=/d
   }
 }
 
-SCENARIO(the_library_adds_no_thread_or_descriptor, each_policy() + "bare" + "POLICY=huge_first & RULES=caller=nobody policy=huge_only") {
+SCENARIO(the_library_adds_no_thread_or_descriptor,
+         each_policy() + "bare" + "POLICY=huge_first & RULES=caller=nobody policy=huge_only") {
   allocate_every_kind();
   delete[] opaque(new char[3 * MiB]);
   // Only auto has a thread, here to give the freed blocks back.

@@ -54,9 +54,9 @@ TEST_CASE("running out of host memory shows the request and the holders") {
 
 TEST_CASE("dense buffers on normal pages get advice, and sparse ones none") {
   const Words dense = subject("fills_large_buffers");
-  CHECK(advice_for(Traced(dense, "POLICY=normal_only"), "normal_pages")["setting"] ==
-        "HUGEFIRST_HOST_POLICY=auto");
-  CHECK(advice_for(Traced(dense, "POLICY=huge_first & THRESHOLD=1G"), "normal_pages")["setting"] == "HUGEFIRST_THRESHOLD=1M");
+  CHECK(advice_for(Traced(dense, "POLICY=normal_only"), "normal_pages")["setting"] == "HUGEFIRST_HOST_POLICY=auto");
+  CHECK(advice_for(Traced(dense, "POLICY=huge_first & THRESHOLD=1G"), "normal_pages")["setting"] ==
+        "HUGEFIRST_THRESHOLD=1M");
   const Traced without(dense, "POLICY=huge_first & no_thp");
   CHECK(advice_for(without, "normal_pages")["setting"] == "HUGEFIRST_PAGES=hugetlb,thp");
   CHECK(top_function(without.json()["host"]["sites"]["fallbacks"]) == "subject::leaks");
@@ -82,11 +82,33 @@ TEST_CASE("one report has all three spaces, and following its advice works") {
 
   std::string settings;
   for (const Json& advice : report["advice"]) settings += '+' + advice["setting"].get<std::string>() + " & ";
-  CHECK(settings == "+HUGEFIRST_SETTLE=pin & +HUGEFIRST_DEVICE_CACHE=112M & ");
+  CHECK(settings == "+HUGEFIRST_SETTLE=pin & +HUGEFIRST_DEVICE_CACHE=100M & ");
   const Json second = on_gpu("trains", settings).json();
   CHECK(second["advice"].empty());
   CHECK((second["device"]["cache_hits"] == 19 && second["host"]["settled_pinned_bytes"] == 24 * mebibyte));
   CHECK(second["pinned"]["peak_bytes"] == 40 * mebibyte);
+}
+
+TEST_CASE("a GPU's peak is split into tensors, the idle reserve, other blocks and the cache") {
+  const std::string driver = "+FAKE_CUDA_MIB=1024 & +LD_LIBRARY_PATH=" + built("fake-cuda");
+  const Traced traced({built("test/uses_known_pool")}, driver);
+  REQUIRE(traced.ran_cleanly());
+  const Json report = traced.json(), gpu = report["device"]["gpus"].at(0), shortage = report["out_of_memory"].at(0);
+  CHECK(gpu["parts"] == Json{{"tensors", 40 * mebibyte},
+                             {"idle_reserve", 24 * mebibyte},
+                             {"other", 10 * mebibyte},
+                             {"cache", 4 * mebibyte}});
+  CHECK((gpu["peak_bytes"] == 74 * mebibyte && gpu["tensor_peak_bytes"] == 50 * mebibyte));
+  CHECK_HAS(report["device"]["sites"]["peak"][0].dump(), "keep_outputs");
+  CHECK(!contains(report["device"]["sites"]["peak"].dump() + gpu["holders"].dump(), "scratch"));
+  CHECK_HAS(gpu["at_tensor_peak"]["holders"][0].dump(), "scratch");
+  CHECK((shortage["size"] == 30 * mebibyte && shortage["held_bytes"] == 74 * mebibyte));
+  CHECK(!contains(report["notes"].dump(), "segments"));
+  CHECK_HAS(traced.report().out, "PyTorch's idle reserve");
+
+  const Traced unknown({built("test/uses_unknown_pool")}, driver);
+  CHECK(unknown.ran_cleanly());
+  CHECK_HAS(unknown.report().out, "PyTorch is shown as the segments of its pool");
 }
 
 TEST_CASE("device memory is held until the driver has really let go of it") {

@@ -28,7 +28,8 @@ std::vector<char*> take(std::size_t size, std::size_t total) {
 }
 
 void thin_out_a_mapping(int (*give_back)(void*, std::size_t)) {
-  char* const start = static_cast<char*>(mmap(nullptr, 512 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  char* const start =
+      static_cast<char*>(mmap(nullptr, 512 * MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
   for (std::size_t at = 0; at < 512 * MiB; at += piece_bytes) filled(start + at, piece_bytes);
   for (std::size_t at = 0; at < 512 * MiB; at += 8 * piece_bytes) give_back(start + at + piece_bytes, 7 * piece_bytes);
 }
@@ -57,7 +58,8 @@ struct Habit {
 };
 
 constexpr Habit habits[] = {
-    {"discard", [] { thin_out_a_mapping([](void* start, std::size_t size) { return madvise(start, size, MADV_DONTNEED); }); }},
+    {"discard",
+     [] { thin_out_a_mapping([](void* start, std::size_t size) { return madvise(start, size, MADV_DONTNEED); }); }},
     {"unmap", [] { thin_out_a_mapping(munmap); }},
     {"free",
      [] {

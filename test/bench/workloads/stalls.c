@@ -51,4 +51,6 @@ static int fragment(char** command) {
   return wait(&status) < 0 || status != 0;
 }
 
-int main(int count, char** words) { return count > 2 && strcmp(words[1], "fragment") == 0 ? fragment(words + 2) : serve(); }
+int main(int count, char** words) {
+  return count > 2 && strcmp(words[1], "fragment") == 0 ? fragment(words + 2) : serve();
+}

@@ -13,7 +13,8 @@ constexpr std::size_t rows = Picture().size() * block_rows;
 
 Picture make(bool is_zeroed) {
   Picture picture{};
-  for (char*& block : picture) block = static_cast<char*>(is_zeroed ? std::calloc(1, block_bytes - 64) : std::malloc(block_bytes - 64));
+  for (char*& block : picture)
+    block = static_cast<char*>(is_zeroed ? std::calloc(1, block_bytes - 64) : std::malloc(block_bytes - 64));
   return picture;
 }
 
