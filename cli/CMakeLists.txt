@@ -15,7 +15,7 @@ find_path(VERBS_INCLUDE_DIR infiniband/verbs.h REQUIRED)
 add_compile_options($<$<CONFIG:RelWithDebInfo>:-g1>)
 
 add_library(hugefirst_trace STATIC
-  trace/analyser.cpp trace/debug_file.cpp trace/job.cpp trace/moment.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
+  runs.cpp trace/analyser.cpp trace/debug_file.cpp trace/job.cpp trace/job_peak.cpp trace/moment.cpp trace/names.cpp trace/replay.cpp trace/symbols.cpp
   trace/trace_file.cpp)
 target_link_libraries(hugefirst_trace
   PUBLIC hugefirst_os fmt::fmt-header-only tsl::robin_map PRIVATE PkgConfig::libdw "${ZSTD_ARCHIVE}" supc++)
@@ -29,11 +29,12 @@ add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 add_library(hugefirst_cli STATIC
   child.cpp preflight.cpp preload.cpp resident_peaks.cpp settings.cpp statistics_files.cpp timed_run.cpp witness.cpp
-  run/drafts.cpp run/folder.cpp run/nodes.cpp run/run.cpp run/traces.cpp
+  job/census.cpp job/cgroup.cpp job/copies.cpp job/members.cpp job/node_record.cpp job/process_table.cpp job/sampler.cpp
+  run/folder.cpp run/node_watch.cpp run/records.cpp run/results.cpp run/run.cpp run/traces.cpp
   doctor/doctor.cpp doctor/gpu_test.cpp doctor/gpu_trials.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp doctor/settings.cpp
   top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/faults.cpp tune/tune.cpp tune/verdict.cpp
   report/advice.cpp report/commands.cpp report/comparison.cpp report/condition.cpp report/document.cpp report/embedded.S
-  report/folded.cpp report/gpus.cpp report/page.cpp report/page_stacks.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
+  report/folded.cpp report/gpus.cpp report/holders.cpp report/inputs.cpp report/opening.cpp report/overview.cpp report/page.cpp report/page_stacks.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)
 target_link_libraries(hugefirst_cli PUBLIC hugefirst_trace nlohmann_json::nlohmann_json)
 target_include_directories(hugefirst_cli SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}" "${VERBS_INCLUDE_DIR}")
 file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")

@@ -13,8 +13,7 @@
 
 #include "cli/failure.hpp"
 #include "cli/witness.hpp"
-#include "os/machine.hpp"
-#include "os/syscall.hpp"
+#include "core/size.hpp"
 
 namespace hf::cli {
 namespace {
@@ -30,23 +29,19 @@ bool has_reached_program(const siginfo_t& info, pid_t child, Witness& witness) {
   return info.si_pid == child || (is_for_group && getpgid(child) == getpgrp());
 }
 
-Ended wait_passing_signals(pid_t child, const std::function<void()>& look, const sigset_t& signals, Witness& witness) {
+Ended wait_passing_signals(pid_t child, const Look& look, const sigset_t& signals, Witness& witness) {
   using namespace std::chrono_literals;
-  const auto began = std::chrono::steady_clock::now();
-  timespec gap{0, 50'000'000};
+  using Clock = std::chrono::steady_clock;
+  auto due = Clock::now() + 10ms;
   for (bool was_asked_to_stop = false;;) {
-    siginfo_t info{};
-    if (sigtimedwait(&signals, &info, &gap) < 0) {
-      const auto start = std::chrono::steady_clock::now();
-      // Not the time that passes, since a look may have to wait for a page fault of the program's.
-      const auto cpu_time = os::cpu_time_of_thread();
-      look();
-      // Each wake-up takes a core from a rank for a moment.
-      const auto usual = std::clamp<std::chrono::nanoseconds>((start - began) / 20, 50ms, 1s);
-      const long pause = std::max(100 * (os::cpu_time_of_thread() - cpu_time), usual).count();
-      gap = {pause / 1'000'000'000, pause % 1'000'000'000};
-      continue;
+    if (Clock::now() >= due) {
+      const auto pause = look(child);
+      due = Clock::now() + pause;
     }
+    const long rest = std::max<std::chrono::nanoseconds>(due - Clock::now(), 0ns).count();
+    const timespec gap{rest / 1'000'000'000, rest % 1'000'000'000};
+    siginfo_t info{};
+    if (sigtimedwait(&signals, &info, &gap) < 0) continue;
     if (info.si_signo != SIGCHLD) {
       was_asked_to_stop = was_asked_to_stop || is_job_control_stop(info.si_signo);
       if (!has_reached_program(info, child, witness)) kill(child, info.si_signo);
@@ -92,7 +87,7 @@ void become(const Command& command) {
   _exit(error == ENOENT ? not_found_status : cannot_run_status);
 }
 
-Ended run_and_wait(const Command& command, bool watches_huge_pages, const std::function<void()>& look) {
+Ended run_and_wait(const Command& command, const Look& look) {
   sigset_t all, inherited_mask;
   sigfillset(&all);
   sigprocmask(SIG_BLOCK, &all, &inherited_mask);
@@ -101,18 +96,7 @@ Ended run_and_wait(const Command& command, bool watches_huge_pages, const std::f
   Witness witness;
   const pid_t parent = getpid(), child = fork();
   if (child < 0) throw Failure(cannot_run_status, "cannot start a process: {}", std::strerror(errno));
-  if (child != 0) {
-    std::uint64_t huge_bytes = 0;
-    const auto look_at_all = [&] {
-      if (const auto memory =
-              watches_huge_pages ? machine::measure_process(static_cast<std::uint64_t>(child)) : std::nullopt)
-        huge_bytes = std::max(huge_bytes, memory->huge_bytes);
-      look();
-    };
-    Ended ended = wait_passing_signals(child, look_at_all, all, witness);
-    ended.peak_huge_bytes = huge_bytes;
-    return ended;
-  }
+  if (child != 0) return wait_passing_signals(child, look, all, witness);
 
   // SIGKILL is the one signal that we cannot pass on.
   prctl(PR_SET_PDEATHSIG, SIGKILL);

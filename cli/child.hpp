@@ -7,6 +7,7 @@
 #include <functional>
 #include <string>
 #include <vector>
+#include <chrono>
 
 namespace hf::cli {
 
@@ -20,13 +21,14 @@ std::filesystem::path find_program(const std::string& name);
 struct Ended {
   pid_t pid = 0;
   int wait_status = 0;
-  std::uint64_t peak_bytes = 0;       // Resident, of the largest among it and the descendants that were waited for.
-  std::uint64_t peak_huge_bytes = 0;  // If it was watched.
+  std::uint64_t peak_bytes = 0;  // Resident, of the largest among it and the descendants that were waited for.
 };
 
-// Passes signals on until the program ends. `look` is called now and then, and gets a hundredth of the time.
-Ended run_and_wait(
-    const Command& command, bool watches_huge_pages, const std::function<void()>& look = [] {});
+// Is given the program's ID when that has started, and returns how long to wait before it is called again.
+using Look = std::function<std::chrono::nanoseconds(pid_t)>;
+
+// Passes signals on until the program ends.
+Ended run_and_wait(const Command& command, const Look& look);
 
 // Ends this process in the way that the program ended.
 [[noreturn]] void end_like(int wait_status);

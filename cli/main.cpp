@@ -54,7 +54,7 @@ CLI::App* add_trace(CLI::App& app, TraceArguments& arguments) {
       ->add_option("--trace-sample", arguments.sample,
                    "Bytes between samples of small blocks; 0 records every call. [512K]")
       ->type_name("SIZE");
-  command->add_option("--trace-limit", arguments.limit, "The most disk that a process's trace takes. [none]")
+  command->add_option("--trace-limit", arguments.limit, "The most disk that the traces take. [none]")
       ->type_name("SIZE");
   return command;
 }
@@ -185,10 +185,17 @@ void add_range(CLI::App& command, TimeRange& range) {
       ->type_name("TIME");
 }
 
+void add_run_choice(CLI::App& command, RunChoice& run) {
+  add_parsed(command, "--run", run, RunChoice::parse, "a number from 1, latest, previous or all",
+             "Which of a folder's runs: a number from 1, latest, previous or all. [latest]")
+      ->type_name("N");
+}
+
 void add_report(CLI::App& app, int& status) {
   const auto arguments = std::make_shared<ReportArguments>();
   CLI::App* const command = app.add_subcommand("report", "Report on traces, or sum up statistics files, as one job");
   command->add_option("PATH", arguments->paths, "Traces, statistics files, or folders of them")->required();
+  command->add_flag("--full", arguments->is_full, "Show every list, and not only one screen.");
   CLI::Option* const json = command->add_flag("--json", arguments->is_json, "Write JSON.");
   command->add_flag("--html", arguments->is_html, "Write one self-contained web page.")->excludes(json);
   command->add_option("-o,--output", arguments->output, "Write to this file, as a page or JSON if its name says so.")
@@ -205,6 +212,7 @@ void add_report(CLI::App& app, int& status) {
   command->add_option("--depth", arguments->depth, "Frames that tell sites apart. [4]")
       ->check(CLI::Range(1, 1000).description(""))
       ->type_name("N");
+  add_run_choice(*command, arguments->run);
   add_range(*command, arguments->range);
   add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = report(*arguments); });
@@ -224,6 +232,7 @@ void add_export(CLI::App& app, int& status) {
       ->transform(CLI::IsMember({"host", "device", "pinned", "mapped"}, CLI::ignore_case));
   command->add_option("--figure", arguments->figure, "What folded stacks count. [peak_bytes]")
       ->transform(CLI::IsMember(figures, CLI::ignore_case));
+  add_run_choice(*command, arguments->run);
   add_range(*command, arguments->range);
   add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = export_traces(*arguments); });

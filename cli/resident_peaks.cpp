@@ -38,7 +38,7 @@ ResidentPeak highest_sum(const Members& members) {
   return highest;
 }
 
-nlohmann::ordered_json group_to_json(const Members& members, bool is_rank) {
+nlohmann::ordered_json group_to_json(const Members& members, bool is_rank, const ResidentPeak& peak) {
   const ProcessPeak& any = *members.front();
   nlohmann::ordered_json json = {{"hostname", any.hostname}};
   if (is_rank) json["rank"] = *any.rank;
@@ -46,12 +46,48 @@ nlohmann::ordered_json group_to_json(const Members& members, bool is_rank) {
     const auto id = any.job.*field.member;
     if (id && (is_rank || field.member != &BatchJob::step)) json[std::string(field.key)] = *id;
   }
-  json.update(peak_to_json(highest_sum(members)));
+  json.update(peak_to_json(peak));
   return json;
 }
 
+// With the same share of huge pages.
+ResidentPeak scaled_to(const ResidentPeak& peak, std::uint64_t bytes) {
+  if (!peak.huge_bytes || peak.bytes == 0) return {bytes};
+  return {bytes, static_cast<std::uint64_t>(__uint128_t{*peak.huge_bytes} * bytes / peak.bytes)};
+}
+
+nlohmann::ordered_json node_to_json(const Members& members, std::span<const NodeMemory> measured) {
+  const NodeMemory* highest = nullptr;
+  Members unmeasured = members;
+  for (const NodeMemory& node : measured) {
+    if (node.hostname != members[0]->hostname || node.job_id != members[0]->job.job) continue;
+    if (highest == nullptr || node.peak_bytes > highest->peak_bytes) highest = &node;
+    // The first look comes a moment after the start.
+    std::erase_if(unmeasured, [&](const ProcessPeak* process) {
+      return process->end_microseconds + 1'000'000 >= node.start_microseconds &&
+             process->start_microseconds <= node.end_microseconds + 1'000'000;
+    });
+  }
+  const ResidentPeak sum = highest_sum(members);
+  const bool is_measured = highest != nullptr && highest->peak_bytes >= highest_sum(unmeasured).bytes;
+  nlohmann::ordered_json json = group_to_json(members, false, is_measured ? scaled_to(sum, highest->peak_bytes) : sum);
+  json["is_measured"] = is_measured;
+  if (!is_measured) return json;
+  json.update(node_memory_to_json(*highest));
+  for (const char* const key : {"start_unix_microseconds", "end_unix_microseconds"}) json.erase(key);
+  return json;
+}
+
+nlohmann::ordered_json nodes_that(const nlohmann::ordered_json& peaks, bool are_measured) {
+  nlohmann::ordered_json list = nlohmann::ordered_json::array();
+  std::copy_if(peaks["nodes"].begin(), peaks["nodes"].end(), std::back_inserter(list),
+               [&](const auto& node) { return node["is_measured"] == are_measured; });
+  return list;
+}
+
 // A long list keeps its highest, and its lowest.
-std::string list_text(nlohmann::ordered_json list, std::string_view kind) {
+std::string list_text(nlohmann::ordered_json list, std::string_view kind, std::string_view start = "    ",
+                      std::string_view end = "") {
   constexpr std::size_t max_whole = 16, highest_kept = 4;
   const auto varies = [&](const char* key) {
     return std::ranges::any_of(list, [&](const auto& each) { return each.value(key, -1L) != list[0].value(key, -1L); });
@@ -67,21 +103,53 @@ std::string list_text(nlohmann::ordered_json list, std::string_view kind) {
     if (is_cut && i == highest_kept)
       text += fmt::format("    {} more {}s, down to\n", grouped(list.size() - highest_kept - 1), kind);
     if (is_cut && i >= highest_kept && i + 1 != list.size()) continue;
-    text += fmt::format("    {} {}", kind,
+    text += fmt::format("{}{} {}", start, kind,
                         each.contains("rank") ? each["rank"].dump() : printable(each["hostname"].get<std::string>()));
     if (names_steps && each.contains("step_id")) text += " of step " + each["step_id"].dump();
     if (names_jobs && each.contains("job_id")) {
       text +=
           each.contains("array_task_id") ? ", task " + each["array_task_id"].dump() : ", job " + each["job_id"].dump();
     }
-    text += fmt::format(": {}\n", peak_text(peak_in(each)));
+    text += fmt::format(": {}{}\n", peak_text(peak_in(each)), end);
   }
   return text;
 }
 
 }  // namespace
 
-nlohmann::ordered_json peaks_to_json(std::span<const ProcessPeak> processes) {
+NodeMemory node_memory_in(const NodeRecord& record) {
+  const JobMoment& peak = record.peak;
+  NodeMemory node{record.hostname, {}, peak.microseconds, peak.microseconds, peak.bytes, peak.private_bytes,
+                  peak.shared_bytes, peak.shared_huge_bytes, peak.page_table_bytes, record.limit_bytes,
+                  record.has_cgroup_limit, peak.is_from_cgroup};
+  for (const SeenProcess& process : record.processes) {
+    node.start_microseconds = std::min(node.start_microseconds, process.start_microseconds);
+    node.end_microseconds = std::max(node.end_microseconds, process.last_microseconds);
+  }
+  return node;
+}
+
+nlohmann::ordered_json node_memory_to_json(const NodeMemory& node) {
+  return {{"peak_bytes", node.peak_bytes},
+          {"private_bytes", node.private_bytes},
+          {"shared_bytes", node.shared_bytes},
+          {"shared_huge_bytes", node.shared_huge_bytes},
+          {"page_table_bytes", node.page_table_bytes},
+          {"is_from_cgroup", node.is_from_cgroup},
+          {"limit_bytes", node.limit_bytes},
+          {"has_cgroup_limit", node.has_cgroup_limit},
+          {"start_unix_microseconds", node.start_microseconds},
+          {"end_unix_microseconds", node.end_microseconds}};
+}
+
+NodeMemory node_memory_from_json(const nlohmann::ordered_json& json) {
+  const auto count = [&](const char* key) { return json.value(key, std::uint64_t{0}); };
+  return {{}, {}, count("start_unix_microseconds"), count("end_unix_microseconds"), count("peak_bytes"),
+          count("private_bytes"), count("shared_bytes"), count("shared_huge_bytes"), count("page_table_bytes"),
+          count("limit_bytes"), json.value("has_cgroup_limit", false), json.value("is_from_cgroup", false)};
+}
+
+nlohmann::ordered_json peaks_to_json(std::span<const ProcessPeak> processes, std::span<const NodeMemory> measured) {
   using Id = std::optional<std::uint64_t>;
   std::map<std::tuple<Id, Id, Id, std::string>, Members> ranks;
   std::map<std::pair<Id, std::string>, Members> nodes;
@@ -94,8 +162,20 @@ nlohmann::ordered_json peaks_to_json(std::span<const ProcessPeak> processes) {
   }
   nlohmann::ordered_json json = peak_to_json(largest);
   json["ranks"] = json["nodes"] = nlohmann::ordered_json::array();
-  for (const auto& [key, members] : ranks) json["ranks"].push_back(group_to_json(members, true));
-  for (const auto& [key, members] : nodes) json["nodes"].push_back(group_to_json(members, false));
+  std::map<std::pair<Id, std::string>, std::uint64_t> node_bytes;
+  for (const auto& [key, members] : nodes) {
+    const nlohmann::ordered_json node = node_to_json(members, measured);
+    if (node_bytes.empty() || node["peak_bytes"] > json["job"]["peak_bytes"]) json["job"] = node;
+    node_bytes[key] = node["peak_bytes"];
+    json["nodes"].push_back(node);
+  }
+  // The sum counts shared pages in each process, so the node's figure may be the better bound.
+  for (const auto& [key, members] : ranks) {
+    const ResidentPeak sum = highest_sum(members);
+    std::uint64_t most = node_bytes[{members[0]->job.job, members[0]->hostname}];
+    for (const ProcessPeak* const member : members) most = std::max(most, member->peak.bytes);
+    json["ranks"].push_back(group_to_json(members, true, scaled_to(sum, std::min(sum.bytes, most))));
+  }
   return json;
 }
 
@@ -117,13 +197,31 @@ std::string peak_text(const ResidentPeak& peak) {
   return std::string(text.view());
 }
 
+std::string limit_text(const nlohmann::ordered_json& node) {
+  return fmt::format("the {} {}", node["has_cgroup_limit"] ? "cgroup's limit is" : "machine has", bytes_text(node["limit_bytes"]));
+}
+
+std::string nodes_text(const nlohmann::ordered_json& peaks) { return list_text(nodes_that(peaks, true), "node", "  job peak on "); }
+
+std::string job_peak_text(const nlohmann::ordered_json& peaks) {
+  const nlohmann::ordered_json nodes = nodes_that(peaks, true);
+  std::string text = nodes_text(peaks);
+  if (nodes.size() != 1) return text;
+  const auto& node = nodes[0];
+  const std::uint64_t shared = node["shared_bytes"], huge = node["shared_huge_bytes"];
+  return text + fmt::format("    {} private, {} shared{}, {} of page tables{}\n", bytes_text(node["private_bytes"]),
+                            bytes_text(shared), shared < MiB ? "" : fmt::format(" ({}% huge)", percent(huge, shared)),
+                            bytes_text(node["page_table_bytes"]), node["has_cgroup_limit"] ? "; " + limit_text(node) : "");
+}
+
 std::string ranks_and_nodes_text(const nlohmann::ordered_json& peaks) {
-  const auto &ranks = peaks["ranks"], &nodes = peaks["nodes"];
+  const nlohmann::ordered_json &ranks = peaks["ranks"], nodes = nodes_that(peaks, false);
   const std::uint64_t largest = peaks["peak_bytes"];
   const bool has_ranks = ranks.size() > 1;
   const bool shows_nodes =
-      has_ranks || nodes.size() > 1 || (!nodes.empty() && nodes[0]["peak_bytes"] > largest + largest / 10);
-  return (has_ranks ? list_text(ranks, "rank") : "") + (shows_nodes ? list_text(nodes, "node") : "");
+      has_ranks || peaks["nodes"].size() > 1 || (!nodes.empty() && nodes[0]["peak_bytes"] > largest + largest / 10);
+  return (has_ranks ? list_text(ranks, "rank") : "") +
+         (shows_nodes ? list_text(nodes, "node", "    ", "; at most, as shared pages count in each process") : "");
 }
 
 }  // namespace hf::cli

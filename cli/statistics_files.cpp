@@ -7,6 +7,8 @@
 
 #include "cli/failure.hpp"
 #include "core/size.hpp"
+#include "cli/runs.hpp"
+#include "cli/host_name.hpp"
 
 namespace hf::cli {
 namespace {
@@ -62,19 +64,6 @@ nlohmann::ordered_json read_statistics(const std::filesystem::path& path) {
   return json;
 }
 
-std::vector<nlohmann::ordered_json> read_finished_statistics(const std::filesystem::path& folder) {
-  std::vector<nlohmann::ordered_json> records;
-  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
-    try {
-      if (entry.path().extension() == ".json" && entry.path().parent_path().filename() != "drafts")
-        records.push_back(read_statistics(entry.path()));
-    } catch (const std::runtime_error&) {
-      continue;
-    }
-  }
-  return records;
-}
-
 void JobStatistics::add_file(const std::filesystem::path& path) {
   try {
     const nlohmann::ordered_json json = read_statistics(path);
@@ -89,10 +78,12 @@ void JobStatistics::add_file(const std::filesystem::path& path) {
 
 void JobStatistics::add_record(const nlohmann::ordered_json& json) {
   JobStatistics one;
-  one.processes_ = 1;
+  one.processes_ = std::max<std::uint64_t>(count_at(json, "process_count"), 1);
   one.pid_ = count_at(json, "pid");
   one.program_ = json.at("program");
-  Member member{one.program_, json.value("signal", ""), one.pid_, json.value("ending", "exited") == "exited"};
+  Member member{one.program_, json.value("signal", ""), one.pid_, json.value("ending", "exited") == "exited", json.value("forked", false)};
+  member.is_running = !member.has_exited && member.cause.empty() &&
+                      is_running(json.value("hostname", ""), one.pid_, count_at(json, "start_ticks"));
   if (json.value("out_of_memory", false)) member.cause += member.cause.empty() ? "out of memory" : ", out of memory";
   for (const Space space : spaces) {
     const auto& object = json.at(space_names[space]);
@@ -109,14 +100,21 @@ void JobStatistics::add_record(const nlohmann::ordered_json& json) {
   if (json.contains("rank")) one.peaks_by_rank_[count_at(json, "rank")] = member.peak_bytes;
   one.members_ = {member};
   one.peaks_ = {process_peak_in(json)};
+  if (json.contains("node_memory")) {
+    NodeMemory& node = one.nodes_.emplace_back(node_memory_from_json(json["node_memory"]));
+    node.hostname = one.peaks_[0].hostname;
+    node.job_id = one.peaks_[0].job.job;
+  }
   add(one);
 }
 
 void JobStatistics::add(const JobStatistics& other) {
-  if (processes_++ == 0) {
+  if (processes_ == 0) {
     *this = other;
     return;
   }
+  processes_ += other.processes_;
+  nodes_.insert(nodes_.end(), other.nodes_.begin(), other.nodes_.end());
   if (program_ != other.program_) program_ = "several programs";
   for (const Space space : spaces) {
     if (policies_[space] != other.policies_[space]) policies_[space] = "mixed";
@@ -173,18 +171,20 @@ std::string JobStatistics::unfinished_text() const {
   constexpr std::size_t max_named = 5;
   std::vector<std::size_t> order;
   for (std::size_t i = 0; i < members_.size(); ++i) {
-    if (!members_[i].has_exited) order.push_back(i);
+    // A pool ends its workers so.
+    if (!members_[i].has_exited && !members_[i].is_running && !(members_[i].is_forked && members_[i].cause == "SIGTERM")) order.push_back(i);
   }
   std::ranges::sort(order, std::greater(), [&](std::size_t i) {
     return std::pair(!members_[i].cause.empty() && members_[i].cause != "SIGTERM", peaks_[i].peak.bytes);
   });
-  std::string text;
+  const auto running = std::ranges::count(members_, true, &Member::is_running);
+  std::string text = running == 0 ? "" : fmt::format("  still running: {} {}\n", running, running == 1 ? "process" : "processes");
   for (const std::size_t i : std::span(order).first(std::min(order.size(), max_named))) {
     const ProcessPeak& peak = peaks_[i];
     text += fmt::format(
         "  did not exit: {}{} (pid {} on {}), {}\n", peak.rank ? fmt::format("rank {}, ", *peak.rank) : "",
         printable(members_[i].program), members_[i].pid, printable(peak.hostname),
-        members_[i].cause.empty() ? "killed, replaced by exec or still running" : printable(members_[i].cause));
+        members_[i].cause.empty() ? "killed, or replaced by exec" : printable(members_[i].cause));
   }
   if (order.size() > max_named) text += fmt::format("  did not exit: {} more\n", grouped(order.size() - max_named));
   return text;
@@ -192,7 +192,7 @@ std::string JobStatistics::unfinished_text() const {
 
 nlohmann::ordered_json JobStatistics::to_json() const {
   nlohmann::ordered_json json = {
-      {"format", statistics_format}, {"program", program_}, {"resident", peaks_to_json(peaks_)}};
+      {"format", statistics_format}, {"program", program_}, {"resident", peaks_to_json(peaks_, nodes_)}};
   for (const Space space : spaces) {
     auto& object = json[std::string(space_names[space])] = {{"policy", policies_[space]}};
     for (const CounterKey& key : counter_keys) {
@@ -209,6 +209,7 @@ nlohmann::ordered_json JobStatistics::to_json() const {
     const Member& member = members_[i];
     nlohmann::ordered_json process = {
         {"program", member.program}, {"pid", member.pid}, {"ending", member.has_exited ? "exited" : "unfinished"}};
+    process["is_running"] = member.is_running;
     process.update(process_to_json(peaks_[i]));
     if (!member.cause.empty()) process["cause"] = member.cause;
     for (const Space space : spaces) process[std::string(space_names[space])]["peak_bytes"] = member.peak_bytes[space];
@@ -218,8 +219,8 @@ nlohmann::ordered_json JobStatistics::to_json() const {
 }
 
 std::string JobStatistics::summary() const {
-  const nlohmann::ordered_json peaks = peaks_to_json(peaks_);
-  const std::string lead = ranks_and_nodes_text(peaks) + unfinished_text();
+  const nlohmann::ordered_json peaks = peaks_to_json(peaks_, nodes_);
+  const std::string opening = job_peak_text(peaks), lead = ranks_and_nodes_text(peaks) + unfinished_text();
   std::vector<RuleCount> rules;
   for (const RuleTotal& rule : rules_) rules.push_back({rule.text, rule.matches});
   const std::vector<std::string_view> notes(notes_.begin(), notes_.end());
@@ -230,6 +231,7 @@ std::string JobStatistics::summary() const {
                  .pid = pid_,
                  .processes = processes_,
                  .resident = peak_in(peaks),
+                 .opening = opening,
                  .lead = lead,
                  .policies = {policies_[Space::host], policies_[Space::device], policies_[Space::pinned]},
                  .counts = counts_,
@@ -238,6 +240,22 @@ std::string JobStatistics::summary() const {
                  .notes = notes},
                 out);
   return std::string(out.view()) + ranks_text();
+}
+
+std::vector<std::size_t> runs_of_statistics(std::span<const std::filesystem::path> files) {
+  std::vector<RunMember> members(files.size());
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    try {
+      const nlohmann::ordered_json json = read_statistics(files[i]);
+      const ProcessPeak peak = process_peak_in(json);
+      members[i] = {peak.hostname, json.value("run", ""), peak.rank, peak.job, 0, 0, peak.start_microseconds,
+                    [peak] { return peak.end_microseconds; }};
+    } catch (const std::exception&) {
+      // It is among the latest, whose report says what is wrong with it.
+      members[i].start_microseconds = UINT64_MAX;
+    }
+  }
+  return number_runs(members);
 }
 
 std::vector<std::filesystem::path> statistics_files_in(const std::filesystem::path& folder) {

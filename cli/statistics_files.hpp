@@ -16,10 +16,6 @@ namespace hf::cli {
 // Throws a runtime_error with the cause, if it is none that this release can read.
 nlohmann::ordered_json read_statistics(const std::filesystem::path& path);
 
-// Those in the folder and below it. Passes over what cannot be read: a process that outlives the program may be
-// writing its file just now.
-std::vector<nlohmann::ordered_json> read_finished_statistics(const std::filesystem::path& folder);
-
 class JobStatistics {
  public:
   // Throws a Failure that names the file and the cause, and then has added nothing.
@@ -42,7 +38,7 @@ class JobStatistics {
   struct Member {
     std::string program, cause;  // Of its end, if that is known and was no exit.
     std::uint64_t pid = 0;
-    bool has_exited = true;
+    bool has_exited = true, is_forked = false, is_running = false;
     PerSpace<std::uint64_t> peak_bytes{};
   };
 
@@ -63,7 +59,11 @@ class JobStatistics {
   std::set<std::string> hosts_;
   std::vector<Member> members_;
   std::vector<ProcessPeak> peaks_;  // In the same order.
+  std::vector<NodeMemory> nodes_;
 };
+
+// The run of each, counted from 0. A file that cannot be read, or that no command has marked, starts none.
+std::vector<std::size_t> runs_of_statistics(std::span<const std::filesystem::path> files);
 
 // The .json files in a folder, or if it has none those below it, in order.
 std::vector<std::filesystem::path> statistics_files_in(const std::filesystem::path& folder);

@@ -15,7 +15,7 @@
 
 #include "cli/failure.hpp"
 #include "core/size.hpp"
-#include "os/libc.hpp"
+#include "cli/job/sampler.hpp"
 
 namespace hf::cli {
 namespace {
@@ -100,6 +100,8 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
   const WatchedSignals signals;
   give_the_same_input();
   Pipe output, errors;
+  ProcessTable table;
+  JobSampler sampler(table, {});
   const Deadline start = Deadline::clock::now();
   const pid_t child = fork();
   if (child < 0) throw Failure(1, "cannot start a process: {}", std::strerror(errno));
@@ -115,10 +117,19 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
 
   TimedRun run;
   rusage usage{};
+  const auto look = [&] {
+    table.begin_look();
+    sampler.follow(static_cast<std::uint64_t>(child));
+    return sampler.look();
+  };
+  Deadline next_look = start + 10ms;
   while (wait4(child, &run.wait_status, WNOHANG, &usage) == 0) {
     std::array<pollfd, 3> waiting = {
         {{output.reading_end(), POLLIN, 0}, {errors.reading_end(), POLLIN, 0}, {signals.descriptor, POLLIN, 0}}};
-    poll(waiting.data(), waiting.size(), 200);
+    const auto pause = std::chrono::ceil<std::chrono::milliseconds>(next_look - Deadline::clock::now());
+    // The look waits if the program may have ended, so that it does not count in the time.
+    poll(waiting.data(), waiting.size(), static_cast<int>(std::clamp(pause, 0ms, 200ms).count()));
+    if (waiting[2].revents == 0 && Deadline::clock::now() >= next_look) next_look = Deadline::clock::now() + look();
     output.drain();
     errors.drain();
     tick();
@@ -133,7 +144,10 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
   if (run.end != TimedRun::End::by_itself) kill(-child, SIGKILL);
   output.drain();
   errors.drain();
-  run.peak_bytes = static_cast<std::uint64_t>(usage.ru_maxrss) * KiB;
+  const std::uint64_t largest_bytes = static_cast<std::uint64_t>(usage.ru_maxrss) * KiB;
+  look();
+  sampler.note_final_peak(largest_bytes);
+  run.peak_bytes = sampler.record().peak.bytes != 0 ? sampler.record().peak.bytes : largest_bytes;
   const auto seconds_in = [](timeval time) {
     return static_cast<double>(time.tv_sec) + 1e-6 * static_cast<double>(time.tv_usec);
   };
@@ -144,12 +158,6 @@ TimedRun run_timed(const Command& command, const Variables& variables, Deadline 
   run.last_output = output.tail;
   run.last_errors = errors.tail;
   return run;
-}
-
-std::string ending_text(int wait_status) {
-  if (WIFEXITED(wait_status)) return fmt::format("status {}", WEXITSTATUS(wait_status));
-  const char* const name = libc::signal_name(WTERMSIG(wait_status));
-  return fmt::format("SIG{}", name != nullptr ? name : "RT");
 }
 
 }  // namespace hf::cli

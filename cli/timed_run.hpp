@@ -8,6 +8,7 @@
 
 #include "cli/child.hpp"
 #include "cli/preload.hpp"
+#include "cli/endings.hpp"
 
 namespace hf::cli {
 
@@ -19,7 +20,7 @@ struct TimedRun {
   End end = End::by_itself;
   int wait_status = 0;
   double seconds = 0;
-  std::uint64_t peak_bytes = 0;                             // Of its largest process.
+  std::uint64_t peak_bytes = 0;                             // Of all its processes together.
   double user_seconds = 0, system_seconds = 0, faults = 0;  // Of all that were waited for.
   std::uint64_t output_hash = 0;
   std::string last_output, last_errors;
@@ -29,8 +30,5 @@ struct TimedRun {
 // when we are interrupted, the program's process group is ended. `tick` is called several times a second.
 TimedRun run_timed(
     const Command& command, const Variables& variables, Deadline deadline, const std::function<void()>& tick = [] {});
-
-// "status 3", or "SIGSEGV".
-std::string ending_text(int wait_status);
 
 }  // namespace hf::cli

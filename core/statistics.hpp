@@ -130,7 +130,10 @@ struct Statistics {
   BatchJob job{};
   bool has_exited = true, is_forked = false;
   std::uint64_t start_microseconds = 0, end_microseconds = 0;  // Since 1970.
+  std::uint64_t start_ticks = 0;                               // Since boot.
   ResidentPeak resident{};
+  std::string_view run{};      // The mark of the command that started it.
+  std::string_view opening{};  // Lines of the summary that come before the resident peak.
   std::string_view lead{};  // Lines of the summary that follow the resident peak.
   std::string_view device_group{};
   PerSpace<std::string_view> policies{};

@@ -114,6 +114,7 @@ void write_summary(const Statistics& statistics, Writer& out) noexcept {
   if (statistics.processes == 1) out(" (pid ", statistics.pid, ")\n");
   if (statistics.processes > 1) out(" (", Grouped{statistics.processes}, " processes; peak of the largest)\n");
 
+  out(statistics.opening);
   if (statistics.resident.bytes != 0) {
     write_peak(statistics.resident, out("  resident peak: "));
     out('\n');

@@ -119,6 +119,7 @@ enum class Op : std::uint8_t {
   detail,   // threads, failures so far
   // Anywhere again.
   cached,  // device, the bytes in our cache
+  child_ended,  // process ID, wait status
   count
 };
 
@@ -131,7 +132,7 @@ struct Shape {
 inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {{
     {1, 1}, {2, 1}, {1, 0}, {1, 0}, {3, 0}, {6, 0}, {1, 0}, {1, 1}, {1, 1}, {3, 0},
     {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}, {3, 1}, {1, 1}, {2, 1}, {6, 0}, {1, 0},
-    {3, 0}, {1, 0}, {3, 0}, {3, 0}, {6, 0}, {0, 0}, {3, 1}, {2, 0}, {2, 0}}};
+    {3, 0}, {1, 0}, {3, 0}, {3, 0}, {6, 0}, {0, 0}, {3, 1}, {2, 0}, {2, 0}, {2, 0}}};
 // clang-format on
 
 // Beside HUGEFIRST_BLOCK_*.
@@ -147,8 +148,8 @@ inline constexpr std::uint32_t tensor_call = 0x100;
 // Beside the spaces of the C headers.
 inline constexpr std::uint32_t mapped_space_bit = 8;
 
-// Of a mapping.
-inline constexpr std::uint32_t mapped_shared = 1, mapped_inaccessible = 2;
+// Of a mapping. Above these is the ID of its file's name, or 0.
+inline constexpr std::uint32_t mapped_shared = 1, mapped_inaccessible = 2, mapped_file = 4, mapped_name_unit = 8;
 
 // They hold for a thread buffer's allocations and failures until it sets others.
 struct Attributes {

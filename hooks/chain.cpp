@@ -55,15 +55,25 @@ int check_changed_block(const hugefirst_request& asked, hugefirst_block& block, 
     if (space != Space::host || asked.size > max_small_bytes || counts_small_blocks) {
       count(space, Counter::hook_allocations);
     }
+    if (is_served_from_elsewhere(release_chain, space, block.address)) add_bytes(space, release_chain.size);
     return HUGEFIRST_OK;
   }
   Dispatch undo{.arguments = {.release = dispatch.arguments.release}};
-  release(release_chain, space, block.address, undo);
+  release({release_chain.link, release_chain.size, false}, space, block.address, undo);
   release_chain = {};
   return refuse(asked, fault);
 }
 
 }  // namespace
+
+// A small block may be one of jemalloc's, and a hook gets device memory only by calls that are counted.
+bool is_served_from_elsewhere(const ReleaseChain& release_chain, Space space, const void* address) noexcept {
+  if (space != Space::host || release_chain.size <= max_small_bytes || page_map::use_of(address) != Granule::Use::none)
+    return false;
+  const Link* end = release_chain.link;
+  while (end != nullptr && end->next != nullptr) end = end->next;
+  return end == links::nowhere;
+}
 
 int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept {
   Dispatch& dispatch = *hook_thread.dispatch;

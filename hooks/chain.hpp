@@ -41,12 +41,17 @@ inline bool hooks_are_gone() noexcept {
 // Runs the first hook from `link` on that wants the request.
 [[gnu::noinline]] int pass(const Link* link, hugefirst_request& request, hugefirst_block& block) noexcept;
 
+// Whether the statistics would miss a block: a hook has served it from memory that is none of our blocks.
+bool is_served_from_elsewhere(const ReleaseChain& release_chain, Space space, const void* address) noexcept;
+
 // Sends a block back along its release chain, which the caller has taken out of the table.
 inline void release(const ReleaseChain& release_chain, Space space, void* address, Dispatch& dispatch) noexcept {
   const Link* link = release_chain.link == nullptr ? links::last(space) : release_chain.link;
   if (hooks_are_gone()) [[unlikely]] {
     link = release_chain.is_foreign ? links::nowhere : links::last(space);
   }
+  if (release_chain.is_foreign && is_served_from_elsewhere(release_chain, space, address)) [[unlikely]]
+    remove_bytes(space, release_chain.size);
   hugefirst_block block{address, release_chain.size, bit(space), 0};
   dispatch.progress.release_chain = nullptr;
   const DispatchScope scope(dispatch);

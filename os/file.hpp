@@ -8,6 +8,9 @@
 #include <algorithm>
 #include <span>
 #include <string_view>
+#include <dirent.h>
+#include <array>
+#include <cstddef>
 
 #include "core/text.hpp"
 #include "os/syscall.hpp"
@@ -77,5 +80,16 @@ void for_each_line(const char* path, std::span<char> buffer, Visit visit) noexce
 // Writes all of the text, and raises no SIGPIPE or SIGXFSZ.
 int write_all(int descriptor, std::string_view text) noexcept;
 int write_all(int descriptor, std::span<const std::string_view> parts) noexcept;
+
+// Each name is followed by a NUL.
+template <class Visit>
+void for_each_name(const File& folder, Visit visit) noexcept {
+  alignas(dirent64) std::array<char, 2048> entries;  // Filled on success.
+  call(SYS_lseek, folder.descriptor(), 0L, SEEK_SET);
+  for (long size = 0; (size = call(SYS_getdents64, folder.descriptor(), entries.data(), entries.size())) > 0;) {
+    for (const char* at = entries.data(); at < entries.data() + size; at += reinterpret_cast<const dirent64*>(at)->d_reclen)
+      visit(std::string_view(at + offsetof(dirent64, d_name)));
+  }
+}
 
 }  // namespace hf::os

@@ -1,6 +1,5 @@
 #include "os/ledger.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -18,17 +17,7 @@ constexpr const char* shared_folder = "/dev/shm";
 // `visit` runs with our own descriptors too.
 template <class Visit>
 void for_each_name(const char* folder, Visit visit) noexcept {
-  os::with_own_descriptors([&] {
-    const os::File listing(folder, O_RDONLY | O_DIRECTORY);
-    alignas(dirent64) std::array<char, 2048> entries;  // Filled on success.
-    for (long size = 0; (size = os::call(SYS_getdents64, listing.descriptor(), entries.data(), entries.size())) > 0;) {
-      for (const char* at = entries.data(); at < entries.data() + size;) {
-        const auto* const entry = reinterpret_cast<const dirent64*>(at);
-        visit(std::string_view(at + offsetof(dirent64, d_name)));
-        at += entry->d_reclen;
-      }
-    }
-  });
+  os::with_own_descriptors([&] { os::for_each_name(os::File(folder, O_RDONLY | O_DIRECTORY), visit); });
 }
 
 bool is_private_folder(const char* path) noexcept {

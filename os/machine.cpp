@@ -53,9 +53,10 @@ std::optional<std::uint64_t> event_count(std::string_view key) noexcept {
   return parse_number(take_until(text, "\n"));
 }
 
+// /proc/self has no figures on memory once the main thread has ended.
 std::string_view read_of_process(std::uint64_t pid, std::string_view name, std::span<char> buffer) noexcept {
   Text<48> path("/proc/");
-  return os::read_file_aside((pid == 0 ? path("self") : path(pid))('/', name).c_str(), buffer);
+  return os::read_file_aside((pid != 0 ? path(pid) : path(name == "stat" ? "self" : "thread-self"))('/', name).c_str(), buffer);
 }
 
 // The PAGEMAP_SCAN interface, which the oldest supported kernel headers lack.
@@ -197,7 +198,7 @@ std::optional<Residency> measure(const void* address, std::size_t length) noexce
   return os::with_own_descriptors([&] { return measure(open_pagemap(), address, length); });
 }
 
-os::File open_pagemap() noexcept { return {"/proc/self/pagemap", O_RDONLY}; }
+os::File open_pagemap() noexcept { return {"/proc/thread-self/pagemap", O_RDONLY}; }
 
 std::optional<Residency> measure(const os::File& pagemap, const void* address, std::size_t length) noexcept {
   if (pagemap.error() != 0) return std::nullopt;
@@ -262,7 +263,7 @@ std::uint64_t start_ticks(std::uint64_t pid) noexcept {
 
 std::size_t resident_bytes() noexcept {
   std::array<char, 128> buffer{};
-  std::string_view fields = os::read_file_aside("/proc/self/statm", buffer);
+  std::string_view fields = os::read_file_aside("/proc/thread-self/statm", buffer);
   take_until(fields, " ");
   return parse_number(take_until(fields, " ")).value_or(0) * page_bytes;
 }

@@ -6,11 +6,14 @@
 #include <sys/resource.h>
 #include "core/text.hpp"
 #include "os/descriptors.hpp"
+#include "os/cgroups.hpp"
 
 namespace hf::machine {
 namespace {
 
-using Path = Text<768>;
+using Path = CgroupPath;
+
+constexpr const char* own_cgroups = "/proc/self/cgroup";
 
 std::optional<std::uint64_t> read_number(const char* path) noexcept {
   std::array<char, 32> buffer{};
@@ -24,21 +27,6 @@ void for_each_field(const char* path, std::string_view separator, Visit visit) n
   os::for_each_line(path, buffer, [&](std::string_view line) {
     const std::string_view name = take_until(line, separator);
     return visit(name, trim(line));
-  });
-}
-
-// Gives `visit` the folder of each of the process's cgroups and their ancestors, and whether it is of version 1. A
-// container sees its own cgroup as the root, so the walk ends there even if the path does not exist.
-template <class Visit>
-void for_each_cgroup(std::string_view controller, Visit visit) noexcept {
-  for_each_field("/proc/self/cgroup", ":", [&](std::string_view, std::string_view group) {
-    const std::string_view controllers = take_until(group, ":");
-    for (bool has_more = controllers.empty() || controllers == controller; has_more;
-         group = first(group, group.rfind('/'))) {
-      has_more = group.find('/') != std::string_view::npos;
-      if (group != "/") visit(Path("/sys/fs/cgroup/", controllers, group, '/'), !controllers.empty());
-    }
-    return true;
   });
 }
 
@@ -56,7 +44,7 @@ std::optional<std::chrono::nanoseconds> stalled_time(const char* path) noexcept 
 std::size_t cgroup_limit(std::string_view controller, std::string_view file, std::string_view version_1_file) noexcept {
   return os::with_own_descriptors([&] {
     std::size_t bytes = unlimited;
-    for_each_cgroup(controller, [&](const Path& folder, bool is_version_1) {
+    for_each_cgroup(own_cgroups, controller, [&](const Path& folder, bool is_version_1) {
       bytes = std::min(
           bytes, read_number(Path(folder.view(), is_version_1 ? version_1_file : file).c_str()).value_or(unlimited));
     });
@@ -77,7 +65,7 @@ Supply supply_of_machine() noexcept {
 
 Supply supply_of_cgroup() noexcept {
   Supply supply;
-  for_each_cgroup("memory", [&](const Path& folder, bool is_version_1) {
+  for_each_cgroup(own_cgroups, "memory", [&](const Path& folder, bool is_version_1) {
     const auto number_in = [&](std::string_view file) { return read_number(Path(folder.view(), file).c_str()); };
     // Version 1 shows no limit as a very large one.
     const std::size_t limit = number_in(is_version_1 ? "memory.limit_in_bytes" : "memory.max").value_or(unlimited);
@@ -101,7 +89,7 @@ Stalls stalls() noexcept {
   });
   found.machine_time = stalled_time("/proc/pressure/memory").value_or(std::chrono::nanoseconds{});
   std::optional<std::chrono::nanoseconds> innermost;
-  for_each_cgroup("memory", [&](const Path& folder, bool is_version_1) {
+  for_each_cgroup(own_cgroups, "memory", [&](const Path& folder, bool is_version_1) {
     if (!is_version_1 && !innermost) innermost = stalled_time(Path(folder.view(), "memory.pressure").c_str());
   });
   found.cgroup_time = innermost.value_or(std::chrono::nanoseconds{});

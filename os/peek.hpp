@@ -17,4 +17,8 @@ std::size_t resident_bytes(Span pages) noexcept;
 // Copies the places one after another, up to the first that cannot be read. Returns how many bytes that makes.
 std::size_t read_memory(std::span<const iovec> places, void* target) noexcept;
 
+// Copies each source to its target, in order. Where a store would raise SIGBUS, as in a mapped file that has been
+// truncated, it returns false instead. Under a seccomp filter that may forbid the call, these are plain stores.
+bool write_memory(std::span<const iovec> sources, std::span<const iovec> targets) noexcept;
+
 }  // namespace hf::os

@@ -29,7 +29,7 @@ constexpr bool is_optional(long number) noexcept {
     case SYS_getcpu: case SYS_getpriority: case SYS_getrusage: case SYS_ioctl: case SYS_mincore: case SYS_move_pages:
     case SYS_msync: case SYS_ppoll: case SYS_prctl: case SYS_process_vm_readv: case SYS_sched_getaffinity:
     case SYS_sched_getattr: case SYS_sched_getscheduler: case SYS_sched_setattr: case SYS_sched_setscheduler:
-    case SYS_setpriority: case SYS_sysinfo: case SYS_waitid:
+    case SYS_setpriority: case SYS_symlinkat: case SYS_sysinfo: case SYS_waitid:
       // clang-format on
       return true;
     default:

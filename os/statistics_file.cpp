@@ -60,15 +60,21 @@ int write_into_folder(const Author& author, Stage stage, std::string_view json, 
   const std::size_t folder_size = path.view().size();
   int error = begin_own_file(author.program, author.identity, path);
   if (error != 0) return error;
-  if (stage == Stage::last) {
-    const std::size_t stem_size = path.view().size();
-    for (unsigned number = 1; (error = write_file(path.cut(stem_size)(number, ".json"), O_EXCL, json)) == EEXIST;)
-      ++number;
-    if (error != 0) return error;
-  }
-  add_draft_name(author, path.cut(folder_size));
-  if (stage == Stage::draft) return write_file(path, flags_for(stage), json);
+  const auto name_draft = [&] {
+    add_own_name("unfinished", author.identity, path.cut(folder_size));
+    path(author.start_ticks, ".json");
+  };
+  if (stage == Stage::draft) return name_draft(), write_file(path, flags_for(stage), json);
+  const auto name_last = [&](unsigned number) {
+    add_own_name(author.program, author.identity, path.cut(folder_size));
+    path(number, ".json");
+  };
+  unsigned number = 1;
+  while (name_last(number), (error = write_file(path, O_EXCL, json)) == EEXIST) ++number;
+  if (error != 0) return error;
+  name_draft();
   os::remove_file(path.c_str());
+  name_last(number);
   return 0;
 }
 
@@ -97,11 +103,6 @@ Written write_as_task(const BatchJob& job, Stage stage, std::string_view json, W
 
 }  // namespace
 
-void add_draft_name(const Author& author, Writer& folder) noexcept {
-  add_own_name("unfinished", author.identity, folder);
-  folder(author.start_ticks, ".json");
-}
-
 int overwrite(int descriptor, std::string_view text) noexcept {
   const int error = os::write_all(descriptor, text);
   if (error == 0 && os::call(SYS_lseek, descriptor, 0L, SEEK_END) > static_cast<long>(text.size()))
@@ -119,12 +120,12 @@ Written write_statistics(std::string_view pattern, const Author& author, Stage s
   if (pattern.ends_with('/') || (exists && S_ISDIR(status.st_mode)))
     return {write_into_folder(author, stage, json, path)};
   // A forked child would overwrite its parent's file, and a rank that of the others.
-  if (author.is_forked && !has_field(pattern, 'p')) return {};
+  if (author.is_forked && !has_field(pattern, 'p')) return {.is_file = false};
   const auto stream = exists ? standard_stream(status) : std::nullopt;
   if (stream || (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") ||
       pattern.starts_with("/dev/fd/")) {
-    if (stage == Stage::draft) return {};
-    return {stream ? os::write_all(*stream, json) : write_file(path, O_TRUNC, json)};
+    if (stage == Stage::draft) return {.is_file = false};
+    return {.error = stream ? os::write_all(*stream, json) : write_file(path, O_TRUNC, json), .is_file = false};
   }
   if (!exists && has_fields(pattern)) {
     char* const slash = const_cast<char*>(path.c_str()) + path.view().rfind('/');

@@ -17,15 +17,13 @@ struct Author {
 // A draft stands for a process until it exits, and for good if it never does.
 enum class Stage { draft, last };
 
-// Adds the draft's name to the path of a folder.
-void add_draft_name(const Author& author, Writer& folder) noexcept;
-
 // Replaces a file's contents without emptying it first, since the writer may be killed at any moment.
 int overwrite(int descriptor, std::string_view text) noexcept;
 
 struct Written {
   int error = 0;
   bool has_given_way = false;  // To the file of another task of its array.
+  bool is_file = true;         // Not a stream, nor left to another process.
 };
 
 // `path` is left naming the file, or what could not be written.

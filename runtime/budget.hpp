@@ -5,7 +5,7 @@
 #include <cstddef>
 
 #include "os/check.hpp"
-#include "runtime/figures.hpp"
+#include "runtime/own_record.hpp"
 
 namespace hf {
 
@@ -16,7 +16,7 @@ class Budget {
   // Once.
   void set_limit(std::size_t bytes) noexcept {
     limit_bytes_ = bytes;
-    if (is_limited()) live_figures.budgets[space_].limit_bytes += bytes;
+    if (is_limited()) own_record.budgets[space_].limit_bytes += bytes;
   }
 
   std::size_t limit_bytes() const noexcept { return limit_bytes_; }
@@ -30,14 +30,14 @@ class Budget {
     do {
       if (bytes > saturating_minus(limit, used)) return false;
     } while (!used_bytes_.compare_exchange_weak(used, used + bytes, std::memory_order_relaxed));
-    live_figures.budgets[space_].used_bytes.fetch_add(bytes, std::memory_order_relaxed);
+    own_record.budgets[space_].used_bytes.fetch_add(bytes, std::memory_order_relaxed);
     return true;
   }
 
   void refund(std::size_t bytes) noexcept {
     HF_ASSERT(bytes <= used_bytes());
     used_bytes_.fetch_sub(bytes, std::memory_order_relaxed);
-    live_figures.budgets[space_].used_bytes.fetch_sub(bytes, std::memory_order_relaxed);
+    own_record.budgets[space_].used_bytes.fetch_sub(bytes, std::memory_order_relaxed);
   }
 
  private:

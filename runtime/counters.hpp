@@ -8,7 +8,7 @@
 
 #include "core/size.hpp"
 #include "core/statistics.hpp"
-#include "runtime/figures.hpp"
+#include "runtime/own_record.hpp"
 #include "runtime/thread_state.hpp"
 
 namespace hf {
@@ -19,7 +19,7 @@ inline constexpr std::size_t max_small_bytes = MiB;
 // Whether small host blocks are counted, which takes time. Fixed at start-up.
 inline constinit bool counts_small_blocks = false;
 
-inline constexpr auto& counters = live_figures.counts;
+inline constexpr auto& counters = own_record.counts;
 
 inline void count(Space space, Counter counter, std::uint64_t amount = 1) noexcept {
   counters[space][counter].fetch_add(amount, std::memory_order_relaxed);

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "os/machine.hpp"
-#include "runtime/figures.hpp"
+#include "runtime/own_record.hpp"
 
 namespace hf::resident_peak {
 namespace {
@@ -36,8 +36,8 @@ void measure_huge_pages() noexcept {
   const auto memory = machine::hides_huge_pages() ? std::nullopt : machine::measure_process();
   if (memory) state.sample.take(memory->resident_bytes, memory->huge_bytes);
   state.is_unmeasurable = !memory;
-  live_figures.sampled_resident_bytes = state.sample.resident_bytes;
-  live_figures.sampled_huge_bytes = state.sample.huge_bytes;
+  own_record.sampled_resident_bytes = state.sample.resident_bytes;
+  own_record.sampled_huge_bytes = state.sample.huge_bytes;
   state.measured_at = clock_now();
   state.measuring_cost = state.measured_at - begun;
 }

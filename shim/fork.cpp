@@ -15,7 +15,7 @@
 #include "runtime/fast_path_limit.hpp"
 #include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
-#include "shim/live.hpp"
+#include "shim/record.hpp"
 #include "shim/report.hpp"
 #include "trace/sampler.hpp"
 
@@ -49,7 +49,7 @@ void before() noexcept {
   holds_locks = !is_interrupted && !os::is_only_thread();
   if (holds_locks) take_locks();
   cuda::note_fork();
-  live::prepare_fork();
+  record::prepare_fork();
   hugetlb_fork::prepare();
 }
 
@@ -61,7 +61,7 @@ void in_parent() noexcept {
 
 void in_child() noexcept {
   hugetlb_fork::finish_in_child();
-  live::restart_in_child();
+  record::restart_in_child();
   if (holds_locks) drop_locks(true);
   if (config.is_enabled) os::own_threads::adopt_process();
   os::forget_file_threads();

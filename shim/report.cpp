@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <sys/file.h>
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
@@ -33,6 +32,7 @@
 #include "shim/draft_schedule.hpp"
 #include "shim/libc/other_allocator.hpp"
 #include "shim/summary_stream.hpp"
+#include "shim/record.hpp"
 
 namespace hf::report {
 namespace {
@@ -97,36 +97,31 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
   return notes.first(count);
 }
 
-// `hugefirst run` holds the lock while it passes a draft on, and must not do that after the last word.
-void write_for_run(const Author& author, Stage stage, std::string_view json) noexcept {
-  Writer path(path_buffer);
-  add_draft_name(author, path(config.run_folder, "/drafts"));
-  const os::File draft(path.c_str(), O_WRONLY | (stage == Stage::draft ? O_CREAT : 0), 0666);
-  if (stage == Stage::draft) return void(overwrite(draft.descriptor(), json));
-  os::call(SYS_flock, draft.descriptor(), LOCK_EX);
-  os::remove_file(path.c_str());
-  // The copy that `run` may have made of it, for a job that is ending.
-  add_draft_name(author, path.cut(0)(config.run_folder));
-  os::remove_file(path.c_str());
+// After the path of the user's own file, if that is a regular one: the command may have more to put in it.
+void write_for_run(std::string_view users_path, std::string_view json) noexcept {
   // The time tells apart two processes with one pid. The folder is gone if `hugefirst run` has already ended.
-  path.cut(0)(config.run_folder, '/', author.identity.pid, '-', os::monotonic_time().count(), ".json");
-  os::write_all(os::File(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0666).descriptor(), json);
+  const Text<KiB> path(config.run_folder, '/', os::call(SYS_getpid), '-', os::monotonic_time().count(), ".json");
+  const std::array<std::string_view, 3> parts = {users_path, {"\0", 1}, json};
+  os::with_own_descriptors(
+      [&] { os::write_all(os::File(path.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0600).descriptor(), parts); });
 }
 
 void write_files(const Statistics& statistics, Stage stage) noexcept {
   if (config.run_folder.empty() && config.statistics_path.empty()) return;
   Writer json(text_buffer);
   // A section may have given this process a destination of its own.
-  const bool is_for_run = stage == Stage::draft && !config.run_folder.empty();
-  if (is_for_run) json(config.statistics_path, '\0', process::starting_folder(), '\0');
+  const bool is_record = stage == Stage::draft && !config.run_folder.empty();
+  if (is_record) json(config.statistics_path, '\0', process::starting_folder(), '\0');
   write_json(statistics, json);
-  if (start_ticks == 0) start_ticks = machine::start_ticks();
+  if (is_record) return record::move_to_file(json.view());
+  if (!config.run_folder.empty()) record::remove_file();
   const Author author{statistics.program, process::identity(), start_ticks, is_forked};
-  if (!config.run_folder.empty()) os::with_own_descriptors([&] { write_for_run(author, stage, json.view()); });
-  if (config.statistics_path.empty() || is_for_run) return;
   Writer path(path_buffer);
-  const Written written = write_statistics(config.statistics_path, author, stage, json.view(), path);
+  const Written written = config.statistics_path.empty()
+                              ? Written{}
+                              : write_statistics(config.statistics_path, author, stage, json.view(), path);
   if (stage == Stage::draft) return;
+  if (!config.run_folder.empty()) write_for_run(written.is_file && written.error == 0 ? path.view() : "", json.view());
   Writer line(text_buffer);
   if (written.error != 0) {
     line("hugefirst: cannot write statistics to ", Printable{path.view()}, ": ", libc::error_text(written.error), '\n');
@@ -164,9 +159,12 @@ void publish(Stage stage, const ResidentPeak& resident, bool prints) noexcept {
   statistics.job = identity.job;
   statistics.has_exited = stage == Stage::last;
   statistics.is_forked = is_forked;
+  if (start_ticks == 0) start_ticks = machine::start_ticks();
+  statistics.start_ticks = start_ticks;
   statistics.start_microseconds = start_microseconds;
   statistics.end_microseconds = os::microseconds_since_1970();
   statistics.resident = resident;
+  statistics.run = first(config.trace_run, 256);
   statistics.device_group = config.device_group;
   statistics.policies = {host.view(), device.view(), pinned.view()};
   statistics.counts = read_counters();
@@ -184,10 +182,8 @@ std::uint64_t counted_peak_bytes() noexcept {
 }
 
 void draft_if_due(std::uint64_t resident_bytes, std::uint64_t now) noexcept {
-  using Place = DraftSchedule::Place;
-  if (config.run_folder.empty() && config.statistics_path.empty()) return;
-  const Place place = config.run_folder.empty() ? Place::anywhere : Place::node;
-  if (!drafts.takes_turn(place, resident_bytes + counted_peak_bytes(), now) || reporter != os::call(SYS_getpid)) return;
+  if (!config.run_folder.empty() || config.statistics_path.empty()) return;
+  if (!drafts.takes_turn(resident_bytes + counted_peak_bytes(), now) || reporter != os::call(SYS_getpid)) return;
   const os::SavedErrno saved;
   publish(Stage::draft, resident_peak::so_far(), false);
 }
@@ -225,6 +221,7 @@ void restart_in_child() noexcept {
   is_forked = true;
   begin_process(resident_peak::so_far().bytes + counted_peak_bytes());
   resident_peak::restart_in_child();
+  if (!config.run_folder.empty()) publish(Stage::draft, {}, false);
 }
 
 void finish(Ending ending) noexcept {

@@ -6,7 +6,7 @@ namespace hf::report {
 // In the library's constructor, before the program can change its folder or close standard error.
 void start() noexcept;
 
-// Once the program is sure to run. By its first draft, `hugefirst run` knows of it.
+// Once the program is sure to run. By its record, `hugefirst run` knows of it.
 void announce() noexcept;
 
 void restart_in_child() noexcept;

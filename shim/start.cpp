@@ -33,7 +33,7 @@
 #include "shim/libc/other_heaps.hpp"
 #include "shim/libc/symbols.hpp"
 #include "shim/libc/syscall.hpp"
-#include "shim/live.hpp"
+#include "shim/record.hpp"
 #include "shim/options.hpp"
 #include "shim/report.hpp"
 #include "trace/recorder.hpp"
@@ -119,7 +119,7 @@ bool start_now() noexcept {
   if (config.is_enabled) os::own_threads::adopt_process();
   if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
   if (follows_mappings || config.policy(Space::host).is_auto()) numa::note_starting_cpus();
-  live::start();
+  record::start();
   glibc::read_environment(find_environment());
   host::start();
   if (!host::is_off) {

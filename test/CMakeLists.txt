@@ -130,7 +130,7 @@ discover_scenarios(machine machine_scenarios "")
 
 add_executable(command_tests
   layers_test.cpp harness/verdicts_test.cpp shim/library_test.cpp shim/real_programs_test.cpp
-  cli/cluster_test.cpp cli/doctor_test.cpp cli/killed_test.cpp cli/run_test.cpp cli/site_test.cpp cli/top_test.cpp
+  cli/cluster_test.cpp cli/doctor_test.cpp cli/job_test.cpp cli/killed_test.cpp cli/run_test.cpp cli/site_test.cpp cli/top_test.cpp
   cli/tune_test.cpp)
 target_link_libraries(command_tests PRIVATE test_catch)
 target_compile_options(command_tests PRIVATE -Og)

@@ -175,6 +175,7 @@ class CheckpointWriter {
     }
     for (const auto& [end, mapping] : digest_.mappings) {
       put(Op::map, {introduce(*mapping.site), mapping.span.size(), mapping.flags}, mapping.span.start);
+      if (state->needed.put(mapping.flags / mapped_name_unit, true) == nullptr) file_.fail(ENOMEM);
       put(Op::residency, {mapping.span.size(), mapping.resident_bytes}, mapping.span.start);
     }
   }

@@ -19,6 +19,8 @@
 #include "trace/kept_segments.hpp"
 #include "trace/lock.hpp"
 #include "trace/reserve.hpp"
+#include "os/peek.hpp"
+#include "trace/folder.hpp"
 
 namespace hf::trace::file {
 namespace {
@@ -28,11 +30,13 @@ using Bytes = std::span<const std::uint8_t>;
 struct State {
   os::Mutex mutex;
   std::atomic<bool> is_open, is_full;
-  FileHeader* header;  // Mapped.
+  FileHeader header;
+  FileHeader* mapped_header;  // Never touched directly: see os::write_memory.
   ino_t inode;
   long pid;
   std::chrono::nanoseconds start;
   std::size_t buffer_bytes, older_bytes, generation, process_bytes;
+  std::size_t share_bytes, needed_bytes, length_at_pruning;  // Under TRACE_LIMIT.
   KeptSegments names;
   Compressor compressor;
   std::array<char, PATH_MAX> path, other_path, older_path;
@@ -73,23 +77,37 @@ long map_range(int descriptor, std::size_t offset, std::size_t length) noexcept 
 }
 
 // Leaves room for the chunk that fills it.
-std::size_t full_bytes() noexcept { return saturating_minus(config.trace_limit_bytes / 2, 2 * limited_stream_bytes()); }
+std::size_t full_bytes() noexcept { return saturating_minus(state->share_bytes / 2, 2 * limited_stream_bytes()); }
 
 // So that a quarter of each file is left for events.
 std::size_t limit_for(std::size_t checkpoint_bytes) noexcept {
   return (checkpoint_bytes + 2 * limited_stream_bytes()) * 8 / 3 + 4 * limited_stream_bytes();
 }
 
+bool publish_header() noexcept {
+  return os::write_memory({{{&state->header, sizeof(FileHeader)}}}, {{{state->mapped_header, sizeof(FileHeader)}}});
+}
+
+// The processes that are running share the limit. One whose live blocks need more than its share takes that.
+void take_share(std::size_t checkpoint_bytes) noexcept {
+  const std::size_t writers = folder::prune(state->path.data(), config.trace_limit_bytes);
+  if (checkpoint_bytes != 0) state->needed_bytes = limit_for(checkpoint_bytes);
+  state->share_bytes =
+      std::min(std::max(config.trace_limit_bytes / writers, state->needed_bytes), config.trace_limit_bytes);
+  state->length_at_pruning = state->header.length;
+}
+
 void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
   if (!state->is_open.exchange(false)) return;
-  state->header->error = static_cast<std::uint64_t>(error);
-  state->header->ending = Ending::stopped;
+  state->header.error = static_cast<std::uint64_t>(error);
+  state->header.ending = Ending::stopped;
+  publish_header();
   const std::size_t advised = round_up(2 * std::max(limit_for(checkpoint_bytes), config.trace_limit_bytes), MiB);
   const Text<160> too_small("the limit is ", hf::Bytes{config.trace_limit_bytes},
                             ", which is too small for the live blocks and their stacks; try HUGEFIRST_TRACE_LIMIT=",
                             advised / MiB, "M or more");
   warn("tracing stopped, and ", Printable{state->path.data()},
-       " is cut here: ", error == limit_too_small ? too_small.c_str() : libc::error_text(error));
+       " is cut here: ", error == limit_too_small ? too_small.c_str() : error == EFAULT ? "it has been truncated, or the disk is full" : libc::error_text(error));
 }
 
 void remove_older() noexcept {
@@ -98,8 +116,10 @@ void remove_older() noexcept {
 
 // Whether the file may grow to this length. The rest is for what the parent of a killed process adds.
 bool make_room_for(std::size_t length) noexcept {
+  if (!is_limited()) return true;
+  if (length > state->length_at_pruning + state->share_bytes / 16) take_share(0);
   const std::size_t limit = saturating_minus(config.trace_limit_bytes, 64);
-  if (length + state->older_bytes > limit) remove_older();
+  if (length + state->older_bytes > saturating_minus(state->share_bytes, 64)) remove_older();
   state->is_full = length >= full_bytes();
   return length <= limit;
 }
@@ -130,21 +150,30 @@ template <class Then>
 bool append_and(SegmentKind kind, std::size_t length, Bytes payload, Then then) noexcept {
   const Held held;
   if (!is_open()) return false;
-  const std::uint64_t offset = state->header->length;
+  const std::uint64_t offset = state->header.length;
   const int error = with_file(state->path.data(), state->inode, [&](const os::File& file) {
+    // Whatever follows a hole would be lost.
+    if (struct stat status{}; os::file_status(file.descriptor(), status) == 0 && std::cmp_less(status.st_size, offset))
+      return EFAULT;
     if (!make_room_for(offset + whole_bytes(length))) return int{limit_too_small};
     const int unwritten = write_segment_at(file, offset, kind, length, payload);
     return unwritten != 0 ? unwritten : then(file.descriptor(), offset + sizeof(SegmentHeader));
   });
-  if (error == 0) state->header->length = offset + whole_bytes(length);
-  if (error != 0) stop_while_locked(error, offset);
-  return error == 0;
+  if (error == 0) state->header.length = offset + whole_bytes(length);
+  if (error != 0 || !publish_header()) stop_while_locked(error != 0 ? error : EFAULT, offset);
+  return is_open();
 }
 
-// Writes the header where the file stands, and maps it.
-int adopt(const os::File& file, std::size_t length, FileHeader*& mapped_header) noexcept {
+FileHeader header_for(std::size_t length) noexcept {
   FileHeader header{{}, format, Ending::open, length, 0};
   std::ranges::copy(magic, header.mark.begin());
+  return header;
+}
+
+mode_t file_mode() noexcept { return S_IRUSR | S_IWUSR | (is_limited() ? folder::prunable_bit : 0); }
+
+// Writes the header where the file stands, and maps it.
+int adopt(const os::File& file, const FileHeader& header, FileHeader*& mapped_header) noexcept {
   const int error = os::write_all(file.descriptor(), bytes_of(header));
   const long mapped = error == 0 ? map_range(file.descriptor(), 0, sizeof header) : -error;
   if (mapped >= 0) mapped_header = static_cast<FileHeader*>(to_pointer(static_cast<std::uintptr_t>(mapped)));
@@ -158,31 +187,37 @@ int begin(const os::File& file) noexcept {
   description::describe(out);
   const std::size_t size = state->process_bytes = static_cast<std::size_t>(out.cursor - state->process_segment.data());
   state->inode = inode_of(file);
-  int error = adopt(file, sizeof(FileHeader) + whole_bytes(size), state->header);
+  int error = adopt(file, state->header = header_for(sizeof(FileHeader) + whole_bytes(size)), state->mapped_header);
   if (error == 0) error = write_segment(file.descriptor(), SegmentKind::process, size, process_segment());
   if (error != 0) os::remove_file(state->path.data());
   return error;
 }
 
 // Copies the file with each buffer turned into a chunk. Returns the copy's length, or 0.
-std::size_t copy_compressed(Bytes old, int target) noexcept {
+std::size_t copy_compressed(const os::File& source, const os::File& target, std::uint8_t* scratch) noexcept {
+  const auto read_at = [&](std::size_t offset, void* place, std::size_t size) {
+    return os::call(SYS_pread64, source.descriptor(), place, size, offset) == static_cast<long>(size);
+  };
   std::size_t length = sizeof(FileHeader);
-  os::call(SYS_lseek, target, length, SEEK_SET);
-  for (std::size_t at = length; at < old.size();) {
-    const auto& segment = *reinterpret_cast<const SegmentHeader*>(old.data() + at);
-    Bytes payload(old.data() + at + sizeof segment, segment.length);
+  os::call(SYS_lseek, target.descriptor(), length, SEEK_SET);
+  for (std::size_t at = length; at < state->header.length;) {
+    SegmentHeader segment{};
+    if (!read_at(at, &segment, sizeof segment) || segment.length > max_segment_bytes ||
+        !read_at(at + sizeof segment, scratch, segment.length)) {
+      return 0;
+    }
+    Bytes payload(scratch, segment.length);
     at += whole_bytes(segment.length);
     const bool is_buffer = segment.kind == SegmentKind::buffer;
     if (is_buffer) {
-      const auto* const buffer = reinterpret_cast<const Streams*>(payload.data());
-      // In this order: if a thread empties its buffer meanwhile, the chunk that it has appended replaces this one.
-      const std::uint32_t sequence = __atomic_load_n(&buffer->sequence, __ATOMIC_ACQUIRE);
-      const Streams streams{buffer->thread_buffer, sequence, __atomic_load_n(&buffer->lengths, __ATOMIC_ACQUIRE)};
+      const Streams& streams = *reinterpret_cast<const Streams*>(scratch);
+      const std::size_t half = saturating_minus(payload.size(), sizeof streams) / 2;
       if (streams.lengths == 0) continue;
-      payload = state->compressor.compress(streams, buffer, (payload.size() - sizeof streams) / 2);
+      if (std::max(streams.record_bytes(), streams.address_bytes()) > half) return 0;
+      payload = state->compressor.compress(streams, &streams, half);
     }
     const SegmentKind kind = is_buffer ? SegmentKind::chunk : segment.kind;
-    if (payload.empty() || write_segment(target, kind, payload.size(), payload) != 0) return 0;
+    if (payload.empty() || write_segment(target.descriptor(), kind, payload.size(), payload) != 0) return 0;
     length += whole_bytes(payload.size());
   }
   return length;
@@ -193,12 +228,11 @@ void replace_by_compressed_copy(const os::File& source) noexcept {
   Writer other(state->other_path);
   other(state->path.data(), unfinished_extension);
   if (other.overflowed()) return;
-  FileHeader header = *state->header;
-  const long old = map_range(source.descriptor(), 0, header.length);
+  FileHeader header = state->header;
+  auto* const scratch = static_cast<std::uint8_t*>(reserve::map_table(max_segment_bytes));
   const os::File target(other.c_str(), O_WRONLY | O_CREAT | O_EXCL, 0600);
   if (target.error() != 0) return;
-  const auto* const start = static_cast<const std::uint8_t*>(to_pointer(static_cast<std::uintptr_t>(old)));
-  header.length = old < 0 ? 0 : copy_compressed({start, header.length}, target.descriptor());
+  header.length = scratch == nullptr ? 0 : copy_compressed(source, target, scratch);
   const bool is_whole = header.length != 0 && os::call(SYS_lseek, target.descriptor(), 0L, SEEK_SET) == 0 &&
                         os::write_all(target.descriptor(), bytes_of(header)) == 0;
   if (!is_whole || os::rename_file(other.c_str(), state->path.data()) != 0) os::remove_file(other.c_str());
@@ -234,11 +268,12 @@ bool create() noexcept {
     Writer path(state->path);
     path(stem.view(), image, extension);
     error = path.overflowed() ? ENAMETOOLONG : os::with_own_descriptors([&] {
-      const os::File file(path.c_str(), O_RDWR | O_CREAT | O_EXCL, 0600);
+      const os::File file(path.c_str(), O_RDWR | O_CREAT | O_EXCL, file_mode());
       return file.error() != 0 ? file.error() : begin(file);
     });
   }
   if (error != 0) warn("cannot trace to ", Printable{state->path.data()}, ": ", libc::error_text(error));
+  if (error == 0 && is_limited()) take_share(state->header.length);
   return state->is_open = error == 0;
 }
 
@@ -291,7 +326,7 @@ Successor::Successor() noexcept {
     os::remove_file(Writer{state->other_path}(state->path.data(), unfinished_extension).c_str());
     state->older_bytes = 0;
     os::with_own_descriptors([&] {
-      const os::File file(state->other_path.data(), O_RDWR | O_CREAT | O_EXCL, 0600);
+      const os::File file(state->other_path.data(), O_RDWR | O_CREAT | O_EXCL, file_mode());
       error_ = file.error();
       inode_ = inode_of(file);
     });
@@ -305,7 +340,7 @@ Successor::Successor() noexcept {
 
 void Successor::append(SegmentKind kind, Bytes payload) noexcept {
   const std::size_t offset = std::exchange(length_, length_ + whole_bytes(payload.size()));
-  if (limit_for(length_) > config.trace_limit_bytes || length_ + state->header->length > config.trace_limit_bytes)
+  if (limit_for(length_) > config.trace_limit_bytes || length_ + state->header.length > config.trace_limit_bytes)
     fail(limit_too_small);
   if (error_ != 0) return;
   error_ = with_file(state->other_path.data(), inode_, [&](const os::File& file) {
@@ -329,20 +364,21 @@ bool Successor::finish(IdSet& needed) noexcept {
   FileHeader* header = nullptr;
   if (error_ == 0 && is_open()) {
     error_ =
-        with_file(state->other_path.data(), inode_, [&](const os::File& file) { return adopt(file, length_, header); });
+        with_file(state->other_path.data(), inode_, [&](const os::File& file) { return adopt(file, header_for(length_), header); });
   }
   if (header != nullptr) {
     // The trace's name is never vacant. A file system without links loses the older detail now.
-    if (os::link_file(state->path.data(), state->older_path.data()) == 0) state->older_bytes = state->header->length;
+    if (os::link_file(state->path.data(), state->older_path.data()) == 0) state->older_bytes = state->header.length;
     error_ = os::rename_file(state->other_path.data(), state->path.data());
     if (error_ == 0) {
-      std::swap(header, state->header);
+      std::swap(header, state->mapped_header);
+      state->header = header_for(length_);
       state->inode = inode_;
       ++state->generation;
     }
     os::call(SYS_munmap, header, sizeof *header);
   }
-  if (error_ == 0 && is_open()) return true;
+  if (error_ == 0 && is_open()) return take_share(length_), true;
   os::remove_file(state->other_path.data());
   remove_older();
   stop_while_locked(error_, length_);
@@ -352,11 +388,20 @@ bool Successor::finish(IdSet& needed) noexcept {
 void close() noexcept {
   const Held held;
   if (!state->is_open.exchange(false)) return;
-  state->header->ending = Ending::exited;
+  state->header.ending = Ending::exited;
+  publish_header();
   // Copying a long trace would delay the exit, to save little. So would making a second file for a very short one.
-  if (!is_limited() && state->buffer_bytes > std::max(state->header->length / 32, 20 * KiB))
+  if (!is_limited() && state->buffer_bytes > std::max(state->header.length / 32, 20 * KiB))
     with_file(state->path.data(), state->inode,
               [](const os::File& file) { return replace_by_compressed_copy(file), 0; });
+}
+
+void hand_to(unsigned user) noexcept {
+  const Held held;
+  if (os::sandbox::is_filtered() || !is_open()) return;
+  with_file(state->path.data(), state->inode, [&](const os::File& file) {
+    return os::error_in(os::call(SYS_fchown, file.descriptor(), user, -1L));
+  });
 }
 
 bool is_this_process() noexcept { return is_open() && state->pid == os::call(SYS_getpid); }

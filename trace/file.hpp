@@ -32,7 +32,9 @@ std::uint64_t microseconds() noexcept;
 bool append(SegmentKind kind, std::span<const std::uint8_t> payload) noexcept;
 void stop(int error) noexcept;
 
-// Appends a buffer and maps it: what is stored there reaches the file, even if the process is killed at once.
+void hand_to(unsigned user) noexcept;
+
+// Appends a buffer and maps it: what os::write_memory puts there reaches the file, even if the process is killed at once.
 Streams* add_buffer(std::size_t stream_bytes) noexcept;
 void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept;
 

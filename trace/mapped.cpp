@@ -8,19 +8,23 @@
 #include "runtime/address_map.hpp"
 #include "trace/file.hpp"
 #include "trace/resident.hpp"
+#include "os/peek.hpp"
+#include "core/trace_format.hpp"
 
 namespace hf::trace::mapped {
 namespace {
 
 struct Mapping {
   Span span;
-  bool is_shared;
-  std::uint64_t number;
+  std::uint64_t flags, number;
   std::size_t resident_bytes;  // As last recorded.
 };
 
 using Mappings = RangeMap<Mapping, AddressMap<Mapping>>;
 constinit Mappings* all = nullptr;
+
+// It takes about 4 ms for each gibibyte, so of a longer one only the start is looked at.
+std::size_t shared_bytes_in(Span span) noexcept { return os::resident_bytes(span & Span::of(span.data(), 16 * GiB)); }
 
 }  // namespace
 
@@ -28,22 +32,24 @@ bool start() noexcept {
   return (all = static_cast<Mappings*>(file::map_for_this_process(sizeof(Mappings)))) != nullptr;
 }
 
-void add(Span span, bool is_shared, std::uint64_t number) noexcept {
+std::size_t add(Span span, std::uint64_t flags, std::uint64_t number) noexcept {
   remove(span);
-  all->add({span, is_shared, number, 0});
+  const std::size_t bytes = (flags & mapped_shared) != 0 && flags >= mapped_name_unit ? shared_bytes_in(span) : 0;
+  all->add({span, flags, number, bytes});
+  return bytes;
 }
 
 void remove(Span span) noexcept {
   all->cut(
       span, [](const Mapping&) {},
       [](const Mapping& old, Span rest) {
-        all->add({rest, old.is_shared, old.number, unlimited});
+        all->add({rest, old.flags, old.number, unlimited});
       });
 }
 
-std::optional<bool> is_shared(Span span) noexcept {
+std::optional<std::uint64_t> flags_of(Span span) noexcept {
   const Mapping* const mapping = all->next(span.start);
-  return mapping != nullptr && !(mapping->span & span).empty() ? std::optional(mapping->is_shared) : std::nullopt;
+  return mapping != nullptr && !(mapping->span & span).empty() ? std::optional(mapping->flags) : std::nullopt;
 }
 
 Span first_after(std::uint64_t number, Span span) noexcept {
@@ -60,7 +66,8 @@ std::span<Change> next_changes(std::uintptr_t address, std::span<Change> list) n
     std::size_t count = 0;
     for (Mapping* mapping = all->next(address); mapping != nullptr && count < list.size();
          mapping = all->next(mapping->span.end)) {
-      const std::size_t bytes = resident::bytes_in(pagemap, mapping->span);
+      const std::size_t bytes = std::max(resident::bytes_in(pagemap, mapping->span),
+                                         (mapping->flags & mapped_shared) != 0 ? shared_bytes_in(mapping->span) : 0);
       if (std::exchange(mapping->resident_bytes, bytes) != bytes) list[count++] = {mapping->span, bytes};
     }
     return list.first(count);

@@ -10,13 +10,14 @@ namespace hf::trace::mapped {
 
 [[nodiscard]] bool start() noexcept;
 
-// In the place of whatever was there. A later mapping has a higher number.
-void add(Span span, bool is_shared, std::uint64_t number) noexcept;
+// In the place of whatever was there. A later mapping has a higher number. Returns what it holds already: shared
+// memory counts whether or not this process has touched it.
+std::size_t add(Span span, std::uint64_t flags, std::uint64_t number) noexcept;
 void remove(Span span) noexcept;
 
 // Of the first in a span; nothing if there is none.
-std::optional<bool> is_shared(Span span) noexcept;
-inline bool overlaps(Span span) noexcept { return is_shared(span).has_value(); }
+std::optional<std::uint64_t> flags_of(Span span) noexcept;
+inline bool overlaps(Span span) noexcept { return flags_of(span).has_value(); }
 
 // The first part of a span that has a mapping with a higher number; or the span's end.
 Span first_after(std::uint64_t number, Span span) noexcept;

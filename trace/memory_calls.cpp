@@ -11,6 +11,7 @@
 #include "trace/file.hpp"
 #include "trace/lock.hpp"
 #include "trace/mapped.hpp"
+#include "trace/modules.hpp"
 
 namespace hf::trace::memory_calls {
 namespace {
@@ -19,8 +20,13 @@ struct Change {
   Span gone, made;
   Ticket before, after;
   bool is_remap;  // `made` is of the same kind as `gone`, and as with realloc it becomes the caller's.
-  bool keeps_source, is_shared, is_accessible;
+  bool keeps_source;
+  std::uint64_t flags;
+  int descriptor;  // Of the file, while it is sure to be open.
 };
+
+// Programs map many small files, which come to little.
+constexpr std::size_t min_file_bytes = MiB;
 
 struct Queued {
   Change change;
@@ -42,8 +48,9 @@ std::optional<Change> change_by(const MemoryCall& call, Ticket ticket) noexcept 
   using Kind = MemoryCall::Kind;
   const bool is_remap = call.kind == Kind::remap, is_shared = (call.flags & MAP_SHARED) != 0;
   if (!call.unmaps() && !is_remap) return std::nullopt;
-  const bool makes = is_remap || (call.kind == Kind::map &&
-                                  ((call.flags & MAP_ANONYMOUS) != 0 || (is_shared && is_in_memory(call.descriptor))));
+  const bool has_file = call.kind == Kind::map && (call.flags & MAP_ANONYMOUS) == 0 && call.descriptor >= 0;
+  const bool is_file = has_file && !(is_shared && is_in_memory(call.descriptor));
+  const bool makes = is_remap || (call.kind == Kind::map && (!is_file || call.target.size() >= min_file_bytes));
   if (!makes && call.pages.empty()) return std::nullopt;
   return Change{.gone = makes && !is_remap ? Span{} : call.pages,
                 .made = makes ? call.target : Span{},
@@ -51,14 +58,25 @@ std::optional<Change> change_by(const MemoryCall& call, Ticket ticket) noexcept 
                 .after = ++last_ticket,
                 .is_remap = is_remap,
                 .keeps_source = is_remap && (call.flags & MREMAP_DONTUNMAP) != 0,
-                .is_shared = is_shared,
-                .is_accessible = is_remap || call.protection != PROT_NONE};
+                .flags = (is_file ? mapped_file : is_shared ? mapped_shared : 0) |
+                         (call.protection == PROT_NONE ? mapped_inaccessible : 0),
+                .descriptor = has_file ? call.descriptor : -1};
+}
+
+// With the lock held.
+std::uint64_t name_of(int descriptor) noexcept {
+  static constinit std::array<char, max_name_bytes> name{};
+  const long length = descriptor < 0 || os::sandbox::is_confined()
+                          ? 0
+                          : os::call(SYS_readlinkat, AT_FDCWD, Text<48>("/proc/thread-self/fd/", descriptor).c_str(),
+                                     name.data(), name.size());
+  return length > 0 ? modules::number_of_code("", {name.data(), static_cast<std::size_t>(length)}) : 0;
 }
 
 // With the lock held. All these events count as being at one address, so that a reader finds them in this order.
 template <class PutStack>
 void write(const Change& change, PutStack put_stack) noexcept {
-  const std::optional<bool> is_shared = change.is_remap ? mapped::is_shared(change.gone) : change.is_shared;
+  const std::optional<std::uint64_t> old_flags = change.is_remap ? mapped::flags_of(change.gone) : change.flags;
   for (Span rest = change.keeps_source ? Span{} : change.gone; !rest.empty();) {
     const Span newer = mapped::first_after(change.before, rest), part{rest.start, newer.start};
     rest.start = newer.end;
@@ -70,13 +88,17 @@ void write(const Change& change, PutStack put_stack) noexcept {
       buffer.put_address(part.data());
     });
   }
-  if (change.made.empty() || !is_shared) return;
+  if (change.made.empty() || !old_flags) return;
   put_event(Time::exact, [&](ThreadBuffer& buffer) {
-    mapped::add(change.made, *is_shared, change.after);
+    const std::uint64_t flags = change.is_remap ? *old_flags & ~std::uint64_t{mapped_inaccessible}
+                                                : *old_flags + name_of(change.descriptor) * mapped_name_unit;
+    const std::size_t held_bytes = mapped::add(change.made, flags, change.after);
     const std::size_t stack = put_stack(buffer);
     buffer.order(nullptr);
-    buffer.put(Op::map, stack, change.made.size(),
-               (*is_shared ? mapped_shared : 0) | (change.is_accessible ? 0 : mapped_inaccessible));
+    buffer.put(Op::map, stack, change.made.size(), flags);
+    buffer.put_address(change.made.data());
+    if (held_bytes == 0) return;
+    buffer.put(Op::residency, change.made.size(), held_bytes);
     buffer.put_address(change.made.data());
   });
 }
@@ -101,6 +123,7 @@ bool in_order(Held::Wait wait, Work work) noexcept {
 
 [[gnu::noinline]] void enqueue(const Change& change) noexcept {
   Queued late{change, 0, {}};
+  late.change.descriptor = -1;
   const auto add_frame = [&](const void* address) {
     if (!loader::own_code.contains(address)) late.frames[late.frame_count++] = to_number(address);
     return late.frame_count < late.frames.size();

@@ -1,4 +1,4 @@
-// The program's anonymous and shared mappings, in a trace. None of this waits: an event that finds the recorder busy is
+// The program's own mappings, in a trace. None of this waits: an event that finds the recorder busy is
 // queued with its native frames, and whoever comes by next writes it.
 #pragma once
 

@@ -14,6 +14,7 @@
 #include "runtime/process.hpp"
 #include "trace/file.hpp"
 #include "trace/lock.hpp"
+#include "os/descriptors.hpp"
 
 namespace hf::trace::modules {
 namespace {
@@ -64,11 +65,28 @@ std::string_view build_id_of(const loader::Module& found) noexcept {
   return {};
 }
 
+// The program may have been in any folder when it opened a library by a relative path. Returns whether it is known.
+bool find_mapped_path(const void* address, Writer& path) noexcept {
+  if (os::sandbox::is_confined()) return false;
+  const std::span buffer(reinterpret_cast<char*>(table->payload.data()), table->payload.size());
+  os::with_own_descriptors([&] {
+    os::for_each_line("/proc/thread-self/maps", buffer, [&](std::string_view line) {
+      const std::uintptr_t start = parse_hexadecimal(take_until(line, "-"));
+      if (!Span{start, parse_hexadecimal(take_until(line, " "))}.contains(to_number(address))) return true;
+      path(after(line, line.find('/')));
+      return false;
+    });
+  });
+  return !path.view().empty();
+}
+
 void write_load(const Module& module, const loader::Module& found) noexcept {
   const std::string_view name = loader::module_path(module.address_inside);
   Writer path(table->path);
-  if (!name.starts_with('/') && name.find('/') != std::string_view::npos) path(process::starting_folder(), '/');
-  path(name);
+  if (name.starts_with('/') || !find_mapped_path(module.map->l_ld, path)) {
+    if (!name.starts_with('/') && name.find('/') != std::string_view::npos) path(process::starting_folder(), '/');
+    path(name);
+  }
   // For a module without a build ID, these tell whether it has been rebuilt.
   struct stat status {};
   os::file_status(path.c_str(), status);

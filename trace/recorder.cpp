@@ -17,6 +17,7 @@
 #include "trace/sampler.hpp"
 #include "trace/thread_buffer.hpp"
 #include "trace/watch.hpp"
+#include "os/own_threads.hpp"
 
 namespace hf::trace {
 namespace {
@@ -84,6 +85,7 @@ void finish() noexcept {
   alone([] {
     const ThreadBuffer::Turn turn;
     watch::look_at_exit();
+    ThreadBuffer::publish_all();
     file::close();
   });
 }
@@ -165,6 +167,19 @@ void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) n
     buffer.put_address(to_pointer(target));
     buffer.put_address(to_pointer(source));
   });
+}
+
+// Programs wait in signal handlers.
+void note_child_ended(int pid, int wait_status) noexcept {
+  if (os::held_mutexes != 0) return;
+  record(Time::exact, [&](ThreadBuffer& buffer) { buffer.put(Op::child_ended, pid, static_cast<unsigned>(wait_status)); });
+}
+
+void hand_file_to(unsigned user) noexcept {
+  if (!is_on || os::held_mutexes != 0 || os::own_threads::is_vfork_child() || user == os::call(SYS_geteuid)) return;
+  const os::SavedErrno saved;
+  // A forked child may have no file yet.
+  record(Time::exact, [&](ThreadBuffer&) { file::hand_to(user); });
 }
 
 void note_context_gone(std::uint64_t context) noexcept {

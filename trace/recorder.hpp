@@ -57,6 +57,11 @@ void note_cached(int device, std::size_t bytes) noexcept;
 
 void note_settling(std::uintptr_t start, std::size_t size, Settle asked, Settle achieved) noexcept;
 void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) noexcept;
+void note_child_ended(int pid, int wait_status) noexcept;
+
+// Before the process becomes another user, who has to be able to go on writing its trace.
+void hand_file_to(unsigned user) noexcept;
+
 void note_context_gone(std::uint64_t context) noexcept;
 
 // The loader callocs a module's record before it maps the module, perhaps where an unloaded one stood.

@@ -29,7 +29,7 @@ inline Refusal by_kernel(Limit kind, int resource, int field, std::size_t size) 
   rlimit limit{};
   if (os::call(SYS_prlimit64, 0, resource, nullptr, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
   std::array<char, 128> buffer{};
-  std::string_view fields = os::read_file_aside("/proc/self/statm", buffer);
+  std::string_view fields = os::read_file_aside("/proc/thread-self/statm", buffer);
   for (; field > 0; --field) take_until(fields, " ");
   const std::size_t used_bytes = parse_number(take_until(fields, " ")).value_or(0) * page_bytes;
   // An allocator asks the kernel for more than it needs.

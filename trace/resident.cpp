@@ -28,7 +28,7 @@ void for_each_line(const char* path, Visit visit) noexcept {
 
 Totals totals() noexcept {
   Totals sums;
-  for_each_line("/proc/self/status", [&](std::string_view line) {
+  for_each_line("/proc/thread-self/status", [&](std::string_view line) {
     const std::string_view name = take_until(line, ":");
     const auto bytes = [&] { return parse_size(line).value_or(0); };
     if (name == "VmHWM") sums.peak_bytes = bytes();
@@ -60,7 +60,7 @@ Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept {
   constexpr std::size_t max_guard_bytes = 64 * KiB, glibc_arena_bytes = 64 * MiB;
   Fixtures found;
   std::uintptr_t guard_end = 0;
-  for_each_line("/proc/self/maps", [&](std::string_view line) {
+  for_each_line("/proc/thread-self/maps", [&](std::string_view line) {
     const std::uintptr_t start = parse_hexadecimal(take_until(line, "-"));
     const Span span = {start, parse_hexadecimal(take_until(line, " "))};
     const bool is_anonymous = line.find('/') == std::string_view::npos;

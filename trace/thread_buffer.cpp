@@ -12,6 +12,7 @@
 #include "trace/file.hpp"
 #include "trace/lock.hpp"
 #include "trace/reserve.hpp"
+#include "os/peek.hpp"
 
 namespace hf::trace {
 namespace {
@@ -19,6 +20,9 @@ namespace {
 // A shell's short-lived children should leave short files, so a buffer grows as it is used.
 constexpr std::size_t first_stream_bytes = 8 * KiB;
 constexpr std::size_t max_event_bytes = 256 + max_frames * 10;
+
+// Publishing takes a system call. A thread earns one for each such stretch of time, and can save up this many.
+constexpr std::uint64_t microseconds_per_publication = 25, max_saved_publications = 4096;
 
 struct Shared {
   std::atomic<std::uint32_t> image;  // 0 in a forked child that has had no event.
@@ -58,6 +62,7 @@ ThreadBuffer* ThreadBuffer::make() noexcept {
   // The child of a raw fork still has the owner's mutex on its thread's robust list, and writes to it.
   os::advise(buffer, sizeof(ThreadBuffer), MADV_WIPEONFORK);
   buffer->unwinder_in_use_ = &buffer->unwinder_;
+  buffer->publications_left_ = max_saved_publications;
   return buffer;
 }
 
@@ -132,12 +137,51 @@ bool ThreadBuffer::begin_next_file() noexcept {
   return true;
 }
 
+// A store to the file's pages would raise SIGBUS once the file is truncated, or a copy-on-write disk is full.
+void ThreadBuffer::publish(std::uint64_t from, std::uint64_t to) noexcept {
+  const Streams old{0, 0, from};
+  Streams now{0, 0, to};
+  auto* const target = reinterpret_cast<std::uint8_t*>(buffer_ + 1);
+  const std::size_t records = old.record_bytes(), addresses = stream_bytes_ + old.address_bytes();
+  const std::size_t record_bytes = now.record_bytes() - records, address_bytes = now.address_bytes() - old.address_bytes();
+  if (!os::write_memory({{{start_ + records, record_bytes}, {start_ + addresses, address_bytes}, {&now.lengths, 8}}},
+                        {{{target + records, record_bytes}, {target + addresses, address_bytes}, {&buffer_->lengths, 8}}}))
+    file::stop(EFAULT);
+}
+
+[[gnu::noinline]] void ThreadBuffer::publish_own() noexcept {
+  const std::uint64_t lengths = contents_.streams.lengths;
+  if (lengths == published_lengths_) return;
+  --publications_left_;
+  publish(std::exchange(published_lengths_, lengths), lengths);
+}
+
+void ThreadBuffer::publish_all() noexcept {
+  const Held held;
+  for (ThreadBuffer* buffer : {shared->common, shared->first}) {
+    for (; buffer != nullptr; buffer = buffer->next_) {
+      if (buffer->buffer_ != nullptr) buffer->publish(0, __atomic_load_n(&buffer->contents_.streams.lengths, __ATOMIC_ACQUIRE));
+    }
+  }
+}
+
+// With the lock held. The lengths go first, so that old bytes never stand under a new sequence number.
+void ThreadBuffer::publish_start() noexcept {
+  Streams& streams = contents_.streams;
+  streams.lengths = published_lengths_ = 0;
+  if (!os::write_memory({{{&streams.lengths, 8}, {&streams, 8}}}, {{{&buffer_->lengths, 8}, {buffer_, 8}}}))
+    file::stop(EFAULT);
+}
+
 bool ThreadBuffer::flush() noexcept {
-  const auto chunk = compressor_.compress(*buffer_, buffer_, stream_bytes_);
+  const auto chunk = compressor_.compress(contents_.streams, &contents_.streams, stream_bytes_);
   if (chunk.empty()) file::stop(ENOMEM);
-  if (!file::append(SegmentKind::chunk, chunk)) return false;
-  // A reader that finds both the chunk and the full buffer knows them by their one sequence number.
-  __atomic_store_n(&buffer_->lengths, 0, __ATOMIC_RELEASE);
+  {
+    const Held held;
+    if (!file::append(SegmentKind::chunk, chunk)) return false;
+    // A reader that finds both the chunk and the full buffer knows them by their one sequence number.
+    publish_start();
+  }
   return !file::is_limited() ||
          checkpoint::take({start_, records_.cursor}, {start_ + stream_bytes_, addresses_.cursor});
 }
@@ -146,14 +190,15 @@ bool ThreadBuffer::flush() noexcept {
   if (buffer_ != nullptr && (commit(), !flush())) return false;
   const std::size_t wanted = file::is_limited() ? file::limited_stream_bytes()
                                                 : std::clamp(4 * stream_bytes_, first_stream_bytes, max_stream_bytes);
+  const Held held;
   if (stream_bytes_ != wanted) {
     if (buffer_ != nullptr) file::unmap_buffer(buffer_, stream_bytes_);
     buffer_ = file::add_buffer(stream_bytes_ = wanted);
     if (buffer_ == nullptr) return false;
-    buffer_->thread_buffer = number_;
   }
-  __atomic_store_n(&buffer_->sequence, sequence_++, __ATOMIC_RELEASE);
-  records_.cursor = start_ = reinterpret_cast<std::uint8_t*>(buffer_ + 1);
+  contents_.streams = {number_, sequence_++, 0};
+  publish_start();
+  records_.cursor = start_ = contents_.bytes.data();
   addresses_.cursor = start_ + stream_bytes_;
   records_limit_ = records_.cursor + stream_bytes_ - max_event_bytes;
   addresses_limit_ = addresses_.cursor + stream_bytes_ - 4 * AddressModel::max_bytes;
@@ -213,6 +258,8 @@ std::uint64_t ThreadBuffer::tick() noexcept {
   if (now > before) {
     put(Op::tick, now - before);
     clock_ = now * steps_per_microsecond;
+    const std::uint64_t earned = now / microseconds_per_publication - before / microseconds_per_publication;
+    publications_left_ = std::min(publications_left_ + earned, max_saved_publications);
   }
   return now;
 }

@@ -59,14 +59,22 @@ class ThreadBuffer {
   // Puts the clock after that of the last event at this address, if that was another thread's.
   void order(const void* address) noexcept;
 
-  // What has been put is now part of the trace.
+  // What has been put is now part of the trace. It reaches the file at once, unless the thread is in a flood of events.
   void commit() noexcept {
     const auto lengths = Streams::pack(static_cast<std::size_t>(records_.cursor - start_),
                                        static_cast<std::size_t>(addresses_.cursor - start_) - stream_bytes_);
-    __atomic_store_n(&buffer_->lengths, lengths, __ATOMIC_RELEASE);
+    __atomic_store_n(&contents_.streams.lengths, lengths, __ATOMIC_RELEASE);
+    if (publications_left_ != 0) [[unlikely]]
+      publish_own();
   }
 
+  // At exit.
+  static void publish_all() noexcept;
+
  private:
+  void publish_own() noexcept;
+  void publish(std::uint64_t from, std::uint64_t to) noexcept;
+  void publish_start() noexcept;
   static ThreadBuffer* acquire() noexcept;
   static ThreadBuffer* make() noexcept;
   bool has_room() const noexcept { return records_.cursor < records_limit_ && addresses_.cursor < addresses_limit_; }
@@ -80,7 +88,8 @@ class ThreadBuffer {
 
   Output records_, addresses_;
   const std::uint8_t *records_limit_, *addresses_limit_;
-  Streams* buffer_;
+  Streams* buffer_;  // In the file.
+  std::uint64_t published_lengths_, publications_left_;
   std::uint8_t* start_;
   std::size_t stream_bytes_;
   std::uint64_t clock_, cycles_at_tick_;
@@ -100,6 +109,11 @@ class ThreadBuffer {
   std::array<Frame, max_frames> last_frames_;  // Outermost first.
   Unwinder unwinder_;
   std::array<std::uint64_t, stack_slots> stack_hashes_;
+
+  struct {
+    Streams streams;
+    std::array<std::uint8_t, 2 * max_stream_bytes> bytes;
+  } contents_;
 };
 
 }  // namespace hf::trace

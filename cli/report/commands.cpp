@@ -11,53 +11,12 @@
 #include "cli/report/page.hpp"
 #include "cli/report/text.hpp"
 #include "cli/statistics_files.hpp"
+#include "cli/report/opening.hpp"
 
 namespace hf::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct Inputs {
-  std::vector<fs::path> traces, statistics;
-};
-
-// A folder's statistics files count only if it has no traces: a JSON report may have been saved beside those.
-Inputs find_inputs(const std::vector<std::string>& paths) {
-  Inputs inputs;
-  std::set<fs::path> seen;
-  for (const std::string& path : paths) {
-    std::vector<fs::path> files = {path};
-    if (std::error_code error; fs::is_directory(path, error) && (files = traces_in(path)).empty())
-      files = statistics_files_in(path);
-    if (files.empty()) throw Failure(1, "{} has no statistics files and no traces", printable(path));
-    for (const fs::path& file : files) {
-      // The shell's * has these beside the trace that they belong to.
-      const bool is_companion =
-          file.extension() == trace::older_extension || file.extension() == trace::unfinished_extension;
-      if (is_companion && std::ranges::count(paths, fs::path(file).replace_extension().string()) != 0) continue;
-      if (!TraceFile::looks_like_one(file)) {
-        inputs.statistics.push_back(file);
-      } else if (seen.insert(fs::absolute(file).lexically_normal()).second) {
-        inputs.traces.push_back(file);
-      }
-    }
-  }
-  return inputs;
-}
-
-// Anything else goes to the trace reader too, which says what is wrong with it.
-std::vector<fs::path> traces_among(Inputs inputs) {
-  if (inputs.traces.empty() && inputs.statistics[0].extension() == ".json") {
-    throw Failure(1,
-                  "{} is not a hugefirst trace; statistics files give only the plain report and --json, and --trace of "
-                  "hugefirst run records more",
-                  printable(inputs.statistics[0].string()));
-  }
-  inputs.traces.insert(inputs.traces.end(), inputs.statistics.begin(), inputs.statistics.end());
-  return inputs.traces;
-}
-
-std::vector<fs::path> find_traces(const std::vector<std::string>& paths) { return traces_among(find_inputs(paths)); }
 
 template <class Write>
 void write_output(const std::string& path, Write write) {
@@ -121,10 +80,12 @@ std::string statistics_text(const std::vector<fs::path>& files, bool is_json, in
 
 }  // namespace
 
-std::string brief_report(const std::vector<fs::path>& traces) {
+std::string brief_report(const std::vector<fs::path>& traces, const std::optional<NodeRecord>& node) {
   CallTree tree;
   Symbols symbols(tree);
-  return report_text(make_document(read_job(traces, tree), symbols, {5, 2}), true);
+  Job job = open_job(traces, node ? std::vector{*node} : std::vector<NodeRecord>());
+  read_events(job, tree);
+  return overview_text(make_document(job, symbols, {.depth = 2}));
 }
 
 int report(ReportArguments arguments) {
@@ -135,23 +96,28 @@ int report(ReportArguments arguments) {
     arguments.is_json = is_any_of(extension, {".json"});
   }
   if (arguments.is_html) choose_page_file(arguments);
-  Inputs inputs = find_inputs(arguments.paths);
+  Inputs inputs = find_inputs(arguments.paths, arguments.run);
   const bool needs_traces = (arguments.is_json && !inputs.traces.empty()) || arguments.is_html || !conditions.empty() ||
                             !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to;
-  if (needs_traces) inputs = {traces_among(inputs), {}};
-  for (const fs::path& file : inputs.statistics) {
+  const std::vector<fs::path> statistics = needs_traces ? std::vector<fs::path>() : std::exchange(inputs.statistics, {});
+  for (const fs::path& file : statistics) {
     if (std::error_code error;
         fs::equivalent(file, arguments.output, error) && !read_statistics(file).contains("processes"))
       throw Failure(usage_status, "will not write over the statistics file {}", printable(file.string()));
   }
   int status = 0;
-  std::string text = statistics_text(inputs.statistics, arguments.is_json, status);
-  if (inputs.traces.empty()) return write_output(arguments.output, [&](std::ostream& out) { out << text; }), status;
+  std::string text = statistics_text(statistics, arguments.is_json, status);
+  if (inputs.traces.empty() && !needs_traces) {
+    write_output(arguments.output, [&](std::ostream& out) { out << text; });
+    for (const std::string& note : inputs.notes) say("{}", printable_line(note));
+    return status;
+  }
 
   CallTree tree;
   Symbols symbols(tree, arguments.keeps_interpreter);
-  const Extent extent{arguments.top.value_or(arguments.is_html ? 100 : arguments.is_json ? 20 : 5), arguments.depth};
-  Job job = open_job(inputs.traces);
+  const Extent extent{arguments.top.value_or(arguments.is_html ? 100 : arguments.is_json ? 20 : 5), arguments.depth.value_or(4),
+                      arguments.top.value_or(arguments.is_json ? 20 : 8), arguments.depth.has_value()};
+  Job job = open_traces(std::move(inputs));
   PageStacks page_stacks(job, tree, symbols, extent.depth);
   Reading reading{arguments.range, arguments.is_html};
   if (arguments.is_html) reading.after = [&](const Process& process) { page_stacks.add(process); };
@@ -159,22 +125,30 @@ int report(ReportArguments arguments) {
   status = std::max(status, status_after_reading(job));
   Json comparison;
   if (!arguments.earlier_path.empty()) {
-    const Job earlier = read_job(find_traces({arguments.earlier_path}), tree, {arguments.range});
+    // A folder that is compared with itself stands for the run before.
+    std::error_code ignored;
+    const bool is_same = !job.notes.empty() && fs::equivalent(arguments.earlier_path, arguments.paths[0], ignored);
+    Job earlier = open_traces(find_inputs({arguments.earlier_path}, is_same ? RunChoice{false, arguments.run.number - 1} : RunChoice{}));
+    read_events(earlier, tree, {arguments.range});
     say_problems(earlier);
     status = std::max(status, status_after_reading(earlier));
     comparison = make_comparison(earlier, job, symbols, extent);
   }
   Json document = make_document(job, symbols, extent);
   if (!comparison.is_null()) document["diff"] = comparison;
-  text += arguments.is_html   ? report_page(document, page_stacks)
+  text += arguments.is_html   ? report_page(job, document, page_stacks)
           : arguments.is_json ? dump(document, 2) + '\n'
-                              : report_text(document);
+                              : arguments.is_full || !comparison.is_null() ? full_text(document) : overview_text(document);
   write_output(arguments.output, [&](std::ostream& out) { out << text; });
   // What a cut trace lacks may be what would have met a condition.
   const bool cannot_judge =
       !conditions.empty() && std::ranges::count(job.processes, Ending::cut, &Process::ending) != 0;
   if (cannot_judge) status = 1;
   if (cannot_judge || status_after_reading(job) != 0) say_problems(job);
+  for (const std::string& name : conditions.empty() ? std::vector<std::string>() : untraced_names(job)) {
+    say("no condition can pass, since {} could not be traced", printable(name));
+    status = 1;
+  }
   for (const Condition& condition : conditions) {
     if (const auto warning = condition.warning(job)) say("{}", *warning);
     for (const std::string& breach : condition.breaches(job)) {
@@ -193,7 +167,8 @@ int export_traces(const ExportArguments& arguments) {
   for (const Space space : traced_spaces) space_bits = arguments.space == traced_names[space] ? bit(space) : space_bits;
   CallTree tree;
   Symbols symbols(tree, arguments.keeps_interpreter);
-  Job job = open_job(find_traces(arguments.paths));
+  Job job = open_traces(find_inputs(arguments.paths, arguments.run));
+  for (const std::string& note : job.notes) say("{}", printable_line(note));
   if (arguments.format == "perfetto") {
     write_output(arguments.output,
                  [&](std::ostream& out) { write_perfetto(job, tree, symbols, arguments.range, space_bits, out); });

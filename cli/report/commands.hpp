@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/trace/moment.hpp"
+#include "cli/report/inputs.hpp"
 
 namespace hf::cli {
 
@@ -15,10 +16,10 @@ inline constexpr int condition_status = 3;
 struct ReportArguments {
   std::vector<std::string> paths, conditions;
   std::string earlier_path, output;
-  bool is_json = false, is_html = false, keeps_interpreter = false;
-  std::optional<std::size_t> top;
-  std::size_t depth = 4;
+  bool is_json = false, is_html = false, is_full = false, keeps_interpreter = false;
+  std::optional<std::size_t> top, depth;
   TimeRange range;
+  RunChoice run;
 };
 
 struct ExportArguments {
@@ -26,10 +27,11 @@ struct ExportArguments {
   std::string format, output, space, figure = "peak_bytes";
   bool keeps_interpreter = false;
   TimeRange range;
+  RunChoice run;
 };
 
-// The top of the report.
-std::string brief_report(const std::vector<std::filesystem::path>& traces);
+// The report on one screen.
+std::string brief_report(const std::vector<std::filesystem::path>& traces, const std::optional<NodeRecord>& node);
 
 int report(ReportArguments arguments);
 int export_traces(const ExportArguments& arguments);

@@ -1,12 +1,15 @@
 #include "cli/report/condition.hpp"
 
 #include "cli/failure.hpp"
+#include "cli/report/document.hpp"
 
 namespace hf::cli {
 
 Condition::Condition(std::string_view text) : text_(printable(text)) {
   std::string_view limit = text, name = trim(take_until(limit, ">"));
   is_resident_ = is_any_of(name, {"resident", "resident.peak", "resident.peak_bytes", "rss"});
+  is_job_ = is_any_of(name, {"job", "job.peak", "job.peak_bytes"});
+  is_resident_ = is_resident_ || is_job_;
   for (const Space space : traced_spaces) {
     if (const auto rest = after_name(name, traced_names[space]); rest && !space_) {
       space_ = space;
@@ -29,10 +32,16 @@ Condition::Condition(std::string_view text) : text_(printable(text)) {
 std::vector<std::string> Condition::breaches(const Job& job) const {
   std::vector<std::string> lines;
   if (is_resident_) {
-    const std::uint64_t bytes = job.largest().peak_resident_bytes;
-    if (bytes == 0) throw Failure(1, "--fail-if {}: the trace has no measurement of resident memory", text_);
-    if (bytes >= least_bytes_)
-      lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(bytes)));
+    const std::uint64_t largest = job.largest().peak_resident_bytes;
+    if (largest == 0) throw Failure(1, "--fail-if {}: the trace has no measurement of resident memory", text_);
+    const Json resident = resident_to_json(job);
+    for (const Json& node : resident["nodes"]) {
+      if ((node["is_measured"] || is_job_) && node["peak_bytes"] >= least_bytes_) {
+        lines.push_back(fmt::format("{} holds: the job held {}{} on {}", text_, node["is_measured"] ? "" : "at most ",
+                                    bytes_text(node["peak_bytes"]), printable(node["hostname"].get<std::string>())));
+      }
+    }
+    if (!is_job_ && largest >= least_bytes_) lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(largest)));
     return lines;
   }
   for (const Space space : traced_spaces) {
@@ -46,7 +55,7 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
 
 std::optional<std::string> Condition::warning(const Job& job) const {
   const std::uint64_t resident = job.largest().peak_resident_bytes;
-  if (is_resident_ && resident < least_bytes_ && resident_together(job) >= least_bytes_) {
+  if (is_resident_ && !is_job_ && job.nodes.empty() && resident < least_bytes_ && resident_together(job) >= least_bytes_) {
     return fmt::format("{} judges the largest process; together they had up to {}", text_,
                        bytes_text(resident_together(job)));
   }

@@ -24,6 +24,7 @@ class Condition {
   std::string text_;
   std::optional<Space> space_;
   bool is_resident_ = false;
+  bool is_job_ = false;  // Then a process's own peak, which has its mapped files, does not count.
   Figure figure_ = Figure::peak_bytes;
   std::uint64_t least_bytes_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "cli/report/document.hpp"
 
 #include <hugefirst/hook.h>
+#include <set>
 
 #include "cli/failure.hpp"
 #include "cli/report/advice.hpp"
@@ -8,6 +9,8 @@
 #include "cli/report/site_list.hpp"
 #include "cli/resident_peaks.hpp"
 #include "core/policy.hpp"
+#include "cli/report/holders.hpp"
+#include "cli/report/opening.hpp"
 
 namespace hf::cli {
 namespace {
@@ -19,8 +22,8 @@ ProcessPeak peak_of(const Process& process) {
   return {process.identity.hostname,
           process.identity.rank,
           process.identity.job,
-          process.delay_microseconds,
-          process.delay_microseconds + analysis.microseconds,
+          process.identity.start_microseconds,
+          process.identity.start_microseconds + analysis.microseconds,
           analysis.huge_sample.at(analysis.peak_resident_bytes)};
 }
 
@@ -58,6 +61,8 @@ Json space_to_json(const Job& job, Space space, const SiteList& sites) {
   return json;
 }
 
+}  // namespace
+
 Json resident_to_json(const Job& job) {
   const Process& process = job.processes[job.resident_process];
   const Analysis& analysis = process.analysis;
@@ -67,11 +72,14 @@ Json resident_to_json(const Job& job) {
                {"peak_seconds", seconds(process.delay_microseconds + analysis.highest_moment.microseconds)}};
   std::vector<ProcessPeak> peaks;
   for (const Process& each : job.processes) peaks.push_back(peak_of(each));
-  json.update(peaks_to_json(peaks));
+  json.update(peaks_to_json(peaks, measured_nodes(job)));
+  if (json["nodes"].size() == 1 && json["job"]["is_measured"] && job.processes.size() > 1) json["together_bytes"] = json["job"]["peak_bytes"];
   for (const ResidentPart& part : parts_of(analysis.highest_moment, static_cast<double>(analysis.peak_resident_bytes)))
     json["parts"][part.name] = whole(part.bytes);
   return json;
 }
+
+namespace {
 
 void add_measurements(const Job& job, Json& document) {
   double measured = 0, huge = 0;
@@ -188,7 +196,7 @@ void add_notes_on_time(const Job& job, std::vector<std::string>& notes) {
 }
 
 std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
-  std::vector<std::string> notes, problems = job.unreadable;
+  std::vector<std::string> notes = job.notes, problems = job.unreadable;
   std::uint64_t sample_bytes = 0, unfinished = 0, shortages = 0;
   std::set<std::string> unknown_pythons;
   for (const Process& process : job.processes) {
@@ -204,7 +212,7 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
                                    process.ending == Ending::cut ? "cut" : "damaged", process.problem));
   }
   add_notes_on_time(job, notes);
-  if (const std::size_t runs = count_runs(job); runs > 1)
+  if (const std::size_t runs = std::ranges::max(runs_of(job)) + 1; runs > 1)
     notes.push_back(fmt::format("These traces are of {} runs, whose counts and leaks are added together.", runs));
   const Analysis& largest = job.largest();
   if (largest.has_forced_huge_pages && largest.peak_huge_bytes >= std::max(32 * MiB, largest.peak_resident_bytes / 4)) {
@@ -224,17 +232,21 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
         fmt::format("This hugefirst cannot read the frames of Python {}, so its stacks are native.", version));
   if (sample_bytes != 0) {
     notes.push_back(
-        fmt::format("Small host blocks were sampled every {} on average and scaled up, so their figures are "
-                    "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.",
+        fmt::format("{} every {} on average and scaled up, so their figures are "
+                    "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.", sampling_note_start,
                     bytes_text(sample_bytes)));
   }
   if (shortages > max_named)
     notes.push_back(fmt::format("Only the first {} out-of-memory failures are shown.", max_named));
   if (unfinished != 0) {
     notes.push_back(
-        fmt::format("{} did not exit: killed, crashed or running on another host. The trace holds every event up to "
-                    "then, and \"never freed\" is what was held at the end.",
+        fmt::format("{} did not exit. The trace of one that was killed holds every event up to then, and \"never freed\" is "
+                    "what was held at the end.",
                     job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
+  }
+  if (const std::size_t lost = job.lost_children.size(); lost != 0) {
+    notes.push_back(fmt::format("{} killed, and left no trace. A forked child starts its own at its first event.",
+                                lost == 1 ? "A child was" : grouped(lost) + " children were"));
   }
   for (const auto& list : {problems, symbols.problems()}) {
     notes.insert(notes.end(), list.begin(),
@@ -277,6 +289,8 @@ Json make_document(const Job& job, Symbols& symbols, Extent extent) {
   }
   add_measurements(job, document);
   document["device"]["gpus"] = gpus_to_json(job, symbols, extent);
+  add_holders(job, symbols, extent, document);
+  add_opening(job, document);
   document["out_of_memory"] = shortages_to_json(job, symbols, extent);
   document["advice"] = advice_list;
   document["modules"] = modules_to_json(job);

@@ -27,6 +27,12 @@ inline constexpr std::array questions = {
 // Over a whole run this is what was never freed.
 inline constexpr Question net_growth{"grown", "What has grown, net", Figure::grown_bytes, Figure::grown_bytes};
 
+// The start of the note that the overview does without.
+inline constexpr std::string_view sampling_note_start = "Small host blocks were sampled";
+
+// The document's `resident`, before the holders are known.
+Json resident_to_json(const Job& job);
+
 Json make_document(const Job& job, Symbols& symbols, Extent extent);
 
 // What changed between two jobs.

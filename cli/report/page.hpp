@@ -6,6 +6,6 @@
 
 namespace hf::cli {
 
-std::string report_page(Json document, PageStacks& stacks);
+std::string report_page(const Job& job, Json document, PageStacks& stacks);
 
 }  // namespace hf::cli

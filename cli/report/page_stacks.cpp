@@ -2,26 +2,14 @@
 
 #include <numeric>
 
-#include "cli/trace/names.hpp"
 
 namespace hf::cli {
 namespace {
 
 // For the whole page, which they keep under 20 MB.
 constexpr std::size_t max_shown_frames = 100'000, max_groups = 80'000, max_points = 250'000, max_named_sites = 4000;
-constexpr std::size_t max_name_letters = 200;
 
 using Change = History::Change;
-
-std::string cut_short(std::string_view name) {
-  return name.size() <= max_name_letters ? std::string(name) : std::string(first(name, max_name_letters)) + "…";
-}
-
-bool is_allocator(const Json& frame) {
-  const std::string module = frame["module"];
-  return is_plumbing(frame["function"].get<std::string>(), module, frame["file"].get<std::string>()) ||
-         module.starts_with("libc.so") || module.starts_with("ld-linux");
-}
 
 // How much of its space's figures an amount is, by the measure that makes it largest.
 double share_of(const Figures& whole, double held_bytes, double allocations, double allocated_bytes) {
@@ -84,30 +72,6 @@ std::vector<std::int64_t> points_of(std::span<const Change> changes, const Figur
 
 }  // namespace
 
-Json site_for_page(const Json& frames) {
-  auto own =
-      std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return frame.value("python", "") == "user"; });
-  if (own == frames.end())
-    own = std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return frame.contains("python"); });
-  if (own == frames.end()) own = std::find_if_not(frames.begin(), frames.end(), is_allocator);
-  if (own == frames.end()) own = frames.begin();
-  Json lines = Json::array();
-  const auto add = [&](std::string_view relation, const Json& frame) {
-    const std::string function = frame["function"], file = frame["file"], module = frame["module"];
-    const std::string place = frame.contains("python") ? ""
-                              : frame["line"] != 0     ? fmt::format("{}:{}", base_name(file), frame["line"].dump())
-                              : function.starts_with(module + '+') ? ""
-                                                                   : module;
-    lines.push_back(Json::array({relation, cut_short(function), cut_short(place)}));
-  };
-  if (own != frames.end()) add("", *own);
-  if (own != frames.begin()) add("in", own[-1]);
-  for (auto frame = own; frame != frames.end() && ++frame != frames.end() && lines.size() < 8;) {
-    if (!is_allocator(*frame) && (*frame)["function"] != "_start") add("from", *frame);
-  }
-  return lines;
-}
-
 // The stacks and the sites with the largest shares stay apart. Any other stack ends where it leaves those.
 PageStacks::Grouping PageStacks::group(const Analysis& analysis) {
   const std::vector<double> shares = shares_of_sites(analysis);
@@ -164,7 +128,7 @@ std::uint32_t PageStacks::number_of(const Frames* site) {
   std::uint32_t& number = site_numbers_[*site];
   if (number == 0) {
     number = static_cast<std::uint32_t>(sites_.size());
-    sites_.push_back(site_for_page(frames_to_json(*site)));
+    sites_.push_back(site_lines(frames_to_json(*site)));
   }
   return number;
 }
@@ -174,7 +138,10 @@ std::uint32_t PageStacks::frame_of(const Group& group) {
     stack = tree_[stack].caller;
   const Frames frames = symbols_.frames_of(group.stack);
   std::uint32_t number = 0;
-  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) number = called_by(number, (*frame)->function);
+  for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
+    number = called_by(number, (*frame)->function);
+    if ((*frame)->kind == Symbol::Kind::python_user) users_names_.insert(frames_[2 * number + 1].get<std::uint32_t>());
+  }
   if (!group.is_cut) return number;
   number = called_by(number, "[smaller stacks]");
   const Json& site = sites_[number_of(group.site)];
@@ -190,7 +157,7 @@ Json PageStacks::growing_in(const Analysis& analysis) {
     if (top == 0) continue;
     for (const Json& site : SiteList(analysis.sites, space, symbols_, {top, depth_})
                                 .growing(seconds(job_.period.to() - job_.period.from()))) {
-      list.push_back({{"site", site_for_page(site["frames"])},
+      list.push_back({{"site", site_lines(site["frames"])},
                       {"growth_bytes", site["growth_bytes"]},
                       {"bytes_per_second", site["bytes_per_second"]},
                       {"uncertainty", site["uncertainty"]}});
@@ -221,6 +188,9 @@ void PageStacks::add(const Process& process) {
     Json& list = json["highest"].emplace_back(Json::array());
     if (bytes(*highest) != 0) std::ranges::transform(history.highest, std::back_inserter(list), bytes);
   }
+  // The kernel's peak may have come between two measurements.
+  if (Json& resident = json["highest"][Timeline::resident]; !resident.empty())
+    resident[peak_steps[Timeline::resident] - history.first_step] = analysis.peak_resident_bytes;
   json["steps"] = history.highest.size();
   for (const ResidentPart& part : parts_of(analysis.highest_moment, static_cast<double>(analysis.peak_resident_bytes)))
     json["parts"].push_back(whole(part.bytes));
@@ -253,6 +223,7 @@ void PageStacks::move_into(Json& document) {
                    {"stacks", stacks_},
                    {"cut_stacks", cut_stacks_},
                    {"coarsest_share", coarsest_share_}});
+  document["users_names"] = users_names_;
   document["names"] = std::move(names_);
   document["callers_and_names"] = std::move(frames_);
   document["site_lines"] = std::move(sites_);

@@ -7,9 +7,6 @@
 
 namespace hf::cli {
 
-// Lines of a relation, a function and its place. The first is the user's own code.
-Json site_for_page(const Json& frames);
-
 class PageStacks {
  public:
   PageStacks(const Job& job, const CallTree& tree, Symbols& symbols, std::size_t depth)
@@ -52,6 +49,7 @@ class PageStacks {
   std::unordered_map<std::string, std::uint32_t> name_numbers_;
   tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> frame_numbers_;
   Json names_ = Json::array(), frames_ = Json::array({0, 0}), sites_ = Json::array({Json::array()});
+  std::set<std::uint32_t> users_names_;
   std::map<std::size_t, Json> histories_;
   std::uint64_t stacks_ = 0, cut_stacks_ = 0;
   double coarsest_share_ = 0;

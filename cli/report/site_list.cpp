@@ -1,6 +1,47 @@
 #include "cli/report/site_list.hpp"
 
+#include "cli/trace/names.hpp"
+
 namespace hf::cli {
+namespace {
+
+bool is_allocator(const Json& frame) {
+  const std::string module = frame["module"];
+  return is_plumbing(frame["function"].get<std::string>(), module, frame["file"].get<std::string>()) ||
+         module.starts_with("libc.so") || module.starts_with("ld-linux");
+}
+
+}  // namespace
+
+std::string cut_short(std::string_view name) {
+  constexpr std::size_t max_name_letters = 200;
+  return name.size() <= max_name_letters ? std::string(name) : std::string(first(name, max_name_letters)) + "…";
+}
+
+Json site_lines(const Json& frames) {
+  auto own =
+      std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return frame.value("python", "") == "user"; });
+  if (own == frames.end())
+    own = std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return frame.contains("python"); });
+  if (own == frames.end()) own = std::find_if_not(frames.begin(), frames.end(), is_allocator);
+  if (own == frames.end()) own = frames.begin();
+  Json lines = Json::array();
+  const auto add = [&](std::string_view relation, const Json& frame) {
+    const std::string function = frame["function"], file = frame["file"], module = frame["module"];
+    const std::string place = frame.contains("python") ? ""
+                              : frame["line"] != 0     ? fmt::format("{}:{}", base_name(file), frame["line"].dump())
+                              : function.starts_with(module + '+') ? ""
+                                                                   : module;
+    lines.push_back(Json::array({relation, cut_short(function), cut_short(place)}));
+  };
+  if (own != frames.end()) add("", *own);
+  if (own != frames.begin()) add("in", own[-1]);
+  for (auto frame = own; frame != frames.end() && ++frame != frames.end() && lines.size() < 8;) {
+    if (!is_allocator(*frame) && (*frame)["function"] != "_start") add("from", *frame);
+  }
+  return lines;
+}
+
 
 Json frames_to_json(const Frames& frames) {
   Json list = Json::array();
@@ -11,6 +52,7 @@ Json frames_to_json(const Frames& frames) {
                     {"line", symbol->line},
                     {"inlined", symbol->is_inlined}});
     if (symbol->is_python()) list.back()["python"] = symbol->kind == Symbol::Kind::python_user ? "user" : "library";
+    if (symbol->kind == Symbol::Kind::interpreter) list.back()["interpreter"] = true;
   }
   return list;
 }
@@ -82,7 +124,8 @@ Json SiteList::growing(double period_seconds) const {
   const auto score = [&](std::size_t i) -> std::optional<double> {
     const auto& [frames, figures] = sites_[i];
     const double growth = sustained_growth(figures.means), known = growth - error_of(figures, growth);
-    if (known < 4 * KiB) return std::nullopt;
+    // Within a minute, a program that settles in still grows by a little.
+    if (known < static_cast<double>(period_seconds < 60 ? 128 * KiB : 4 * KiB)) return std::nullopt;
     const auto& [all_rising, all_falling] = rising_and_falling[line_of(frames)];
     if (is_turnover(all_rising.means, all_falling.means)) return std::nullopt;
     for (const auto& [most, means] : falling) {
@@ -92,10 +135,10 @@ Json SiteList::growing(double period_seconds) const {
   };
   Json list = Json::array();
   for (const std::size_t i : best(score)) {
-    const double growth = sustained_growth(sites_[i].second.means);
+    const auto [growth, time_share, goes_on] = growth_in(sites_[i].second.means);
     Json& site = list.emplace_back(site_to_json(i));
     site["growth_bytes"] = whole(growth);
-    site["bytes_per_second"] = growth / (period_seconds / 2);
+    site["bytes_per_second"] = growth / (time_share * period_seconds / 2);
     site["uncertainty"]["growth_bytes"] = whole(2 * error_of(sites_[i].second, growth));
   }
   return list;

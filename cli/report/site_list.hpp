@@ -14,7 +14,14 @@ using Json = nlohmann::ordered_json;
 struct Extent {
   std::size_t top = 5;    // Sites in each list.
   std::size_t depth = 4;  // Frames that tell sites apart.
+  std::size_t holders = 8;
+  bool is_depth_given = false;
 };
+
+std::string cut_short(std::string_view name);
+
+// Lines of a relation, a function and its place. The first is the user's own code.
+Json site_lines(const Json& frames);
 
 Json frames_to_json(const Frames& frames);
 Json figures_to_json(const Figures& figures);

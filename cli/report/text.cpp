@@ -4,20 +4,17 @@
 #include "cli/report/gpus.hpp"
 #include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
+#include "cli/report/opening.hpp"
 
 namespace hf::cli {
 namespace {
 
 std::string safe(const Json& text) { return printable(text.get<std::string>()); }
 
+std::string safe_name(const Json& process) { return printable(process_name(process)); }
+
 std::string figure_text(Figure figure, std::uint64_t value) {
   return key_of(figure).is_bytes() ? bytes_text(value) : grouped(value);
-}
-
-std::string margin_text(const Json& object, std::string_view key) {
-  const std::uint64_t value = object[key], margin = object["uncertainty"].value(std::string(key), std::uint64_t{0});
-  if (value == 0 || margin < std::max<std::uint64_t>(value / 100, 1)) return "";
-  return fmt::format(" +-{}%", std::min<std::uint64_t>((100 * margin + value / 2) / value, 100));
 }
 
 std::string figure_in(const Json& object, Figure figure) {
@@ -75,12 +72,6 @@ std::string sites_text(const Json& sites, Figure figure, Figure second_figure) {
   return fmt::format("{}", fmt::join(stacks, "\n"));
 }
 
-std::string process_name(const Json& process) {
-  return fmt::format("{} ({}pid {} on {})", safe(process["program"]),
-                     process["rank"].is_null() ? "" : fmt::format("rank {}, ", process["rank"].dump()),
-                     process["pid"].dump(), safe(process["hostname"]));
-}
-
 std::string resident_text(const Json& document) {
   const Json &resident = document["resident"], &processes = document["processes"];
   const std::uint64_t peak = resident["peak_bytes"];
@@ -94,12 +85,11 @@ std::string resident_text(const Json& document) {
   }
   const Json& process = processes[resident["peak_process"].get<std::size_t>()];
   const auto huge_bytes = peak_in(resident).huge_bytes;
-  const std::string ranks = ranks_and_nodes_text(resident);
-  return fmt::format("\nResident peak: {} at {:.3f} s{}{}\n{}{}", bytes_text(peak),
+  return fmt::format("\nResident peak: {} at {:.3f} s{}{}\n{}", bytes_text(peak),
                      resident["peak_seconds"].get<double>(),
-                     processes.size() > 1 ? ", in " + process_name(process) : "",
+                     processes.size() > 1 ? ", in " + safe_name(process) : "",
                      huge_bytes ? fmt::format(", {}% of it on huge pages", percent(*huge_bytes, peak)) : "",
-                     ranks.empty() ? "" : ranks + '\n', table_text(rows));
+                     table_text(rows));
 }
 
 std::string totals_text(const Json& document) {
@@ -134,7 +124,7 @@ std::string processes_text(const Json& processes) {
   for (const Json& process : processes) {
     Row row = {safe(process["program"]),
                safe(process["hostname"]),
-               process["ending"],
+               process["is_running"] ? "running" : process.value("signal", process["ending"].get<std::string>()),
                process["rank"].is_null() ? "" : process["rank"].dump(),
                process["pid"].dump(),
                fmt::format("{:.2f}", process["seconds"].get<double>()),
@@ -152,19 +142,6 @@ std::string processes_text(const Json& processes) {
   return table_text(rows, 3);
 }
 
-std::string shortage_text(const Json& shortage, const Json& processes) {
-  const std::string place =
-      shortage["space"] == "device" ? "GPU " + shortage["device"].dump() : safe(shortage["space"]);
-  return fmt::format("\nOut of {} memory at {:.3f} s, in {}. The request{}:\n{}\n  {}{}\n  {} was held then{}\n{}",
-                     place, shortage["seconds"].get<double>(),
-                     process_name(processes[shortage["process"].get<std::size_t>()]),
-                     shortage["policy"].is_null() ? "" : ", under " + safe(shortage["policy"]),
-                     stack_text(shortage["frames"], {bytes_text(shortage["size"])}), safe(shortage["cause"]),
-                     shortage["setting"].is_null() ? "" : " Try " + safe(shortage["setting"]),
-                     bytes_text(shortage["held_bytes"]), shortage["holders"].empty() ? "." : ":",
-                     sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
-}
-
 std::string space_text(const Json& document, std::string_view name, std::span<const Question> asked) {
   const Json& space = document[name];
   std::string text;
@@ -176,7 +153,7 @@ std::string space_text(const Json& document, std::string_view name, std::span<co
       if (const std::uint64_t shared = space.value("peak_shared_bytes", std::uint64_t{0}))
         text += fmt::format(", {} of it shared", bytes_text(shared));
       const Json& processes = document["processes"];
-      if (processes.size() > 1) text += ", in " + process_name(processes[space["peak_process"].get<std::size_t>()]);
+      if (processes.size() > 1) text += ", in " + safe_name(processes[space["peak_process"].get<std::size_t>()]);
     }
     text += '\n' + sites_text(space["sites"][question.name], question.figure, question.second_figure);
   }
@@ -193,7 +170,7 @@ std::string gpu_text(const Json& gpu, const Json& processes) {
       fmt::format("\nWho held the peak, GPU {}: {} at {:.3f} s{}\n{}\n{}", gpu["device"].dump(),
                   bytes_text(gpu["peak_bytes"].get<std::uint64_t>() + gpu["parts"]["cache"].get<std::uint64_t>()),
                   gpu["seconds"].get<double>(),
-                  processes.size() > 1 ? ", in " + process_name(processes[gpu["peak_process"].get<std::size_t>()]) : "",
+                  processes.size() > 1 ? ", in " + safe_name(processes[gpu["peak_process"].get<std::size_t>()]) : "",
                   table_text(rows), sites_text(gpu["holders"], Figure::peak_bytes, Figure::peak_blocks));
   if (gpu["tensor_peak_bytes"] == gpu["parts"]["tensors"]) return text;
   const Json& moment = gpu["at_tensor_peak"];
@@ -202,20 +179,11 @@ std::string gpu_text(const Json& gpu, const Json& processes) {
                             sites_text(moment["holders"], Figure::peak_bytes, Figure::peak_blocks));
 }
 
-// In the first unit of time that gives it a mebibyte, or else by the day.
-std::string rate_text(double bytes_per_second) {
-  for (const auto& [unit, length] : {std::pair("s", 1), {"min", 60}, {"h", 3600}}) {
-    if (bytes_per_second * length >= MiB)
-      return fmt::format("+{}/{}", bytes_text(whole(bytes_per_second * length)), unit);
-  }
-  return fmt::format("+{}/day", bytes_text(whole(bytes_per_second * 86400)));
-}
-
 std::string growing_text(const Json& document, std::string_view name) {
   Row stacks;
   for (const Json& site : document[name]["sites"]["growing"]) {
     stacks.push_back(
-        stack_text(site["frames"], {rate_text(site["bytes_per_second"]),
+        stack_text(site["frames"], {rate_text(document, site["bytes_per_second"]),
                                     "+" + bytes_text(site["growth_bytes"]) + margin_text(site, "growth_bytes")}));
   }
   if (stacks.empty()) return "";
@@ -232,6 +200,11 @@ std::string advice_text(const Json& advice) {
 
 std::string comparison_text(const Json& comparison) {
   std::vector<Row> rows = {{"", "before", "after", "change"}};
+  for (const auto& [key, label] : {std::pair("job", "job peak"), {"resident", "resident peak"}}) {
+    const std::uint64_t before = comparison[key]["before"]["peak_bytes"], after = comparison[key]["after"]["peak_bytes"];
+    if (before != 0 && after != 0)
+      rows.push_back({label, bytes_text(before), bytes_text(after), change_text(Figure::peak_bytes, before, after)});
+  }
   std::string sites;
   for (const Space space : traced_spaces) {
     const Json& json = comparison[traced_names[space]];
@@ -254,17 +227,42 @@ std::string comparison_text(const Json& comparison) {
 
 }  // namespace
 
-std::string report_text(const Json& document, bool is_brief) {
+std::string margin_text(const Json& object, std::string_view key) {
+  const std::uint64_t value = object[key], margin = object["uncertainty"].value(std::string(key), std::uint64_t{0});
+  if (value == 0 || margin < std::max<std::uint64_t>(value / 100, 1)) return "";
+  return fmt::format(" +-{}%", std::min<std::uint64_t>((100 * margin + value / 2) / value, 100));
+}
+
+// In the first unit of time that gives it a mebibyte, but none that is far longer than the time that it was seen for.
+std::string rate_text(const Json& document, double bytes_per_second) {
+  constexpr std::array<std::pair<const char*, double>, 4> units = {{{"s", 1}, {"min", 60}, {"h", 3600}, {"day", 86400}}};
+  const double period = document["to_seconds"].get<double>() - document["from_seconds"].get<double>();
+  std::size_t i = 0;
+  while (i + 1 < units.size() && bytes_per_second * units[i].second < MiB && units[i + 1].second <= 4 * period) ++i;
+  return fmt::format("+{}/{}", bytes_text(whole(bytes_per_second * units[i].second)), units[i].first);
+}
+
+std::string shortage_text(const Json& shortage, const Json& processes) {
+  const std::string place =
+      shortage["space"] == "device" ? "GPU " + shortage["device"].dump() : safe(shortage["space"]);
+  return fmt::format("\nOut of {} memory at {:.3f} s, in {}. The request{}:\n{}\n  {}{}\n  {} was held then{}\n{}",
+                     place, shortage["seconds"].get<double>(),
+                     safe_name(processes[shortage["process"].get<std::size_t>()]),
+                     shortage["policy"].is_null() ? "" : ", under " + safe(shortage["policy"]),
+                     stack_text(shortage["frames"], {bytes_text(shortage["size"])}), safe(shortage["cause"]),
+                     shortage["setting"].is_null() ? "" : " Try " + safe(shortage["setting"]),
+                     bytes_text(shortage["held_bytes"]), shortage["holders"].empty() ? "." : ":",
+                     sites_text(shortage["holders"], Figure::peak_bytes, Figure::peak_blocks));
+}
+
+std::string full_text(const Json& document) {
   const Json& processes = document["processes"];
-  std::string text =
-      fmt::format("{}: {:.2f} s, {} events\n",
-                  processes.size() == 1 ? process_name(processes[0]) : grouped(processes.size()) + " processes",
-                  document["seconds"].get<double>(), grouped(document["events"]));
-  if (!document.contains("diff")) text += resident_text(document) + (document["notes"].empty() ? "" : "\n");
+  std::string text = opening_text(document);
+  if (!document.contains("diff")) text += holders_text(document) + resident_text(document) + (document["notes"].empty() ? "" : "\n");
   for (const Json& note : document["notes"]) text += fmt::format("Note: {}\n", printable_line(note.get<std::string>()));
   if (document.contains("diff")) return text + '\n' + comparison_text(document["diff"]);
-  if (!is_brief) text += '\n' + totals_text(document);
-  if (!is_brief && processes.size() > 1) text += '\n' + processes_text(processes);
+  text += '\n' + totals_text(document);
+  if (processes.size() > 1) text += '\n' + processes_text(processes);
   for (const Json& shortage : document["out_of_memory"]) text += shortage_text(shortage, processes);
   for (const Space space : traced_spaces) {
     const std::string_view name = traced_names[space];
@@ -276,12 +274,10 @@ std::string report_text(const Json& document, bool is_brief) {
     } else {
       text += space_text(document, name, std::span(questions).first(1));
     }
-    if (is_brief) continue;
     text += growing_text(document, name);
     if (document["from_seconds"] > 0) text += space_text(document, name, {&net_growth, 1});
     text += space_text(document, name, std::span(questions).subspan(1));
   }
-  if (is_brief) return text;
   for (const Json& advice : document["advice"]) text += advice_text(advice);
   return text;
 }

@@ -15,15 +15,20 @@
 #include "cli/failure.hpp"
 #include "cli/host_name.hpp"
 #include "cli/preload.hpp"
+#include "cli/job/process_table.hpp"
+#include "core/process_record.hpp"
 
 namespace hf::cli {
 namespace {
 
-// Clusters often point TMPDIR at the shared file system.
+// A very short program may end before another rank has begun. So long after the last one did, no more are expected.
+constexpr std::chrono::seconds patience_with_ranks{2};
+
+// Clusters often point TMPDIR at the shared file system. The records are mapped, so one that copies on write comes
+// last: when that is full, a store raises SIGBUS.
 std::filesystem::path folder_on_node() {
-  constexpr long xfs = 0x58465342, zfs = 0x2fc12fc1;
-  constexpr std::array<long, 6> local = {TMPFS_MAGIC, EXT4_SUPER_MAGIC, BTRFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, xfs,
-                                         zfs};
+  constexpr long xfs = 0x58465342;
+  constexpr std::array<long, 4> local = {TMPFS_MAGIC, EXT4_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, xfs};
   const std::string chosen = variable("TMPDIR");
   for (const std::string& folder : {chosen, std::string("/tmp"), std::string("/dev/shm")}) {
     struct statfs system {};
@@ -35,27 +40,40 @@ std::filesystem::path folder_on_node() {
   return std::filesystem::absolute(chosen.empty() ? "/tmp" : chosen);
 }
 
-}  // namespace
+// The nearest ancestor that is not this rank: the launcher's process on this node. A shell's subshell shows the shell's
+// environment, so it is passed over.
+std::string launcher_on_node(const PlaceInJob& place) {
+  ProcessTable table;
+  for (const ProcessState* process = table.find(static_cast<std::uint64_t>(getppid())); process != nullptr;
+       process = table.find(process->parent_pid)) {
+    std::string text = read_text(process->folder + "environ");
+    std::vector<char*> environment;
+    for (std::size_t at = 0; at < text.size(); at += std::strlen(&text[at]) + 1) environment.push_back(&text[at]);
+    environment.push_back(nullptr);
+    const auto other = place_in_job(environment.data());
+    if (!process->is_forked && (!other || other->rank != place.rank || other->ranks != place.ranks))
+      return fmt::format("{} {}", process->pid, process->start_ticks);
+  }
+  return "";
+}
 
+// The same in every rank of a launch on a node, and in no other launch. One host can stand for several nodes.
 std::string launch_name(const PlaceInJob& place) {
-  std::string key = fmt::format("{} {}", getuid(), place.ranks);
+  std::string key = fmt::format("{} {} {}", getuid(), place.ranks, host_name());
   const bool is_torchrun = !variable("RANK").empty(), is_open_mpi = !variable("OMPI_COMM_WORLD_RANK").empty();
-  for (const char* const name :
-       {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"})
+  for (const char* const name : {"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID", "MASTER_ADDR",
+                                 "MASTER_PORT", "GROUP_RANK", "SLURMD_NODENAME"}) {
     key += ' ' + variable(name);
-  // The address of a launch on one node is the same on every node.
-  if (is_torchrun && variable("LOCAL_WORLD_SIZE") == variable("WORLD_SIZE")) key += ' ' + host_name();
-  // These would differ between the nodes of a launcher that runs inside another.
+  }
+  // These would differ between the ranks of a launcher that runs inside another.
   if (!is_torchrun) key += ' ' + variable("PMIX_NAMESPACE");
   if (!is_torchrun && !is_open_mpi) key += ' ' + variable("SLURM_STEP_ID");
+  // Ranks that meet at a port may each have been started by hand.
+  if (!is_torchrun || variable("MASTER_PORT").empty()) key += ' ' + launcher_on_node(place);
   return fmt::format("hugefirst-{:016x}", std::hash<std::string>()(key));
 }
 
-std::string node_name() {
-  // One host can stand for several nodes.
-  return fmt::format("{:016x}", std::hash<std::string>()(host_name() + ' ' + variable("GROUP_RANK") + ' ' +
-                                                         variable("SLURMD_NODENAME")));
-}
+}  // namespace
 
 bool RunFolder::is_still_there() const {
   struct stat named {
@@ -64,6 +82,7 @@ bool RunFolder::is_still_there() const {
 }
 
 bool RunFolder::enter() {
+  bool is_first = false;
   // The last rank of an earlier launch may be taking the folder away.
   do {
     close(descriptor_);
@@ -72,24 +91,24 @@ bool RunFolder::enter() {
     if (descriptor_ < 0 && errno == ENOENT) continue;
     struct stat status {};
     if (fstat(descriptor_, &status) != 0 || status.st_uid != geteuid()) return false;
-    is_first_ = flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
-    if (!is_first_ && flock(descriptor_, LOCK_SH) != 0) return false;
+    is_first = flock(descriptor_, LOCK_EX | LOCK_NB) == 0;
+    if (!is_first && flock(descriptor_, LOCK_SH) != 0) return false;
   } while (!is_still_there());
   std::error_code error;
-  if (is_first_) {
+  if (is_first) {
     // They are from a launch that was killed.
     for (const auto& leftover : std::filesystem::directory_iterator(path_, error))
       std::filesystem::remove_all(leftover, error);
     flock(descriptor_, LOCK_SH);
   }
   own_name_ = fmt::format("{}-{}", place_->rank, getpid());
-  std::filesystem::create_directories(for_statistics() / "drafts", error);
+  std::filesystem::create_directories(of_this_rank() / records_folder, error);
   return !error;
 }
 
 std::optional<RunFolder> RunFolder::join() {
   if (const auto place = place_in_job(environ); place && place->ranks > 1) {
-    RunFolder shared(folder_on_node() / fmt::format("{}-{}", launch_name(*place), node_name()), place);
+    RunFolder shared(folder_on_node() / launch_name(*place), place);
     if (shared.enter()) return shared;
   }
   return make_private();
@@ -97,20 +116,20 @@ std::optional<RunFolder> RunFolder::join() {
 
 std::optional<RunFolder> RunFolder::make_private() {
   std::string pattern = folder_on_node() / "hugefirst-XXXXXX";
-  if (mkdtemp(pattern.data()) != nullptr && mkdir((pattern + "/drafts").c_str(), 0700) == 0) return RunFolder(pattern);
+  if (mkdtemp(pattern.data()) != nullptr && mkdir(fmt::format("{}/{}", pattern, records_folder).c_str(), 0700) == 0) return RunFolder(pattern);
   say("there will be no summary: cannot make a temporary folder: {}", std::strerror(errno));
   return std::nullopt;
 }
 
-std::optional<std::uint64_t> RunFolder::leave(bool has_succeeded) {
+bool RunFolder::leave(bool has_succeeded) {
   using namespace std::chrono_literals;
-  if (!place_) return 1;
+  if (!place_) return true;
   // Asking for the whole lock gives up this rank's share of it, even if the answer is no.
   while (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 && is_still_there()) {
     std::set<std::string> ranks;
     for (const auto& entry : std::filesystem::directory_iterator(path_)) {
       const std::string name = entry.path().filename();
-      ranks.insert(name.substr(0, name.find('-')));
+      if (name.find('-') != std::string::npos) ranks.insert(name.substr(0, name.find('-')));
     }
     const auto quiet_time = std::filesystem::file_time_type::clock::now() - std::filesystem::last_write_time(path_);
     if (!has_succeeded || ranks.size() >= (place_->ranks_here != 0 ? place_->ranks_here : place_->ranks) ||
@@ -119,12 +138,12 @@ std::optional<std::uint64_t> RunFolder::leave(bool has_succeeded) {
       std::filesystem::rename(path_, own);
       path_ = own;
       flock(descriptor_, LOCK_UN);
-      return ranks.size();
+      return true;
     }
     flock(descriptor_, LOCK_SH);
     std::this_thread::sleep_for(20ms);
   }
-  return std::nullopt;
+  return false;
 }
 
 }  // namespace hf::cli

@@ -8,21 +8,22 @@
 #include <cstdlib>
 #include <cstring>
 #include <optional>
+#include <fstream>
 
 #include "cli/failure.hpp"
 #include "cli/host_name.hpp"
 #include "cli/preflight.hpp"
 #include "cli/preload.hpp"
 #include "cli/report/commands.hpp"
-#include "cli/run/drafts.hpp"
 #include "cli/run/folder.hpp"
-#include "cli/run/nodes.hpp"
 #include "cli/run/traces.hpp"
 #include "cli/settings.hpp"
 #include "cli/statistics_files.hpp"
-#include "cli/timed_run.hpp"
 #include "cli/trace/job.hpp"
 #include "core/rule.hpp"
+#include "cli/run/records.hpp"
+#include "cli/run/results.hpp"
+#include "cli/endings.hpp"
 
 namespace hf::cli {
 namespace {
@@ -44,9 +45,16 @@ void apply_flags(const RunArguments& arguments) {
   }
 }
 
+// In STATS and TRACE a % starts a field.
+fs::path as_pattern(std::string_view folder) {
+  std::string pattern;
+  for (const char letter : folder) pattern.append(letter == '%' ? 2 : 1, letter);
+  return pattern;
+}
+
 // The program's children may be in another folder when they read these.
 void anchor_paths(const ProgramSettings& settings, const std::string& here) {
-  if (here.empty() || here.find_first_of("'%") != std::string::npos) return;
+  if (here.empty()) return;
   const Config& config = settings.config();
   std::error_code error;
   std::string plugins;
@@ -55,7 +63,7 @@ void anchor_paths(const ProgramSettings& settings, const std::string& here) {
     std::string_view arguments = entry;
     const std::string_view name = take_word(arguments).value_or("");
     const bool is_here = name.find_first_of("/.") != std::string_view::npos && !name.starts_with('/') &&
-                         name.find('\'') == std::string_view::npos && fs::exists(name, error);
+                         (here + std::string(name)).find('\'') == std::string::npos && fs::exists(name, error);
     plugins += is_here ? fmt::format("'{}/{}' {};", here, name, arguments) : fmt::format("{};", entry);
   }
   Text<8> home;
@@ -64,7 +72,7 @@ void anchor_paths(const ProgramSettings& settings, const std::string& here) {
   for (const auto& [name, path] :
        {std::pair("STATS", config.statistics_path), {"TRACE", config.trace_folder}, {"CONFIG", config.settings_path}}) {
     if (!path.empty() && take_home(path, "/", home) == path && settings.is_variable(name))
-      set_variable(fmt::format("{}{}", option_prefix, name), fs::path(here) / path);
+      set_variable(fmt::format("{}{}", option_prefix, name), (name == std::string_view("CONFIG") ? fs::path(here) : as_pattern(here)) / path);
   }
 }
 
@@ -82,14 +90,17 @@ class Launch {
     anchor_paths(settings_, here_);
     set_variables(preload);
     if (!config().plugins.empty() && settings_.is_variable("HOOKS")) set_variable("HUGEFIRST_NEEDS_PLUGINS", "1");
-    if (!config().trace_folder.empty()) mark_traces();
+    mark_ = mark_run();
     if (identity_.rank == 0 || identity_.ranks < 2) say_obstacles();
     follow_debugger();
   }
 
   const Config& config() const { return settings_.config(); }
   const Identity& identity() const { return identity_; }
-  std::vector<fs::path> traces() const { return marked_traces(config().trace_folder, identity_); }
+  const std::string& mark() const { return mark_; }
+  std::string program_name() const { return std::string(base_name(command_[0])); }
+  fs::path trace_folder() const { return common_trace_folder(config().trace_folder, identity_); }
+  std::vector<fs::path> traces() const { return marked_traces(trace_folder()); }
 
   // "rank 3 on node7: ", under a launcher.
   std::string rank_text() const {
@@ -136,29 +147,69 @@ class Launch {
   const std::optional<PlaceInJob> place_ = place_in_job(environ);
   const Identity identity_{0,     host_, place_ ? place_->rank : 0, place_ ? place_->ranks : 0, batch_job(environ),
                            home_, here_};
+  std::string mark_;
 };
 
-void explain_losses(const Launch& launch, const Command& command, const Ended& child,
-                    std::vector<Drafts::Loss> losses) {
+void explain_losses(const Launch& launch, const Ended& child, std::vector<Records::Loss> losses,
+                    const NodeRecord* node) {
+  constexpr std::size_t max_named = 8;
   const int status = child.wait_status;
-  const auto is_child = [&](const Drafts::Loss& loss) { return std::cmp_equal(loss.pid, child.pid); };
+  const auto is_child = [&](const Records::Loss& loss) { return std::cmp_equal(loss.pid, child.pid); };
   const bool is_killed = WIFSIGNALED(status) && WTERMSIG(status) != SIGPIPE;
   if (is_killed && std::ranges::none_of(losses, is_child))
-    losses.push_back(
-        {static_cast<std::uint64_t>(child.pid), std::string(base_name(command[0])), child.peak_bytes, false});
-  for (const Drafts::Loss& loss : losses) {
-    if (is_child(loss) ? !is_killed : status == 0 && !loss.is_out_of_memory) continue;
-    say("{}{} {}{}, with a resident peak of {}", launch.rank_text(), printable(loss.program),
-        is_child(loss) ? "was ended by " + ending_text(status) : "did not exit",
+    losses.push_back({static_cast<std::uint64_t>(child.pid), launch.program_name(), child.peak_bytes, status, false});
+  std::erase_if(losses, [&](const Records::Loss& loss) {
+    return is_child(loss) ? !is_killed : loss.wait_status ? !is_sudden_death(*loss.wait_status) : status == 0 && !loss.is_out_of_memory;
+  });
+  // The largest are last.
+  for (const Records::Loss& loss : std::span(losses).last(std::min(losses.size(), max_named))) {
+    say("{}{}{} {}{}, with a resident peak of {}", launch.rank_text(), printable(loss.program),
+        is_child(loss) ? "" : fmt::format(" (pid {})", loss.pid),
+        loss.wait_status ? "was ended by " + ending_text(*loss.wait_status) : "did not exit",
         loss.is_out_of_memory ? " as the kernel ran out of memory" : "", bytes_text(loss.peak_bytes));
   }
+  if (std::ranges::none_of(losses, &Records::Loss::is_out_of_memory)) return;
+  if (node != nullptr && node->peak.bytes != 0)
+    say("the job held {}, and {}", bytes_text(node->peak.bytes), limit_text(node_memory_to_json(node_memory_in(*node))));
+  say("to see which lines held it, run {}", launch.config().trace_folder.empty()
+                                                 ? "the same with hugefirst trace"
+                                                 : "hugefirst report on " + printable(launch.trace_folder().string()));
 }
 
-void print_summary(const NodeMeeting::Records& records, const Command& command) {
+void print_summary(const Launch& launch, std::span<const Result> results) {
   JobStatistics job;
-  for (const auto& record : records) job.add_record(record);
-  job.set_program(std::string(base_name(command[0])));
+  for (const Result& result : results) job.add_record(result.statistics);
+  job.set_program(launch.program_name());
   std::fputs(job.summary().c_str(), stderr);
+}
+
+// The kernel's figure starts from this process's own.
+std::uint64_t highest_peak(const Ended& child, std::span<const Result> results) {
+  std::uint64_t bytes = child.peak_bytes >= 16 * MiB ? child.peak_bytes : 0;
+  for (const Result& result : results) bytes = std::max(bytes, result.statistics.value("resident_peak_bytes", 0UL));
+  return bytes;
+}
+
+// Each rank lists its own, for the last one to report on.
+constexpr const char* trace_list_name = "traces";
+
+void list_traces(const RunFolder& folder, const std::vector<fs::path>& traces) {
+  std::ofstream list(folder.of_this_rank() / trace_list_name);
+  for (const fs::path& trace : traces) list << trace.string() << '\0';
+}
+
+std::vector<fs::path> listed_traces(const RunFolder& folder) {
+  std::vector<fs::path> traces;
+  for (const auto& entry : fs::recursive_directory_iterator(folder.path())) {
+    const std::string list = entry.path().filename() == trace_list_name ? read_text(entry.path()) : "";
+    for (std::string_view rest = list; !rest.empty();) traces.emplace_back(take_until(rest, {"\0", 1}));
+  }
+  return traces;
+}
+
+void remove(const RunFolder& folder) {
+  std::error_code ignored;
+  fs::remove_all(folder.path(), ignored);
 }
 
 }  // namespace
@@ -174,26 +225,33 @@ void run(const RunArguments& arguments) {
   const Config& config = launch.config();
   std::optional<RunFolder> folder = arguments.is_quiet ? std::nullopt : RunFolder::join();
   if (!folder) become(arguments.command);
-  std::optional<NodeMeeting> meeting;
-  if (folder->has_other_nodes()) meeting.emplace(*place_in_job(environ));
-  if (meeting && folder->is_first()) meeting->announce();
-  set_variable("HUGEFIRST_RUN_FOLDER", folder->for_statistics());
+  set_variable("HUGEFIRST_RUN_FOLDER", folder->of_this_rank());
   if (config.prints_summary) set_variable("HUGEFIRST_STATS", "0");
 
-  Drafts drafts(folder->for_statistics(), launch.identity());
-  const Ended child = run_and_wait(arguments.command, !config.trace_folder.empty(), [&] { drafts.look(); });
+  NodeWatch node(*folder, launch.mark(), launch.trace_folder(), launch.program_name());
+  Records records(folder->of_this_rank(), launch.identity(), node);
+  const Ended child = run_and_wait(arguments.command, [&](pid_t program) {
+    const auto pause = node.look(program);
+    records.look();
+    return pause;
+  });
   const int status = child.wait_status;
   try {
-    explain_losses(launch, arguments.command, child, drafts.conclude(child));
-    if (status != 0) note_sudden_end(child, launch.traces());
-    if (const auto ranks = folder->leave(status == 0)) {
-      std::optional records = read_finished_statistics(folder->path());
-      std::error_code ignored;
-      fs::remove_all(folder->path(), ignored);
-      if (meeting) records = meeting->hand_in(std::move(*records), *ranks, status == 0);
-      if (records && !records->empty()) print_summary(*records, arguments.command);
-      if (records && records->empty() && WIFEXITED(status) && config.is_enabled && config.plugins.empty())
-        say("no statistics: the library was not loaded, or the program ended without calling exit");
+    node.look_at_end();
+    const std::vector<Records::Loss> losses = records.conclude(child);
+    std::vector<Result> results = read_results(folder->of_this_rank());
+    node.finish(highest_peak(child, results), std::ranges::any_of(losses, &Records::Loss::is_out_of_memory));
+    explain_losses(launch, child, losses, node.record());
+    if (!config.statistics_path.empty()) sum_into_shared_file(results);
+    note_sudden_end(child, launch.traces());
+    if (folder->leave(status == 0)) {
+      if (folder->is_shared()) results = read_results(folder->path());
+      const auto record = NodeWatch::last_record(*folder);
+      remove(*folder);
+      if (record) add_node_memory(results, *record);
+      if (!results.empty()) print_summary(launch, results);
+      if (results.empty() && WIFEXITED(status) && config.is_enabled && config.plugins.empty())
+        say("no statistics: the library was not loaded");
     }
   } catch (const std::exception& error) {
     say("{}", printable(error.what()));
@@ -207,29 +265,37 @@ void observe(const TraceArguments& arguments) {
   for (const Option& option : options()) {
     if (option.name.ends_with("POLICY") || option.name == "MAPPINGS") run.options[&option] = "off";
     if (option.name == "TRACE")
-      run.options[&option] =
-          arguments.folder.starts_with("~/") ? fs::path(arguments.folder) : fs::absolute(arguments.folder);
+      run.options[&option] = arguments.folder.starts_with("~/") || arguments.folder.starts_with('/')
+                                 ? fs::path(arguments.folder)
+                                 : as_pattern(fs::current_path().string()) / arguments.folder;
     if (option.name == "TRACE_SAMPLE" && !arguments.sample.empty()) run.options[&option] = arguments.sample;
     if (option.name == "TRACE_LIMIT" && !arguments.limit.empty()) run.options[&option] = arguments.limit;
   }
   const Launch launch(run);
-  const Ended child = run_and_wait(arguments.command, true);
-  // Ctrl-C may now end the report.
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+  std::optional<RunFolder> folder = RunFolder::join();
+  if (!folder) become(arguments.command);
+  NodeWatch node(*folder, launch.mark(), launch.trace_folder(), launch.program_name());
+  const Ended child = run_and_wait(arguments.command, [&](pid_t program) { return node.look(program); });
   try {
+    node.look_at_end();
+    node.finish(highest_peak(child, {}), is_near_a_kill(node.kills(), os::microseconds_since_1970()) && child.wait_status != 0);
     if (WIFSIGNALED(child.wait_status))
-      say("{}{} was ended by {}", launch.rank_text(), printable(base_name(arguments.command[0])),
-          ending_text(child.wait_status));
-    const std::vector<fs::path> traces = launch.traces();
+      say("{}{} was ended by {}", launch.rank_text(), printable(launch.program_name()), ending_text(child.wait_status));
+    std::vector<fs::path> traces = launch.traces();
     note_sudden_end(child, traces);
+    list_traces(*folder, traces);
+    if (!folder->leave(child.wait_status == 0)) end_like(child.wait_status);
+    traces = listed_traces(*folder);
+    const auto record = NodeWatch::last_record(*folder);
+    remove(*folder);
+    // Ctrl-C may now end the report.
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
     if (traces.empty()) throw Failure(1, "no trace was written");
-    std::fputs(brief_report(traces).c_str(), stderr);
-    const bool has_others = fs::is_directory(arguments.folder) && traces_in(arguments.folder).size() > traces.size();
+    std::fputs(brief_report(traces, record).c_str(), stderr);
     std::fputc('\n', stderr);
-    say("for more, run hugefirst report on {}{}", printable(arguments.folder),
-        has_others ? ", which also has the traces of another run or rank" : "");
+    say("for more, run hugefirst report --full on {}", printable(arguments.folder));
   } catch (const std::runtime_error& error) {
     say("{}", printable(error.what()));
   }

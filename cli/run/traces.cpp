@@ -11,14 +11,16 @@
 #include "cli/trace/job.hpp"
 #include "core/trace_codec.hpp"
 #include "os/syscall.hpp"
+#include "cli/preload.hpp"
 
 namespace hf::cli {
 namespace {
 
 void append_final_peak(const std::filesystem::path& path, FinalPeak peak) {
-  std::array<std::uint8_t, 4 * 8> payload{};
+  std::array<std::uint8_t, 5 * 8> payload{};
   trace::Output out{payload.data()};
   for (const std::uint64_t number : {peak.bytes, peak.microseconds, peak.huge_bytes}) out.number(number);
+  out.number(peak.wait_status ? static_cast<std::uint64_t>(*peak.wait_status) + 1 : 0);
   constexpr auto kind = trace::SegmentKind::final_peak;
   const trace::SegmentHeader segment{kind, payload.size(), trace::checksum(kind, payload.size(), payload)};
   std::fstream file(path, std::ios::in | std::ios::out | std::ios::binary);
@@ -45,21 +47,24 @@ const Process& likeliest(const std::vector<Process>& processes, std::uint64_t pe
 }  // namespace
 
 // That of an outer command stays in front.
-void mark_traces() {
+std::string mark_run() {
   const char* const outer = std::getenv(mark_variable);
   std::random_device random;
-  setenv(mark_variable, fmt::format("{}{:08x}{:08x}", outer != nullptr ? outer : "", random(), random()).c_str(), 1);
+  const std::string mark = fmt::format("{}{:08x}{:08x}", outer != nullptr ? outer : "", random(), random());
+  setenv(mark_variable, mark.c_str(), 1);
+  return fmt::format("{}={}", mark_variable, mark);
 }
 
-std::vector<std::filesystem::path> marked_traces(std::string_view pattern, const Identity& identity) {
-  const char* const mark = std::getenv(mark_variable);
-  if (mark == nullptr || pattern.empty()) return {};
-  // Up to the part that differs between processes.
-  if (const std::size_t field = std::min(pattern.find("%p"), pattern.find("%r")); field != std::string_view::npos)
-    pattern = first(pattern, pattern.rfind('/', field) + 1);
+std::filesystem::path common_trace_folder(std::string_view pattern, const Identity& identity) {
+  if (pattern.empty()) return {};
+  while (has_field(pattern, 'p') || has_field(pattern, 'r')) pattern = first(pattern, pattern.rfind('/', pattern.size() - 2) + 1);
   Text<2 * PATH_MAX> expanded;
   expand_path(pattern, identity, expanded);
-  const std::string folder(expanded.view()), hostname = host_name();
+  return expanded.view();
+}
+
+std::vector<std::filesystem::path> marked_traces(const std::filesystem::path& folder) {
+  const std::string mark = variable(mark_variable), hostname = host_name();
   std::vector<std::filesystem::path> files;
   if (std::error_code error; std::filesystem::is_directory(folder, error)) files = traces_in(folder);
   std::erase_if(files, [&](const std::filesystem::path& file) {
@@ -90,7 +95,7 @@ void note_sudden_end(const Ended& child, const std::vector<std::filesystem::path
     const std::uint64_t bytes = &process == highest ? child.peak_bytes : 0;
     if (std::cmp_equal(process.identity.pid, child.pid) && process.ending != Ending::exec) {
       append_final_peak(process.path,
-                        {bytes, saturating_minus(end, process.identity.start_microseconds), child.peak_huge_bytes});
+                        {bytes, saturating_minus(end, process.identity.start_microseconds), 0, child.wait_status});
     } else if (bytes != 0) {
       append_final_peak(process.path, {bytes});
     }

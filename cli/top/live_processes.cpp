@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <fstream>
+#include <cstring>
+#include <unistd.h>
 
 #include "cli/failure.hpp"
-#include "core/live.hpp"
+#include "core/process_record.hpp"
 #include "core/policy.hpp"
 #include "os/machine.hpp"
 
@@ -28,7 +30,16 @@ void ask_the_kernel(LiveProcess& process, HighestSample sample) {
   pinned.huge_share = share_of(pinned.counts[Counter::measured_huge_bytes], pinned.counts[Counter::measured_bytes]);
 }
 
-void copy_figures(const LiveFigures& figures, LiveProcess& process) {
+// The path is another user's word, if this is root.
+void read_record_file(const std::string& path, uid_t owner, ProcessRecord& record) {
+  struct stat status {};
+  const bool is_theirs = lstat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && status.st_uid == owner;
+  const os::File file(is_theirs ? path.c_str() : "", O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  if (read(file.descriptor(), static_cast<void*>(&record), sizeof record) != sizeof record) record.mark = 0;
+}
+
+void copy_figures(const ProcessRecord& figures, LiveProcess& process) {
+  process.job_peak_bytes = figures.seen.job_peak_bytes;
   if (figures.rank_plus_one != 0) process.rank = figures.rank_plus_one - 1;
   for (const Space space : spaces) {
     LiveSpace& own = process.spaces[space];
@@ -46,23 +57,36 @@ void copy_figures(const LiveFigures& figures, LiveProcess& process) {
 
 }  // namespace
 
+LiveNode LiveSampler::look(const std::vector<LiveProcess>& processes) {
+  table_.begin_look();
+  for (const LiveProcess& process : processes) sampler_.follow(process.pid);
+  sampler_.look();
+  const JobMoment& now = sampler_.now();
+  LiveNode node{now.bytes, sampler_.record().peak.bytes, now.shared_bytes, now.shared_huge_bytes, now.page_table_bytes};
+  for (const LiveProcess& process : processes) node.peak_bytes = std::max(node.peak_bytes, process.job_peak_bytes);
+  return processes.empty() ? LiveNode{} : node;
+}
+
 std::vector<LiveProcess> find_live_processes() {
   std::vector<LiveProcess> found;
   shm_info totals{};
   for (int index = shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&totals)); index >= 0; --index) {
     shmid_ds status{};
     const int segment = shmctl(index, SHM_STAT, &status);
-    if (segment < 0 || status.shm_segsz != LiveFigures::segment_bytes || (status.shm_perm.mode & SHM_DEST) == 0)
+    if (segment < 0 || status.shm_segsz != ProcessRecord::segment_bytes || (status.shm_perm.mode & SHM_DEST) == 0)
       continue;
     const void* const page = shmat(segment, nullptr, SHM_RDONLY);
     if (to_number(page) == UINTPTR_MAX) continue;
     LiveProcess process;
     process.pid = static_cast<std::uint64_t>(status.shm_cpid);
-    const auto& figures = *static_cast<const LiveFigures*>(page);
-    const bool is_ours = figures.mark == LiveFigures::known_mark;
-    if (is_ours) copy_figures(figures, process);
-    const HighestSample sample{figures.sampled_resident_bytes, figures.sampled_huge_bytes};
+    const auto figures = std::make_unique<ProcessRecord>();
+    std::memcpy(static_cast<void*>(figures.get()), page, sizeof(ProcessRecord));
     shmdt(page);
+    if (const std::string path(figures->file.data(), strnlen(figures->file.data(), figures->file.size())); !path.empty())
+      read_record_file(path, status.shm_perm.cuid, *figures);
+    const bool is_ours = figures->mark == ProcessRecord::known_mark;
+    if (is_ours) copy_figures(*figures, process);
+    const HighestSample sample{figures->sampled_resident_bytes, figures->sampled_huge_bytes};
     std::getline(std::ifstream(fmt::format("/proc/{}/comm", process.pid)), process.program, '\0');
     if (!is_ours || process.program.empty()) continue;
     process.program.pop_back();

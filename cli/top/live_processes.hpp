@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/statistics.hpp"
+#include "cli/job/sampler.hpp"
 
 namespace hf::cli {
 
@@ -22,6 +23,7 @@ struct LiveProcess {
   std::string program;
   std::uint64_t resident_bytes = 0;
   ResidentPeak peak;
+  std::uint64_t job_peak_bytes = 0;  // If `hugefirst run` has noted that in this process.
   PerSpace<LiveSpace> spaces{};
   std::uint64_t mapped_bytes = 0, mapped_peak_bytes = 0;  // What it has mapped outside malloc, if it follows that.
   std::optional<double> mapped_huge_share;
@@ -29,5 +31,19 @@ struct LiveProcess {
 
 // The largest first.
 std::vector<LiveProcess> find_live_processes();
+
+// What they and their descendants hold together, with each page counted once.
+struct LiveNode {
+  std::uint64_t bytes = 0, peak_bytes = 0, shared_bytes = 0, shared_huge_bytes = 0, page_table_bytes = 0;
+};
+
+class LiveSampler {
+ public:
+  LiveNode look(const std::vector<LiveProcess>& processes);
+
+ private:
+  ProcessTable table_;
+  JobSampler sampler_{table_, {}};
+};
 
 }  // namespace hf::cli

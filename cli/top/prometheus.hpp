@@ -5,6 +5,6 @@
 namespace hf::cli {
 
 // In Prometheus's text format.
-std::string prometheus_text(const std::vector<LiveProcess>& processes);
+std::string prometheus_text(const LiveNode& node, const std::vector<LiveProcess>& processes);
 
 }  // namespace hf::cli

@@ -10,7 +10,6 @@
 #include <thread>
 
 #include "cli/failure.hpp"
-#include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
 #include "cli/top/prometheus.hpp"
 #include "os/ledger.hpp"
@@ -31,7 +30,7 @@ std::string name_of(const LiveProcess& process) {
   return printable(process.program) + (process.rank ? fmt::format(" [{}]", *process.rank) : "");
 }
 
-std::string resident_table(const std::vector<LiveProcess>& processes) {
+std::string resident_table(const LiveNode& node, const std::vector<LiveProcess>& processes) {
   std::vector<Row> rows = {{"pid", "program", "resident peak", "huge at peak", "resident now"}};
   const auto add = [&](std::string pid, std::string name, const ResidentPeak& peak, std::uint64_t bytes) {
     rows.push_back(
@@ -39,17 +38,11 @@ std::string resident_table(const std::vector<LiveProcess>& processes) {
          peak.huge_bytes && peak.bytes != 0 ? fmt::format("{}%", percent(*peak.huge_bytes, peak.bytes)) : "-",
          bytes_text(bytes)});
   };
-  std::vector<ProcessPeak> peaks;
-  std::uint64_t resident_bytes = 0;
-  for (const LiveProcess& process : processes) {
-    peaks.push_back({"", {}, {}, 0, 0, process.peak});
-    resident_bytes += process.resident_bytes;
-  }
-  const auto nodes = peaks_to_json(peaks)["nodes"];
-  if (processes.size() > 1 && !nodes.empty()) add("", "this node", peak_in(nodes[0]), resident_bytes);
+  if (node.bytes != 0) add("", "this node", {node.peak_bytes}, node.bytes);
   for (const LiveProcess& process : processes)
     add(std::to_string(process.pid), name_of(process), process.peak, process.resident_bytes);
-  return processes.empty() ? "" : table_text(rows, 2) + '\n';
+  const std::string shared = node.shared_bytes < MiB ? "" : fmt::format("  The node's figure counts each page once. It has {} of shared memory, {}% of it on huge pages.\n", bytes_text(node.shared_bytes), percent(node.shared_huge_bytes, node.shared_bytes));
+  return processes.empty() ? "" : table_text(rows, 2) + shared + '\n';
 }
 
 std::string live_table(const std::vector<LiveProcess>& processes) {
@@ -134,11 +127,12 @@ void replace_file(const std::string& path, const std::string& text) {
 int top(const TopArguments& arguments) {
   const bool is_file = !arguments.output.empty() && arguments.output != "-";
   const bool is_screen = !arguments.is_once && !arguments.is_prometheus && !is_file && isatty(STDOUT_FILENO) != 0;
-  while (true) {
+  for (LiveSampler sampler;;) {
     const std::vector<LiveProcess> processes = find_live_processes();
+    const LiveNode node = sampler.look(processes);
     const std::string text = arguments.is_prometheus
-                                 ? prometheus_text(processes)
-                                 : resident_table(processes) + live_table(processes) + groups_table();
+                                 ? prometheus_text(node, processes)
+                                 : resident_table(node, processes) + live_table(processes) + groups_table();
     if (is_file) replace_file(arguments.output, text);
     if (is_screen) draw_screen(text, processes.size());
     if (!is_file && !is_screen) fmt::print("{}", text);

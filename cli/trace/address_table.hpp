@@ -39,6 +39,16 @@ class AddressTable {
     return values_[number];
   }
 
+  template <class Visit>
+  void for_each(Visit visit) {
+    for (const auto& [key, number] : page_numbers_) {
+      for (std::uint64_t used = pages_[number].used; used != 0; used &= used - 1) {
+        const auto slot = static_cast<std::size_t>(std::countr_zero(used));
+        visit(key + slot * 16, values_[pages_[number].slots[slot]]);
+      }
+    }
+  }
+
  private:
   struct Page {
     std::uint64_t used = 0;

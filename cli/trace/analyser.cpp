@@ -8,6 +8,7 @@
 #include "cli/trace/mapped_ranges.hpp"
 #include "core/policy.hpp"
 #include "core/sampling.hpp"
+#include "cli/trace/peak_probe.hpp"
 
 namespace hf::cli {
 namespace {
@@ -54,8 +55,9 @@ class Analyser {
     if (final_peak.huge_bytes != 0 && final_peak.bytes > result_.peak_resident_bytes)
       result_.huge_sample.take(final_peak.bytes, final_peak.huge_bytes);
     result_.reachable_bytes = moment_.total() + unfilled_bytes() + mapped_.accessible_room();
-    if (final_peak.bytes > std::max(result_.peak_resident_bytes, kernels_peak_bytes_))
+    if (final_peak.bytes > std::max(whole(result_.highest_moment.total()), kernels_peak_bytes_))
       infer_last_growth(static_cast<double>(final_peak.bytes));
+    probe_.pass(UINT64_MAX, true, *this);
     for (const Space space : traced_spaces) {
       for (auto& [address, details] : spaces_[space].details) {
         judge_if_unmeasured(details);
@@ -64,7 +66,32 @@ class Analyser {
     }
     if (rough_moment_.total() > 1.05 * result_.highest_moment.total()) result_.highest_moment = rough_moment_;
     holdings_.finish();
+    result_.most_held_bytes += std::max(static_cast<double>(result_.peak_resident_bytes) - result_.highest_moment.total(), 0.0);
     return std::move(result_);
+  }
+
+  // For the probe.
+  std::vector<Holding> holdings() const {
+    std::vector<Holding> all;
+    for (std::uint32_t site = 0; site < result_.sites.size(); ++site) {
+      if (const Holding holding = holdings_.holding_of(site); holding.bytes > 0 && holding.space != Space::device)
+        all.push_back(holding);
+    }
+    return all;
+  }
+
+  std::optional<Holding> holding_at(std::uint64_t address) {
+    const Details* const pinned = block_around(Space::pinned, address);
+    const auto site = pinned != nullptr ? pinned->block.site : mapped_.site_at(address);
+    return site ? std::optional(holdings_.holding_of(*site)) : std::nullopt;
+  }
+
+  template <class Visit>
+  void for_each_private(Visit visit) {
+    spaces_[Space::host].blocks.for_each([&](std::uint64_t address, const Block& block) {
+      visit(Span{address, address + block.size}, result_.sites[block.site].stack, weight_of(block));
+    });
+    mapped_.for_each_private([&](Span span, std::uint32_t site) { visit(span, result_.sites[site].stack, 1); });
   }
 
  private:
@@ -85,6 +112,17 @@ class Analyser {
   };
 
   void advance(std::uint64_t microseconds) {
+    if (!probe_.is_done()) probe_.pass(microseconds, !is_in_checkpoint_, *this);
+    // The sampler has seen what happened between events.
+    for (; !sampled_.empty() && sampled_[0].microseconds < microseconds; sampled_ = sampled_.subspan(1)) {
+      advance_to(std::max(sampled_[0].microseconds, result_.microseconds));
+      holdings_.set_level(Timeline::resident, static_cast<double>(sampled_[0].bytes));
+      result_.peak_resident_bytes = std::max(result_.peak_resident_bytes, sampled_[0].bytes);
+    }
+    advance_to(microseconds);
+  }
+
+  void advance_to(std::uint64_t microseconds) {
     if (!is_in_period_ && microseconds >= scope_.period.from()) begin_period();
     result_.microseconds = microseconds;
     if (is_in_period_) holdings_.advance(microseconds);
@@ -97,12 +135,15 @@ class Analyser {
     fresh.sites = std::move(result_.sites);
     fresh.timeline = std::move(result_.timeline);
     fresh.highest_moment = moment_;
+    fresh.most_held_bytes = moment_.anonymous_bytes + moment_.shared_bytes;
+    fresh.at_job_peak = std::move(result_.at_job_peak);
     fresh.peak_resident_bytes = whole(moment_.total());
     fresh.peak_huge_bytes = huge_bytes_;
     fresh.peak_shared_bytes = mapped_.shared_bytes();
     result_ = std::move(fresh);
     for (const Space space : traced_spaces) spaces_[space].shortages = 0;
     holdings_.begin_period();
+    holdings_.mark_highest_moment();
     holdings_.advance(result_.microseconds);
   }
 
@@ -325,10 +366,14 @@ class Analyser {
   }
 
   void map(const Event& event) {
-    const std::uint32_t site = holdings_.site_of(event.stack(), mapped_space, -1);
+    const std::uint64_t flags = event.numbers[2];
+    const Holder holder = (flags & trace::mapped_file) != 0     ? Holder::file
+                          : (flags & trace::mapped_shared) != 0 ? Holder::shared_memory
+                                                                : Holder::blocks;
+    const std::uint32_t site = holdings_.site_of(event.stack(), mapped_space, -1, holder, replay_.name_of_mapping(flags));
     if (!is_in_checkpoint_) holdings_.count(site, 1, 0, 0);
-    mapped_.add(event.addresses[0], event.size(), site, event.numbers[2]);
-    if (event.size() > MiB && (event.numbers[2] & trace::mapped_inaccessible) == 0) is_mapping_newest_ = true;
+    mapped_.add(event.addresses[0], event.size(), site, flags);
+    if (event.size() > MiB && (flags & (trace::mapped_inaccessible | trace::mapped_file)) == 0) is_mapping_newest_ = true;
   }
 
   void hold_mapped(std::uint32_t site, double bytes, double blocks) {
@@ -345,7 +390,11 @@ class Analyser {
         past_.empty() ? mapped_.private_bytes() : std::max(holdings_.bytes(mapped_space) - moment_.shared_bytes, 0.0);
     moment_.live_bytes = holdings_.bytes(Space::host);
     moment_.most_live_bytes = holdings_.most_bytes_ever(Space::host);
-    if (moment_.total() > result_.highest_moment.total()) result_.highest_moment = moment_;
+    if (moment_.total() > result_.highest_moment.total()) {
+      result_.highest_moment = moment_;
+      holdings_.mark_highest_moment();
+    }
+    result_.most_held_bytes = std::max(result_.most_held_bytes, moment_.anonymous_bytes + moment_.shared_bytes);
     // The kernel's peak is of the whole run, and so of the period only where it is seen to rise.
     const bool has_risen = kernels_peak_bytes > std::exchange(kernels_peak_bytes_, kernels_peak_bytes) &&
                            (!is_in_checkpoint_ || scope_.period.start <= 0);
@@ -473,6 +522,8 @@ class Analyser {
         return;
       case Op::cached:
         return holdings_.gpus().note_cached(static_cast<int>(event.numbers[0]), static_cast<double>(event.numbers[1]));
+      case Op::child_ended:
+        return result_.child_endings.push_back({event.numbers[0], event.microseconds, static_cast<int>(event.numbers[1] & 0xffffU)});
       case Op::memory:
         return take_memory(event.numbers[0], event.numbers[1]);
       default:
@@ -487,6 +538,8 @@ class Analyser {
   Holdings holdings_{result_, scope_, replay_.tree().label("[PyTorch's idle reserve]")};
   PerTracedSpace<SpaceState> spaces_{};
   MappedRanges mapped_{[this](std::uint32_t site, double bytes, double blocks) { hold_mapped(site, bytes, blocks); }};
+  PeakProbe probe_{scope_.questions, result_.at_job_peak};
+  std::span<const Series::Point> sampled_ = scope_.resident.points;
   ResidentMoment moment_, rough_moment_;
   std::uint64_t kernels_peak_bytes_ = 0, huge_bytes_ = 0;
   Refusal refusal_, pool_refusal_;

@@ -4,6 +4,8 @@
 #include <functional>
 #include <map>
 #include <vector>
+#include <optional>
+#include <span>
 
 #include "cli/trace/figures.hpp"
 #include "cli/trace/history.hpp"
@@ -12,13 +14,14 @@
 #include "cli/trace/resident_parts.hpp"
 #include "cli/trace/timeline.hpp"
 #include "core/resident.hpp"
+#include "cli/job/node_record.hpp"
 
 namespace hf::cli {
 
 inline constexpr std::uint64_t short_life_microseconds = 1000;
 
 // A framework's pool is one site, whose blocks count only as far as no tensor lies in them.
-enum class Holder : std::uint8_t { blocks, tensors, pool };
+enum class Holder : std::uint8_t { blocks, tensors, pool, shared_memory, file };
 
 struct Site {
   StackId stack = CallTree::root;
@@ -27,6 +30,39 @@ struct Site {
   Figures figures{};
   Holder holder = Holder::blocks;
   bool is_stream_ordered = false;  // Then the pool is the driver's, and its blocks are the program's own requests.
+  StackId name = CallTree::root;   // The label of a mapped file, or of the first of its pieces of shared memory.
+};
+
+// What a site held at one moment.
+struct Holding {
+  StackId stack = CallTree::root, name = CallTree::root;
+  Space space = Space::host;
+  Holder holder = Holder::blocks;
+  double bytes = 0, variance = 0;
+};
+
+// What a process's events can add to the sampler's account of the job's peak. Times are since the process began.
+struct PeakQuestions {
+  // A descendant has these copies of what this process had at the fork that led to it.
+  struct Fork {
+    std::uint64_t microseconds, pid;
+    std::span<const CopiedRange> copies;
+  };
+
+  std::optional<std::uint64_t> microseconds;  // Of the peak.
+  std::vector<std::uint64_t> addresses;       // Where it had shared memory and files mapped then.
+  std::vector<Fork> forks;                    // In order.
+};
+
+struct PeakAnswers {
+  std::vector<Holding> holdings;
+  std::map<std::uint64_t, Holding> by_address;
+  std::map<std::uint64_t, std::vector<Holding>> copied;  // By the descendant's ID.
+};
+
+struct ChildEnding {
+  std::uint64_t pid, microseconds;
+  int wait_status;
 };
 
 // Who held a GPU's memory at one moment. What each site held stands as its peak.
@@ -83,6 +119,10 @@ struct Analysis {
   std::uint64_t peak_resident_bytes = 0, peak_huge_bytes = 0;
   HighestSample huge_sample;
   ResidentMoment highest_moment;
+  std::vector<Holding> at_highest_moment;
+  double most_held_bytes = 0;  // Resident, without files.
+  PeakAnswers at_job_peak;
+  std::vector<ChildEnding> child_endings;
   double reachable_bytes = 0;     // If it had filled all that it had at the end.
   bool is_peak_inferred = false;  // It came after the last event.
   bool has_forced_huge_pages = false;
@@ -110,6 +150,8 @@ struct Scope {
   FinalPeak final_peak;
   std::size_t history_steps = 0;
   const Observer* observer = nullptr;
+  PeakQuestions questions{};
+  Series resident{};  // As the sampler saw it, in the process's own time.
 };
 
 }  // namespace hf::cli

@@ -7,35 +7,68 @@
 #include <cstdint>
 #include <functional>
 #include <vector>
+#include <tuple>
+#include <utility>
 
 namespace hf::cli {
 
-// The mean of a site's live bytes in each sixteenth of that life, as far as it is in the period.
+// The mean of a site's live bytes in each of 32 parts of that life, as far as it is in the period.
 // Those of stacks and of processes add up.
-using Means = std::array<float, 16>;
+using Means = std::array<float, 32>;
 
-// Its rise over the second half, less what a single step or its ups and downs could explain.
-inline double sustained_growth(Means means) {
-  constexpr std::size_t count = std::tuple_size_v<Means>, warm = count / 4 - 1, middle = count / 2 - 1;
+struct Growth {
+  double bytes = 0;       // In the second half.
+  double time_share = 1;  // Of that half, from the first rise to the last.
+  bool goes_on = false;
+};
+
+// Its rise, less what a few single steps or its ups and downs could explain. The first quarter is for warming up.
+inline Growth growth_in(Means means) {
+  constexpr std::size_t count = std::tuple_size_v<Means>, warm = count / 4 - 1, middle = count / 2 - 1, late = count - 7;
   // A program may free everything as it ends.
-  for (std::size_t i = count - 2; i < count; ++i) means[i] = std::max(means[i], means[i - 1]);
-  Means lasting = means;
-  double largest_fall = 0, largest_step = 0;
+  for (std::size_t i = count - 4; i < count; ++i) means[i] = std::max(means[i], means[i - 1]);
+  // The last is 0, so that each has a next.
+  std::array<double, count> rises{};
+  double lasting = means.back(), largest_fall = 0;
   for (std::size_t i = count - 1; i-- > warm;) {
-    lasting[i] = std::min(lasting[i], lasting[i + 1]);
-    largest_fall = std::max<double>(largest_fall, means[i] - lasting[i]);
-    // A step shows in two means.
-    largest_step = std::max<double>(largest_step, lasting[std::min(i + 2, count - 1)] - lasting[i]);
+    rises[i] = std::max(lasting - means[i], 0.0);
+    lasting -= rises[i];
+    largest_fall = std::max(largest_fall, means[i] - lasting);
   }
-  const double unexplained = lasting.back() - lasting[warm] - largest_step - 3 * largest_fall;
-  const double rounding = 1e-5 * lasting.back();
-  const double growth = std::min<double>(lasting.back() - lasting[middle], unexplained);
-  return growth > rounding ? growth : 0;
+  // A step shows in two rises. The three largest count only as much as the next, which is nothing if there is none.
+  std::array<double, count> others = rises;
+  double step = 0;
+  for (int rank = 0; rank < 4; ++rank) {
+    std::size_t best = warm;
+    for (std::size_t i = warm; i + 1 < count; ++i) best = others[i] + others[i + 1] > others[best] + others[best + 1] ? i : best;
+    step = std::exchange(others[best], 0) + std::exchange(others[best + 1], 0);
+  }
+  const double rounding = 1e-5 * means.back();
+  double unexplained = -3 * largest_fall, second_half = 0, lately = 0;
+  std::size_t first = count, last = 0;
+  for (std::size_t i = warm; i < count; ++i) {
+    const double rise = std::min(rises[i], step);
+    unexplained += rise;
+    if (i < middle || rise <= std::max(step / 8, rounding)) continue;
+    second_half += rise;
+    lately += i >= late ? rise : 0;
+    std::tie(first, last) = std::pair(std::min(first, i), i);
+  }
+  const double bytes = std::min(second_half, unexplained);
+  if (bytes <= rounding) return {};
+  // A rise that begins or ends within the half touches one part more than it lasts.
+  const double parts = static_cast<double>(last + 1 - first) - (first > middle ? 0.5 : 0) - (last + 2 < count ? 0.5 : 0);
+  return {bytes, std::max(parts, 1.0) / (count - 1 - middle), lately >= second_half / 12};
+}
+
+inline double sustained_growth(const Means& means) {
+  const Growth growth = growth_in(means);
+  return growth.goes_on ? growth.bytes : 0;
 }
 
 // Whether one site only takes over what another gives up, as when a cache replaces the entries that it began with.
 inline bool is_turnover(const Means& rising, const Means& falling) {
-  const auto change = [](const Means& means) { return means[means.size() - 3] - means[means.size() / 4 - 1]; };
+  const auto change = [](const Means& means) { return means[means.size() - 5] - means[means.size() / 4 - 1]; };
   Means both;
   std::ranges::transform(rising, falling, both.begin(), std::plus());
   return std::abs(change(both)) < change(rising) / 2 && sustained_growth(both) < sustained_growth(rising) / 4;
@@ -45,7 +78,7 @@ inline bool is_turnover(const Means& rising, const Means& falling) {
 inline bool keeps_falling(Means means) {
   const float highest = std::ranges::max(means);
   for (float& mean : means) mean = highest - mean;
-  return sustained_growth(means) > 0;
+  return growth_in(means).bytes > 0;
 }
 
 class MeansOverTime {

@@ -33,13 +33,14 @@ class Holdings {
       weight_ = 2 * static_cast<float>(late) / static_cast<float>(life_.length);
   }
 
-  std::uint32_t site_of(StackId stack, Space space, int device, Holder holder = Holder::blocks) {
-    const std::uint64_t key = stack | std::uint64_t{bit(space)} << 32U | static_cast<std::uint64_t>(holder) << 36U |
-                              static_cast<std::uint64_t>(device) << 38U;
+  // Each batch of a data loader has a name of its own, so only files are told apart by theirs.
+  std::uint32_t site_of(StackId stack, Space space, int device, Holder holder = Holder::blocks, StackId name = CallTree::root) {
+    const std::uint64_t which = holder == Holder::file ? name : static_cast<std::uint64_t>(device);
+    const std::uint64_t key = stack | std::uint64_t{index_of(space)} << 32U | static_cast<std::uint64_t>(holder) << 34U | which << 37U;
     const auto [entry, is_new] = site_numbers_.try_emplace(key, result_.sites.size());
     if (is_new) {
-      result_.sites.push_back({stack, space, device, {}, holder});
-      peaks_seen_.push_back(spaces_[space].peaks);
+      result_.sites.push_back({stack, space, device, {}, holder, false, name});
+      saved_.push_back({spaces_[space].peaks, marks_});
       if (scope_.period.start > 0) old_.emplace_back();
       means_.add_site();
       if (history_) history_->add_site(space);
@@ -49,6 +50,14 @@ class Holdings {
 
   std::uint32_t pool_on(int device) { return site_of(pool_stack_, Space::device, device, Holder::pool); }
   GpuPeaks& gpus() { return gpus_; }
+
+  Holding holding_of(std::uint32_t number) const {
+    const Site& site = result_.sites[number];
+    return {site.stack, site.name, site.space, site.holder, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance]};
+  }
+
+  // The process's resident memory is at its highest so far.
+  void mark_highest_moment() { ++marks_; }
 
   double bytes(Space space) const { return spaces_[space].bytes; }
   double peak_bytes(Space space) const { return spaces_[space].peak_bytes; }
@@ -115,6 +124,10 @@ class Holdings {
     if (history_) result_.history = history_->finish();
     for (std::uint32_t i = 0; i < result_.sites.size(); ++i) {
       save_peak(i);
+      if (Holding holding = holding_of(i); saved_[i].marked_bytes > 0 && holding.space != Space::device) {
+        std::tie(holding.bytes, holding.variance) = std::pair(saved_[i].marked_bytes, saved_[i].marked_variance);
+        result_.at_highest_moment.push_back(holding);
+      }
       result_.sites[i].figures[Figure::grown_bytes] += result_.sites[i].figures[Figure::leaked_bytes];
       if (!old_.empty()) {
         count_old(i, {}, Age::unknown);
@@ -128,6 +141,12 @@ class Holdings {
   struct SpaceState {
     double bytes = 0, peak_bytes = 0, earlier_peak_bytes = 0;
     std::uint64_t peaks = 0;
+  };
+
+  // The peaks and marks that a site has been saved for.
+  struct Saved {
+    std::uint64_t peaks = 0, marks = 0;
+    double marked_bytes = 0, marked_variance = 0;
   };
 
   struct StoreMean {
@@ -198,7 +217,9 @@ class Holdings {
   // A site has not changed since the last peak, or it would have come here. So what it holds is what it held then.
   void save_peak(std::uint32_t number) {
     Site& site = result_.sites[number];
-    if (std::exchange(peaks_seen_[number], spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
+    Saved& saved = saved_[number];
+    if (saved.marks != marks_) saved = {saved.peaks, marks_, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance]};
+    if (std::exchange(saved.peaks, spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
     site.figures[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
     site.figures[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];
     site.figures[Figure::peak_variance] = site.figures[Figure::leaked_variance];
@@ -208,7 +229,8 @@ class Holdings {
   const Scope& scope_;
   PerTracedSpace<SpaceState> spaces_{};
   tsl::robin_map<std::uint64_t, std::uint32_t, MixedHash> site_numbers_;
-  std::vector<std::uint64_t> peaks_seen_;
+  std::vector<Saved> saved_;
+  std::uint64_t marks_ = 0;
   std::vector<Amount> old_;  // Empty if the period has the process's start.
   StackId pool_stack_;
   GpuPeaks gpus_{result_};

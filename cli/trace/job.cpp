@@ -11,7 +11,8 @@
 #include "cli/host_name.hpp"
 #include "cli/progress.hpp"
 #include "cli/trace/analyser.hpp"
-#include "os/machine.hpp"
+#include "cli/trace/job_peak.hpp"
+#include "cli/runs.hpp"
 
 namespace hf::cli {
 namespace {
@@ -75,11 +76,6 @@ class Merger {
   tsl::robin_map<std::pair<std::uint64_t, std::uint64_t>, std::size_t, MixedHash> numbers_;
 };
 
-bool is_running(const ProcessIdentity& identity) {
-  return identity.hostname == host_name() && identity.pid != 0 && identity.start_ticks != 0 &&
-         machine::start_ticks(identity.pid) == identity.start_ticks;
-}
-
 // Returns the job's length.
 std::uint64_t find_ends(Job& job) {
   const std::uint64_t now = os::microseconds_since_1970();
@@ -87,10 +83,13 @@ std::uint64_t find_ends(Job& job) {
   for (Process& process : job.processes) {
     TraceFile file(process.path);
     process.is_running =
-        process.ending != Ending::exec && file.ending() == Ending::unfinished && is_running(process.identity);
+        process.ending != Ending::exec && file.ending() == Ending::unfinished && is_running(process.identity.hostname, process.identity.pid, process.identity.start_ticks);
     const std::uint64_t age = process.is_running ? saturating_minus(now, process.identity.start_microseconds) : 0;
-    process.last_microseconds =
-        std::max({last_microseconds(file), file.final_peak().microseconds, std::min(age, trace::max_clock)});
+    const bool may_have_idled = process.seen != nullptr && process.ending != Ending::exec && file.ending() == Ending::unfinished;
+    const std::uint64_t seen_age =
+        may_have_idled ? saturating_minus(process.seen->last_microseconds, process.identity.start_microseconds) : 0;
+    process.last_microseconds = std::max(
+        {last_microseconds(file), file.final_peak().microseconds, std::min(std::max(age, seen_age), trace::max_clock)});
     length = std::max(length, process.delay_microseconds + process.last_microseconds);
   }
   return length;
@@ -136,9 +135,16 @@ void read_process(const Job& job, Process& process, CallTree& tree, const Readin
   FinalPeak final_peak = file.final_peak();
   if (final_peak.bytes - final_peak.bytes / 50 <= others_peak_bytes) final_peak.bytes = 0;
   const Period period{job.period.start - static_cast<std::int64_t>(process.delay_microseconds), job.period.length};
-  process.analysis =
-      analyse(replay, process.identity,
-              {period, process.last_microseconds, final_peak, job.history_steps, reading.before ? &observer : nullptr});
+  Scope scope{period, process.last_microseconds, final_peak, job.history_steps, reading.before ? &observer : nullptr};
+  add_sampled(job, process, scope);
+  const SeenProcess* const seen = job.is_whole && file.ending() == Ending::unfinished && process.ending != Ending::exec ? process.seen : nullptr;
+  if (seen != nullptr) scope.final_peak.bytes = std::max(scope.final_peak.bytes, seen->peak_bytes);
+  process.analysis = analyse(replay, process.identity, scope);
+  if (seen != nullptr) {
+    process.analysis.huge_sample.take(seen->sampled_resident_bytes, seen->sampled_huge_bytes);
+    process.analysis.peak_huge_bytes = std::max(process.analysis.peak_huge_bytes, seen->sampled_huge_bytes);
+  }
+  if (process.last_microseconds <= period.to()) process.wait_status = final_peak.wait_status;
   process.analysis.detail_microseconds = checkpoint_microseconds(file);
   if (file.ending() != Ending::unfinished) process.ending = file.ending();
   process.problem = file.problem();
@@ -159,7 +165,7 @@ std::vector<fs::path> traces_in(const fs::path& folder) {
   return files;
 }
 
-Job open_job(const std::vector<fs::path>& files) {
+Job open_job(const std::vector<fs::path>& files, std::vector<NodeRecord> nodes) {
   Job job;
   for (const fs::path& path : files) {
     try {
@@ -178,6 +184,7 @@ Job open_job(const std::vector<fs::path>& files) {
     process.delay_microseconds = std::min(process.identity.start_microseconds - start, trace::max_clock);
   }
   std::ranges::stable_sort(job.processes, {}, [](const Process& process) { return process.identity.rank; });
+  for (NodeRecord& node : nodes) attach_node_record(job, std::move(node));
   return job;
 }
 
@@ -200,8 +207,11 @@ void read_events(Job& job, CallTree& tree, const Reading& reading) {
     merger.add(i);
     const std::uint64_t peak_bytes = process.analysis.peak_resident_bytes;
     if (!process.has_final_peak) exited_peak_bytes = std::max(exited_peak_bytes, peak_bytes);
-    if (peak_bytes > job.largest().peak_resident_bytes) job.resident_process = i;
+    // Only the largest's holders are listed, and those of the processes in the job's peak.
+    Process& lesser = job.processes[peak_bytes > job.largest().peak_resident_bytes ? std::exchange(job.resident_process, i) : i];
+    if (&lesser.analysis != &job.largest() && lesser.analysis.at_job_peak.holdings.empty()) lesser.analysis.at_highest_moment = {};
   }
+  settle_endings(job);
 }
 
 std::uint64_t resident_together(const Job& job) {
@@ -210,26 +220,19 @@ std::uint64_t resident_together(const Job& job) {
   return std::max(whole(most), job.largest().peak_resident_bytes);
 }
 
-std::size_t count_runs(const Job& job) {
-  std::vector<const Process*> by_start;
-  for (const Process& process : job.processes) by_start.push_back(&process);
-  std::ranges::stable_sort(by_start, {}, &Process::delay_microseconds);
-  std::set<std::pair<std::string, std::uint64_t>> known;
-  std::set<std::optional<std::uint64_t>> ranks;
-  std::size_t runs = 0;
-  std::uint64_t end = 0;
-  for (const Process* const process : by_start) {
-    const ProcessIdentity& identity = process->identity;
-    const bool has_parent = known.contains({identity.hostname, identity.parent_pid});
-    const bool is_new = known.emplace(identity.hostname, identity.pid).second && !has_parent;
-    const bool repeats_rank = !ranks.insert(identity.rank).second;
-    if (runs == 0 || (is_new && repeats_rank && process->delay_microseconds >= end)) {
-      ranks = {identity.rank};
-      ++runs;
-    }
-    end = std::max(end, process->delay_microseconds + process->analysis.microseconds);
+std::vector<std::size_t> runs_of(const Job& job) {
+  std::vector<RunMember> members;
+  for (const Process& process : job.processes) {
+    const ProcessIdentity& identity = process.identity;
+    const auto end = [&] {
+      if (is_running(identity.hostname, identity.pid, identity.start_ticks)) return UINT64_MAX;
+      TraceFile file(process.path);
+      return identity.start_microseconds + last_microseconds(file);
+    };
+    members.push_back({identity.hostname, identity.run, identity.rank, identity.job, identity.pid, identity.parent_pid,
+                       identity.start_microseconds, end});
   }
-  return runs;
+  return number_runs(members);
 }
 
 }  // namespace hf::cli

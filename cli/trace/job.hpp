@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <vector>
+#include <memory>
 
 #include "cli/trace/analysis.hpp"
 #include "cli/trace/moment.hpp"
@@ -18,13 +19,24 @@ struct Process {
   std::uint64_t delay_microseconds = 0;  // After the job's start.
   std::uint64_t last_microseconds = 0;   // After its own. For one that is running, that is now.
   bool is_running = false;
+  std::optional<int> wait_status{};  // If another process has seen how an unfinished one ended.
+  const NodeRecord* node = nullptr;
+  const SeenProcess* seen = nullptr;
   std::vector<Module> modules{};
   Analysis analysis{};  // Without its sites and timeline, which are the job's.
 };
 
+// A child of a traced process that has been killed, and has no trace.
+struct LostChild {
+  std::size_t parent;
+  ChildEnding ending;
+};
+
 struct Job {
   std::vector<Process> processes;  // By rank, then by start.
-  std::vector<std::string> unreadable;
+  std::vector<std::shared_ptr<const NodeRecord>> nodes;
+  std::vector<LostChild> lost_children;
+  std::vector<std::string> unreadable, notes;
 
   std::uint64_t start_microseconds = 0;  // Since 1970.
   Period period;                         // As a process that began with the job sees it.
@@ -52,8 +64,9 @@ struct Reading {
 // The traces in a folder and in those below it, in order.
 std::vector<std::filesystem::path> traces_in(const std::filesystem::path& folder);
 
-// Finds the processes, and reads no event. Throws a Failure if none of the files can be read.
-Job open_job(const std::vector<std::filesystem::path>& files);
+// Finds the processes, and reads no event. Keeps those of the records that know one of them. Throws a Failure if none of
+// the files can be read.
+Job open_job(const std::vector<std::filesystem::path>& files, std::vector<NodeRecord> nodes = {});
 
 // Leaves out the processes that were not there in the range. Shows its progress on a terminal.
 void read_events(Job& job, CallTree& tree, const Reading& reading = {});
@@ -61,8 +74,8 @@ void read_events(Job& job, CallTree& tree, const Reading& reading = {});
 // The most that the processes had resident at one time, with what they share counted in each.
 std::uint64_t resident_together(const Job& job);
 
-// How often a stranger began after all before it had ended, as when a folder is used twice.
-std::size_t count_runs(const Job& job);
+// The run of each process, counted from 0.
+std::vector<std::size_t> runs_of(const Job& job);
 
 inline Job read_job(const std::vector<std::filesystem::path>& files, CallTree& tree, const Reading& reading = {}) {
   Job job = open_job(files);

@@ -7,6 +7,7 @@
 #include <functional>
 #include <map>
 #include <vector>
+#include <optional>
 
 #include "core/range_map.hpp"
 #include "core/trace_format.hpp"
@@ -42,7 +43,9 @@ class MappedRanges {
   // For growth that was not measured: the newest mappings take it, as far as they have room, and reservations last.
   void assume_growth(double bytes) {
     std::vector<Range*> newest_first;
-    for (auto& [end, range] : ranges_) newest_first.push_back(&range);
+    for (auto& [end, range] : ranges_) {
+      if (!range.is_file()) newest_first.push_back(&range);
+    }
     std::ranges::sort(newest_first, std::greater(),
                       [](const Range* range) { return std::pair(range->is_accessible(), range->serial); });
     for (Range* const range : newest_first) {
@@ -54,8 +57,20 @@ class MappedRanges {
 
   double accessible_room() {
     double room = 0;
-    for (const auto& [end, range] : ranges_) room += range.is_accessible() ? range.size() - range.resident_bytes : 0;
+    for (const auto& [end, range] : ranges_) room += range.is_accessible() && !range.is_file() ? range.size() - range.resident_bytes : 0;
     return room;
+  }
+
+  std::optional<std::uint32_t> site_at(std::uint64_t address) {
+    const Range* const range = ranges_.next(address);
+    return range != nullptr && range->span.contains(address) ? std::optional(range->site) : std::nullopt;
+  }
+
+  template <class Visit>
+  void for_each_private(Visit visit) {
+    for (const auto& [end, range] : ranges_) {
+      if ((range.flags & trace::mapped_shared) == 0) visit(range.span, range.site);
+    }
   }
 
   double private_bytes() const { return private_bytes_; }
@@ -72,6 +87,7 @@ class MappedRanges {
     double resident_bytes;
 
     bool is_accessible() const { return (flags & trace::mapped_inaccessible) == 0; }
+    bool is_file() const { return (flags & trace::mapped_file) != 0; }
     double size() const { return size_of(span); }
   };
 
@@ -94,7 +110,7 @@ class MappedRanges {
   }
 
   void count(const Range& range, double bytes, double blocks) {
-    ((range.flags & trace::mapped_shared) != 0 ? shared_bytes_ : private_bytes_) += bytes;
+    if (!range.is_file()) ((range.flags & trace::mapped_shared) != 0 ? shared_bytes_ : private_bytes_) += bytes;
     hold_(range.site, bytes, blocks);
   }
 

@@ -26,6 +26,11 @@ bool Replay::is_in_tensor_pool(StackId stack) const {
   return tensor_pool_ && stack != CallTree::root;
 }
 
+StackId Replay::name_of_mapping(std::uint64_t flags) const {
+  const auto name = file_.modules().find(flags / trace::mapped_name_unit);
+  return name != file_.modules().end() && flags >= trace::mapped_name_unit ? tree_.label(name->second.binary.path) : CallTree::root;
+}
+
 void Replay::take_turn() {
   current_ = waiting_.empty() ? nullptr : waiting_.top().second;
   if (current_ != nullptr) waiting_.pop();

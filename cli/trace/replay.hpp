@@ -36,6 +36,9 @@ class Replay {
   std::uint64_t threads() const { return threads_; }
   CallTree& tree() const { return tree_; }
 
+  // The label for the name in a mapping's flags, or the root.
+  StackId name_of_mapping(std::uint64_t flags) const;
+
   // Whether a stack passes through a framework's allocator whose tensors are recorded.
   bool is_in_tensor_pool(StackId stack) const;
 

@@ -34,6 +34,7 @@ class Symbols {
       : tree_(tree), keeps_interpreter_(keeps_interpreter) {}
 
   const CallTree& tree() const { return tree_; }
+  bool keeps_interpreter() const { return keeps_interpreter_; }
   Frames frames_of(StackId stack);
 
   // What identifies a site in a report: the call that entered the plumbing, if any, and `depth` frames above it.

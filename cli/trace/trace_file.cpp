@@ -209,6 +209,7 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
     final_peak_.bytes = in.number();
     final_peak_.microseconds = std::min(in.number(), trace::max_clock / trace::steps_per_microsecond);
     final_peak_.huge_bytes = in.number();
+    if (const std::uint64_t status = in.is_at_end() ? 0 : in.number()) final_peak_.wait_status = (status - 1) & 0xffffU;
   } else if (segment.kind == SegmentKind::generation) {
     generation_ = in.number();
   } else if (is_buffer || segment.kind == SegmentKind::chunk || segment.kind == SegmentKind::checkpoint) {

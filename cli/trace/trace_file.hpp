@@ -48,6 +48,7 @@ struct Module {
 // What the parent of a killed process has added. Zeros where it has not.
 struct FinalPeak {
   std::uint64_t bytes = 0, microseconds = 0, huge_bytes = 0;
+  std::optional<int> wait_status{};
 };
 
 enum class Ending { exited, unfinished, exec, cut, damaged };

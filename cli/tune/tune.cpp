@@ -19,6 +19,7 @@
 #include "cli/timed_run.hpp"
 #include "cli/tune/faults.hpp"
 #include "cli/tune/verdict.hpp"
+#include "cli/run/results.hpp"
 
 namespace hf::cli {
 namespace {
@@ -199,7 +200,7 @@ class Tuner {
     JobStatistics job;
     if (folder) {
       run({{{"HUGEFIRST_RUN_FOLDER", folder->path()}, {"HUGEFIRST_POLICY", "auto"}}});
-      for (const auto& record : read_finished_statistics(folder->path())) job.add_record(record);
+      for (const Result& result : read_results(folder->path())) job.add_record(result.statistics);
       std::filesystem::remove_all(folder->path());
     }
     contenders_ = contenders_for(job);
@@ -259,7 +260,7 @@ class Tuner {
         std::ranges::all_of(contenders_, [](const Contender& each) { return each.fault.empty(); });
     fmt::print("{}: medians of {} interleaved {}\n{}", printable(base_name(arguments_.command[0])), rounds_,
                rounds_ == 1 ? "round" : "rounds", table_text(rows, 2));
-    if (processes_ > 1) fmt::print("The memory is that of the largest of its {} processes.\n", grouped(processes_));
+    if (processes_ > 1) fmt::print("The memory is that of its {} processes together, with each page counted once.\n", grouped(processes_));
     if (output_varies_) std::puts("The output varies even without the preload, so only the exit status was compared.");
     if (!output_varies_ && do_all_agree) std::puts("Exit status and output agree.");
     std::fflush(stdout);

@@ -10,6 +10,8 @@
 #include "os/own_threads.hpp"
 #include "shim/libc/next.hpp"
 #include "shim/libc/observe.hpp"
+#include "shim/record.hpp"
+#include "trace/recorder.hpp"
 
 namespace hf {
 namespace {
@@ -30,6 +32,29 @@ long confine(const SystemCall& call, Make make) {
     if (result < 0) --os::sandbox::confinements;
     return result;
   });
+}
+
+void note_ending(pid_t child, int wait_status) noexcept {
+  if (child <= 0 || WIFSTOPPED(wait_status) || WIFCONTINUED(wait_status) || os::own_threads::is_vfork_child()) return;
+  const os::SavedErrno saved;
+  record::note_ending(child, wait_status);
+  trace::note_child_ended(child, wait_status);
+}
+
+// A process that is killed, or that exits past libc, cannot say so itself.
+template <class Wait>
+pid_t wait_and_note(int* status, Wait wait) {
+  helper::note_wait();
+  int own = 0;
+  const pid_t child = wait(status != nullptr ? status : &own);
+  if (child > 0) note_ending(child, status != nullptr ? *status : own);
+  return child;
+}
+
+template <class Change>
+int change_user(uid_t effective, Change change) {
+  if (effective != static_cast<uid_t>(-1)) trace::hand_file_to(effective);
+  return helper::make_way_for(change);
 }
 
 }  // namespace
@@ -74,32 +99,44 @@ int prctl(int option, ...) noexcept {
     return helper::make_way_for([&] { return next::name.get()(__VA_ARGS__); }); \
   }
 
-#define HF_WAIT(name, parameters, ...)    \
-  int name parameters {                   \
-    helper::note_wait();                  \
-    return next::name.get()(__VA_ARGS__); \
+#define HF_CHANGE_USER(name, parameters, effective, ...)                          \
+  int name parameters {                                                           \
+    return change_user(effective, [&] { return next::name.get()(__VA_ARGS__); }); \
+  }
+
+#define HF_WAIT(name, parameters, ...)                                                         \
+  pid_t name parameters {                                                                      \
+    return wait_and_note(status, [&](int* place) { return next::name.get()(__VA_ARGS__); }); \
   }
 
 // clang-format off
 HF_WITHOUT_OUR_THREADS(unshare, (int flags) noexcept, flags)
 HF_WITHOUT_OUR_THREADS(setns, (int descriptor, int kind) noexcept, descriptor, kind)
-HF_WITHOUT_OUR_THREADS(setuid, (uid_t id) noexcept, id)
+HF_CHANGE_USER(setuid, (uid_t id) noexcept, id, id)
 HF_WITHOUT_OUR_THREADS(setgid, (gid_t id) noexcept, id)
-HF_WITHOUT_OUR_THREADS(seteuid, (uid_t id) noexcept, id)
+HF_CHANGE_USER(seteuid, (uid_t id) noexcept, id, id)
 HF_WITHOUT_OUR_THREADS(setegid, (gid_t id) noexcept, id)
-HF_WITHOUT_OUR_THREADS(setreuid, (uid_t real, uid_t effective) noexcept, real, effective)
+HF_CHANGE_USER(setreuid, (uid_t real, uid_t effective) noexcept, effective, real, effective)
 HF_WITHOUT_OUR_THREADS(setregid, (gid_t real, gid_t effective) noexcept, real, effective)
-HF_WITHOUT_OUR_THREADS(setresuid, (uid_t real, uid_t effective, uid_t saved) noexcept, real, effective, saved)
+HF_CHANGE_USER(setresuid, (uid_t real, uid_t effective, uid_t saved) noexcept, effective, real, effective, saved)
 HF_WITHOUT_OUR_THREADS(setresgid, (gid_t real, gid_t effective, gid_t saved) noexcept, real, effective, saved)
 HF_WITHOUT_OUR_THREADS(setgroups, (size_t count, const gid_t* groups) noexcept, count, groups)
 HF_WITHOUT_OUR_THREADS(initgroups, (const char* user, gid_t group), user, group)
 
-HF_WAIT(wait, (int* status), status)
-HF_WAIT(waitpid, (pid_t child, int* status, int options), child, status, options)
-HF_WAIT(waitid, (idtype_t kind, id_t id, siginfo_t* child, int options), kind, id, child, options)
-HF_WAIT(wait3, (int* status, int options, rusage* usage) noexcept, status, options, usage)
-HF_WAIT(wait4, (pid_t child, int* status, int options, rusage* usage) noexcept, child, status, options, usage)
+HF_WAIT(wait, (int* status), place)
+HF_WAIT(waitpid, (pid_t child, int* status, int options), child, place, options)
+HF_WAIT(wait3, (int* status, int options, rusage* usage) noexcept, place, options, usage)
+HF_WAIT(wait4, (pid_t child, int* status, int options, rusage* usage) noexcept, child, place, options, usage)
 // clang-format on
+
+int waitid(idtype_t kind, id_t id, siginfo_t* child, int options) {
+  helper::note_wait();
+  const int result = next::waitid.get()(kind, id, child, options);
+  if (result != 0 || child == nullptr) return result;
+  if (child->si_code == CLD_EXITED) note_ending(child->si_pid, W_EXITCODE(child->si_status, 0));
+  if (child->si_code == CLD_KILLED || child->si_code == CLD_DUMPED) note_ending(child->si_pid, child->si_status);
+  return result;
+}
 
 }  // extern "C"
 #pragma GCC visibility pop

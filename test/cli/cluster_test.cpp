@@ -123,18 +123,26 @@ TEST_CASE("tasks of an array keep their files apart, and carry their IDs") {
          traced["step_id"].is_null()));
 }
 
-TEST_CASE("ranks meet on their node, and nodes in a few operations on the working directory") {
-  NEED("ptrace");
+TEST_CASE("each node prints its own summary, and none touches the working directory") {
   const TemporaryFolder folder, scratch;
   const std::string script = R"(cd "$1"; for rank in $(seq 0 23); do
     SLURM_PROCID=$rank SLURM_NODEID=$((rank / 8)) SLURMD_NODENAME=n$((rank / 8)) "$0" run sleep 0.5 & done; wait)";
   const Outcome outcome = run(
-      {"strace", "-f", "--seccomp-bpf", "-o", scratch / "calls", "-e", "trace=%file", "sh", "-c", script,
-       built("bin/hugefirst"), folder / ""},
+      {"sh", "-c", script, built("bin/hugefirst"), folder / ""},
       "bare & +SLURM_JOB_ID=8 & +SLURM_STEP_NUM_TASKS=24 & +SLURM_STEP_TASKS_PER_NODE=8(x3) & +TMPDIR=" + scratch / "");
-  CHECK_HAS(outcome.err, "ranks: 24 of 24");
-  CHECK((summaries_in(outcome.err) == 1 && entries_in(folder / "") == 0 && entries_in(scratch / "") == 1));
-  CHECK(split(read_file(scratch / "calls"), "\".hugefirst-").size() <= 3 * 16);
+  CAPTURE(outcome.err);
+  CHECK((summaries_in(outcome.err) == 3 && split(outcome.err, "ranks: 8 of 24").size() == 4));
+  CHECK((entries_in(folder / "") == 0 && entries_in(scratch / "") == 0));
+}
+
+TEST_CASE("two launches with the same variables never share a summary") {
+  const std::string launcher = R"(for rank in 0 1; do PMI_RANK=$rank PMI_SIZE=2 MPI_LOCALNRANKS=2 sh -c '"$0" run sleep $1; :' "$0" $1 & done; wait)";
+  Process longer({"sh", "-c", launcher, built("bin/hugefirst"), "0.8"}, "bare");
+  const Outcome shorter = run({"sh", "-c", launcher, built("bin/hugefirst"), "0.3"}, "bare");
+  for (const std::string& text : {shorter.err, longer.finish().err}) {
+    CAPTURE(text);
+    CHECK((summaries_in(text) == 1 && contains(text, "(2 processes;")));
+  }
 }
 
 TEST_CASE("a folder that cannot be written is refused before the job") {

@@ -70,10 +70,10 @@ TEST_CASE("the summary, report and top lead with the kernel's peak and its huge 
   kernel.check(metric("resident_peak_bytes"), metric("huge_at_peak_bytes"));
   for (const char* const name : {"s", "t"}) {
     const auto resident = reported(folder / name)["resident"];
-    for (const auto& figures : {resident, resident["ranks"].at(0), resident["nodes"].at(0)}) kernel.check(figures);
+    for (const auto& figures : {resident, resident["ranks"].at(0)}) kernel.check(figures);
   }
-  CHECK(split(outcome.err, "\n").at(1).starts_with("  resident peak: 2"));
-  CHECK(split(outcome.err, "\n").at(1) == split(hugefirst({"report", folder / "s"}).out, "\n").at(1));
+  CHECK((split(outcome.err, "\n").at(1).starts_with("  job peak on node ") && contains(outcome.err, "\n  resident peak: 2")));
+  CHECK(outcome.err == hugefirst({"report", folder / "s"}).out);
 }
 
 TEST_CASE("a rank that is killed leaves its statistics, and is named") {

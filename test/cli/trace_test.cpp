@@ -38,7 +38,7 @@ cli::Json read_trace(const std::string& contents) {
     cli::Job again = cli::open_job({folder / "t.trace"});
     cli::PageStacks stacks(again, tree, symbols, 4);
     cli::read_events(again, tree, {{}, true, {}, [&](const cli::Process& process) { stacks.add(process); }});
-    out << cli::report_text(document) << cli::report_page(document, stacks);
+    out << cli::overview_text(document) << cli::full_text(document) << cli::report_page(again, document, stacks);
     return document;
   } catch (const cli::Failure& failure) {
     return failure.what();
@@ -99,13 +99,17 @@ TEST_CASE("only lasting growth counts, and seldom noise") {
     for (std::size_t i = 0; i < means.size(); ++i) means[i] = bytes_at(static_cast<float>(i));
     return cli::sustained_growth(means);
   };
-  CHECK(growth([](float part) { return 1000 + 100 * part; }) == 800);
-  CHECK(growth([](float part) { return part < 15 ? 100 * part : 0; }) == 700);
-  CHECK(growth([](float part) { return std::max(100 * (part - 10), 0.0F); }) > 0);
-  CHECK(growth([](float part) { return static_cast<float>(std::bit_ceil(static_cast<unsigned>(part + 1))); }) > 0);
-  CHECK(growth([](float part) { return 1e9F * std::min(part, 6.0F); }) == 0);
-  CHECK(growth([](float part) { return 1e9F * std::clamp(part - 9.5F, 0.0F, 1.0F); }) == 0);
-  CHECK(growth([](float part) { return 1e9F * std::fmod(part, 6.0F); }) == 0);
+  CHECK(growth([](float part) { return 1000 + 100 * part; }) == 1600);
+  CHECK(growth([](float part) { return part < 30 ? 100 * part : 0; }) == 1400);
+  CHECK(growth([](float part) { return std::max(100 * (part - 22), 0.0F); }) > 0);
+  CHECK(growth([](float part) { return 100 * part + (part > 20 ? 1e6F : 0); }) < 2000);
+  CHECK(growth([](float part) { return 1e9F * std::min(part, 12.0F); }) == 0);
+  CHECK(growth([](float part) { return 1e9F * std::clamp(part, 14.0F, 24.0F); }) == 0);
+  for (const float gap : {2.0F, 5.5F, 9.0F}) {
+    const auto step = [&](float part, float number) { return 1e9F * std::clamp(part - 28.5F + number * gap, 0.0F, 1.0F); };
+    CHECK(growth([&](float part) { return step(part, 0) + step(part, 1) + step(part, 2); }) == 0);
+  }
+  CHECK(growth([](float part) { return 1e9F * std::fmod(part, 12.0F); }) == 0);
   std::mt19937 random(1);
   int alarms = 0;
   for (int i = 0; i < 10'000; ++i)
@@ -203,6 +207,54 @@ TEST_CASE("a trace of format 2 opens whole") {
   CHECK(report["host"]["sites"]["peak"][0]["frames"][0]["function"] == "<module> (<string>:5)");
 }
 
+TEST_CASE("a trace of format 3 opens whole, with its node's record") {
+  cli::CallTree tree;
+  cli::Symbols symbols(tree);
+  cli::Job job = cli::open_job({SOURCE_DIR "/test/data/trace-3.trace"}, {cli::read_node_record(SOURCE_DIR "/test/data/node-1.job")});
+  cli::read_events(job, tree);
+  const cli::Json report = cli::make_document(job, symbols, {}), parts = report["resident"]["job"]["parts"];
+  CHECK((report["processes"][0]["ending"] == "exited" && report["other_processes"][0]["signal"] == "SIGKILL"));
+  CHECK((parts["copied"].get<std::size_t>() / MiB == 48 && parts["shared"] == 16 * MiB));
+  CHECK_HAS(report["holders"].dump(), "/memfd:batch");
+}
+
+TEST_CASE("no damage to a node's record crashes the reader") {
+  const std::string good = test::read_file(SOURCE_DIR "/test/data/node-1.job");
+  const test::TemporaryFolder folder;
+  std::mt19937 random(4);
+  int read = 0;
+  for (int round = 0; round < 60; ++round) {
+    std::string bad = good;
+    for (int edits = 0; edits < 8; ++edits) {
+      const std::size_t at = bad.find_first_of("0123456789", 40 + random() % (bad.size() - 60));
+      if (at != std::string::npos) bad.replace(at, 1, std::array{"1", "9", "99999999"}[random() % 3]);
+    }
+    test::write_file(folder / "n.job", round % 10 == 0 ? bad.substr(0, random() % bad.size()) : bad);
+    try {
+      cli::CallTree tree;
+      cli::Symbols symbols(tree);
+      cli::Job job = cli::open_job({SOURCE_DIR "/test/data/trace-3.trace"}, {cli::read_node_record(folder / "n.job")});
+      cli::PageStacks stacks(job, tree, symbols, 4);
+      cli::read_events(job, tree, {{}, true, {}, [&](const cli::Process& process) { stacks.add(process); }});
+      const cli::Json document = cli::make_document(job, symbols, {});
+      read += (cli::overview_text(document) + cli::report_page(job, document, stacks)).empty() ? 0 : 1;
+    } catch (const cli::Failure& failure) {
+      CHECK_HAS(failure.what(), "n.job");
+    }
+  }
+  CHECK(read > 30);
+}
+
+TEST_CASE("a series keeps its peaks within a bounded number of points") {
+  std::mt19937_64 random(5);
+  cli::Series series;
+  std::vector<std::uint64_t> values;
+  for (std::uint64_t time = 0; time < 2000; ++time) series.add(time, values.emplace_back(random() % 1000 * MiB), 48);
+  CHECK(series.points.size() == 48);
+  for (std::uint64_t time = 0; time < values.size(); ++time) REQUIRE(series.highest(time, time) >= values[time]);
+  CHECK(series.highest(0, 2000) == std::ranges::max(values));
+}
+
 TEST_CASE("a checkpoint of format 2 opens whole") {
   const cli::Json report = read_trace(sample_trace("trace-2-limited"));
   CHECK((report["processes"][0]["ending"] == "exited" && report["detail_from_seconds"] > 0));
@@ -257,7 +309,7 @@ TEST_CASE("damage to a finished trace is noticed, or changes nothing") {
 }
 
 TEST_CASE("no damage to a trace's events crashes the reader") {
-  const std::string good = sample_trace(GENERATE("trace-1-killed", "trace-2", "trace-2-limited"));
+  const std::string good = sample_trace(GENERATE("trace-1-killed", "trace-2", "trace-2-limited", "trace-3"));
   std::vector<std::size_t> places;
   for (std::size_t at = 0; at < good.size(); ++at) {
     if (good[at] != 0) places.push_back(at);

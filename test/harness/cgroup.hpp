@@ -1,13 +1,18 @@
-// A cgroup for the length of a scenario, which is skipped where there can be none.
+// A cgroup for the length of a test, which is skipped where there can be none.
 #pragma once
 
 #include <sys/stat.h>
 
 #include <string>
 
-#include "test/harness/scenario.hpp"
+#include <unistd.h>
+
+#include "core/size.hpp"
+#include "test/harness/process.hpp"
 
 namespace test {
+
+[[noreturn]] void skip(const std::string& why);
 
 class Cgroup {
  public:
@@ -38,7 +43,7 @@ class Cgroup {
   }
 
   void limit_memory(std::size_t bytes) const {
-    set(is_version_1_ ? "memory.limit_in_bytes" : "memory.max", std::to_string(bytes / MiB * MiB));
+    set(is_version_1_ ? "memory.limit_in_bytes" : "memory.max", std::to_string(bytes / hf::MiB * hf::MiB));
   }
 
   std::size_t peak_bytes() const {

@@ -1,5 +1,6 @@
-// Uses the report's page in Chromium as a reader would. Usage: node page_test.mjs BUILD_FOLDER [FOLDER_FOR_SCREENSHOTS]
-/* global document, getComputedStyle, innerWidth */
+// Uses the report's page as a reader would.
+// Usage: node page_test.mjs BUILD_FOLDER chromium|firefox-esr [FOLDER_FOR_SCREENSHOTS]
+/* global document, getComputedStyle, getSelection, innerWidth, navigator */
 import assert from "node:assert/strict";
 import {execFileSync} from "node:child_process";
 import fs from "node:fs";
@@ -7,14 +8,16 @@ import os from "node:os";
 import path from "node:path";
 import process from "node:process";
 import {after, test} from "node:test";
-import {pathToFileURL} from "node:url";
-import {chromium} from "playwright-core";
+import {fileURLToPath, pathToFileURL} from "node:url";
+import {chromium, firefox} from "playwright-core";
 
-const [build, screenshots] = process.argv.slice(2).map((folder) => path.resolve(folder));
-const executablePath = process.env.PATH.split(":").map((folder) => path.join(folder, "chromium")).find(fs.existsSync);
+const build = path.resolve(process.argv[2]), [browserName, screenshots] = process.argv.slice(3);
+const executablePath = process.env.PATH.split(":").map((folder) => path.join(folder, browserName)).find(fs.existsSync);
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), "hugefirst-page-"));
-const browser = await chromium.launch({executablePath, args: ["--disable-gpu", "--disable-quic"]});
+// A distribution's Firefox is driven through WebDriver BiDi.
+const browser = browserName === "chromium" ? await chromium.launch({executablePath, args: ["--disable-gpu", "--disable-quic"]}) :
+  await firefox.launch({executablePath, channel: "moz-firefox"});
 after(async () => {
   await browser.close();
   fs.rmSync(scratch, {recursive: true});
@@ -165,3 +168,111 @@ test("300,000 stacks give a small page that says what it left out", () =>
     await page.selectOption("#figure", "allocations");
     assert.match(await page.innerText("#scope"), /: 300,0\d\d allocations/);
   }));
+
+function tracePython(mode) {
+  const folder = path.join(scratch, mode), script = path.join(path.dirname(fileURLToPath(import.meta.url)), "stages.py");
+  execFileSync(path.join(build, "bin/hugefirst"), ["trace", "-o", folder, "/usr/bin/python3", "-B", script, mode], {stdio: "ignore"});
+  return folder;
+}
+
+const stages = tracePython("alone"), pythonJob = tracePython("job");
+const mebibytesIn = (text) => Number(/([\d.]+) MiB/.exec(text)[1]);
+
+async function type(page, id, text) {
+  await page.fill(id, text);
+  await page.press(id, "Enter");
+}
+
+test("a process opens where its memory is, whatever moment was picked", () => withPage("python-job", [pythonJob], async (page) => {
+  await page.selectOption("#space", "host");
+  await dragOnTimeline(page, 0.001, 0.001);
+  await page.locator("#processes .link").getByText("stages.py left").click();
+  assert.equal(await page.inputValue("#space"), "mapped");
+  assert.ok(mebibytesIn(await page.innerText("#scope")) > 40);
+}));
+
+test("workers are told apart, and a job has one peak", () => withPage("python-job", [pythonJob], async (page) => {
+  assert.equal(new Set(await page.locator("#processes .link").allTextContents()).size, 4);
+  const headline = await page.innerText(".card.job > b");
+  assert.ok((await page.getAttribute("#timeline", "aria-label")).includes(`job ${headline}`));
+  assert.equal(mebibytesIn(await page.innerText("#opening")), mebibytesIn(headline));
+}));
+
+test("a process that has exited holds nothing, and an empty zoom is no bar", () => withPage("exited", [pythonJob], async (page) => {
+  await page.locator("#processes .link").getByText("stages.py brief").click();
+  await page.selectOption("#figure", "end");
+  assert.ok(mebibytesIn(await page.innerText("#scope")) >= 8);
+  await page.locator("#sites .link").first().click();
+  await dragOnTimeline(page, 0.9, 0.9);
+  await page.selectOption("#figure", "end");
+  assert.match(await page.innerText("#scope"), /: 0 B held at the end/);
+  assert.equal(await page.locator("#flame .frame:not(.empty)").count(), 0);
+}));
+
+test("each site's link shows that site", () => withPage("stages", [stages], async (page) => {
+  for (const space of ["host", "mapped"]) {
+    const open = () => page.goto(`${page.url().split("#")[0]}#space=${space}`);
+    await open();
+    for (let i = 0; i < Math.min(await page.locator("#sites .link").count(), 8); i++, await open()) {
+      const link = page.locator("#sites .link").nth(i), name = await link.innerText();
+      await link.click();
+      assert.doesNotMatch(await page.innerText("#detail"), /^Nothing/, name);
+      assert.ok((await page.locator("#flame .match").allTextContents()).includes(name), name);
+    }
+  }
+}));
+
+test("a typed range is taken as typed, or refused", () => withPage("stages", [stages], async (page) => {
+  for (const [id, text] of [["#from", "0.1"], ["#to", "0.2"], ["#from", "0.5"], ["#to", "0.7"]]) await type(page, id, text);
+  const range = async () => [Number(await page.inputValue("#from")).toFixed(1), Number(await page.inputValue("#to")).toFixed(1)];
+  assert.deepEqual(await range(), ["0.5", "0.7"]);
+  await type(page, "#from", "2000");
+  assert.match(await page.innerText("#problem"), /nothing from 2000 s/);
+  assert.deepEqual(await range(), ["0.5", "0.7"]);
+}));
+
+test("a search shows a match, or where to find one", () => withPage("stages", [stages], async (page) => {
+  await page.fill("#search", "no such function");
+  assert.match(await page.innerText("#found"), /^No function/);
+  await page.fill("#search", "remember");
+  await page.locator("#found .link").click();
+  assert.equal(await page.inputValue("#space"), "host");
+  await page.selectOption("#figure", "allocated");
+  await page.locator("#flame").evaluate((box) => {
+    box.style.maxHeight = "60px";
+    box.scrollTop = 9999;
+  });
+  await page.fill("#search", "enrich");
+  const [box, match] = [await page.locator("#flame").boundingBox(), await page.locator("#flame .match").first().boundingBox()];
+  assert.ok(match.y >= box.y && match.y < box.y + box.height);
+}));
+
+test("a zoom keeps the user's line, and outlasts a change of space", () => withPage("stages", [stages], async (page) => {
+  await page.goto(`${page.url()}#space=mapped&figure=allocations`);
+  await page.locator("#flame .frame").last().dispatchEvent("click");
+  assert.match((await page.locator("#flame .caller").allTextContents()).join(), /stages\.py/);
+  await page.click("#reset");
+  await frame(page, "load .*").click();
+  await page.selectOption("#space", "host");
+  assert.match(await page.innerText("#detail"), /^load /);
+}));
+
+test("a late leak has its own rate", () => withPage("stages", [stages], async (page) => {
+  const text = await page.locator(".growth summary").getByText("remember").innerText();
+  assert.ok(Math.abs(mebibytesIn(text) - 25) < 6, text);
+}));
+
+test("a GPU's page opens at its refusal, and a setting is copied without the clipboard API", {skip: !fs.existsSync(path.join(build, "test/gpu_scenarios")) && "this build is host-only"}, () => {
+  const settings = {HUGEFIRST_TRACE_SAMPLE: "512K", FAKE_CUDA_MIB: "1024", LD_LIBRARY_PATH: path.join(build, "fake-cuda")};
+  return withPage("gpu", [trace(["trains"], settings, undefined, path.join(build, "test/gpu_scenarios"))], async (page) => {
+    assert.equal(await page.inputValue("#space"), "device");
+    assert.match(await page.innerText(".shortage"), /Out of GPU 0 memory[^]*subject::load_weights/);
+    await page.locator(".shortage .link").first().click();
+    assert.match(await page.innerText("#detail"), /: 200\.0 MiB/);
+    await page.evaluate(() => Object.defineProperty(navigator, "clipboard", {value: undefined}) && true);
+    await page.locator(".advice summary").first().click();
+    await page.locator(".advice .copyable button").first().click();
+    assert.match(await page.locator(".advice .copyable button").first().innerText(), /^Selected/);
+    assert.match(await page.evaluate(() => getSelection().toString()), /^HUGEFIRST_/);
+  });
+});

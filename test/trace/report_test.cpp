@@ -226,10 +226,23 @@ TEST_CASE("pprof reads its export") {
   CHECK_HAS(pprof("inuse_space").out, "  subject::leaks\n");
 }
 
-TEST_CASE("the page works in a browser") {
-  NEED_PROGRAM("chromium");
+namespace {
+
+void use_page_in(const std::string& browser) {
   if (!std::filesystem::exists(SOURCE_DIR "/node_modules/playwright-core")) SKIP_REST("npm ci has not been run");
-  const Outcome outcome = run({"node", SOURCE_DIR "/test/trace/page_test.mjs", built("")}, "bare");
+  const Outcome outcome = run({"node", SOURCE_DIR "/test/trace/page_test.mjs", built(""), browser}, "bare");
   INFO(outcome.out << outcome.err);
   CHECK(outcome.status == 0);
+}
+
+}  // namespace
+
+TEST_CASE("the page works in Chromium") {
+  NEED_PROGRAM("chromium");
+  use_page_in("chromium");
+}
+
+TEST_CASE("the page works in Firefox") {
+  NEED_PROGRAM("firefox-esr");
+  use_page_in("firefox-esr");
 }

@@ -35,7 +35,7 @@ class Traced {
   bool ran_cleanly() const { return outcome.status == 0 && outcome.err.empty(); }
 
   Outcome report(Words arguments = {}) const {
-    arguments.insert(arguments.begin(), {"report", folder()});
+    arguments.insert(arguments.begin(), {"report", "--full", folder()});
     return run_command(arguments);
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <pthread.h>
 
 #include "os/syscall.hpp"
 #include "trace/modules.hpp"
@@ -182,7 +183,11 @@ inline const Frame* FrameReader::place_of(const Interpreter& interpreter, const 
   }
   unloads_ = modules::unloads.load(std::memory_order_relaxed);
   const Layout layout = *interpreter.layout;
-  const std::uintptr_t thread = interpreter.own_thread_state();
+  std::uintptr_t thread = interpreter.own_thread_state();
+  // In a subinterpreter the thread has another state.
+  const std::uintptr_t running = interpreter.running_thread_state != nullptr ? interpreter.running_thread_state() : 0;
+  const std::uintptr_t thread_id = running + (layout.minor == 11 ? 152 : 176);
+  if (running != 0 && running != thread && load(thread_id) == pthread_self()) thread = running;
   std::uintptr_t frame = thread == 0 ? 0 : load(thread + layout.thread.frame), record = frame;
   if (layout.minor == 11 || layout.minor == 12) frame = load(record + (layout.minor == 11 ? 8 : 0));
 

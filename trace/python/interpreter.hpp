@@ -16,6 +16,8 @@ struct Interpreter {
   std::string_view version;
   const Layout* layout;  // Null for a version that we do not know.
   std::uintptr_t (*own_thread_state)() noexcept;
+  // Before 3.12 that is the thread's first state, and this gives that of whoever holds the GIL. Null from then on.
+  std::uintptr_t (*running_thread_state)() noexcept;
   std::uintptr_t code_type;
   Span evaluator;  // The function that runs frames.
 };

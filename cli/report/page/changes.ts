@@ -32,7 +32,7 @@ export function drawChanges(): void {
     return make("div", "", make("h3", "", title), rows.length === 0 ? make("p", "faint", "Nothing.") :
       table<Changed & {space: Space}>(title, [
         {title: "site", isText: true, show: ({site, space, after}) =>
-          siteCell(site.slice(0, 2), after === 0 ? undefined : {...wholeTime, process: -1, space, figure})},
+          siteCell(site, after === 0 ? undefined : {...wholeTime, process: -1, space, figure}, 2)},
         {title: "change", show: ({before, after, space}) =>
           make("div", "", difference(before, after), make("div", "faint", `${space}, to ${format(after)}`))},
       ], rows));

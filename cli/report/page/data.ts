@@ -22,6 +22,7 @@ export interface History {
 
 export interface Process {
   program: string;
+  command: string;
   hostname: string;
   pid: number;
   rank: number | null;
@@ -55,6 +56,24 @@ export interface Shortage {
   setting: string | null;
 }
 
+export interface Holder {
+  kind: string;
+  label: string;
+  detail: string;
+  bytes: number;
+  uncertainty: Figures;
+  site: Site;
+}
+
+/** The highest node. Unless it was measured, its peak counts shared pages in each process. */
+export interface Job {
+  hostname: string;
+  is_measured: boolean;
+  peak_bytes: number;
+  peak_seconds: number;
+  parts: Figures;
+}
+
 interface Totals {
   before: Figures;
   after: Figures;
@@ -74,7 +93,11 @@ export interface Data extends Record<Space, {sites: Record<"growing" | "fallback
   from_seconds: number;
   to_seconds: number;
   is_whole: boolean;
-  resident: {peak_process: number; nodes: {hostname: string; peak_bytes: number; huge_bytes_at_peak: number | null}[]};
+  resident: {peak_process: number; job?: Job};
+  /** Its bytes in each step, if it has several processes. */
+  job_steps?: number[];
+  opening: string[];
+  holders: Holder[];
   out_of_memory: Shortage[];
   advice: {finding: string; setting: string; figure: string; sites: Listed[]}[];
   notes: string[];
@@ -86,6 +109,8 @@ export interface Data extends Record<Space, {sites: Record<"growing" | "fallback
   cut_stacks: number;
   coarsest_share: number;
   names: string[];
+  /** Those that are lines of the user's own Python code. */
+  users_names: number[];
   /** Two numbers for each frame of the flame graph. Frame 0 is the root, and a caller comes before its callees. */
   callers_and_names: number[];
   /** Site 0 stands for all the lesser ones. */

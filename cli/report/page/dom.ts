@@ -29,11 +29,16 @@ export function keepingFocus(draw: () => void): void {
   document.querySelector<HTMLElement>(`[data-key="${CSS.escape(key)}"]`)?.focus({preventScroll: true});
 }
 
+/** A page that came over plain HTTP has no clipboard API, and a browser may refuse it. The text is then selected. */
 export function copyable(text: string): HTMLElement {
+  const code = make("code", "", text);
   const copy = button(`copy ${text}`, "", () => {
-    void navigator.clipboard.writeText(text).then(() => (copy.textContent = "Copied"));
+    Promise.resolve().then(() => navigator.clipboard.writeText(text)).then(() => (copy.textContent = "Copied"), () => {
+      getSelection()?.selectAllChildren(code);
+      copy.textContent = "Selected: press Ctrl+C";
+    });
   }, "Copy");
-  return make("span", "copyable", make("code", "", text), copy);
+  return make("span", "copyable", code, copy);
 }
 
 export const themeColour = (name: string): string =>

@@ -1,5 +1,5 @@
 // What the report has found: refusals, growth, advice and notes. They are of the whole period.
-import {data, nameOf, spaces, stepAt, type Listed, type Shortage, type Space} from "./data";
+import {data, nameOf, spaces, stepAt, type Holder, type Listed, type Shortage, type Space} from "./data";
 import {copyable, make, type Child} from "./dom";
 import {bytes, count, formatOfKey, margin, percent, rate, time} from "./format";
 import {siteCell, siteColumn, table, type Column} from "./table";
@@ -37,6 +37,19 @@ function growth(space: Space, process: number): HTMLElement[] {
     {title: "sustained growth", show: (row) => `+${bytes(row.growth_bytes)}${margin(row.growth_bytes, row.uncertainty.growth_bytes)}`}], rows))];
 }
 
+function holders(): HTMLElement[] {
+  const rows = data.holders.filter((row) => row.bytes > 1.5 * row.uncertainty.bytes && row.bytes >= data.holders[0].bytes / 200);
+  const spaceOf = ({kind}: Holder): Space =>
+    (kind === "malloc" ? "host" : kind === "pinned" ? "pinned" : kind === "device" || kind === "tensors" ? "device" : "mapped");
+  return rows.length === 0 ? [] : [folded("holders", [make("b", "", "Largest holders"), ": of every kind of memory, at the peak"],
+    table<Holder>("largest", [
+      {title: "kind", isText: true, show: ({label}) => label},
+      {title: "site", isText: true, show: (row) => make("div", "",
+        row.site.length === 0 ? "" : siteCell(row.site, {...inWholeJob(spaceOf(row)), figure: "peak"}, 2), make("div", "site faint", row.detail))},
+      {title: "held", show: (row) => bytes(row.bytes) + margin(row.bytes, row.uncertainty.bytes)},
+    ], rows))];
+}
+
 function mishaps(space: Space): HTMLElement[] {
   return (["fallbacks", "failures"] as const).filter((key) => data[space].sites[key].length > 0).map((key) =>
     folded("", [make("b", "", `Sites with ${data.labels[key]}, ${space}`)],
@@ -56,6 +69,7 @@ function leftOut(): string[] {
 export function findings(process: number): HTMLElement[] {
   return [
     ...data.out_of_memory.filter((shortage) => process < 0 || shortage.process === process).map(refusal),
+    ...(process < 0 ? holders() : []),
     ...spaces.flatMap((space) => growth(space, process)),
     ...(process < 0 ? data.advice : []).map((advice) => folded("advice", [make("b", "", "Advice"), `: ${advice.finding}`],
       make("p", "", "Try ", copyable(advice.setting)),

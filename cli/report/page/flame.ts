@@ -1,14 +1,14 @@
 // The flame graph, callers on top. Its frames are buttons, placed in percent, so a resize changes nothing in it.
-import {data} from "./data";
-import {button, byId, make} from "./dom";
+import {data, type Site} from "./data";
+import {button, byId, make, type Child} from "./dom";
 import {bytes, percent} from "./format";
-import {formats, labelOf, measure, type Measured} from "./measure";
+import {callerOf, frameCount, nameNumberOf, nearestView, pathOf, viewOfSite} from "./locate";
+import {formats, labelOf, type Measured} from "./measure";
 import {change, view, type View} from "./view";
 
 const box = byId("flame"), rowPixels = 20, leastShare = 0.002, mostFrames = 4000, mostCallers = 3;
-const frameCount = data.callers_and_names.length / 2;
-const callerOf = (frame: number): number => data.callers_and_names[2 * frame];
-const nameOf = (frame: number): string => (frame === 0 ? view.space : data.names[data.callers_and_names[2 * frame + 1]]);
+const nameOf = (frame: number): string => (frame === 0 ? view.space : data.names[nameNumberOf(frame)]);
+const usersNames = new Set(data.users_names);
 
 /** Of each frame with all that it calls. A stack that has shrunk counts as nothing. */
 function valuesOf({groups}: Measured, {figure}: View): Float64Array {
@@ -19,14 +19,9 @@ function valuesOf({groups}: Measured, {figure}: View): Float64Array {
   return values;
 }
 
-/** Zooms to where a function has the most, and marks it everywhere. */
-export function showInFlame(name: string, changes: Partial<View>): void {
-  const next = {...view, ...changes}, values = valuesOf(measure(next), next);
-  let best = 0;
-  for (let frame = 1; frame < frameCount; frame++) {
-    if (nameOf(frame) === name && values[frame] > (best === 0 ? 0 : values[best])) best = frame;
-  }
-  change({...changes, frame: best, search: name});
+/** Zooms to a site, and marks its line everywhere. */
+export function showInFlame(site: Site, changes: Partial<View>): void {
+  change(viewOfSite(site, {...view, ...changes}) ?? {...changes, frame: 0, search: site[0][1]});
   byId("stacks").scrollIntoView();
   box.querySelector<HTMLElement>("[tabindex='0']")?.focus({preventScroll: true});
 }
@@ -48,23 +43,50 @@ function matchedValue(values: Float64Array, matches: (frame: number) => boolean)
   return sum;
 }
 
+/** For a search that has found nothing in this view. */
+function whereToFind(matches: (frame: number) => boolean): Child[] {
+  const isUnder = new Uint8Array(frameCount);
+  for (let frame = 1; frame < frameCount; frame++) isUnder[frame] = Number(isUnder[callerOf(frame)] === 1 || matches(frame));
+  const found = nearestView(view, ({frame}) => isUnder[frame] === 1);
+  if (!found) return ["No function has that name."];
+  return ["Not in this view. ", button("elsewhere", "link", () => change({...found.view, frame: 0}),
+    `Show it in ${found.view.space}, ${labelOf(found.view.figure, found.view)}`)];
+}
+
+/** The root, the nearest few, and the user's own line, however far above those it is. */
+function shownCallers(): number[] {
+  const all = pathOf(view.frame).slice(1), line = all.find((frame) => usersNames.has(nameNumberOf(frame)));
+  return view.frame === 0 ? [] : [0, ...all.filter((frame, i) => i < mostCallers || frame === line).reverse()];
+}
+
+let drawnFor = "";
+
+/** A new search or zoom shows its first match, wherever the graph was scrolled to. */
+function scrollToMatch(): void {
+  const wanted = JSON.stringify([view.search, view.frame, view.space, view.figure]);
+  if (wanted !== drawnFor) box.scrollTop = Math.max((box.querySelector<HTMLElement>(".match")?.offsetTop ?? 0) - box.clientHeight / 2, 0);
+  drawnFor = wanted;
+}
+
 export function drawFlame(measured: Measured): void {
   const values = valuesOf(measured, view), whole = values[view.frame], names = matchingNames();
   const format = view.figure === "grown" ? bytes : formats[view.figure];
-  const matches = (frame: number): boolean => frame !== 0 && names[data.callers_and_names[2 * frame + 1]];
-  const matched = matchedValue(values, matches);
-  byId("found").textContent = view.search === "" ? "" :
-    `Matched: ${format(matched)}, ${percent(matched / (whole || 1))}${view.frame === 0 ? "" : " of the zoom"}`;
+  const matches = (frame: number): boolean => frame !== 0 && names[nameNumberOf(frame)];
+  const matched = pathOf(view.frame).some(matches) ? whole : matchedValue(values, matches);
+  byId("found").replaceChildren(...view.search === "" ? [] : matched === 0 ? whereToFind(matches) :
+    [`Matched: ${format(matched)}, ${percent(matched / whole)}${view.frame === 0 ? "" : " of the zoom"}`]);
   byId<HTMLButtonElement>("reset").disabled = view.frame === 0;
 
-  const callees = new Map<number, number[]>();
+  // A match is drawn however small it is, and so are its callers.
+  const leadsToMatch = new Uint8Array(frameCount), callees = new Map<number, number[]>();
+  for (let frame = frameCount - 1; frame > 0; frame--) {
+    if (values[frame] > 0 && (matches(frame) || leadsToMatch[frame] === 1)) leadsToMatch[frame] = leadsToMatch[callerOf(frame)] = 1;
+  }
   for (let frame = view.frame + 1; frame < frameCount; frame++) {
-    if (values[frame] === 0 || values[frame] < whole * leastShare) continue;
+    if (values[frame] === 0 || (values[frame] < whole * leastShare && leadsToMatch[frame] === 0)) continue;
     if (!callees.get(callerOf(frame))?.push(frame)) callees.set(callerOf(frame), [frame]);
   }
-  const callers: number[] = [];
-  for (let frame = view.frame; frame !== 0;) callers.unshift(frame = callerOf(frame));
-  callers.splice(1, Math.max(callers.length - mostCallers - 1, 0));
+  const callers = shownCallers();
 
   const placed = [{frame: view.frame, row: callers.length, left: 0}];
   for (let i = 0; i < placed.length && placed.length < mostFrames; i++) {
@@ -77,7 +99,7 @@ export function drawFlame(measured: Measured): void {
   const canvas = make("div", `frames ${view.space}`);
   for (const {frame, row, left} of [...callers.map((caller, i) => ({frame: caller, row: i, left: 0})), ...placed]) {
     const isCaller = row < callers.length, name = nameOf(frame);
-    const element = button(`frame ${frame}`, `frame${isCaller ? " caller" : ""}${matches(frame) ? " match" : ""}`,
+    const element = button(`frame ${frame}`, `frame${isCaller ? " caller" : ""}${matches(frame) ? " match" : ""}${values[frame] === 0 ? " empty" : ""}`,
       () => change({frame}), name);
     element.title = `${name}: ${format(values[frame])}, ${percent(values[frame] / (values[0] || 1))}`;
     element.tabIndex = frame === view.frame ? 0 : -1;
@@ -88,6 +110,7 @@ export function drawFlame(measured: Measured): void {
   }
   canvas.style.height = `${(placed[placed.length - 1].row + 1) * rowPixels}px`;
   box.replaceChildren(canvas);
+  scrollToMatch();
   byId("detail").textContent = whole === 0 ? `Nothing was ${labelOf(view.figure, view).replace("allocations", "allocated")} here.` :
     `${nameOf(view.frame)}: ${format(whole)}, ${percent(whole / values[0])}`;
 }

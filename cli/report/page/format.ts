@@ -20,9 +20,11 @@ export const percent: Format = (share) => `${(100 * share).toFixed(1)}%`;
 export const margin = (value: number, error: number): string =>
   (value === 0 || error < value / 100 ? "" : ` ±${Math.min(Math.round(100 * error / value), 100)}%`);
 
+/** In no unit that is far longer than the time that it was seen for. */
 export const rate: Format = (perSecond) => {
-  const units: [string, number][] = [["s", 1], ["min", 60], ["h", 3600]];
-  const [unit, length] = units.find(([, seconds]) => perSecond * seconds >= 2 ** 20) ?? ["day", 86400];
+  const units = ([["s", 1], ["min", 60], ["h", 3600], ["day", 86400]] as const)
+    .filter(([, seconds]) => seconds === 1 || seconds <= 4 * (data.to_seconds - data.from_seconds));
+  const [unit, length] = units.find(([, seconds]) => perSecond * seconds >= 2 ** 20) ?? units[units.length - 1];
   return `+${bytes(perSecond * length)}/${unit}`;
 };
 

@@ -20,11 +20,13 @@ export function addAmounts(sum: Amounts, more: Amounts): void {
 export const formats: Record<Figure, Format> =
   {peak: bytes, end: bytes, grown: signed(bytes), allocations: count, allocated: bytes, short_lived: count};
 
+/** Then what a process had at its exit counts as never freed. At any earlier time, one that is gone holds nothing. */
+const reachesEnd = (view: View): boolean => data.is_whole && view.at === 0 && view.to === data.steps;
+
 export function labelOf(figure: Figure, view: View): string {
-  const reachesEnd = data.is_whole && (view.at || view.to) === data.steps;
   return {
     peak: view.at ? "held at this moment" : "held at the peak",
-    end: reachesEnd && !processesOf(view).some((process) => process.is_running) ? "never freed" : "held at the end",
+    end: reachesEnd(view) && !processesOf(view).some((process) => process.is_running) ? "never freed" : "held at the end",
     grown: "grown", allocations: "allocations", allocated: "allocated", short_lived: "short-lived",
   }[figure];
 }
@@ -69,7 +71,7 @@ export function measure(view: View): Measured {
         }
       }
       amounts.peak = peak > last ? 0 : Math.max(amounts.peak, 0);
-      amounts.end = ending === "exec" && last <= to ? 0 : Math.max(amounts.end, 0);
+      amounts.end = (ending === "exec" && last <= to) || (last < to && !reachesEnd(view)) ? 0 : Math.max(amounts.end, 0);
       amounts.grown = amounts.end - before;
       addAmounts(measured.total, amounts);
       measured.groups.push({frame, site, amounts});

@@ -53,7 +53,7 @@ function draw(): void {
 
 space.append(...[...new Set([...usedSpaces, view.space])].map((name) => new Option(name)));
 figure.append(...figures.map((name) => new Option(name, name)));
-space.addEventListener("change", () => change({space: space.value as Space, frame: 0}));
+space.addEventListener("change", () => change({space: space.value as Space}));
 figure.addEventListener("change", () => change({figure: figure.value as Figure, rising: 0}));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 drawEachView(draw);

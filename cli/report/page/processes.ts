@@ -3,12 +3,13 @@ import {data, spaces, usedSpaces, type Process} from "./data";
 import {button, byId, make} from "./dom";
 import {bytes, count, rate, type Format} from "./format";
 import {table, type Column} from "./table";
-import {change, view} from "./view";
+import {change, largestSpace, view, wholeTime} from "./view";
 
 const mostRows = 500;
 
+/** At its peak in the space where it has the most, whatever was chosen for another. */
 export function openProcess(process: number): void {
-  change({process, frame: 0});
+  change({...wholeTime, process, space: largestSpace(process < 0 ? data.processes : [data.processes[process]]), figure: "peak", frame: 0});
   scrollTo(0, 0);
 }
 
@@ -16,7 +17,7 @@ const growthOf = ({history}: Process): number => history.growing.flat().reduce((
 const formatGrowth: Format = (perSecond) => (perSecond === 0 ? "" : rate(perSecond));
 
 const fields: {title: string; value: (process: Process) => number | string; format?: Format}[] = [
-  {title: "program", value: (process: Process) => process.program},
+  {title: "command", value: (process: Process) => process.command.replace(/^\S*\//, "") || process.program},
   {title: "rank", value: (process: Process) => process.rank ?? -1, format: (rank: number) => (rank < 0 ? "" : String(rank))},
   {title: "host", value: (process: Process) => process.hostname},
   {title: "pid", value: (process: Process) => process.pid, format: String},

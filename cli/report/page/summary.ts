@@ -1,5 +1,5 @@
 // The heading and the cards, for the whole job or for one process, over the whole period.
-import {data, nameOf, spaces, usedSpaces, type Process} from "./data";
+import {data, nameOf, spaces, usedSpaces, type Job, type Process} from "./data";
 import {button, byId, make, type Child} from "./dom";
 import {bytes, count, margin, percent, time} from "./format";
 import {labelOf, measure, processesOf} from "./measure";
@@ -14,15 +14,25 @@ function hugeShare(huge: number | null, peak: number): string {
   return huge === null ? "" : `, ${Math.floor(100 * huge / peak)}% huge`;
 }
 
-function residentCard(process: Process, title: string, ...lines: Child[]): HTMLElement {
-  const peak = process.peak_resident_bytes;
-  const parts = process.history.parts.map((value, i) => ({value, label: data.part_labels[i]}))
-    .filter(({value}) => value >= peak / 100).sort((a, b) => b.value - a.value);
-  return card("resident", peak, title + hugeShare(process.huge_bytes_at_peak, peak), ...lines, make("dl", "", ...parts.flatMap(({value, label}) => {
+function partList(parts: {value: number; label: string}[], peak: number): HTMLElement {
+  return make("dl", "", ...parts.filter(({value}) => value >= peak / 100).sort((a, b) => b.value - a.value).flatMap(({value, label}) => {
     const share = make("dd", "share", bytes(value));
     share.style.setProperty("--share", percent(value / peak));
     return [make("dt", "", label), share];
-  })));
+  }));
+}
+
+function residentCard({peak_resident_bytes: peak, huge_bytes_at_peak: huge, history}: Process): HTMLElement {
+  return card("resident", peak, `resident peak${hugeShare(huge, peak)}`,
+    partList(history.parts.map((value, i) => ({value, label: data.part_labels[i]})), peak));
+}
+
+function jobCard(job: Job): HTMLElement {
+  const labels = {own: "private", copied: "copied after fork", shared: "shared memory", page_tables: "page tables", other: "other"};
+  const largest = data.processes[data.resident.peak_process];
+  return card("job", job.peak_bytes, `job peak on ${job.hostname}${job.is_measured ? "" : ", at most"}`,
+    job.is_measured ? partList(Object.entries(labels).map(([key, label]) => ({value: job.parts[key], label})), job.peak_bytes) : "",
+    make("p", "faint", "The largest process: ", button("largest", "link", () => openProcess(data.resident.peak_process), nameOf(largest))));
 }
 
 export function drawSummary(): void {
@@ -32,7 +42,7 @@ export function drawSummary(): void {
     `hugefirst: ${isJob ? `${count(data.processes.length)} processes` : nameOf(own)}`;
   byId("subtitle").replaceChildren(view.process >= 0 && data.processes.length > 1
     ? make("span", "", button("job", "link", () => openProcess(-1), "← The whole job"),
-      ` · on ${own.hostname} · ${own.seconds.toFixed(2)} s · ${own.is_running ? "running" : own.ending}`)
+      ` · ${own.command} · on ${own.hostname} · ${own.seconds.toFixed(2)} s · ${own.is_running ? "running" : own.ending}`)
     : `${data.command.join(" ")} · ${time(data.from_seconds)} to ${time(data.to_seconds)} · ${count(data.events)} events`);
 
   const cards = usedSpaces.map((space) => {
@@ -43,14 +53,9 @@ export function drawSummary(): void {
       ...line(labelOf("end", whole), bytes(total.end)), ...line("allocations", count(total.allocations) + margin(total.allocations, error)),
       ...line("allocated", bytes(total.allocated))));
   });
-  const hasResident = own.peak_resident_bytes > 0;
-  if (!isJob) {
-    byId("cards").replaceChildren(make("div", "cards", ...(hasResident ? [residentCard(own, "resident peak")] : []), ...cards));
-    return;
-  }
-  const [node] = [...data.resident.nodes].sort((a, b) => b.peak_bytes - a.peak_bytes);
-  byId("cards").replaceChildren(make("h2", "", "All processes together"), make("div", "cards", ...(hasResident ? [
-    card("resident", node.peak_bytes, `resident on ${node.hostname}, at most${hugeShare(node.huge_bytes_at_peak, node.peak_bytes)}`, make("p", "faint",
-      "What they share counts in each. The largest alone had ", make("b", "", bytes(own.peak_resident_bytes)), ": ",
-      button("largest", "link", () => openProcess(data.resident.peak_process), nameOf(own))))] : []), ...cards));
+  const job = view.process < 0 && data.job_steps ? data.resident.job : undefined;
+  byId("cards").replaceChildren(isJob ? make("h2", "", "All processes together") : "",
+    make("div", "cards", job ? jobCard(job) : "", !isJob && own.peak_resident_bytes > 0 ? residentCard(own) : "", ...cards));
+  byId("opening").hidden = (view.process >= 0 && data.processes.length > 1) || data.diff !== undefined || data.opening.length === 0;
+  byId("opening").replaceChildren(...data.opening.map((sentence) => make("p", "", sentence)));
 }

@@ -26,11 +26,11 @@ export function table<Row>(name: string, columns: Column<Row>[], rows: Row[]): H
 }
 
 /** The user's own line leads, and is a link to the flame graph in this view. */
-export function siteCell(site: Site, inView?: Partial<View>): HTMLElement {
+export function siteCell(site: Site, inView?: Partial<View>, mostLines = site.length): HTMLElement {
   if (site.length === 0) return make("div", "site faint", "all smaller sites");
-  return make("div", "site", ...site.map(([relation, name, place], index) => make("div", index === 0 ? "" : "faint",
+  return make("div", "site", ...site.slice(0, mostLines).map(([relation, name, place], index) => make("div", index === 0 ? "" : "faint",
     relation === "" ? "" : `${relation} `,
-    index === 0 && inView ? button(`site ${name}`, "link", () => showInFlame(name, inView), name) : name,
+    index === 0 && inView ? button(`site ${site.join()}`, "link", () => showInFlame(site, inView), name) : name,
     place === "" ? "" : make("span", "faint", ` ${place}`))));
 }
 

@@ -14,6 +14,9 @@ let plot: uPlot | undefined, plotted = "";
 
 const peakInView = (): number => peakStep(levels(view, spaces.indexOf(view.space)), view.from, view.to);
 
+/** For the whole job, this takes the place of the processes' resident memory, whose sum counts shared pages in each. */
+const jobSteps = (): number[] | undefined => (view.process < 0 ? data.job_steps : undefined);
+
 function drawMarks({ctx, bbox}: uPlot, xOf: (seconds: number) => number): void {
   const scale = devicePixelRatio;
   const mark = (seconds: number, colour: string, label: string, row: number): void => {
@@ -38,13 +41,18 @@ function drawMarks({ctx, bbox}: uPlot, xOf: (seconds: number) => number): void {
   if (shortage) mark(shortage.seconds, "bad", "refused", 2);
   const peak = peakInView(), peakBytes = levels(view, spaces.indexOf(view.space))[peak];
   if (peakBytes > 0) mark(startOf(peak + 0.5), view.space, `${view.space} peak, ${bytes(peakBytes)}`, 0);
+  const {job} = data.resident;
+  if (job && jobSteps()) mark(job.peak_seconds, "job", `job peak, ${bytes(job.peak_bytes)}`, 3);
   if (view.at) mark(startOf(view.at + 0.5), "text", time(startOf(view.at)), 1);
   ctx.restore();
 }
 
 function makePlot(): uPlot {
+  const job = jobSteps();
   const shown = series.map((name, index) => ({name, values: [...levels(view, index).subarray(1)]}))
+    .map((each): {name: string; values: number[]} => (job && each.name === "resident" ? {name: "job", values: job} : each))
     .filter(({name, values}) => name === "host" || values.some((value) => value > 0));
+  box.setAttribute("aria-label", `Memory over time. The highest: ${shown.map(({name, values}) => `${name} ${bytes(Math.max(...values))}`).join(", ")}`);
   const axis = {stroke: themeColour("faint"), grid: {stroke: themeColour("line"), width: 1}, ticks: {show: false}};
   const stepUnder = (self: uPlot, left: number): number => stepAt(self.posToVal(left, "x") - origin);
   const made = new uPlot({
@@ -62,7 +70,7 @@ function makePlot(): uPlot {
       {label: "time", value: (_, seconds) => (seconds === null ? "–" : time(seconds - origin))},
       ...shown.map(({name}): uPlot.Series => ({
         label: name, stroke: themeColour(name), width: 1.5, points: {show: false},
-        ...(name === "resident" || name === "huge" ? {dash: [5, 3]} : {fill: `${themeColour(name)}22`}),
+        ...(["job", "resident", "huge"].includes(name) ? {dash: [5, 3]} : {fill: `${themeColour(name)}22`}),
         paths: uPlot.paths.stepped?.({align: 1}), value: (_, value) => (value === null ? "–" : bytes(value)),
       })),
     ],
@@ -92,6 +100,7 @@ export function drawTimeline(): void {
   }
   plot?.setSelect({left: 0, top: 0, width: 0, height: 0}, false);
   plot?.setData(plot.data);
+  byId("problem").textContent = "";
   byId<HTMLInputElement>("from").value = plainSeconds(startOf(view.from));
   byId<HTMLInputElement>("to").value = plainSeconds(startOf(view.to + 1));
 }
@@ -116,13 +125,20 @@ box.addEventListener("keydown", (event) => {
   action();
 });
 
-for (const id of ["from", "to"]) {
-  byId(id).addEventListener("change", () => {
-    const [from, to] = ["from", "to"].map((end) => byId<HTMLInputElement>(end).valueAsNumber).sort((a, b) => a - b);
-    const first = stepAt(from + stepSeconds / 2);
-    change({from: first, to: Math.max(stepAt(to - stepSeconds / 2), first), at: 0});
-  });
+/** One end that passes the other takes that to the end of the run, since it is about to be typed too. */
+function takeTyped(end: "from" | "to"): void {
+  const seconds = byId<HTMLInputElement>(end).valueAsNumber;
+  if (end === "from" ? seconds < data.to_seconds : seconds > data.from_seconds) {
+    const step = stepAt(seconds + (end === "from" ? stepSeconds : -stepSeconds) / 2);
+    change(end === "from" ? {from: step, to: step > view.to ? data.steps : view.to, at: 0} : {from: step < view.from ? 1 : view.from, to: step, at: 0});
+    return;
+  }
+  change({});
+  byId("problem").textContent = `${Number.isNaN(seconds) ? "That is no time" : `There is nothing ${end === "from" ? "from" : "up to"} ${seconds} s`}: ` +
+    `this page covers ${plainSeconds(data.from_seconds)} to ${plainSeconds(data.to_seconds)} s.`;
 }
+
+for (const end of ["from", "to"] as const) byId(end).addEventListener("change", () => takeTyped(end));
 byId("whole").addEventListener("click", () => change(wholeTime));
 byId("peak").addEventListener("click", () => change({at: peakInView(), figure: "peak"}));
 new ResizeObserver(() => plot?.setSize({width: box.clientWidth, height})).observe(box);

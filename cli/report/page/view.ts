@@ -1,5 +1,5 @@
 // The view is one state, which lives in the address. Everything is drawn from it.
-import {data, spaces, usedSpaces, type Space} from "./data";
+import {data, spaces, usedSpaces, type Process, type Space} from "./data";
 
 export const figures = ["peak", "end", "grown", "allocations", "allocated", "short_lived"] as const;
 export type Figure = (typeof figures)[number];
@@ -24,12 +24,15 @@ export interface View {
   change: string;
 }
 
-const highest = (space: Space): number =>
-  data.processes.reduce((most, process) => Math.max(most, process.peaks[spaces.indexOf(space)]), 0);
+/** Where these processes have the most. */
+export function largestSpace(processes: Process[]): Space {
+  const highest = (space: Space): number => processes.reduce((most, {peaks}) => Math.max(most, peaks[spaces.indexOf(space)]), 0);
+  return usedSpaces.reduce((best, space) => (highest(space) > highest(best) ? space : best));
+}
 
 const initial: View = {
   process: -1,
-  space: data.out_of_memory[0]?.space ?? (highest("mapped") > highest("host") ? "mapped" : "host"),
+  space: data.out_of_memory[0]?.space ?? largestSpace(data.processes),
   figure: "peak", from: 1, to: data.steps, at: 0, frame: 0, search: "", rising: 0, order: 0, change: "peak",
 };
 
