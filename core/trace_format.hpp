@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "core/size.hpp"
+#include "core/text.hpp"
 
 namespace hf::trace {
 
@@ -19,6 +20,12 @@ inline constexpr std::string_view extension = ".trace";
 
 // Added to a trace's name: for the file that it follows under TRACE_LIMIT, and for one that is not yet whole.
 inline constexpr std::string_view older_extension = ".older", unfinished_extension = ".part";
+
+// A very busy thread's buffer is a file beside the trace until the process exits. It has the trace's name, between a dot
+// and the buffer's number, so that a pattern by which traces are rotated does not match it.
+inline void write_buffer_file_name(std::string_view trace, std::uint32_t number, Writer& path) noexcept {
+  path(first(trace, trace.size() - base_name(trace).size()), '.', base_name(trace), '.', number);
+}
 
 inline constexpr std::size_t max_frames = 256;
 inline constexpr std::size_t max_name_bytes = 2 * KiB;

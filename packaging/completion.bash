@@ -17,6 +17,7 @@ _hugefirst() {
     --mappings) choices='auto off' ;;
     --pages) choices='thp hugetlb hugetlb,thp 1G,thp' ;;
     --format | -f) choices='pprof perfetto folded' ;;
+    --run) choices='latest previous all' ;;
     --hooks) choices='fail forbid spill' ;;
     --space) choices='host device pinned mapped' ;;
     *)

@@ -29,6 +29,7 @@ struct MemoryCall {
   Span pages{};            // Those that it acts on. For a map, those that it replaces.
   Span target{};           // Where a map or a remap asks to put its pages; after it has succeeded, where they are.
   int protection = 0, flags = 0, advice = 0, descriptor = 0;
+  std::uint64_t offset = 0;  // In the file.
 
   bool gives(int wanted) const noexcept { return kind == Kind::advise && advice == wanted; }
 

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <climits>
 #include <cstring>
+#include <linux/fs.h>
 
 #include "os/descriptors.hpp"
 #include "os/file.hpp"
@@ -90,10 +91,10 @@ bool publish_header() noexcept {
 
 // The processes that are running share the limit. One whose live blocks need more than its share takes that.
 void take_share(std::size_t checkpoint_bytes) noexcept {
-  const std::size_t writers = folder::prune(state->path.data(), config.trace_limit_bytes);
+  const std::size_t share_bytes = folder::prune(state->path.data(), config.trace_limit_bytes);
   if (checkpoint_bytes != 0) state->needed_bytes = limit_for(checkpoint_bytes);
   state->share_bytes =
-      std::min(std::max(config.trace_limit_bytes / writers, state->needed_bytes), config.trace_limit_bytes);
+      std::min(std::max(share_bytes, state->needed_bytes), config.trace_limit_bytes);
   state->length_at_pruning = state->header.length;
 }
 
@@ -310,6 +311,31 @@ Streams* add_buffer(std::size_t stream_bytes) noexcept {
 void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept {
   const std::size_t skipped = to_number(buffer) % page_bytes;
   os::call(SYS_munmap, to_number(buffer) - skipped, skipped + sizeof(Streams) + 2 * stream_bytes);
+}
+
+bool map_buffer_file(std::uint32_t number, void* pages, std::size_t length) noexcept {
+  const Held held;
+  Writer path(state->other_path);
+  write_buffer_file_name(state->path.data(), number, path);
+  return is_open() && !path.overflowed() && !os::sandbox::is_confined() && os::with_own_descriptors([&] {
+    os::remove_file(path.c_str());
+    const os::File file(path.c_str(), O_RDWR | O_CREAT | O_EXCL, S_IRUSR);
+    // Or a store would need room on btrfs, and raise SIGBUS when that is full.
+    const int in_place = FS_NOCOW_FL;
+    os::call(SYS_ioctl, file.descriptor(), FS_IOC_SETFLAGS, &in_place);
+    const bool is_mapped = os::write_all(file.descriptor(), {static_cast<const char*>(pages), length}) == 0 &&
+                           os::call(SYS_mmap, pages, length, long{PROT_READ | PROT_WRITE}, long{MAP_SHARED | MAP_FIXED},
+                                    long{file.descriptor()}, 0L) >= 0;
+    is_mapped ? os::advise(pages, length, MADV_DONTFORK) : os::remove_file(path.c_str());
+    return is_mapped;
+  });
+}
+
+void remove_buffer_file(std::uint32_t number) noexcept {
+  const Held held;
+  Writer path(state->other_path);
+  write_buffer_file_name(state->path.data(), number, path);
+  os::remove_file(path.c_str());
 }
 
 bool is_limited() noexcept { return config.trace_limit_bytes != unlimited; }

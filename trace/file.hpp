@@ -40,6 +40,10 @@ void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept;
 
 // Under TRACE_LIMIT a trace is two files, each of about half of it. When the newer is full, it becomes the older, and a
 // checkpoint begins the next.
+// Puts a hidden file beside the trace in the place of these pages, with their contents. See buffer_file_name.
+bool map_buffer_file(std::uint32_t number, void* pages, std::size_t length) noexcept;
+void remove_buffer_file(std::uint32_t number) noexcept;
+
 bool is_limited() noexcept;
 bool is_full() noexcept;
 std::size_t limited_stream_bytes() noexcept;

@@ -54,7 +54,7 @@ void for_each_trace(const os::File& folder, std::string_view host, std::uint64_t
 }  // namespace
 
 std::size_t prune(const char* own_trace, std::size_t limit_bytes) noexcept {
-  if (os::sandbox::is_confined()) return 1;
+  if (os::sandbox::is_confined()) return limit_bytes;
   // The recorder's lock guards these. They are not on the stack, which may be small.
   static constinit std::array<char, PATH_MAX> path{};
   static constinit std::array<std::size_t, 4 * 65> bytes_by_rank{};
@@ -64,23 +64,26 @@ std::size_t prune(const char* own_trace, std::size_t limit_bytes) noexcept {
   return os::with_own_descriptors([&] {
     const os::File folder(path.data(), O_RDONLY | O_DIRECTORY);
     const std::uint64_t now = os::microseconds_since_1970();
-    std::size_t total = 0, writers = 0;
+    std::size_t total = 0, running = 0;
     for_each_trace(folder, host, now, [&](const Found& found) {
       total += found.bytes;
       bytes_by_rank[found.rank] += found.bytes;
-      writers += found.rank == 0 ? 1 : 0;
+      running += found.rank == 0 ? 1 : 0;
     });
     // The rest is for what the processes write before one of them looks again, and for the command's record.
     std::size_t excess = saturating_minus(total, limit_bytes - limit_bytes / 4), last_rank = bytes_by_rank.size() - 1;
-    if (excess == 0) return std::max<std::size_t>(writers, 1);
     for (; last_rank > 1 && bytes_by_rank[last_rank] < excess; --last_rank) excess -= bytes_by_rank[last_rank];
+    // One that writes little, such as a shell, keeps what it has and takes no share.
+    std::size_t sharers = 1, kept_bytes = 0;
     for_each_trace(folder, host, now, [&](const Found& found) {
-      // A lone writer keeps its two files within the limit by itself.
-      if (found.rank < last_rank || (found.rank == last_rank && excess == 0) || (found.rank == 1 && writers == 1)) return;
+      if (found.rank == 0 && found.name != base_name(own))
+        found.bytes < limit_bytes / 4 / running ? kept_bytes += found.bytes : ++sharers;
+      // This process keeps its own two files within its share.
+      if (found.rank < last_rank || (found.rank == last_rank && excess == 0) || found.name.starts_with(base_name(own))) return;
       if (found.rank == last_rank) excess = saturating_minus(excess, found.bytes);
-      os::call(SYS_unlinkat, folder.descriptor(), found.name.data(), 0);
+      if (found.rank > 1 || total > limit_bytes) os::call(SYS_unlinkat, folder.descriptor(), found.name.data(), 0);
     });
-    return std::max<std::size_t>(writers, 1);
+    return (limit_bytes - kept_bytes) / sharers;
   });
 }
 

@@ -11,7 +11,7 @@ namespace hf::trace::folder {
 inline constexpr mode_t prunable_bit = S_ISVTX;
 
 // Removes this host's traces of ended processes, the oldest first, and then the older files of running ones, until the
-// rest is well within the limit. Returns how many processes are writing there, and at least 1.
+// rest is well within the limit. Returns this process's share of the limit.
 std::size_t prune(const char* own_trace, std::size_t limit_bytes) noexcept;
 
 }  // namespace hf::trace::folder

@@ -12,7 +12,7 @@ namespace hf::trace::mapped {
 
 // In the place of whatever was there. A later mapping has a higher number. Returns what it holds already: shared
 // memory counts whether or not this process has touched it.
-std::size_t add(Span span, std::uint64_t flags, std::uint64_t number) noexcept;
+std::size_t add(Span span, std::uint64_t flags, std::uint64_t number, int descriptor, std::uint64_t offset) noexcept;
 void remove(Span span) noexcept;
 
 // Of the first in a span; nothing if there is none.

@@ -23,6 +23,7 @@ struct Change {
   bool keeps_source;
   std::uint64_t flags;
   int descriptor;  // Of the file, while it is sure to be open.
+  std::uint64_t offset;
 };
 
 // Programs map many small files, which come to little.
@@ -60,7 +61,8 @@ std::optional<Change> change_by(const MemoryCall& call, Ticket ticket) noexcept 
                 .keeps_source = is_remap && (call.flags & MREMAP_DONTUNMAP) != 0,
                 .flags = (is_file ? mapped_file : is_shared ? mapped_shared : 0) |
                          (call.protection == PROT_NONE ? mapped_inaccessible : 0),
-                .descriptor = has_file ? call.descriptor : -1};
+                .descriptor = has_file ? call.descriptor : -1,
+                .offset = call.offset};
 }
 
 // With the lock held.
@@ -92,7 +94,7 @@ void write(const Change& change, PutStack put_stack) noexcept {
   put_event(Time::exact, [&](ThreadBuffer& buffer) {
     const std::uint64_t flags = change.is_remap ? *old_flags & ~std::uint64_t{mapped_inaccessible}
                                                 : *old_flags + name_of(change.descriptor) * mapped_name_unit;
-    const std::size_t held_bytes = mapped::add(change.made, flags, change.after);
+    const std::size_t held_bytes = mapped::add(change.made, flags, change.after, change.descriptor, change.offset);
     const std::size_t stack = put_stack(buffer);
     buffer.order(nullptr);
     buffer.put(Op::map, stack, change.made.size(), flags);

@@ -18,6 +18,7 @@
 #include "trace/thread_buffer.hpp"
 #include "trace/watch.hpp"
 #include "os/own_threads.hpp"
+#include "trace/large_blocks.hpp"
 
 namespace hf::trace {
 namespace {
@@ -63,6 +64,7 @@ bool record_release(Op op, Space space, const void* block) noexcept {
                     : to_number(block) % huge_page_bytes < page_bytes ? measure_if_large(block, op)
                                                                       : Time::rough;
   record_at(time, op, space, block);
+  large_blocks::remove(block);
   return true;
 }
 
@@ -102,6 +104,7 @@ void note_allocation(Attributes attributes, std::size_t size, const void* block)
     buffer.put(Op::allocate, stack, size);
     buffer.put_address(block);
   });
+  if (is_host && size >= large_blocks::min_bytes) large_blocks::add(block, size);
 }
 
 void note_failure(const Attributes& attributes, std::size_t size, int status) noexcept {

@@ -21,6 +21,8 @@ namespace {
 constexpr std::size_t first_stream_bytes = 8 * KiB;
 constexpr std::size_t max_event_bytes = 256 + max_frames * 10;
 
+constexpr std::size_t contents_bytes = sizeof(Streams) + 2 * max_stream_bytes;
+
 // Publishing takes a system call. A thread earns one for each such stretch of time, and can save up this many.
 constexpr std::uint64_t microseconds_per_publication = 25, max_saved_publications = 4096;
 
@@ -57,10 +59,12 @@ ThreadBuffer::Turn::Turn() noexcept {
 }
 
 ThreadBuffer* ThreadBuffer::make() noexcept {
-  auto* const buffer = static_cast<ThreadBuffer*>(reserve::map_table(sizeof(ThreadBuffer)));
+  const std::size_t own_bytes = round_up(sizeof(ThreadBuffer), page_bytes);
+  auto* const buffer = static_cast<ThreadBuffer*>(reserve::map_table(own_bytes + contents_bytes));
   if (buffer == nullptr) return file::stop(ENOMEM), nullptr;
   // The child of a raw fork still has the owner's mutex on its thread's robust list, and writes to it.
-  os::advise(buffer, sizeof(ThreadBuffer), MADV_WIPEONFORK);
+  os::advise(buffer, own_bytes + contents_bytes, MADV_WIPEONFORK);
+  buffer->contents_ = static_cast<Streams*>(to_pointer(to_number(buffer) + own_bytes));
   buffer->unwinder_in_use_ = &buffer->unwinder_;
   buffer->publications_left_ = max_saved_publications;
   return buffer;
@@ -150,31 +154,33 @@ void ThreadBuffer::publish(std::uint64_t from, std::uint64_t to) noexcept {
 }
 
 [[gnu::noinline]] void ThreadBuffer::publish_own() noexcept {
-  const std::uint64_t lengths = contents_.streams.lengths;
+  const std::uint64_t lengths = contents_->lengths;
   if (lengths == published_lengths_) return;
-  --publications_left_;
   publish(std::exchange(published_lengths_, lengths), lengths);
+  if (--publications_left_ != 0 || has_own_file_) return;
+  has_own_file_ = !file::is_limited() && file::map_buffer_file(number_, contents_, contents_bytes);
+  if (!has_own_file_) publications_left_ = max_saved_publications;
 }
 
 void ThreadBuffer::publish_all() noexcept {
   const Held held;
-  for (ThreadBuffer* buffer : {shared->common, shared->first}) {
-    for (; buffer != nullptr; buffer = buffer->next_) {
-      if (buffer->buffer_ != nullptr) buffer->publish(0, __atomic_load_n(&buffer->contents_.streams.lengths, __ATOMIC_ACQUIRE));
-    }
+  for (ThreadBuffer* buffer = shared->first; buffer != nullptr; buffer = buffer->next_) {
+      if (buffer->buffer_ == nullptr || !buffer->has_own_file_) continue;
+      buffer->publish(0, __atomic_load_n(&buffer->contents_->lengths, __ATOMIC_ACQUIRE));
+      file::remove_buffer_file(buffer->number_);
   }
 }
 
 // With the lock held. The lengths go first, so that old bytes never stand under a new sequence number.
 void ThreadBuffer::publish_start() noexcept {
-  Streams& streams = contents_.streams;
+  Streams& streams = *contents_;
   streams.lengths = published_lengths_ = 0;
   if (!os::write_memory({{{&streams.lengths, 8}, {&streams, 8}}}, {{{&buffer_->lengths, 8}, {buffer_, 8}}}))
     file::stop(EFAULT);
 }
 
 bool ThreadBuffer::flush() noexcept {
-  const auto chunk = compressor_.compress(contents_.streams, &contents_.streams, stream_bytes_);
+  const auto chunk = compressor_.compress(*contents_, contents_, stream_bytes_);
   if (chunk.empty()) file::stop(ENOMEM);
   {
     const Held held;
@@ -196,9 +202,9 @@ bool ThreadBuffer::flush() noexcept {
     buffer_ = file::add_buffer(stream_bytes_ = wanted);
     if (buffer_ == nullptr) return false;
   }
-  contents_.streams = {number_, sequence_++, 0};
+  *contents_ = {number_, sequence_++, 0};
   publish_start();
-  records_.cursor = start_ = contents_.bytes.data();
+  records_.cursor = start_ = reinterpret_cast<std::uint8_t*>(contents_ + 1);
   addresses_.cursor = start_ + stream_bytes_;
   records_limit_ = records_.cursor + stream_bytes_ - max_event_bytes;
   addresses_limit_ = addresses_.cursor + stream_bytes_ - 4 * AddressModel::max_bytes;

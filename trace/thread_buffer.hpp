@@ -59,11 +59,12 @@ class ThreadBuffer {
   // Puts the clock after that of the last event at this address, if that was another thread's.
   void order(const void* address) noexcept;
 
-  // What has been put is now part of the trace. It reaches the file at once, unless the thread is in a flood of events.
+  // What has been put is now part of the trace. It is copied to the file at once. A thread that has too many events for
+  // that keeps its buffer in a file of its own, which outlives a kill.
   void commit() noexcept {
     const auto lengths = Streams::pack(static_cast<std::size_t>(records_.cursor - start_),
                                        static_cast<std::size_t>(addresses_.cursor - start_) - stream_bytes_);
-    __atomic_store_n(&contents_.streams.lengths, lengths, __ATOMIC_RELEASE);
+    __atomic_store_n(&contents_->lengths, lengths, __ATOMIC_RELEASE);
     if (publications_left_ != 0) [[unlikely]]
       publish_own();
   }
@@ -88,7 +89,9 @@ class ThreadBuffer {
 
   Output records_, addresses_;
   const std::uint8_t *records_limit_, *addresses_limit_;
-  Streams* buffer_;  // In the file.
+  Streams* contents_;  // With the two streams after it.
+  Streams* buffer_;    // Its copy in the trace.
+  bool has_own_file_;
   std::uint64_t published_lengths_, publications_left_;
   std::uint8_t* start_;
   std::size_t stream_bytes_;
@@ -109,11 +112,6 @@ class ThreadBuffer {
   std::array<Frame, max_frames> last_frames_;  // Outermost first.
   Unwinder unwinder_;
   std::array<std::uint64_t, stack_slots> stack_hashes_;
-
-  struct {
-    Streams streams;
-    std::array<std::uint8_t, 2 * max_stream_bytes> bytes;
-  } contents_;
 };
 
 }  // namespace hf::trace

@@ -8,6 +8,8 @@
 #include "trace/mapped.hpp"
 #include "trace/modules.hpp"
 #include "trace/resident.hpp"
+#include "trace/large_blocks.hpp"
+#include "os/descriptors.hpp"
 
 namespace hf::trace::watch {
 namespace {
@@ -55,9 +57,24 @@ void put_huge_pages(ThreadBuffer& buffer) noexcept {
   modules::look_for_unloads();
 }
 
+bool put_large_blocks(ThreadBuffer& buffer) noexcept {
+  for (large_blocks::Slot& slot : large_blocks::slots) {
+    const Span span = Span::of(to_pointer(slot.start), slot.size);
+    if (span.start == 0 || os::sandbox::is_filtered()) continue;
+    const std::size_t found = os::with_own_descriptors([&] { return resident::bytes_in(machine::open_pagemap(), span.outer(page_bytes)); });
+    const std::size_t bytes = std::min(found, span.size());
+    if (slot.resident_bytes.exchange(bytes) == bytes) continue;
+    if (!makes_room(buffer)) return false;
+    buffer.put(Op::residency, span.size(), bytes);
+    buffer.put_address(span.data());
+  }
+  return true;
+}
+
 void put_parts(ThreadBuffer& buffer) noexcept {
   const resident::Totals totals = resident::totals();
   const Held held;
+  if (!put_large_blocks(buffer)) return;
   std::array<mapped::Change, 32> list;  // Filled by the call.
   for (auto changes = mapped::next_changes(0, list); !changes.empty();
        changes = changes.size() == list.size() ? mapped::next_changes(list.back().span.end, list) : changes.first(0)) {
@@ -111,6 +128,7 @@ ThreadBuffer* tick(ThreadBuffer& buffer) noexcept {
   if (std::exchange(state->is_begun, true)) {
     glance(buffer, now);
   } else {
+    for (large_blocks::Slot& slot : large_blocks::slots) slot.start = 0;
     buffer.put(Op::inherited, resident::totals().anonymous_bytes);
   }
   const bool has_room = makes_room(buffer);

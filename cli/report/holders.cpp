@@ -43,15 +43,20 @@ class HolderList {
     row.by_process[pid] += holding.bytes;
   }
 
-  // Returns the private bytes among them.
-  double add_own(const std::vector<Holding>& holdings, std::uint64_t pid, bool takes_objects) {
-    double bytes = 0;
+  // Returns the private bytes among them. If the process has far more than those, it has since filled its blocks.
+  double add_own(const std::vector<Holding>& holdings, std::uint64_t pid, double own_bytes, bool takes_objects) {
+    const auto is_object = [](const Holding& each) { return each.holder == Holder::shared_memory || each.holder == Holder::file; };
+    double bytes = 0, untouched = 0;
     for (const Holding& holding : holdings) {
-      const bool is_object = holding.holder == Holder::shared_memory || holding.holder == Holder::file;
-      if (!is_object || takes_objects) add(kind_of(holding), holding, pid);
-      if (!is_object && holding.space != Space::pinned) bytes += holding.bytes;
+      if (!is_object(holding) && holding.space != Space::pinned) bytes += holding.bytes - holding.untouched_bytes;
+      untouched += holding.untouched_bytes;
     }
-    return bytes;
+    const double filled = own_bytes - bytes > own_bytes / 4 + 16 * MiB ? std::min(own_bytes - bytes, untouched) : 0;
+    for (Holding holding : holdings) {
+      holding.bytes -= holding.untouched_bytes * (1 - filled / std::max(untouched, 1.0));
+      if (!is_object(holding) || takes_objects) add(kind_of(holding), holding, pid);
+    }
+    return bytes + filled;
   }
 
   Json to_json() const {
@@ -168,7 +173,7 @@ PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& l
       const double highest = analysis.highest_moment.anonymous_bytes;
       const bool is_at_own_peak = std::abs(static_cast<double>(share.bytes) - highest) < highest / 10;
       parts.requested += list.add_own(is_at_own_peak && !analysis.at_highest_moment.empty() ? analysis.at_highest_moment : analysis.at_job_peak.holdings,
-                                      share.pid, false);
+                                      share.pid, static_cast<double>(share.bytes) - scale * sum, false);
     }
   }
   parts.own = std::max(parts.own - parts.copied, 0.0);
@@ -181,7 +186,7 @@ PeakParts add_own_peak(const Process& process, HolderList& list) {
   const ResidentMoment& moment = analysis.highest_moment;
   PeakParts parts{moment.anonymous_bytes + std::max(static_cast<double>(analysis.peak_resident_bytes) - moment.total(), 0.0),
                   0, moment.shared_bytes, 0, moment.file_bytes, 0, process.delay_microseconds + moment.microseconds};
-  parts.requested = list.add_own(analysis.at_highest_moment, process.identity.pid, true);
+  parts.requested = list.add_own(analysis.at_highest_moment, process.identity.pid, parts.own, true);
   return parts;
 }
 

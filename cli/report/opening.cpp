@@ -212,7 +212,9 @@ void add_opening(const Job& job, Json& document) {
   const Json& holders = document["holders"];
   const auto largest = std::find_if(holders.begin(), holders.end(),
                                     [](const Json& holder) { return !holder.contains("device") && holder["kind"] != "file"; });
-  if (!node.empty() && largest != holders.end() && (*largest)["bytes"] >= std::max(node["peak_bytes"].get<std::uint64_t>() / 20, MiB)) {
+  // A block may be far larger than its resident part, where that could not be measured.
+  if (!node.empty() && largest != holders.end() && (*largest)["bytes"] <= 1.1 * node["peak_bytes"].get<double>() &&
+(*largest)["bytes"] >= std::max(node["peak_bytes"].get<std::uint64_t>() / 20, MiB)) {
     const Json& holder = *largest;
     const std::string place = place_text(holder);
     sentences.push_back(fmt::format("The largest part, {}, was {}{}.", bytes_text(holder["bytes"]), kind_text(holder), place.empty() ? "" : ": " + place));

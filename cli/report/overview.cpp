@@ -138,7 +138,7 @@ std::string holders_text(const Json& document) {
   }
   const double requested = node.value("requested_bytes", 0.0), own = node.empty() ? 0 : node["parts"]["own"].get<double>();
   if (requested > 1.1 * own + 4 * MiB)
-    text += fmt::format("  Blocks have the sizes that were asked for, and {} of those was not resident.\n", bytes_text(whole(requested - own)));
+    text += fmt::format("  {} of these was allocated, and not resident.\n", bytes_text(whole(requested - own)));
   if (own > 1.25 * requested + 16 * MiB)
     text += fmt::format("  {} has no line: it was kept by an allocator, static, on stacks or inherited.\n", bytes_text(whole(own - requested)));
   return text;

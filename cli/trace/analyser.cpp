@@ -26,7 +26,7 @@ struct Details {
   Event allocation;
   Block block;
   bool was_measured = false;
-  double copied_bytes = 0;
+  double copied_bytes = 0, untouched_bytes = 0;
 };
 
 class Analyser {
@@ -237,6 +237,7 @@ class Analyser {
     if (undo != nullptr) *undo = {address, block, is_short_lived, {}};
     if (!block.is_large) return;
     Details details = state.details.extract(address).mapped();
+    holdings_.add_untouched(block.site, -std::exchange(details.untouched_bytes, 0));
     if (is_cacheable(details.allocation)) {
       caches_[details.allocation.attributes.device].put(details.allocation.attributes.context, block.size);
     }
@@ -403,6 +404,13 @@ class Analyser {
     holdings_.set_level(Timeline::resident, moment_.total());
   }
 
+  void take_residency(std::uint64_t start, std::uint64_t size, std::uint64_t bytes) {
+    const auto found = spaces_[Space::host].details.find(start);
+    if (found == spaces_[Space::host].details.end() || found->second.block.size != size) return mapped_.set_resident(start, size, bytes);
+    const auto untouched = static_cast<double>(saturating_minus(size, bytes));
+    holdings_.add_untouched(found->second.block.site, untouched - std::exchange(found->second.untouched_bytes, untouched));
+  }
+
   void take_resident(const Event& event) {
     const auto bytes = [&](std::size_t i) { return static_cast<double>(event.numbers.at(i)); };
     moment_ = {0, bytes(1), bytes(2), bytes(3), bytes(4), bytes(5), 0, 0, 0, moment_.inherited_bytes};
@@ -504,7 +512,7 @@ class Analyser {
       case Op::unmap:
         return mapped_.remove(event.addresses[0], event.numbers[0]);
       case Op::residency:
-        return mapped_.set_resident(event.addresses[0], event.numbers[0], event.numbers[1]);
+        return take_residency(event.addresses[0], event.numbers[0], event.numbers[1]);
       case Op::resident:
         return take_resident(event);
       case Op::inherited:

@@ -39,6 +39,7 @@ struct Holding {
   Space space = Space::host;
   Holder holder = Holder::blocks;
   double bytes = 0, variance = 0;
+  double untouched_bytes = 0;  // Of those, when they were last measured.
 };
 
 // What a process's events can add to the sampler's account of the job's peak. Times are since the process began.

@@ -53,7 +53,12 @@ class Holdings {
 
   Holding holding_of(std::uint32_t number) const {
     const Site& site = result_.sites[number];
-    return {site.stack, site.name, site.space, site.holder, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance]};
+    return {site.stack, site.name, site.space, site.holder, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance], saved_[number].untouched_bytes};
+  }
+
+  void add_untouched(std::uint32_t number, double bytes) {
+    save_peak(number);
+    saved_[number].untouched_bytes += bytes;
   }
 
   // The process's resident memory is at its highest so far.
@@ -126,6 +131,7 @@ class Holdings {
       save_peak(i);
       if (Holding holding = holding_of(i); saved_[i].marked_bytes > 0 && holding.space != Space::device) {
         std::tie(holding.bytes, holding.variance) = std::pair(saved_[i].marked_bytes, saved_[i].marked_variance);
+        holding.untouched_bytes = saved_[i].marked_untouched_bytes;
         result_.at_highest_moment.push_back(holding);
       }
       result_.sites[i].figures[Figure::grown_bytes] += result_.sites[i].figures[Figure::leaked_bytes];
@@ -146,7 +152,8 @@ class Holdings {
   // The peaks and marks that a site has been saved for.
   struct Saved {
     std::uint64_t peaks = 0, marks = 0;
-    double marked_bytes = 0, marked_variance = 0;
+    double marked_bytes = 0, marked_variance = 0, marked_untouched_bytes = 0;
+    double untouched_bytes = 0;
   };
 
   struct StoreMean {
@@ -218,7 +225,7 @@ class Holdings {
   void save_peak(std::uint32_t number) {
     Site& site = result_.sites[number];
     Saved& saved = saved_[number];
-    if (saved.marks != marks_) saved = {saved.peaks, marks_, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance]};
+    if (saved.marks != marks_) saved = {saved.peaks, marks_, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance], saved.untouched_bytes, saved.untouched_bytes};
     if (std::exchange(saved.peaks, spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
     site.figures[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
     site.figures[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <climits>
 
 #include "cli/failure.hpp"
 #include "core/trace_codec.hpp"
@@ -164,6 +165,28 @@ void TraceFile::index(std::uint64_t offset, std::uint64_t length, bool takes_buf
   }
 }
 
+// It may have some events more than the trace's copy. A running process goes on writing to it.
+void TraceFile::take_buffer_file(std::size_t half, trace::Streams& streams, std::vector<std::uint8_t>& bytes) const {
+  Text<2 * PATH_MAX> path;
+  trace::write_buffer_file_name(path_.string(), streams.thread_buffer, path);
+  if (std::error_code error; !std::filesystem::is_regular_file(path.view(), error)) return;
+  std::ifstream file(path.c_str(), std::ios::binary);
+  const auto read = [&](std::size_t offset, void* target, std::size_t length) {
+    return static_cast<bool>(file.seekg(static_cast<std::streamoff>(offset)).read(static_cast<char*>(target), static_cast<std::streamsize>(length)));
+  };
+  trace::Streams own{}, after{};
+  if (!read(0, &own, sizeof own) || own.sequence != streams.sequence || own.lengths <= streams.lengths ||
+      std::max(own.record_bytes(), own.address_bytes()) > half) {
+    return;
+  }
+  std::vector<std::uint8_t> more(own.record_bytes() + own.address_bytes());
+  if (read(sizeof own, more.data(), own.record_bytes()) && read(sizeof own + half, more.data() + own.record_bytes(), own.address_bytes()) &&
+      read(0, &after, sizeof after) && after.sequence == own.sequence && after.lengths >= own.lengths) {
+    streams.lengths = own.lengths;
+    bytes = std::move(more);
+  }
+}
+
 // A buffer that its thread empties meanwhile counts as empty, since its chunk is then in the file.
 bool TraceFile::copy_buffer(std::uint64_t offset, std::size_t length, trace::Streams& streams) {
   const std::size_t half = (length - sizeof streams) / 2, records = streams.record_bytes();
@@ -176,6 +199,7 @@ bool TraceFile::copy_buffer(std::uint64_t offset, std::size_t length, trace::Str
     return false;
   }
   if (after.sequence != streams.sequence || after.lengths < streams.lengths) streams.lengths = 0;
+  if (ending_ != Ending::exited && after.sequence == streams.sequence) take_buffer_file(half, streams, bytes);
   buffers_[offset] = {streams, std::move(bytes)};
   return true;
 }

@@ -90,6 +90,7 @@ class TraceFile {
   TraceFile(std::filesystem::path path, Alone);
 
   void join_older();
+  void take_buffer_file(std::size_t half, trace::Streams& streams, std::vector<std::uint8_t>& bytes) const;
   bool copy_buffer(std::uint64_t offset, std::size_t length, trace::Streams& streams);
   bool read_at(std::uint64_t offset, void* target, std::size_t length);
   trace::FileHeader read_header();

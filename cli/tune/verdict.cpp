@@ -88,7 +88,7 @@ std::optional<std::size_t> recommend(const std::vector<Contender>& contenders, A
   const auto own = std::ranges::find(contenders, true, &Contender::is_glibcs);
   if (own == contenders.end() || standing_of(*own, contenders[0], extra_memory) <= Standing::level) return best;
   const bool is_as_good = !best || (median(own->seconds) <= 1.05 * median(contenders[*best].seconds) &&
-                                    median(own->peak_bytes) <= 1.1 * median(contenders[*best].peak_bytes));
+                                    median(own->peak_bytes) <= 1.1 * median(contenders[*best].peak_bytes) + 4 * MiB);
   return is_as_good ? static_cast<std::size_t>(own - contenders.begin()) : best;
 }
 

@@ -40,7 +40,7 @@ enum class Standing { faulty, over_memory_cap, slower, level, smaller, faster };
 Standing standing_of(const Contender& contender, const Contender& plain, Amount extra_memory);
 
 // The first contender is the program without the preload. Earlier ones are simpler, and win ties. So does glibc's own,
-// if it is within 5% of the time and a tenth of the memory.
+// if it is within 5% of the time and a tenth of the memory, or 4 MiB.
 std::optional<std::size_t> recommend(const std::vector<Contender>& contenders, Amount extra_memory);
 
 }  // namespace hf::cli

@@ -48,7 +48,8 @@ std::optional<MemoryCall> describe_map(const SystemCall& call) noexcept {
                     .target = target,
                     .protection = call.integer(2),
                     .flags = flags,
-                    .descriptor = call.integer(4)};
+                    .descriptor = call.integer(4),
+                    .offset = call.word(5)};
 }
 
 // Without these flags the caller has passed no target.

@@ -23,7 +23,7 @@ Words with_job(Words words, const std::string& name) {
   return words;
 }
 
-nlohmann::json report_on(const std::string& path, Words more = {}) {
+nlohmann::json job_report(const std::string& path, Words more = {}) {
   more.insert(more.begin(), {"report", "--json", path});
   return nlohmann::json::parse(hugefirst(more).out);
 }
@@ -53,15 +53,15 @@ TEST_CASE("a job's peak counts each page once, in statistics and traces") {
   const Outcome outcome = hugefirst(with_job({"run", "--stats", folder / "s/", "--trace", folder / "t"}, name));
   CAPTURE(name, outcome.err);
   for (const char* const files : {"s", "t"})
-    check_near(report_on(folder / files)["resident"]["nodes"].at(0)["peak_bytes"], std::stod(outcome.out));
+    check_near(job_report(folder / files)["resident"]["nodes"].at(0)["peak_bytes"], std::stod(outcome.out));
   CHECK(!contains(outcome.err, "did not exit"));
-  if (name != "reading") CHECK(report_on(folder / "t")["resident"]["job"]["parts"]["copied"] < 8 << 20);
+  if (name != "reading") CHECK(job_report(folder / "t")["resident"]["job"]["parts"]["copied"] < 8 << 20);
 }
 
 TEST_CASE("pages that were copied after a fork go to the line that first allocated them, and to their workers") {
   const TemporaryFolder folder;
   const Outcome outcome = hugefirst(with_job({"trace", "-o", folder / "t"}, "reading"));
-  const auto report = report_on(folder / "t"), copied = holder_of_kind(report, "copied");
+  const auto report = job_report(folder / "t"), copied = holder_of_kind(report, "copied");
   check_near(copied["bytes"], 3 * holder_of_kind(report, "python_objects")["bytes"].get<double>() / 0x1p20);
   CHECK((contains(copied["frames"].dump(), "make_names") && copied["processes"].size() == 3));
   CHECK_HAS(outcome.err, "was copied after fork: <listcomp> (jobs.py:");
@@ -73,7 +73,7 @@ TEST_CASE("pages that were copied after a fork go to the line that first allocat
 TEST_CASE("shared memory goes to its name and to the line that holds it, touched or not") {
   const TemporaryFolder folder;
   hugefirst(with_job({"trace", "-o", folder / "t"}, "batches"));
-  const auto shared = holder_of_kind(report_on(folder / "t"), "shared");
+  const auto shared = holder_of_kind(job_report(folder / "t"), "shared");
   CHECK((shared["bytes"] == 128 << 20 && shared["name"] == "/memfd:batch" && contains(shared["frames"].dump(), "keep_batch")));
   CHECK(hugefirst({"report", folder / "t", "--fail-if", "resident>100M"}).status == 3);
 }
@@ -94,7 +94,7 @@ TEST_CASE("a worker that is killed is named, although the job succeeds") {
   CHECK_HAS(hugefirst(with_job({"run"}, "killed")).err, ") was ended by SIGKILL");
   CHECK_HAS(split(hugefirst(with_job({"trace", "-o", folder / "t"}, "killed")).err, "\n").at(1), "was killed by SIGKILL");
   run(Words{"/usr/bin/python3", "-B", SOURCE_DIR "/test/cli/jobs.py", "killed"}, "TRACE=" + folder / "alone");
-  CHECK_HAS(report_on(folder / "alone")["opening"].dump(), "was killed by SIGKILL");
+  CHECK_HAS(job_report(folder / "alone")["opening"].dump(), "was killed by SIGKILL");
 }
 
 TEST_CASE("a process that could not be traced is named, and no condition passes without it") {
@@ -102,7 +102,7 @@ TEST_CASE("a process that could not be traced is named, and no condition passes 
   const Outcome outcome = hugefirst({"trace", "-o", folder / "t", "sh", "-c",
                                      "env -i /usr/bin/python3 -c 'import time; a = b\"x\" * (64 << 20); time.sleep(0.4)'; :"});
   CHECK_HAS(outcome.err, "could not be traced");
-  CHECK(holder_of_kind(report_on(folder / "t"), "untraced")["bytes"] > 64 << 20);
+  CHECK(holder_of_kind(job_report(folder / "t"), "untraced")["bytes"] > 64 << 20);
   CHECK(hugefirst({"report", folder / "t", "--fail-if", "leak>1G"}).status == 1);
   CHECK(hugefirst({"report", folder / "t", "--fail-if", "resident>60M"}).status == 3);
 }
@@ -111,7 +111,7 @@ TEST_CASE("a job in a cgroup of its own has the cgroup's figure, and a kill for 
   const Cgroup cgroup(Cgroup::Version::any);
   const TemporaryFolder folder;
   const Outcome outcome = in_cgroup(cgroup, with_job({"trace", "-o", folder / "t"}, "sharing"));
-  const auto node = report_on(folder / "t")["resident"]["job"];
+  const auto node = job_report(folder / "t")["resident"]["job"];
   CHECK(node["is_from_cgroup"] == true);
   check_near(node["peak_bytes"], std::stod(outcome.out));
 
@@ -119,7 +119,7 @@ TEST_CASE("a job in a cgroup of its own has the cgroup's figure, and a kill for 
   const std::string report = in_cgroup(cgroup, with_job({"trace", "-o", folder / "t"}, "starved")).err;
   for (const char* const part : {"was killed by the kernel", "the cgroup's limit is 200 MiB", "was copied after fork", "Try "})
     CHECK_HAS(report, part);
-  check_near(report_on(folder / "t")["resident"]["job"]["peak_bytes"], 200);
+  check_near(job_report(folder / "t")["resident"]["job"]["peak_bytes"], 200);
   CHECK_HAS(in_cgroup(cgroup, with_job({"run"}, "starved")).err, "as the kernel ran out of memory");
 }
 
@@ -128,9 +128,9 @@ TEST_CASE("a report is of a folder's latest run, unless another is chosen") {
   for (const char* const size : {"bs=40M", "bs=20M"})
     hugefirst({"run", "--stats", folder / "s/", "--trace", folder / "t", "sh", "-c", "dd if=/dev/zero of=/dev/null count=1 $0; :", size});
   for (const char* const files : {"s", "t"}) {
-    const auto peak = [&](const Words& more) { return report_on(folder / files, more)["host"]["peak_bytes"].get<long>() / 10'000'000; };
+    const auto peak = [&](const Words& more) { return job_report(folder / files, more)["host"]["peak_bytes"].get<long>() / 10'000'000; };
     CHECK((peak({}) == 2 && peak({"--run", "1"}) == 4 && peak({"--run", "previous"}) == 4));
-    CHECK(report_on(folder / files, {"--run", "all"})["processes"].size() == 2 * report_on(folder / files)["processes"].size());
+    CHECK(job_report(folder / files, {"--run", "all"})["processes"].size() == 2 * job_report(folder / files)["processes"].size());
     CHECK_HAS(hugefirst({"report", folder / files, "--run", "3"}).err, "has only 2 runs");
   }
   CHECK_HAS(hugefirst({"report", folder / "t", "--diff", folder / "t"}).out, "-20 MiB");
@@ -146,7 +146,7 @@ TEST_CASE("a comparison names the line that changed, also when lines have moved"
   trace("before", "", "10");
   for (const auto& [above, line] : {std::pair("", 3), {"  pass\n\n", 5}}) {
     trace("after", above, "50");
-    const auto sites = report_on(folder / "after", {"--diff", folder / "before"})["diff"]["host"]["sites"]["peak"];
+    const auto sites = job_report(folder / "after", {"--diff", folder / "before"})["diff"]["host"]["sites"]["peak"];
     CHECK((sites.at(0)["frames"][0]["line"] == line && sites[0]["before"].get<long>() >> 20 == 10));
     CHECK((sites.size() == 1 || sites[1]["before"].get<long>() + sites[1]["after"].get<long>() < 8 << 20));
   }
@@ -169,7 +169,7 @@ TEST_CASE("a program that exits past libc has exited, and one that runs is runni
   for (const char* const wrapper : {"exec \"$@\"", "\"$@\"; :"}) {
     const Outcome outcome = hugefirst({"run", "--trace", folder / "t", "sh", "-c", wrapper, "sh", "/usr/bin/python3", "-c", raw_exit});
     CHECK(!contains(outcome.err + hugefirst({"report", folder / "t"}).out, "did not exit"));
-    CHECK(!contains(report_on(folder / "t")["processes"].dump(), "unfinished"));
+    CHECK(!contains(job_report(folder / "t")["processes"].dump(), "unfinished"));
   }
   Process process({"/usr/bin/python3", "-c", "import time; a = b'x' * (40 << 20); b = a * 2; print('ready', flush=True); time.sleep(60)"},
                   "TRACE=" + folder / "running" + " & STATS=" + folder / "s/");

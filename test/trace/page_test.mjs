@@ -1,6 +1,6 @@
 // Uses the report's page as a reader would.
 // Usage: node page_test.mjs BUILD_FOLDER chromium|firefox-esr [FOLDER_FOR_SCREENSHOTS]
-/* global document, getComputedStyle, getSelection, innerWidth, navigator */
+/* global document, getComputedStyle, getSelection, history, innerWidth, location, navigator */
 import assert from "node:assert/strict";
 import {execFileSync} from "node:child_process";
 import fs from "node:fs";
@@ -9,15 +9,15 @@ import path from "node:path";
 import process from "node:process";
 import {after, test} from "node:test";
 import {fileURLToPath, pathToFileURL} from "node:url";
-import {chromium, firefox} from "playwright-core";
+import playwright from "playwright-core";
 
 const build = path.resolve(process.argv[2]), [browserName, screenshots] = process.argv.slice(3);
 const executablePath = process.env.PATH.split(":").map((folder) => path.join(folder, browserName)).find(fs.existsSync);
 
 const scratch = fs.mkdtempSync(path.join(os.tmpdir(), "hugefirst-page-"));
-// A distribution's Firefox is driven through WebDriver BiDi.
-const browser = browserName === "chromium" ? await chromium.launch({executablePath, args: ["--disable-gpu", "--disable-quic"]}) :
-  await firefox.launch({executablePath, channel: "moz-firefox"});
+// A distribution's Firefox is driven through WebDriver BiDi, which cannot choose a theme for one page.
+const browser = browserName === "chromium" ? await playwright.chromium.launch({executablePath, args: ["--disable-gpu", "--disable-quic"]}) :
+  await playwright._bidiFirefox.launch({executablePath, channel: "moz-firefox", firefoxUserPrefs: {"ui.systemUsesDarkTheme": 1}});
 after(async () => {
   await browser.close();
   fs.rmSync(scratch, {recursive: true});
@@ -41,6 +41,7 @@ async function withPage(name, words, use, options = {}) {
   page.on("console", (message) => message.type() === "error" && problems.push(message.text()));
   page.on("request", (request) => request.url().startsWith("file:") || problems.push(request.url()));
   await page.goto(pathToFileURL(file).href);
+  page.setDefaultTimeout(10_000);
   if (screenshots) await page.screenshot({path: path.join(screenshots, `${name}.png`), fullPage: true});
   await use(page, fs.statSync(file).size);
   await page.close();
@@ -54,6 +55,14 @@ const shown = async (page) => ({
   frames: await page.locator("#flame .frame").allTextContents(),
   controls: await page.locator("section select, section input").evaluateAll((all) => all.map((one) => one.value)),
 });
+
+// Firefox reports no load for a move within a page.
+const move = (page, hash) => page.evaluate((wanted) => new Promise((done) => {
+  if (wanted === location.hash) return done();
+  globalThis.addEventListener("popstate", () => done(), {once: true});
+  if (wanted === null) history.back();
+  else location.hash = wanted;
+}), hash);
 
 async function dragOnTimeline(page, from, to) {
   await page.locator("#timeline").scrollIntoViewIfNeeded();
@@ -99,9 +108,9 @@ test("the view survives Back, reload and a resize", () => withPage("state", [ser
   assert.deepEqual(await shown(page), zoomed);
   await page.reload();
   assert.deepEqual(await shown(page), zoomed);
-  for (let i = 0; i < 3; i++) await page.goBack();
+  for (let i = 0; i < 3; i++) await move(page, null);
   assert.deepEqual(await shown(page), first);
-  await page.goto(`${page.url()}#process=9&space=x&figure=constructor&from=-1&to=1e9&frame=1e9&order=50&change=toString`);
+  await move(page, "#process=9&space=x&figure=constructor&from=-1&to=1e9&frame=1e9&order=50&change=toString");
   assert.deepEqual(await shown(page), first);
 }));
 
@@ -170,7 +179,7 @@ test("300,000 stacks give a small page that says what it left out", () =>
   }));
 
 function tracePython(mode) {
-  const folder = path.join(scratch, mode), script = path.join(path.dirname(fileURLToPath(import.meta.url)), "stages.py");
+  const folder = path.join(scratch, `python-${mode}`), script = path.join(path.dirname(fileURLToPath(import.meta.url)), "stages.py");
   execFileSync(path.join(build, "bin/hugefirst"), ["trace", "-o", folder, "/usr/bin/python3", "-B", script, mode], {stdio: "ignore"});
   return folder;
 }
@@ -211,7 +220,7 @@ test("a process that has exited holds nothing, and an empty zoom is no bar", () 
 
 test("each site's link shows that site", () => withPage("stages", [stages], async (page) => {
   for (const space of ["host", "mapped"]) {
-    const open = () => page.goto(`${page.url().split("#")[0]}#space=${space}`);
+    const open = () => move(page, `#space=${space}`);
     await open();
     for (let i = 0; i < Math.min(await page.locator("#sites .link").count(), 8); i++, await open()) {
       const link = page.locator("#sites .link").nth(i), name = await link.innerText();
@@ -248,7 +257,7 @@ test("a search shows a match, or where to find one", () => withPage("stages", [s
 }));
 
 test("a zoom keeps the user's line, and outlasts a change of space", () => withPage("stages", [stages], async (page) => {
-  await page.goto(`${page.url()}#space=mapped&figure=allocations`);
+  await move(page, "#space=mapped&figure=allocations");
   await page.locator("#flame .frame").last().dispatchEvent("click");
   assert.match((await page.locator("#flame .caller").allTextContents()).join(), /stages\.py/);
   await page.click("#reset");

@@ -63,7 +63,8 @@ TEST_CASE("trace adds no memory, and a report says where a policy may have") {
   const Observed traced(subject("touches_sparsely"), "bare & HOST_POLICY=huge_first");
   CHECK(traced.report["resident"]["peak_bytes"] < 32 * mebibyte);
   CHECK(traced.report["mapped"]["peak_bytes"] < 2 * mebibyte);
-  CHECK_HAS(traced.outcome.err, "Resident peak: ");
+  CHECK_HAS(traced.outcome.err, "resident peak: ");
+  CHECK(traced.report["holders"].at(0)["bytes"] < 8 * mebibyte);
   NEED("thp");
   const Traced changed(subject("touches_sparsely"), "POLICY=huge_first");
   CHECK_HAS(changed.report().out, "so it may have added that much");
@@ -79,13 +80,14 @@ TEST_CASE("the resident peak can be judged, and a bare peak says what it misses"
   CHECK_HAS(bare.err, "'resident>SIZE' judges it all");
 }
 
-TEST_CASE("a killed descendant gets its peak, and a second run is pointed out") {
+TEST_CASE("a killed descendant gets its peak, and a second run is told from the first") {
   const Observed traced({"sh", "-c", R"("$0" --body fills malloc kill; sleep 0.1)", built("test/trace_subjects")});
   traced.check_account();
   CHECK(!contains(traced.report["notes"].dump(), "runs"));
   const Outcome again = run_command({"trace", "-o", traced.scratch / "t", "true"});
-  CHECK((contains(again.err, "another run") && !contains(again.err, "processes")));
-  CHECK_HAS(run_command({"report", traced.scratch / "t"}).out, "These traces are of 2 runs");
+  CHECK(!contains(again.err, "processes"));
+  CHECK_HAS(run_command({"report", traced.scratch / "t"}).out, "has 2 runs, and this is the latest");
+  CHECK_HAS(run_command({"report", "--run", "all", traced.scratch / "t"}).out, "These traces are of 2 runs");
   CHECK_HAS(run_command({"trace", "-o", "/proc/none", "true"}).err, "cannot write to /proc/none");
 }
 
@@ -123,8 +125,9 @@ block = b"x" * (64 << 20)
 os.system("(true; /bin/true; :); (/bin/true; :) | cat"))";
   const Observed traced({"/usr/bin/python3", "-c", script});
   CHECK(!contains(traced.report["notes"].dump(), "runs"));
+  CHECK(traced.report["mapped"]["peak_shared_bytes"] == 32 * mebibyte);
   NEED("PAGEMAP_SCAN");  // mincore cannot tell them apart.
-  CHECK((traced.report["mapped"]["peak_bytes"] < 8 * mebibyte && traced.part_mib("malloc") >= 64));
+  CHECK((traced.part_mib("mapped") < 8 && traced.part_mib("malloc") >= 64));
 }
 
 TEST_CASE("a job that is cancelled long after its last event has its time and its huge pages") {

@@ -9,7 +9,7 @@ const mostRows = 500;
 
 /** At its peak in the space where it has the most, whatever was chosen for another. */
 export function openProcess(process: number): void {
-  change({...wholeTime, process, space: largestSpace(process < 0 ? data.processes : [data.processes[process]]), figure: "peak", frame: 0});
+  change({...wholeTime, process, space: largestSpace(process < 0 ? data.processes : [data.processes[process]]), frame: 0});
   scrollTo(0, 0);
 }
 
