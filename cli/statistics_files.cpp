@@ -117,12 +117,17 @@ void JobStatistics::add(const JobStatistics& other) {
   nodes_.insert(nodes_.end(), other.nodes_.begin(), other.nodes_.end());
   if (program_ != other.program_) program_ = "several programs";
   for (const Space space : spaces) {
+    const bool has_more_shared = other.counts_[space][Counter::shared_bytes] > counts_[space][Counter::shared_bytes];
     if (policies_[space] != other.policies_[space]) policies_[space] = "mixed";
     for (const CounterKey& key : counter_keys) {
       std::uint64_t& total = counts_[space][key.counter];
       const std::uint64_t value = other.counts_[space][key.counter];
       const bool is_peak = key.counter == Counter::peak_bytes || key.counter == Counter::mapped_peak_bytes;
-      total = is_peak ? std::max(total, value) : total + value;
+      if (key.counter == Counter::shared_bytes || key.counter == Counter::shared_huge_bytes) {
+        total = has_more_shared ? value : total;
+      } else {
+        total = is_peak ? std::max(total, value) : total + value;
+      }
     }
     for (std::size_t node = 0; node < counted_nodes; ++node)
       bytes_by_node_[space][node] += other.bytes_by_node_[space][node];

@@ -50,11 +50,15 @@ Problem take_term(std::string_view& rest, Term& term) noexcept {
 }
 
 Problem set_spaces(std::string_view list, Match& match) noexcept {
+  if (same_name(list, "shared")) {
+    match.spaces = match.spaces == every_space ? shared_memory_bit : 0;
+    return std::nullopt;
+  }
   std::uint32_t named = 0;
   do {
     const std::string_view name = trim(take_until(list, ",|"));
     const auto* const space = std::ranges::find_if(spaces, [&](Space s) { return same_name(name, space_names[s]); });
-    if (space == spaces.end()) return "space takes host, device or pinned";
+    if (space == spaces.end()) return "space takes host, device or pinned, or shared alone";
     named |= bit(*space);
   } while (!list.empty());
   match.spaces &= named;
@@ -112,6 +116,8 @@ std::optional<SyntaxError> parse_terms(std::string_view text, const Match& match
     if (!problem) problem = apply(term);
     const bool impossible =
         match.spaces == 0 || match.min_bytes > match.max_bytes || (match.spaces == HUGEFIRST_HOST && match.device >= 0);
+    if (!problem && match.spaces == shared_memory_bit && (match.device >= 0 || !match.caller.empty()))
+      problem = "shared memory is chosen only by size and program";
     if (!problem && impossible) problem = "no allocation can meet this condition and the earlier ones";
     if (problem) return SyntaxError{*problem, trim(first(at, static_cast<std::size_t>(text.data() - at.data())))};
   }
@@ -121,7 +127,10 @@ std::optional<SyntaxError> parse_terms(std::string_view text, const Match& match
 }  // namespace
 
 std::optional<SyntaxError> parse_match(std::string_view text, Match& match) noexcept {
-  return parse_terms(text, match, [&](const Term& term) { return set_condition(term, match); });
+  return parse_terms(text, match, [&](const Term& term) {
+    const Problem problem = set_condition(term, match);
+    return match.spaces == shared_memory_bit ? "no hook sees shared memory" : problem;
+  });
 }
 
 std::optional<SyntaxError> parse_rule(std::string_view text, Rule& rule) noexcept {

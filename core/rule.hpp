@@ -18,6 +18,9 @@ namespace hf {
 
 inline constexpr std::size_t max_rules = 64;
 
+// Beside the spaces of the C headers. Only a rule that names it matches shared memory, and no hook does.
+inline constexpr std::uint32_t shared_memory_bit = 0x100;
+
 // Views point into the parsed text.
 struct Match {
   std::uint32_t spaces = every_space;

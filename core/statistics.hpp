@@ -49,6 +49,8 @@ enum class Counter : std::uint8_t {
   mapped_peak_bytes,
   mapped_measured_bytes,
   mapped_measured_huge_bytes,
+  shared_bytes,
+  shared_huge_bytes,
 };
 
 struct CounterKey {
@@ -90,6 +92,8 @@ inline constexpr std::array counter_keys = {
     CounterKey{Counter::mapped_peak_bytes, "mapped_peak_bytes", HUGEFIRST_HOST},
     CounterKey{Counter::mapped_measured_bytes, "mapped_measured_bytes", HUGEFIRST_HOST},
     CounterKey{Counter::mapped_measured_huge_bytes, "mapped_measured_huge_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::shared_bytes, "shared_bytes", HUGEFIRST_HOST},
+    CounterKey{Counter::shared_huge_bytes, "shared_huge_bytes", HUGEFIRST_HOST},
 };
 
 template <class Value>

@@ -62,6 +62,11 @@ void write_mappings(const Counts& host, Writer& out) noexcept {
   out('\n');
 }
 
+void write_shared(const Counts& host, Writer& out) noexcept {
+  if (const std::uint64_t bytes = host[Counter::shared_bytes]; bytes >= huge_page_bytes)
+    out("  shared memory in one process: ", Bytes{bytes}, " at most, measured huge share ", percent(host[Counter::shared_huge_bytes], bytes), "%\n");
+}
+
 void write_nodes(Space space, const BytesByNode& bytes, Writer& out) noexcept {
   const std::uint64_t whole = std::accumulate(bytes.begin(), bytes.end(), std::uint64_t{0});
   if (whole == 0) return;
@@ -133,6 +138,7 @@ void write_summary(const Statistics& statistics, Writer& out) noexcept {
   }
 
   write_mappings(statistics.counts[Space::host], out);
+  write_shared(statistics.counts[Space::host], out);
   for (const Space space : spaces) write_nodes(space, statistics.bytes_by_node[space], out);
   write_settling(statistics.counts[Space::host], out);
   std::size_t number = 0;

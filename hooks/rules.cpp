@@ -54,6 +54,19 @@ std::optional<hugefirst_hook> hook_for(Space space) noexcept {
   return built_in_hook(space, apply, nullptr, min_bytes);
 }
 
+std::optional<Policy> policy_for_shared(std::size_t size) noexcept {
+  for (std::size_t i = 0; i < rule_count; ++i) {
+    if (!table[i].match.admits(shared_memory_bit, size, -1)) continue;
+    match_counts[i].fetch_add(1, std::memory_order_relaxed);
+    return table[i].policy;
+  }
+  return std::nullopt;
+}
+
+bool has_any_for_shared() noexcept {
+  return std::ranges::any_of(std::span(table.data(), rule_count), [](const Rule& rule) { return rule.match.spaces == shared_memory_bit; });
+}
+
 std::span<const RuleCount> read_counts(std::span<RuleCount, max_rules> counts) noexcept {
   for (std::size_t i = 0; i < rule_count; ++i) counts[i] = {table[i].text, match_counts[i]};
   return counts.first(rule_count);

@@ -7,6 +7,7 @@ target_sources(hugefirst_parts PRIVATE
   large/auto_blocks.cpp large/blocks.cpp large/growth.cpp large/prefault.cpp
   mappings/events.cpp mappings/fresh.cpp mappings/mappings.cpp mappings/share.cpp mappings/static_data.cpp
   medium/arena.cpp medium/chunks.cpp medium/granules.cpp medium/medium.cpp
+  shared/follower.cpp shared/pages.cpp shared/segments.cpp
   small/caches.cpp small/extents.cpp small/internals.c small/jemalloc.cpp small/regions.cpp)
 # It is a part of jemalloc, and is compiled as that is.
 set_source_files_properties(small/internals.c TARGET_DIRECTORY hugefirst_parts PROPERTIES

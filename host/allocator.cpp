@@ -32,6 +32,7 @@
 #include "trace/recorder.hpp"
 #include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
+#include "host/shared/pages.hpp"
 
 namespace hf::host {
 namespace {
@@ -208,6 +209,7 @@ void restart_in_child() noexcept {
   density::charges::restart_in_child();
   density::budget::restart_in_child();
   density::restart_table_in_child();
+  shared::pages::restart_in_child();
   helper::reset();
   medium::restart_in_child();
   caches::restart_in_child();

@@ -30,6 +30,8 @@
 #include "os/signals.hpp"
 #include "os/thread_status.hpp"
 #include "runtime/config.hpp"
+#include "host/shared/follower.hpp"
+#include "host/shared/pages.hpp"
 
 namespace hf::helper {
 namespace {
@@ -115,7 +117,7 @@ class Shift {
 
  private:
   static bool is_needed() noexcept {
-    return follower::has_enough_to_follow() ||
+    return follower::has_enough_to_follow() || shared::follower::has_enough_to_follow() ||
            (may_give_back() && idle::held_bytes() > tuning::min_watched_excess_bytes);
   }
 
@@ -133,7 +135,10 @@ class Shift {
       progress = follower::look(pagemap_, now);
       if (may_give_back()) idle::make_room(std::max(grown, progress.bytes_above_peak), nullptr);
     }
-    schedule_.note_look(os::monotonic_time(), os::cpu_time_of_thread() - cpu_time, has_faults, progress.has_advised);
+    const bool may_have_written = has_faults || shared::pages::is_in_a_fill(now);
+    const nanoseconds spared = may_have_written ? shared::follower::look(pagemap_) : 0ns;
+    schedule_.note_look(os::monotonic_time(), os::cpu_time_of_thread() - cpu_time - spared, may_have_written,
+                        progress.has_advised || spared != 0ns);
   }
 
   void give_back_if_asleep(nanoseconds now) noexcept {
@@ -169,7 +174,8 @@ class Shift {
 
   void collapse() noexcept {
     const nanoseconds cpu_time = os::cpu_time_of_thread();
-    const auto result = machine::can_collapse() && charges::to_collapse.first_in(everywhere) != 0
+    const auto result = shared::follower::collapse(os::monotonic_time() + 1ms) ? follower::Collapsed::some
+                        : machine::can_collapse() && charges::to_collapse.first_in(everywhere) != 0
                             ? follower::collapse(pagemap_, os::monotonic_time() + 1ms)
                             : follower::Collapsed::all;
     const nanoseconds now = os::monotonic_time(), busy = os::cpu_time_of_thread() - cpu_time;
@@ -210,6 +216,11 @@ void stop() noexcept {
 void reset() noexcept {
   has_forked = resumes_at_wait = false;
   prefault::restart_in_child();
+}
+
+// Nothing else would tell us that it fills the shared memory which it has inherited.
+void start_in_child() noexcept {
+  if (shared::follower::restart_in_child()) keep_running();
 }
 
 bool is_running() noexcept { return thread().is_running(); }

@@ -7,8 +7,9 @@
 
 namespace hf::helper {
 
-// In a forked child, which has no helper.
+// In a forked child, which has no helper: the first at once, and the second when all else is ready.
 void reset() noexcept;
+void start_in_child() noexcept;
 
 bool is_running() noexcept;
 

@@ -108,7 +108,8 @@ bool thp_needs_advice() noexcept {
 void forget_thp_setting() noexcept { program_has_disabled_thp.forget(); }
 
 bool can_collapse() noexcept {
-  return page_table_span_bytes() == huge_page_bytes && os::knows_advice(os::advice_collapse);
+  static constinit Remembered can;
+  return can.get([]() -> std::size_t { return page_table_span_bytes() == huge_page_bytes && os::knows_advice(os::advice_collapse) ? 1 : 0; }) != 0;
 }
 
 // This file came with the same change.
@@ -236,6 +237,7 @@ std::optional<Residency> measure_process(std::uint64_t pid) noexcept {
     const std::size_t bytes = parse_size(line).value_or(0);
     if (name == "Rss" || name.ends_with("Hugetlb")) residency.resident_bytes += bytes;
     if (name == "AnonHugePages" || name == "ShmemPmdMapped" || name.ends_with("Hugetlb")) residency.huge_bytes += bytes;
+    if (name == "ShmemPmdMapped") residency.shared_huge_bytes = bytes;
     if (name == "Anonymous" || name == "Private_Hugetlb") residency.anonymous_bytes += bytes;
     if (name == "AnonHugePages" || name == "Private_Hugetlb") residency.anonymous_huge_bytes += bytes;
   }
@@ -249,6 +251,7 @@ Footprint footprint(std::span<char> buffer, std::uint64_t pid) noexcept {
     const std::string_view name = take_until(line, ":");
     if (name == "VmHWM" || name == "HugetlbPages") found.peak_bytes += parse_size(line).value_or(0);
     if (name == "VmRSS" || name == "HugetlbPages") found.resident_bytes += parse_size(line).value_or(0);
+    if (name == "RssShmem") found.shared_bytes = parse_size(line).value_or(0);
     if (name == "HugetlbPages") break;
   }
   return found;

@@ -71,7 +71,7 @@ std::size_t first_memory_bytes() noexcept;
 struct Residency {
   std::size_t resident_bytes = 0;
   std::size_t huge_bytes = 0;
-  std::size_t anonymous_bytes = 0, anonymous_huge_bytes = 0;  // Only of a whole process.
+  std::size_t anonymous_bytes = 0, anonymous_huge_bytes = 0, shared_huge_bytes = 0;  // Only of a whole process.
 };
 
 // Measures the pages that overlap a range. Nothing without /proc, before Linux 6.7, or if huge pages are hidden.
@@ -88,6 +88,7 @@ std::optional<Residency> measure_process(std::uint64_t pid = 0) noexcept;
 // Far quicker. Both figures count the hugetlb pages that it has now, and are 0 without /proc.
 struct Footprint {
   std::size_t resident_bytes = 0, peak_bytes = 0;
+  std::size_t shared_bytes = 0;  // Without hugetlb pages.
 };
 Footprint footprint(std::span<char> buffer, std::uint64_t pid = 0) noexcept;
 

@@ -27,7 +27,7 @@ std::uint64_t clock_now() noexcept { return static_cast<std::uint64_t>(os::monot
 
 void read_footprint() noexcept {
   const machine::Footprint now = machine::footprint(status_buffer);
-  state.seen = {now.resident_bytes, std::max(now.peak_bytes, state.seen.peak_bytes)};
+  state.seen = {now.resident_bytes, std::max(now.peak_bytes, state.seen.peak_bytes), now.shared_bytes};
 }
 
 // The kernel walks all the page tables for this.
@@ -36,6 +36,11 @@ void measure_huge_pages() noexcept {
   const auto memory = machine::hides_huge_pages() ? std::nullopt : machine::measure_process();
   if (memory) state.sample.take(memory->resident_bytes, memory->huge_bytes);
   state.is_unmeasurable = !memory;
+  auto& host = own_record.counts[Space::host];
+  if (const std::size_t bytes = state.seen.shared_bytes; memory && bytes >= host[Counter::shared_bytes]) {
+    host[Counter::shared_bytes] = std::max(bytes, memory->shared_huge_bytes);
+    host[Counter::shared_huge_bytes] = memory->shared_huge_bytes;
+  }
   own_record.sampled_resident_bytes = state.sample.resident_bytes;
   own_record.sampled_huge_bytes = state.sample.huge_bytes;
   state.measured_at = clock_now();

@@ -75,6 +75,7 @@ void in_child() noexcept {
   settled::restart_in_child(host::give_back);
   report::restart_in_child();
   host::trim_in_child();
+  helper::start_in_child();
 }
 
 }  // namespace

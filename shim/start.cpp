@@ -130,7 +130,8 @@ bool start_now() noexcept {
   trace::start();
   build_chain();
   host::open_fast_path();
-  mappings::is_on = follows_mappings && other_allocator != OtherAllocator::sanitizer && !is_sanitized;
+  mappings::follows_private = follows_mappings;
+  mappings::is_on = (follows_mappings || (!config.mappings && rules::has_any_for_shared())) && other_allocator != OtherAllocator::sanitizer && !is_sanitized;
   os::descriptors_are_the_programs = true;
   has_started = true;
   return true;

@@ -139,7 +139,8 @@ void Census::add_mapping(const ProcessState& process, const Mapping& mapping, Pr
   if (object.name.empty()) object.name = mapping.name;
   object.is_file = !is_memory && (object.is_file || object.places.empty());
   object.bytes = std::max(object.bytes + mapping.divided - own, hugetlb);
-  object.huge_bytes = std::max(object.huge_bytes, is_memory ? mapping.huge + hugetlb : 0);
+  const auto divided_huge = static_cast<std::uint64_t>(__uint128_t{mapping.huge} * mapping.divided / std::max<std::uint64_t>(mapping.resident, 1));
+  if (is_memory) object.huge_bytes = std::max({object.huge_bytes + divided_huge, mapping.huge, hugetlb});
   object.mapped_bytes += mapping.span.size();
   // One that is only open comes after those that map it.
   std::erase_if(object.places, [](const MappedObject::Place& place) { return place.address == 0; });

@@ -15,7 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 // The pause is this many times what a look costs, and a census gets one part in this many of the time.
-constexpr int pause_per_look = 300, time_per_census = 250;
+constexpr int pause_per_look = 500, time_per_census = 300;
 
 // CPU time that a census may save up, and borrow when the job may be at a new peak.
 constexpr std::chrono::nanoseconds max_balance = 20ms, max_debt = 100ms;
@@ -156,6 +156,7 @@ std::uint64_t JobSampler::unseen_bytes(const std::vector<const ProcessState*>& a
 
 void JobSampler::take_census(const std::vector<const ProcessState*>& alive) {
   has_census_ = true;
+  counted_at_ = std::chrono::steady_clock::now();
   departed_bytes_ = 0;
   system_shared_bytes_ = system_shared_bytes();
   choose_cgroup(alive);
@@ -191,9 +192,16 @@ void JobSampler::take_census(const std::vector<const ProcessState*>& alive) {
   if (!is_traced_ || now_.bytes < record_.peak.bytes - record_.peak.bytes / 16) return;
   copies_.clear();
   for (const auto& [pid, spans] : written) {
-    const ProcessState& child = followed_.at(pid).state;
-    if (const auto parent = followed_.find(child.parent_pid); parent != followed_.end())
-      copies_[pid] = find_copies(child, parent->second.state, spans);
+    // If its parent has gone, a sibling has the same pages.
+    const auto parent_of = [&](const Followed& process) { return record_.processes[process.index].parent_pid; };
+    const Followed& child = followed_.at(pid);
+    auto other = followed_.find(parent_of(child));
+    if (other == followed_.end()) {
+      other = std::ranges::find_if(followed_, [&](const auto& each) {
+        return &each.second != &child && each.second.state.is_forked && parent_of(each.second) == parent_of(child);
+      });
+    }
+    if (other != followed_.end()) copies_[pid] = find_copies(child.state, other->second.state, spans);
   }
 }
 
@@ -253,7 +261,12 @@ void JobSampler::add_up(const std::vector<const ProcessState*>& alive) {
 void JobSampler::consider(const JobMoment& moment) {
   record_.held.add(moment.microseconds, moment.bytes, job_points);
   JobMoment& peak = record_.peak;
-  if (moment.bytes < peak.bytes - peak.bytes / 64) return;
+  // After a kill the others soon fill the limit again, and no longer show what the job died of.
+  const bool has_lost_one = std::ranges::any_of(peak.processes, [&](const ProcessShare& process) {
+    return process.bytes > peak.bytes / 64 && std::ranges::count(moment.processes, process.pid, &ProcessShare::pid) == 0;
+  });
+  if (moment.bytes < (has_lost_one ? peak.bytes + peak.bytes / 32 : peak.bytes - peak.bytes / 64))
+    return;
   const std::uint64_t bytes = std::max(peak.bytes, moment.bytes);
   peak = moment;
   peak.bytes = bytes;
@@ -295,7 +308,10 @@ std::chrono::nanoseconds JobSampler::look() {
 
   const std::uint64_t unseen = alive.empty() ? 0 : unseen_bytes(alive);
   const bool may_be_at_peak = now_.bytes + unseen > peak_before + peak_before / 16 && unseen > now_.bytes / 16;
-  const bool has_changed = !has_census_ || unseen > now_.bytes / 64 || now_.bytes > peak_before + peak_before / 64;
+  // Shared memory turns huge with no change in any counter.
+  const bool may_have_turned_huge = now_.shared_bytes > now_.shared_huge_bytes + huge_page_bytes && balance_ == max_balance &&
+                                    clock - counted_at_ > (clock - began_) / 4;
+  const bool has_changed = !has_census_ || may_have_turned_huge || unseen > now_.bytes / 64 || now_.bytes > peak_before + peak_before / 64;
   const auto cost = os::cpu_time_of_thread() - cpu_time;
   if (!alive.empty() && ((has_changed && balance_ > 0ns) || (may_be_at_peak && balance_ > -max_debt))) take_census(alive);
 

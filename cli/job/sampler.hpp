@@ -81,7 +81,7 @@ class JobSampler {
   std::string used_cgroup_;  // The folder of one that held memory before the job began.
   std::map<std::uint64_t, std::uint64_t> strangers_bytes_;
 
-  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now(), looked_at_ = began_;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now(), looked_at_ = began_, counted_at_ = began_;
   std::chrono::nanoseconds balance_, last_cost_{};
 };
 

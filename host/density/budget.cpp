@@ -6,6 +6,7 @@
 #include "host/density/charges.hpp"
 #include "host/density/tuning.hpp"
 #include "os/descriptors.hpp"
+#include "core/statistics.hpp"
 
 namespace hf::density::budget {
 namespace {
@@ -14,7 +15,7 @@ constexpr auto relaxed = std::memory_order_relaxed;
 
 // Of anonymous memory. Files and shared memory are counted once for a job, however many of its processes map them.
 constinit std::atomic<std::size_t> own_bytes = 0, own_peak_bytes = 0, inherited_bytes = 0, highest_other_bytes = 0;
-constinit std::atomic<std::size_t> headroom_bytes = 0, cap = unlimited;
+constinit std::atomic<std::size_t> headroom_bytes = 0, shared_bytes = 0, cap = unlimited;
 
 // What the program has been given since the charges passed the allowance. It may yet fill all of that.
 constinit std::atomic<std::size_t> promised_bytes = 0;
@@ -71,7 +72,12 @@ std::size_t allowance_bytes() noexcept {
   return std::min(tuning::base_allowance_bytes + needed / tuning::peak_divisor, cap_bytes());
 }
 
-std::size_t room_bytes() noexcept { return saturating_minus(allowance_bytes(), charges::bytes()); }
+void charge_shared(std::size_t bytes) noexcept { shared_bytes.fetch_add(bytes, relaxed); }
+
+std::size_t room_bytes() noexcept {
+  return saturating_minus(allowance_bytes(), charges::bytes() + at_least_zero(shared_bytes.load(relaxed)));
+}
+
 std::size_t cap_bytes() noexcept { return cap.load(relaxed); }
 
 std::size_t advisable_bytes() noexcept {
@@ -145,7 +151,7 @@ bool has_ever_rested() noexcept { return has_rested; }
 // A child's peak starts at what it shares with its parent.
 void restart_in_child() noexcept {
   inherited_bytes = machine::peak_bytes().value_or(own_peak_bytes);
-  own_bytes = own_peak_bytes = highest_other_bytes = headroom_bytes = 0;
+  own_bytes = own_peak_bytes = highest_other_bytes = headroom_bytes = shared_bytes = 0;
   is_stale = true;
   is_supply_known = false;
   is_measuring_supply.clear();

@@ -17,7 +17,10 @@ using Time = std::chrono::nanoseconds;
 
 std::size_t allowance_bytes() noexcept;
 
-// What the charges leave of it.
+// For guesses in shared memory, which cannot be withdrawn. A release wraps around.
+void charge_shared(std::size_t bytes) noexcept;
+
+// What those and the charges leave of it.
 std::size_t room_bytes() noexcept;
 
 // All that we hold has to stay below this, because the cgroup or the machine has no more to spare.

@@ -37,7 +37,7 @@ struct alignas(64) Record {
 };
 
 // The first record is that of all call sites together.
-constexpr std::size_t first_arena = 1, first_mapping = first_arena + 64, first_site = first_mapping + 32, sites = 512;
+constexpr std::size_t first_arena = 1, first_mapping = first_arena + 64, first_shared = first_mapping + 32, first_site = first_shared + 32, sites = 512;
 
 constinit std::array<Record, first_site + sites> records{};
 
@@ -63,6 +63,10 @@ Source of_arena(std::size_t number) noexcept { return static_cast<Source>(first_
 Source of_mapping(std::size_t length) noexcept {
   return static_cast<Source>(first_mapping +
                              static_cast<std::size_t>(std::bit_width(std::min(length, tuning::max_packed_bytes))));
+}
+
+Source of_shared(std::size_t length) noexcept {
+  return static_cast<Source>(first_shared + static_cast<std::size_t>(std::bit_width(length / huge_page_bytes)) % 32);
 }
 
 Source of_call_site(std::uint32_t key) noexcept {

@@ -17,6 +17,7 @@ namespace predictor {
 
 Source of_arena(std::size_t number) noexcept;
 Source of_mapping(std::size_t length) noexcept;
+Source of_shared(std::size_t length) noexcept;
 
 // A new call site is expected to do as the others have of late.
 Source of_call_site(std::uint32_t key) noexcept;

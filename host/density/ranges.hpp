@@ -16,15 +16,15 @@ namespace hf::density {
 
 inline constexpr int read_write = PROT_READ | PROT_WRITE;
 
-enum class Owner : std::uint8_t { program, heap, block };
+enum class Owner : std::uint8_t { program, heap, block, shared };
 
 struct Range {
   Span span;
   Owner owner = Owner::program;
   Source source{};
   int protection = read_write;
-  bool is_left_alone = false;  // It has been executable.
-  std::uint64_t serial = 0;    // Of a large block, in the order of allocation.
+  bool is_left_alone = false;  // It has been executable. Of shared memory: it gets no guesses.
+  std::uint64_t serial = 0;    // Of a large block, in the order of allocation. Of shared memory, its inode.
 
   bool is_writable() const noexcept { return (protection & PROT_WRITE) != 0; }
 };

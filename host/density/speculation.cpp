@@ -151,6 +151,12 @@ std::size_t reusable_bytes(std::size_t wanted) noexcept {
   return wanted != 0 && probe::is_allowed() ? find_room(wanted, Caller::malloc, available) : 0;
 }
 
+std::size_t irrevocable_bytes(std::size_t wanted) noexcept {
+  const std::size_t bytes = find_room(wanted, Caller::call_on_memory, budget::room_bytes);
+  if (bytes < wanted) note_shortfall();
+  return bytes;
+}
+
 void recheck_until(std::size_t charged_bytes) noexcept {
   recheck([&] { return charges::bytes() <= charged_bytes; });
 }

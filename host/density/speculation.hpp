@@ -38,6 +38,9 @@ std::size_t advisable_bytes(std::size_t wanted, Caller caller) noexcept;
 // How many of these bytes may be resident pages that another block has used.
 std::size_t reusable_bytes(std::size_t wanted) noexcept;
 
+// How many of these bytes may be made resident for good. It reads no file.
+std::size_t irrevocable_bytes(std::size_t wanted) noexcept;
+
 // Checks the charges until at most this much is left, or all have been seen.
 void recheck_until(std::size_t charged_bytes) noexcept;
 

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 
 #include "core/size.hpp"
 
@@ -71,6 +72,8 @@ inline constexpr int recheck_divisor = 32;
 inline constexpr int pressure_divisor = 10;
 // Faulting a granule in as normal pages takes about this long, so a longer wait for compaction is a loss.
 inline constexpr Time longest_useful_stall = 1ms;
+// A collapse copies or zeroes the pages too, and on a virtual machine the host may have to supply them.
+inline constexpr Time longest_collapse = 4 * longest_useful_stall;
 // Guessing then rests, and twice as long each time that it happens again at once.
 inline constexpr Time shortest_rest = 1s, longest_rest = 64s;
 
@@ -93,6 +96,9 @@ inline constexpr std::size_t min_followed_bytes = 8 * MiB;
 inline constexpr std::size_t min_mapping_bytes = 32 * KiB;
 // Shorter ones are placed side by side. A longer one holds enough whole granules wherever it lies.
 inline constexpr std::size_t max_packed_bytes = 8 * MiB;
+
+// In a shared mapping that is unmapped this soon, about 100 µs, the program cannot have filled a granule.
+inline constexpr std::uint64_t brief_mapping_cycles = std::uint64_t{1} << 18U;
 
 // The background thread.
 

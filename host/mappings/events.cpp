@@ -10,6 +10,7 @@
 #include "os/libc.hpp"
 #include "os/module_list.hpp"
 #include "runtime/marks.hpp"
+#include "host/shared/segments.hpp"
 
 namespace hf::mappings {
 namespace {
@@ -77,6 +78,7 @@ void before_call(const Event& event, Timing timing) noexcept {
   if (call.kind == Kind::remap) vacate({call.pages.start, call.pages.start + call.target.size()});
   if (call.kind == Kind::unmap) vacate(call.pages);
   fresh::note_leaving(call.pages, timing);
+  if (!call.purges()) shared::note_leaving(call.pages, timing);
   // Now, since another thread may be given these addresses as soon as they are free.
   if (call.kind == Kind::unmap) ranges.erase(call.pages);
 }
@@ -92,7 +94,7 @@ void after_call(const Event& event, Timing timing) noexcept {
 void add_static_data(const Event& event, Timing /*timing*/) noexcept {
   const Span span = event.call.target;
   auto* const place = std::ranges::find_if(static_data, &Span::empty);
-  if (place == static_data.end() || std::ranges::count(static_data, span.start, &Span::start) != 0) return;
+  if (!follows_private || place == static_data.end() || std::ranges::count(static_data, span.start, &Span::start) != 0) return;
   ranges.put({.span = *place = span, .source = predictor::of_mapping(span.size())});
   follower::expect_fill(span, 0);
 }
@@ -107,7 +109,7 @@ void forget_closed_modules(const Event& /*event*/, Timing /*timing*/) noexcept {
 
 bool is_followed(const MemoryCall& map) noexcept {
   constexpr int harmless = MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_NORESERVE | MAP_POPULATE;
-  return (map.flags & ~harmless) == (MAP_PRIVATE | MAP_ANONYMOUS) && (map.protection & ~read_write) == 0 &&
+  return follows_private && (map.flags & ~harmless) == (MAP_PRIVATE | MAP_ANONYMOUS) && (map.protection & ~read_write) == 0 &&
          (map.target.size() >= tuning::min_mapping_bytes || map.is_placed);
 }
 

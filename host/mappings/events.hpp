@@ -7,6 +7,7 @@ namespace hf::mappings {
 
 // Fixed at start-up: whether the program's own memory is followed.
 inline constinit bool is_on = false;
+inline constinit bool follows_private = false;  // A rule may have turned it on for shared memory alone.
 
 // Before a call the table only forgets, so that a call which fails leaves nothing wrong in it.
 void before_call(const density::Event& event, density::Timing timing) noexcept;

@@ -7,6 +7,7 @@
 #include "host/mappings/fresh.hpp"
 #include "host/mappings/share.hpp"
 #include "os/machine.hpp"
+#include "host/shared/pages.hpp"
 
 namespace hf::mappings {
 namespace {
@@ -38,6 +39,7 @@ Span before(const MemoryCall& call) noexcept {
     return access ? fresh::pack(call.target.size(), call.flags) : Span{};
   }
   if (call.unmaps()) share::measure_leaving(call.pages);
+  shared::pages::check_guesses_in(call.pages);
   post({before_call, call});
   return {};
 }
@@ -56,6 +58,10 @@ void populate(Span pages) noexcept {
   os::advise(pages.data(), pages.size(), os::advice_populate_write);
   for (std::uintptr_t at = granules.start; at < granules.end; at += huge_page_bytes)
     charges::confirm(at, charges::Pages::as_they_are);
+}
+
+void call_helper_for_shared() noexcept {
+  if (needs_following.load(std::memory_order_relaxed) && !helper::is_away_after_fork()) helper::wake();
 }
 
 void call_helper(std::size_t new_bytes) noexcept {

@@ -7,8 +7,10 @@
 
 #include <climits>
 #include <cstring>
+#include <atomic>
 
 #include "os/libc.hpp"
+#include "os/sandbox.hpp"
 
 namespace hf {
 namespace {
@@ -61,17 +63,35 @@ std::optional<MemoryCall> describe_remap(const SystemCall& call) noexcept {
       .kind = Kind::remap, .pages = pages_from(call.word(0), call.word(1)), .target = target, .flags = flags};
 }
 
+// shmdt is given no size. A segment that finds no room here stays in our tables until its place is mapped again.
+struct Attached {
+  std::atomic<std::uintptr_t> start;
+  std::atomic<std::size_t> size;
+};
+constinit std::array<Attached, 256> attached{};
+
 std::optional<MemoryCall> describe_attach(const SystemCall& call) noexcept {
   shmid_ds segment{};
-  if ((call.integer(2) & SHM_REMAP) == 0 || os::call(SYS_shmctl, call.integer(0), IPC_STAT, &segment) != 0)
+  const bool replaces = (call.integer(2) & SHM_REMAP) != 0;
+  if ((!replaces && os::sandbox::is_filtered()) || os::call(SYS_shmctl, call.integer(0), IPC_STAT, &segment) != 0)
     return std::nullopt;
   const Span pages = pages_from(round_down(call.word(1), page_bytes), segment.shm_segsz);
   return MemoryCall{.kind = Kind::map,
-                    .is_placed = true,
-                    .pages = pages,
+                    .is_placed = call.word(1) != 0 || replaces,
+                    .pages = replaces ? pages : Span{},
                     .target = pages,
-                    .flags = MAP_SHARED | MAP_FIXED,
+                    .protection = PROT_READ | ((call.integer(2) & SHM_RDONLY) != 0 ? 0 : PROT_WRITE) |
+                                  ((call.integer(2) & SHM_EXEC) != 0 ? PROT_EXEC : 0),
+                    .flags = MAP_SHARED | (replaces ? MAP_FIXED : 0),
                     .descriptor = -1};
+}
+
+Span detached_pages(std::uintptr_t start) noexcept {
+  for (Attached& each : start != 0 ? attached : std::span<Attached>()) {
+    const std::size_t size = each.size;
+    if (std::uintptr_t expected = start; each.start.compare_exchange_strong(expected, 0)) return {start, start + size};
+  }
+  return {};
 }
 
 std::optional<MemoryCall> if_any(const MemoryCall& call) noexcept {
@@ -90,6 +110,8 @@ std::optional<MemoryCall> describe(const SystemCall& call) noexcept {
       return describe_remap(call);
     case SYS_shmat:
       return describe_attach(call);
+    case SYS_shmdt:
+      return if_any({.kind = Kind::unmap, .pages = detached_pages(call.word(0))});
     case SYS_munmap:
       return if_any({.kind = Kind::unmap, .pages = pages});
     case SYS_mprotect:
@@ -116,6 +138,13 @@ std::optional<MemoryCall> describe(const SystemCall& call) noexcept {
     }
     default:
       return std::nullopt;
+  }
+}
+
+void note_attached(Span pages) noexcept {
+  detached_pages(pages.start);
+  for (Attached& each : attached) {
+    if (std::uintptr_t vacant = 0; each.start.compare_exchange_strong(vacant, pages.start)) return void(each.size = pages.size());
   }
 }
 

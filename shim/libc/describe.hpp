@@ -17,4 +17,7 @@ void describe_each(const SystemCall& call, void (*visit)(const MemoryCall&) noex
 bool registers_for_faults(const SystemCall& call) noexcept;
 bool opens_userfaultfd(const SystemCall& call) noexcept;
 
+// After shmat, so that shmdt can be described.
+void note_attached(Span pages) noexcept;
+
 }  // namespace hf

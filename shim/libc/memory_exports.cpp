@@ -107,6 +107,21 @@ void* shmat(int segment, const void* address, int flags) noexcept {
   return as_libc_result<void*>(observe({SYS_shmat, segment, address, flags}, by_libc<next::shmat, long>));
 }
 
+int shmdt(const void* address) noexcept { return as_libc_result(observe({SYS_shmdt, address}, by_libc<next::shmdt>)); }
+
+int fallocate(int descriptor, int mode, off_t offset, off_t length) {
+  before_fallocate(descriptor, mode, static_cast<std::uint64_t>(offset), static_cast<std::uint64_t>(length));
+  return next::fallocate.get()(descriptor, mode, offset, length);
+}
+
+int posix_fallocate(int descriptor, off_t offset, off_t length) {
+  before_fallocate(descriptor, 0, static_cast<std::uint64_t>(offset), static_cast<std::uint64_t>(length));
+  return next::posix_fallocate.get()(descriptor, offset, length);
+}
+
+int fallocate64(int descriptor, int mode, off64_t offset, off64_t length) { return fallocate(descriptor, mode, offset, length); }
+int posix_fallocate64(int descriptor, off64_t offset, off64_t length) { return posix_fallocate(descriptor, offset, length); }
+
 ssize_t vmsplice(int descriptor, const iovec* ranges, std::size_t count, unsigned flags) {
   return as_libc_result<long>(observe({SYS_vmsplice, descriptor, ranges, count, flags}, by_libc<next::vmsplice, long>));
 }

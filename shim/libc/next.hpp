@@ -29,7 +29,8 @@ extern "C" {
 // clang-format off
 #define HF_PASSED_ON(F)                                                                                         \
   F(mmap) F(munmap) F(mremap) F(mprotect) F(pkey_mprotect) F(madvise) F(mlock) F(mlock2) F(munlock) F(mlockall) \
-  F(shmat) F(vmsplice) F(ioctl) F(brk) F(sbrk) F(syscall) F(prctl) F(unshare) F(setns)                          \
+  F(shmat) F(shmdt) F(fallocate) F(posix_fallocate) F(vmsplice) F(ioctl) F(brk) F(sbrk) F(syscall) F(prctl)     \
+  F(unshare) F(setns)                                                                                           \
   F(setuid) F(setgid) F(seteuid) F(setegid) F(setreuid) F(setregid) F(setresuid) F(setresgid) F(setgroups)      \
   F(initgroups) F(wait) F(waitpid) F(waitid) F(wait3) F(wait4) F(dlsym) F(dlclose)                              \
   F(__register_atfork) F(__cxa_atexit) F(__cxa_thread_atexit_impl)

@@ -18,6 +18,9 @@
 #include "shim/libc/describe.hpp"
 #include "trace/memory_calls.hpp"
 #include "trace/recorder.hpp"
+#include "hooks/rules.hpp"
+#include "host/shared/segments.hpp"
+#include <linux/falloc.h>
 
 namespace hf {
 namespace {
@@ -60,9 +63,25 @@ bool has_room_to_make(const MemoryCall& call) noexcept {
          idle::has_room_to_make(std::min(coming_bytes(call), max_block_bytes));
 }
 
+PageRule rule_for_shared(std::size_t size) noexcept {
+  const auto policy = mappings::is_on ? rules::policy_for_shared(size) : std::nullopt;
+  if (policy) return policy->is_off() ? PageRule::normal_only : policy->page_rule();
+  return mappings::is_on && mappings::follows_private ? PageRule::by_density : PageRule::normal_only;
+}
+
+// shmat takes an address as an order, and mmap as a suggestion.
+long map_shared(const MemoryCall& call, SystemCall raw, Make make, const shared::Plan& plan) {
+  if (plan.populates) raw.arguments[3] &= ~long{MAP_POPULATE};
+  SystemCall placed = raw;
+  if (plan.address != 0) placed.arguments[raw.number == SYS_shmat ? 1 : 0] = static_cast<long>(plan.address);
+  const long result = carry_out(call, placed, make);
+  return result < 0 && plan.address != 0 ? carry_out(call, raw, make) : result;
+}
+
 // These are about the whole process.
 long observe_other(const SystemCall& call, Make make) {
   describe_each(call, host::memory_calls::before);
+  if (call.number == SYS_fallocate) before_fallocate(call.integer(0), call.integer(1), call.word(2), call.word(3));
   if (opens_userfaultfd(call)) mappings::fresh::stop_packing();
   if (call.number != SYS_mlockall) return make(call);
   if (!host::is_off) {
@@ -78,6 +97,16 @@ long observe_other(const SystemCall& call, Make make) {
 
 }  // namespace
 
+void before_fallocate(int descriptor, int mode, std::uint64_t offset, std::uint64_t length) noexcept {
+  if (!has_started.load(std::memory_order_acquire) || !mappings::is_on) return;
+  const os::SavedErrno saved;
+  const bool allocates = (mode & ~FALLOC_FL_KEEP_SIZE) == 0 && length >= huge_page_bytes;
+  if (!allocates && (mode & FALLOC_FL_PUNCH_HOLE) == 0) return;
+  const os::NotWaiting not_waiting;
+  if (!allocates) return shared::before_hole(descriptor);
+  if (rule_for_shared(length) != PageRule::normal_only) shared::before_allocation(descriptor, offset, length);
+}
+
 long observe(MemoryCall call, const SystemCall& context, Make make) {
   const os::SavedErrno saved;
   if (!has_started.load(std::memory_order_acquire)) return make(context);
@@ -87,34 +116,45 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
   const bool looks_at_peak = leaving_bytes(call) != 0 && resident_peak::is_due(leaving_bytes(call));
   trace::memory_calls::Ticket ticket = 0;
   Span packed;
-  if (makes_room || is_traced || looks_at_peak || mappings::looks_before(call)) {
+  const bool is_unknown = shared::ends_brief_mapping(call), looks_before = !is_unknown && mappings::looks_before(call);
+  const bool punches = mappings::is_on && call.gives(MADV_REMOVE);
+  if (makes_room || is_traced || looks_at_peak || looks_before || punches) {
     const os::NotWaiting not_waiting;
     if (looks_at_peak) resident_peak::look(true);
     if (is_traced) ticket = trace::memory_calls::before(call);
     if (makes_room && idle::make_room_without_waiting()) helper::nudge();
-    if (mappings::looks_before(call)) packed = mappings::before(call);
+    if (looks_before) packed = mappings::before(call);
+    if (punches) shared::before_hole(call.pages);
   }
 
   SystemCall raw = context;
   const bool populates = mappings::populates(call);
   if (populates) raw.arguments[3] &= ~long{MAP_POPULATE};
-  const long result = packed.empty() ? carry_out(call, raw, make) : static_cast<long>(packed.start);
+  const shared::Plan plan = shared::may_map(call) ? shared::plan(call, rule_for_shared(call.target.size())) : shared::Plan{};
+  const bool is_shared = plan.is_followed || plan.is_brief;
+  const long result = is_shared        ? map_shared(call, raw, make, plan)
+                      : packed.empty() ? carry_out(call, raw, make)
+                                       : static_cast<long>(packed.start);
   if (result < 0) return result;
-  if (context.number == SYS_mmap || context.number == SYS_mremap)
+  if (context.number == SYS_mmap || context.number == SYS_mremap || context.number == SYS_shmat)
     call.target = Span::of(to_pointer(static_cast<std::uintptr_t>(result)), call.target.size());
 
+  if (context.number == SYS_shmat) note_attached(call.target);
   if (packed.empty()) host::memory_calls::after(call);
   if (populates) mappings::populate(call.target);
-  const bool is_news = packed.empty() && mappings::looks_after(call);
+  if (is_shared) shared::make_huge(call, plan);
+  const bool is_news = packed.empty() && !plan.is_brief && mappings::looks_after(call);
   const bool has_risen =
       call.kind != Kind::protect && coming_bytes(call) != 0 && resident_peak::is_due(coming_bytes(call));
   if (is_traced || is_news || has_risen) {
     const os::NotWaiting not_waiting;
     if (is_traced) trace::memory_calls::after(call, ticket);
     if (is_news) mappings::after(call);
+    if (plan.is_followed) shared::follow(call, plan);
     if (has_risen) resident_peak::look(false);
   }
-  if (mappings::is_on && (coming_bytes(call) != 0 || leaving_bytes(call) != 0))
+  if (plan.is_followed) mappings::call_helper_for_shared();
+  if (mappings::is_on && !is_shared && !is_unknown && (coming_bytes(call) != 0 || leaving_bytes(call) != 0))
     mappings::call_helper(coming_bytes(call));
   return result;
 }

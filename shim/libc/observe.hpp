@@ -19,4 +19,7 @@ long observe(const SystemCall& call, Make make);
 // For a call that has no system call of its own to show, such as sbrk. `make` is given `context`.
 long observe(MemoryCall call, const SystemCall& context, Make make);
 
+// For fallocate and posix_fallocate, which can allocate shared memory or punch a hole in it.
+void before_fallocate(int descriptor, int mode, std::uint64_t offset, std::uint64_t length) noexcept;
+
 }  // namespace hf

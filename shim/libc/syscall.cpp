@@ -27,7 +27,7 @@ extern "C" {
            SYS_mlock2, SYS_munlock, SYS_mlockall, SYS_mbind, SYS_set_mempolicy_home_node, SYS_mseal, SYS_shmat,
            SYS_vmsplice, SYS_userfaultfd, SYS_ioctl, SYS_prctl, SYS_seccomp, SYS_landlock_restrict_self, SYS_unshare,
            SYS_setns, SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
-           SYS_capset, SYS_exit})) {
+           SYS_capset, SYS_exit, SYS_shmdt, SYS_fallocate})) {
     // clang-format on
     table[number] = true;
   }
