@@ -32,6 +32,7 @@ add_library(hugefirst_cli STATIC
   job/census.cpp job/cgroup.cpp job/copies.cpp job/members.cpp job/node_record.cpp job/process_table.cpp job/sampler.cpp
   run/folder.cpp run/node_watch.cpp run/records.cpp run/results.cpp run/run.cpp run/traces.cpp
   doctor/doctor.cpp doctor/gpu_test.cpp doctor/gpu_trials.cpp doctor/gpus.cpp doctor/host.cpp doctor/rdma.cpp doctor/settings.cpp
+  doctor/shared_memory.cpp
   top/live_processes.cpp top/prometheus.cpp top/top.cpp tune/faults.cpp tune/tune.cpp tune/verdict.cpp
   report/advice.cpp report/commands.cpp report/comparison.cpp report/condition.cpp report/document.cpp report/embedded.S
   report/folded.cpp report/gpus.cpp report/holders.cpp report/inputs.cpp report/opening.cpp report/overview.cpp report/page.cpp report/page_stacks.cpp report/perfetto.cpp report/pprof.cpp report/site_list.cpp report/text.cpp)

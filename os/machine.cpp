@@ -40,6 +40,7 @@ bool has_mode(std::size_t page_size, std::string_view mode) noexcept {
 }
 
 std::size_t find_thp_page_bytes() noexcept {
+  if (ignores_advice()) return 0;
   const std::size_t largest = page_table_span_bytes();
   if (largest != huge_page_bytes && offers_thp_of(huge_page_bytes) && !has_mode(huge_page_bytes, "[never]"))
     return huge_page_bytes;
@@ -107,9 +108,15 @@ bool thp_needs_advice() noexcept {
 
 void forget_thp_setting() noexcept { program_has_disabled_thp.forget(); }
 
+// Linux refuses both, the first for its advice and the second for its address.
+bool ignores_advice() noexcept {
+  static constinit Remembered does;
+  return does.get([]() -> std::size_t { return os::knows_advice(0x7fff) || os::call(SYS_madvise, 1L, 1L, MADV_HUGEPAGE) == 0 ? 1 : 0; }) != 0;
+}
+
 bool can_collapse() noexcept {
   static constinit Remembered can;
-  return can.get([]() -> std::size_t { return page_table_span_bytes() == huge_page_bytes && os::knows_advice(os::advice_collapse) ? 1 : 0; }) != 0;
+  return can.get([]() -> std::size_t { return page_table_span_bytes() == huge_page_bytes && !ignores_advice() && os::knows_advice(os::advice_collapse) ? 1 : 0; }) != 0;
 }
 
 // This file came with the same change.
@@ -173,6 +180,7 @@ std::optional<std::string_view> why_unavailable(PageSource source) noexcept {
     if (thp_enabled()) return std::nullopt;
     if (thp_page_bytes() != 0)
       return "transparent huge pages are larger than 2 MiB here, and only blocks that fill them get any";
+    if (ignores_advice()) return "this sandbox accepts advice on huge pages and ignores it";
     return "transparent huge pages are disabled, for the system or for this process";
   }
   if (spare_hugetlb_bytes(source == PageSource::gigantic ? GiB : huge_page_bytes) != 0) return std::nullopt;

@@ -30,6 +30,9 @@ bool is_thp_disabled_by_program() noexcept;
 // After the program has changed that setting.
 void forget_thp_setting() noexcept;
 
+// As gVisor does. Such a sandbox counts as having no transparent huge pages.
+bool ignores_advice() noexcept;
+
 // Whether MADV_COLLAPSE works on granules.
 bool can_collapse() noexcept;
 

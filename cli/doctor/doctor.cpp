@@ -10,15 +10,18 @@
 namespace hf::cli {
 namespace {
 
+// Only those that something has set, unless a program was named.
 std::string settings_text(const nlohmann::ordered_json& settings, const std::string& program) {
   std::vector<Row> rows;
-  for (const auto& [name, setting] : settings.items())
-    rows.push_back(
-        {name, printable(setting["source"].get<std::string>()), printable(setting["value"].get<std::string>())});
-  return fmt::format(
-      "Settings{}:\n{}\n",
-      program.empty() ? " outside sections (hugefirst doctor PROGRAM shows a program's)" : " for " + printable(program),
-      table_text(rows, 3));
+  for (const auto& [name, setting] : settings.items()) {
+    if (setting["source"] != "default" || !program.empty())
+      rows.push_back({name, printable(setting["source"].get<std::string>()), printable(setting["value"].get<std::string>())});
+  }
+  if (rows.empty()) return "";
+  return fmt::format("\nSettings {}:\n{}",
+                     program.empty() ? "that are not the default (hugefirst doctor PROGRAM shows all of a program's)"
+                                     : "for " + printable(program),
+                     table_text(rows, 3));
 }
 
 std::string checks_text(const nlohmann::ordered_json& checks) {
@@ -52,7 +55,7 @@ int doctor(const DoctorArguments& arguments) {
   const auto& document = findings.document;
   fmt::print("{}", arguments.is_json
                        ? document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n'
-                       : settings_text(document["settings"], arguments.program) + checks_text(document["checks"]));
+                       : checks_text(document["checks"]) + settings_text(document["settings"], arguments.program));
   if (std::fflush(stdout) != 0) throw Failure(1, "cannot write to standard output: {}", std::strerror(errno));
   return has_passed ? 0 : 1;
 }

@@ -29,6 +29,7 @@ struct Findings {
 
 void examine_settings(Findings& findings, const ProgramSettings& settings);
 void examine_host(Findings& findings, std::size_t buffer_bytes);
+void examine_shared_memory(Findings& findings);
 void examine_gpus(Findings& findings, const Config& config);
 // That and more. Returns whether all went well.
 bool test_gpu(Findings& findings, const Config& config);

@@ -54,7 +54,8 @@ std::vector<Contender> contenders_for(const JobStatistics& job) {
   const bool has_large_blocks = host[Counter::peak_bytes] >= 8 * MiB;
   const Variables::value_type automatic("HUGEFIRST_POLICY", "auto");
   std::vector<Contender> contenders = {{}, {{automatic}}};
-  if (host[Counter::mapped_peak_bytes] >= 8 * MiB) contenders.push_back({{automatic, {"HUGEFIRST_MAPPINGS", "off"}}});
+  if (std::max(host[Counter::mapped_peak_bytes], host[Counter::shared_bytes]) >= 8 * MiB)
+    contenders.push_back({{automatic, {"HUGEFIRST_MAPPINGS", "off"}}});
   if (has_large_blocks) contenders.push_back({{{"HUGEFIRST_POLICY", "huge_first"}}});
   if (host[Counter::allocations] > 100'000 && host[Counter::peak_bytes] > 64 * MiB) {
     contenders.push_back({{{"HUGEFIRST_POLICY", "huge_first"}, {"HUGEFIRST_THRESHOLD", "0"}}});

@@ -15,11 +15,12 @@ import overheads
 import python_jobs
 import page
 import seeds
+import shared
 import simulations
 from measure import BUILD, ROOT
 
-PARTS = ["allocators", "grid", "seeds", "memory", "gain", "mappings", "simulations", "pairs", "tracing", "python-jobs",
-         "gpu"]
+PARTS = ["allocators", "grid", "seeds", "memory", "gain", "mappings", "shared", "simulations", "pairs", "tracing",
+         "python-jobs", "gpu"]
 
 
 def gpu() -> None:
@@ -67,6 +68,8 @@ def main() -> None:
                 tables = python_jobs.measure_all(folder, arguments.rounds)
             elif part == "simulations":
                 tables = simulations.measure_all(folder, arguments.rounds)
+            elif part == "shared":
+                tables = shared.measure_all(folder, arguments.rounds)
             elif part == "mappings":
                 tables = mappings.measure_all(folder, arguments.rounds, arguments.only)
             else:

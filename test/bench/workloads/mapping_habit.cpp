@@ -21,6 +21,10 @@ char* map(std::size_t length, int protection = read_write) {
   return checked(mmap(nullptr, length, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
 }
 
+char* map_shared(std::size_t length, int descriptor = -1) {
+  return checked(mmap(nullptr, length, read_write, MAP_SHARED | (descriptor < 0 ? MAP_ANONYMOUS : 0), descriptor, 0));
+}
+
 void fill(char* start, std::size_t length, int byte = 1) {
   // In steps, since memset may write a long range in any order.
   for (std::size_t at = 0; at < length; at += 64 * KiB) {
@@ -97,6 +101,21 @@ constexpr Habit habits[] = {
      [] {
        for (int round = 0; round < 500'000; ++round)
          munmap(map(round % 2 == 0 ? 4 * KiB : 64 * KiB), round % 2 == 0 ? 4 * KiB : 64 * KiB);
+     }},
+    {"shared-sparse", [] { touch_sparsely(map_shared(4 * GiB), 4 * GiB), touch_sparsely(map_shared(4 * GiB), 4 * GiB); }},
+    {"shared-small",
+     [] {
+       for (int round = 0; round < 5000; ++round) fill(map_shared(64 * KiB), 64 * KiB);
+     }},
+    {"shared-loop",
+     [] {
+       const int descriptor = memfd_create("loop", 0);
+       if (ftruncate(descriptor, 16 * MiB) != 0) std::abort();
+       for (int round = 0; round < 100'000; ++round) {
+         char* const start = map_shared(16 * MiB, descriptor);
+         touch_sparsely(start, MiB);
+         munmap(start, 16 * MiB);
+       }
      }},
 };
 
