@@ -47,6 +47,7 @@ constexpr nanoseconds rest_after_pauses = 1s;
 constexpr nanoseconds absence_after_fork = 100ms;
 
 constinit std::atomic<bool> has_run = false, was_refused = false, has_forked = false, resumes_at_wait = false;
+constinit std::atomic<bool> is_precaution = false;  // The next one is started only in case it is needed.
 constinit std::atomic<nanoseconds> last_stop{}, rests_until{}, last_fork{};
 
 os::OwnThread& thread() noexcept { return os::own_threads::background(); }
@@ -105,7 +106,7 @@ class Shift {
       if (may_give_back()) idle::make_room(0, nullptr);
       if (now >= next_sleep_check_) give_back_if_asleep(now);
       if (now >= next_roll_call_) {
-        if (self_.is_in_the_way() || (schedule_.has_been_idle(now) && !is_needed())) break;
+        if (self_.is_in_the_way() || ((is_precaution_ ? schedule_.has_been_quiet(now) : schedule_.has_been_idle(now)) && !is_needed())) break;
         take_stock(now);
         next_roll_call_ = now + os::OwnThread::longest_nap / 2;
       }
@@ -125,7 +126,10 @@ class Shift {
   void look(nanoseconds now) noexcept {
     const nanoseconds cpu_time = os::cpu_time_of_thread();
     const long faults = os::thread_status::page_faults();
-    const bool has_faults = std::exchange(faults_, faults) != faults;
+    // Many such threads add up, so each waits for as many faults as filling a granule takes.
+    const bool is_patient = is_precaution_ && shared::follower::is_one_of_many() && !needs_following;
+    const bool has_faults = faults - faults_ >= (is_patient ? static_cast<long>(huge_page_bytes / page_bytes) : 1);
+    if (has_faults) faults_ = faults;
     follower::Progress progress;
     if (has_faults) {
       is_active_ = true;
@@ -174,13 +178,13 @@ class Shift {
 
   void collapse() noexcept {
     const nanoseconds cpu_time = os::cpu_time_of_thread();
-    const auto result = shared::follower::collapse(os::monotonic_time() + 1ms) ? follower::Collapsed::some
+    const auto result = shared::follower::collapse(pagemap_, os::monotonic_time() + 1ms) ? follower::Collapsed::some
                         : machine::can_collapse() && charges::to_collapse.first_in(everywhere) != 0
                             ? follower::collapse(pagemap_, os::monotonic_time() + 1ms)
                             : follower::Collapsed::all;
     const nanoseconds now = os::monotonic_time(), busy = os::cpu_time_of_thread() - cpu_time;
     if (result == follower::Collapsed::all_but_shared && has_children()) return schedule_.note_shared(now, busy);
-    schedule_.note_collapsing(now, busy, result == follower::Collapsed::some, machine::cpu_count() > 1);
+    schedule_.note_collapsing(now, busy, result == follower::Collapsed::some, machine::cpu_count() > 1 && !shared::follower::is_one_of_many());
   }
 
   os::OwnThread& self_;
@@ -188,6 +192,7 @@ class Shift {
   Pagemap pagemap_;
   long faults_ = 0;
   bool is_active_ = false;
+  const bool is_precaution_ = is_precaution.exchange(false);
   nanoseconds next_roll_call_ = os::monotonic_time() + 10ms, last_measured_ = os::monotonic_time(), next_sleep_check_{},
               next_supply_{}, next_share_{};
 };
@@ -220,7 +225,7 @@ void reset() noexcept {
 
 // Nothing else would tell us that it fills the shared memory which it has inherited.
 void start_in_child() noexcept {
-  if (shared::follower::restart_in_child()) keep_running();
+  if ((is_precaution = shared::follower::restart_in_child())) keep_running();
 }
 
 bool is_running() noexcept { return thread().is_running(); }

@@ -73,6 +73,9 @@ class Schedule {
 
   bool has_been_idle(Time now) const noexcept { return now - std::max(last_news_, last_work_) > tuning::thread_life; }
 
+  // For a thread that has been started only in case it is needed.
+  bool has_been_quiet(Time now) const noexcept { return now - std::max(last_fault_, last_work_) > tuning::idle_life; }
+
   Time nap(Time now) const noexcept {
     return std::clamp(std::min(next_look_, next_collapse_) - now, tuning::shortest_nap / 4, longest_nap);
   }

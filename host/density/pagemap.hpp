@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "os/file.hpp"
+#include "os/machine.hpp"
 
 namespace hf::density {
 
@@ -17,6 +18,11 @@ class Pagemap {
     std::size_t present_bytes = 0, own_bytes = 0;
   };
   Pages count(std::uintptr_t granule) const noexcept;
+
+  // Nothing before Linux 6.7.
+  std::optional<machine::Residency> scan(std::uintptr_t granule) const noexcept {
+    return machine::measure(file_, to_pointer(granule), huge_page_bytes);
+  }
 
  private:
   os::File file_{"/proc/self/pagemap", O_RDONLY};

@@ -54,7 +54,7 @@ void Ranges::add(const Range& range) noexcept {
 }
 
 void Ranges::tally(const Range& range, std::size_t sign) noexcept {
-  const std::size_t change = range.is_writable() ? sign * range.span.size() : 0;
+  const std::size_t change = range.is_writable() && range.owner != Owner::shared ? sign * range.span.size() : 0;
   writable_bytes_ += change;
   if (range.owner == Owner::program) programs_writable_bytes_ += change;
 }

@@ -60,8 +60,9 @@ void populate(Span pages) noexcept {
     charges::confirm(at, charges::Pages::as_they_are);
 }
 
-void call_helper_for_shared() noexcept {
-  if (needs_following.load(std::memory_order_relaxed) && !helper::is_away_after_fork()) helper::wake();
+void call_helper_for_shared(std::size_t new_bytes) noexcept {
+  static constinit std::atomic<std::size_t> all_bytes = 0;
+  if ((all_bytes += new_bytes) >= tuning::min_followed_bytes) helper::wake();
 }
 
 void call_helper(std::size_t new_bytes) noexcept {

@@ -21,6 +21,6 @@ void populate(Span pages) noexcept;
 
 // Starts or wakes the helper if there is something for it to see.
 void call_helper(std::size_t new_bytes) noexcept;
-void call_helper_for_shared() noexcept;
+void call_helper_for_shared(std::size_t new_bytes) noexcept;
 
 }  // namespace hf::mappings

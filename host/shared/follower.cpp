@@ -7,6 +7,7 @@
 #include "host/density/probe.hpp"
 #include "host/density/table.hpp"
 #include "host/shared/pages.hpp"
+#include "os/arch/instructions.hpp"
 
 namespace hf::shared::follower {
 namespace {
@@ -34,6 +35,11 @@ constinit std::atomic<bool> has_mapped_any = false, has_own = false;
 // Only the background thread uses these.
 constinit GranuleSet full{};
 constinit std::uintptr_t search_cursor = 0;
+constinit bool has_seen_fill = false, begins_anywhere = false;
+
+std::uintptr_t any_address_in(Span span) noexcept {
+  return span.start + arch::cycles() * 0x9e3779b97f4a7c15 % std::max<std::size_t>(span.size(), 1);
+}
 
 void watch(Edge edge) noexcept {
   if (std::ranges::count(edges, edge) != 0) return;
@@ -61,6 +67,16 @@ std::size_t undecided_bytes() noexcept {
   return bytes;
 }
 
+  // Whether this process has normal pages of it mapped. Where the kernel does not say which are huge, a child takes a
+  // whole granule for a huge page, or each worker of a server would ask for a collapse of each.
+  bool is_used_here(const Pagemap& pagemap, std::uintptr_t granule) noexcept {
+    const auto scanned = pagemap.scan(granule);
+    const std::size_t present = scanned ? scanned->resident_bytes : pagemap.count(granule).present_bytes;
+    const bool is_huge = scanned ? scanned->huge_bytes != 0 : present == huge_page_bytes && !has_own && !has_seen_fill;
+    if (is_huge) decided.add(granule);
+    return present != 0 && !is_huge;
+  }
+
 class Look {
  public:
   explicit Look(const Pagemap& pagemap) noexcept : pagemap_(pagemap) {}
@@ -75,8 +91,6 @@ class Look {
   }
 
  private:
-  bool is_used_here(std::uintptr_t granule) const noexcept { return pagemap_.count(granule).present_bytes != 0; }
-
   void note_use(const pages::Use& use) noexcept {
     const std::uintptr_t distance = std::max(use.granule, run_.granule) - std::min(use.granule, run_.granule);
     if (use.step == run_.step && distance <= tuning::longest_lead_bytes / 4) {
@@ -116,7 +130,7 @@ class Look {
         if (const Access access; access) watch({at, step});
         break;
       }
-      if (!is_used_here(at)) break;
+      if (!is_used_here(pagemap_, at)) break;
       full.add(at);
     }
     return bytes;
@@ -131,6 +145,8 @@ class Look {
     if (range && !decided.contains(edge.granule) && !is_full(edge.granule)) return;
     if (const Access access; access) edges[number] = {};
     if (!range || decided.contains(edge.granule)) return;
+    // A child has its parent's edges, which another process may have filled long ago.
+    has_seen_fill = has_seen_fill || pagemap_.count(edge.granule).own_bytes == huge_page_bytes;
     std::uintptr_t at = edge.granule;
     while (range->span.contains(at) && full.contains(at)) at += edge.step;
     const std::size_t bytes = walk(at, edge.step, range->span);
@@ -148,10 +164,12 @@ class Look {
       }
       if (!range) return;
       const Span granules = range->span.inner(huge_page_bytes);
+      // Workers that search side by side find more if each begins elsewhere.
+      if (std::exchange(begins_anywhere, false)) search_cursor = round_down(any_address_in(granules), huge_page_bytes);
       std::uintptr_t at = std::max(search_cursor, granules.start);
       while (at < granules.end && is_known(at)) at += up;
       search_cursor = at < granules.end ? at + up : range->span.end;
-      if (at >= granules.end || !is_used_here(at) || !is_full(at)) continue;
+      if (at >= granules.end || !is_used_here(pagemap_, at) || !is_full(at)) continue;
       std::uintptr_t below = at + down;
       walk(at, up, granules);
       walk(below, down, granules);
@@ -174,20 +192,28 @@ void expect_fill(Span granules) noexcept {
 
 bool restart_in_child() noexcept {
   if (!has_mapped_any) return false;
-  has_own = false;
+  has_own = has_seen_fill = false;
+  begins_anywhere = true;
   return pages::are_possible() && undecided_bytes() >= tuning::min_followed_bytes;
 }
 
 Time look(const Pagemap& pagemap) noexcept { return has_mapped_any && pages::may_collapse() ? Look(pagemap).run() : Time{}; }
 
-bool collapse(Time deadline) noexcept {
-  for (std::uintptr_t at = 0; has_mapped_any && (at = full.first_in(everywhere)) != 0 && pages::may_collapse();) {
+// Other processes may have the same list. So each goes its own way through it, and passes over what another has collapsed
+// since, which has taken the pages out of its tables.
+bool collapse(const Pagemap& pagemap, Time deadline) noexcept {
+  for (std::uintptr_t first = 0; has_mapped_any && (first = full.first_in(everywhere)) != 0 && pages::may_collapse();) {
     if (os::monotonic_time() > deadline) return true;
+    const std::optional<Range> range = range_of(first);
+    const std::uintptr_t other = range ? full.first_in({any_address_in({first, range->span.end}), range->span.end}) : 0;
+    const std::uintptr_t at = other != 0 ? other : first;
     full.remove(at);
-    if (range_of(at)) pages::collapse_full(at);
+    if (range && is_used_here(pagemap, at)) pages::collapse_full(at);
   }
   return false;
 }
+
+bool is_one_of_many() noexcept { return has_mapped_any && !has_own && !has_seen_fill; }
 
 bool has_enough_to_follow() noexcept { return has_own && undecided_bytes() >= tuning::min_followed_bytes; }
 

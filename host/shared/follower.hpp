@@ -24,7 +24,10 @@ using Time = std::chrono::nanoseconds;
 Time look(const density::Pagemap& pagemap) noexcept;
 
 // Until `deadline`. Returns whether there is more.
-bool collapse(Time deadline) noexcept;
+bool collapse(const density::Pagemap& pagemap, Time deadline) noexcept;
+
+// Whether it has only inherited shared memory and filled none, as each of a server's workers may have.
+bool is_one_of_many() noexcept;
 
 // Inherited memory keeps no thread alive, or each of a server's idle workers would have one.
 bool has_enough_to_follow() noexcept;

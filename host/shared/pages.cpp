@@ -118,7 +118,7 @@ void collapse_full(std::uintptr_t start) noexcept {
   if (probe::resident_bytes(granule) != granule.size()) return;
   decided.add(start);
   if ((marks::in(granule) & marks::programs_normal) == 0 && (!numa::has_several_nodes() || is_on_one_node(granule)))
-    collapse(granule) || (may_collapse() && collapse(granule));
+    collapse(granule);
 }
 
 std::size_t guess(Span granules, Source source, Step step) noexcept {

@@ -153,7 +153,7 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
     if (plan.is_followed) shared::follow(call, plan);
     if (has_risen) resident_peak::look(false);
   }
-  if (plan.is_followed) mappings::call_helper_for_shared();
+  if (plan.is_followed) mappings::call_helper_for_shared(call.target.size());
   if (mappings::is_on && !is_shared && !is_unknown && (coming_bytes(call) != 0 || leaving_bytes(call) != 0))
     mappings::call_helper(coming_bytes(call));
   return result;
