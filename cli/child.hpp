@@ -3,11 +3,11 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <filesystem>
 #include <functional>
 #include <string>
 #include <vector>
-#include <chrono>
 
 namespace hf::cli {
 

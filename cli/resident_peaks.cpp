@@ -119,9 +119,18 @@ std::string list_text(nlohmann::ordered_json list, std::string_view kind, std::s
 
 NodeMemory node_memory_in(const NodeRecord& record) {
   const JobMoment& peak = record.peak;
-  NodeMemory node{record.hostname, {}, peak.microseconds, peak.microseconds, peak.bytes, peak.private_bytes,
-                  peak.shared_bytes, peak.shared_huge_bytes, peak.page_table_bytes, record.limit_bytes,
-                  record.has_cgroup_limit, peak.is_from_cgroup};
+  NodeMemory node{record.hostname,
+                  {},
+                  peak.microseconds,
+                  peak.microseconds,
+                  peak.bytes,
+                  peak.private_bytes,
+                  peak.shared_bytes,
+                  peak.shared_huge_bytes,
+                  peak.page_table_bytes,
+                  record.limit_bytes,
+                  record.has_cgroup_limit,
+                  peak.is_from_cgroup};
   for (const SeenProcess& process : record.processes) {
     node.start_microseconds = std::min(node.start_microseconds, process.start_microseconds);
     node.end_microseconds = std::max(node.end_microseconds, process.last_microseconds);
@@ -144,9 +153,18 @@ nlohmann::ordered_json node_memory_to_json(const NodeMemory& node) {
 
 NodeMemory node_memory_from_json(const nlohmann::ordered_json& json) {
   const auto count = [&](const char* key) { return json.value(key, std::uint64_t{0}); };
-  return {{}, {}, count("start_unix_microseconds"), count("end_unix_microseconds"), count("peak_bytes"),
-          count("private_bytes"), count("shared_bytes"), count("shared_huge_bytes"), count("page_table_bytes"),
-          count("limit_bytes"), json.value("has_cgroup_limit", false), json.value("is_from_cgroup", false)};
+  return {{},
+          {},
+          count("start_unix_microseconds"),
+          count("end_unix_microseconds"),
+          count("peak_bytes"),
+          count("private_bytes"),
+          count("shared_bytes"),
+          count("shared_huge_bytes"),
+          count("page_table_bytes"),
+          count("limit_bytes"),
+          json.value("has_cgroup_limit", false),
+          json.value("is_from_cgroup", false)};
 }
 
 nlohmann::ordered_json peaks_to_json(std::span<const ProcessPeak> processes, std::span<const NodeMemory> measured) {
@@ -198,10 +216,13 @@ std::string peak_text(const ResidentPeak& peak) {
 }
 
 std::string limit_text(const nlohmann::ordered_json& node) {
-  return fmt::format("the {} {}", node["has_cgroup_limit"] ? "cgroup's limit is" : "machine has", bytes_text(node["limit_bytes"]));
+  return fmt::format("the {} {}", node["has_cgroup_limit"] ? "cgroup's limit is" : "machine has",
+                     bytes_text(node["limit_bytes"]));
 }
 
-std::string nodes_text(const nlohmann::ordered_json& peaks) { return list_text(nodes_that(peaks, true), "node", "  job peak on "); }
+std::string nodes_text(const nlohmann::ordered_json& peaks) {
+  return list_text(nodes_that(peaks, true), "node", "  job peak on ");
+}
 
 std::string job_peak_text(const nlohmann::ordered_json& peaks) {
   const nlohmann::ordered_json nodes = nodes_that(peaks, true);
@@ -211,7 +232,8 @@ std::string job_peak_text(const nlohmann::ordered_json& peaks) {
   const std::uint64_t shared = node["shared_bytes"], huge = node["shared_huge_bytes"];
   return text + fmt::format("    {} private, {} shared{}, {} of page tables{}\n", bytes_text(node["private_bytes"]),
                             bytes_text(shared), shared < MiB ? "" : fmt::format(" ({}% huge)", percent(huge, shared)),
-                            bytes_text(node["page_table_bytes"]), node["has_cgroup_limit"] ? "; " + limit_text(node) : "");
+                            bytes_text(node["page_table_bytes"]),
+                            node["has_cgroup_limit"] ? "; " + limit_text(node) : "");
 }
 
 std::string ranks_and_nodes_text(const nlohmann::ordered_json& peaks) {

@@ -5,9 +5,9 @@
 #include <span>
 #include <string>
 
+#include "cli/job/node_record.hpp"
 #include "core/launcher.hpp"
 #include "core/resident.hpp"
-#include "cli/job/node_record.hpp"
 
 namespace hf::cli {
 

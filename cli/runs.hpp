@@ -20,8 +20,8 @@ struct RunMember {
   std::function<std::uint64_t()> end_microseconds;  // It may be slow.
 };
 
-// The run of each, counted from 0. A process is in its parent's, and in that of others with its mark. Any other starts a
-// new one if the latest has had its rank, step and task already, and has ended or was another command's on its host.
+// The run of each, counted from 0. A process is in its parent's, and in that of others with its mark. Any other starts
+// a new one if the latest has had its rank, step and task already, and has ended or was another command's on its host.
 std::vector<std::size_t> number_runs(std::span<const RunMember> members);
 
 }  // namespace hf::cli

@@ -6,9 +6,9 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/failure.hpp"
-#include "core/size.hpp"
-#include "cli/runs.hpp"
 #include "cli/host_name.hpp"
+#include "cli/runs.hpp"
+#include "core/size.hpp"
 
 namespace hf::cli {
 namespace {
@@ -81,7 +81,8 @@ void JobStatistics::add_record(const nlohmann::ordered_json& json) {
   one.processes_ = std::max<std::uint64_t>(count_at(json, "process_count"), 1);
   one.pid_ = count_at(json, "pid");
   one.program_ = json.at("program");
-  Member member{one.program_, json.value("signal", ""), one.pid_, json.value("ending", "exited") == "exited", json.value("forked", false)};
+  Member member{one.program_, json.value("signal", ""), one.pid_, json.value("ending", "exited") == "exited",
+                json.value("forked", false)};
   member.is_running = !member.has_exited && member.cause.empty() &&
                       is_running(json.value("hostname", ""), one.pid_, count_at(json, "start_ticks"));
   if (json.value("out_of_memory", false)) member.cause += member.cause.empty() ? "out of memory" : ", out of memory";
@@ -177,19 +178,22 @@ std::string JobStatistics::unfinished_text() const {
   std::vector<std::size_t> order;
   for (std::size_t i = 0; i < members_.size(); ++i) {
     // A pool ends its workers so.
-    if (!members_[i].has_exited && !members_[i].is_running && !(members_[i].is_forked && members_[i].cause == "SIGTERM")) order.push_back(i);
+    if (!members_[i].has_exited && !members_[i].is_running &&
+        !(members_[i].is_forked && members_[i].cause == "SIGTERM"))
+      order.push_back(i);
   }
   std::ranges::sort(order, std::greater(), [&](std::size_t i) {
     return std::pair(!members_[i].cause.empty() && members_[i].cause != "SIGTERM", peaks_[i].peak.bytes);
   });
   const auto running = std::ranges::count(members_, true, &Member::is_running);
-  std::string text = running == 0 ? "" : fmt::format("  still running: {} {}\n", running, running == 1 ? "process" : "processes");
+  std::string text =
+      running == 0 ? "" : fmt::format("  still running: {} {}\n", running, running == 1 ? "process" : "processes");
   for (const std::size_t i : std::span(order).first(std::min(order.size(), max_named))) {
     const ProcessPeak& peak = peaks_[i];
-    text += fmt::format(
-        "  did not exit: {}{} (pid {} on {}), {}\n", peak.rank ? fmt::format("rank {}, ", *peak.rank) : "",
-        printable(members_[i].program), members_[i].pid, printable(peak.hostname),
-        members_[i].cause.empty() ? "killed, or replaced by exec" : printable(members_[i].cause));
+    text +=
+        fmt::format("  did not exit: {}{} (pid {} on {}), {}\n", peak.rank ? fmt::format("rank {}, ", *peak.rank) : "",
+                    printable(members_[i].program), members_[i].pid, printable(peak.hostname),
+                    members_[i].cause.empty() ? "killed, or replaced by exec" : printable(members_[i].cause));
   }
   if (order.size() > max_named) text += fmt::format("  did not exit: {} more\n", grouped(order.size() - max_named));
   return text;
@@ -253,8 +257,9 @@ std::vector<std::size_t> runs_of_statistics(std::span<const std::filesystem::pat
     try {
       const nlohmann::ordered_json json = read_statistics(files[i]);
       const ProcessPeak peak = process_peak_in(json);
-      members[i] = {peak.hostname, json.value("run", ""), peak.rank, peak.job, 0, 0, peak.start_microseconds,
-                    [peak] { return peak.end_microseconds; }};
+      members[i] = {peak.hostname, json.value("run", ""), peak.rank, peak.job, 0, 0, peak.start_microseconds, [peak] {
+                      return peak.end_microseconds;
+                    }};
     } catch (const std::exception&) {
       // It is among the latest, whose report says what is wrong with it.
       members[i].start_microseconds = UINT64_MAX;

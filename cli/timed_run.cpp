@@ -14,8 +14,8 @@
 #include <cstring>
 
 #include "cli/failure.hpp"
-#include "core/size.hpp"
 #include "cli/job/sampler.hpp"
+#include "core/size.hpp"
 
 namespace hf::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 
 #include "cli/child.hpp"
-#include "cli/preload.hpp"
 #include "cli/endings.hpp"
+#include "cli/preload.hpp"
 
 namespace hf::cli {
 

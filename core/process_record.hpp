@@ -1,7 +1,7 @@
 // The one record of a process: a page that holds its counters, and so is always current.
 //
-// Under `hugefirst run` the page is the start of a file in the run's folder, which outlives a kill. The rest of that file
-// is the process's STATS and its first folder, each ended by a NUL, and then its statistics as they were at first.
+// Under `hugefirst run` the page is the start of a file in the run's folder, which outlives a kill. The rest of that
+// file is the process's STATS and its first folder, each ended by a NUL, and then its statistics as they were at first.
 //
 // Under LIVE, `top` finds it as a segment of System V shared memory, which is for its owner alone and marked as removed
 // at once. So that needs no file, descriptor or thread, and goes with the process. If the record is a file, the segment
@@ -42,8 +42,8 @@ struct alignas(min_page_bytes) ProcessRecord {
   std::array<char, 1024> file;
 };
 
-// In a run's folder: a file for each process by its ID. The parent of one that is gone without a word adds a symbolic link
-// with this extension, whose target is the wait status.
+// In a run's folder: a file for each process by its ID. The parent of one that is gone without a word adds a symbolic
+// link with this extension, whose target is the wait status.
 inline constexpr std::string_view records_folder = "records", ending_extension = ".ending";
 
 static_assert(sizeof(ProcessRecord) == min_page_bytes && sizeof(ProcessRecord::Counts) == 512 &&

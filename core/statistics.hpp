@@ -138,7 +138,7 @@ struct Statistics {
   ResidentPeak resident{};
   std::string_view run{};      // The mark of the command that started it.
   std::string_view opening{};  // Lines of the summary that come before the resident peak.
-  std::string_view lead{};  // Lines of the summary that follow the resident peak.
+  std::string_view lead{};     // Lines of the summary that follow the resident peak.
   std::string_view device_group{};
   PerSpace<std::string_view> policies{};
   PerSpace<PerCounter<std::uint64_t>> counts{};

@@ -11,7 +11,8 @@ void write_json(const Statistics& statistics, Writer& out) noexcept {
   }
   if (statistics.is_forked) out(",\n  \"forked\": true");
   out(",\n  \"ending\": ", JsonString{statistics.has_exited ? "exited" : "unfinished"},
-      ",\n  \"start_ticks\": ", statistics.start_ticks, ",\n  \"start_unix_microseconds\": ", statistics.start_microseconds,
+      ",\n  \"start_ticks\": ", statistics.start_ticks,
+      ",\n  \"start_unix_microseconds\": ", statistics.start_microseconds,
       ",\n  \"end_unix_microseconds\": ", statistics.end_microseconds,
       ",\n  \"resident_peak_bytes\": ", statistics.resident.bytes);
   if (statistics.resident.huge_bytes) out(",\n  \"huge_bytes_at_peak\": ", *statistics.resident.huge_bytes);

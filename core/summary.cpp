@@ -64,7 +64,8 @@ void write_mappings(const Counts& host, Writer& out) noexcept {
 
 void write_shared(const Counts& host, Writer& out) noexcept {
   if (const std::uint64_t bytes = host[Counter::shared_bytes]; bytes >= huge_page_bytes)
-    out("  shared memory in one process: ", Bytes{bytes}, " at most, measured huge share ", percent(host[Counter::shared_huge_bytes], bytes), "%\n");
+    out("  shared memory in one process: ", Bytes{bytes}, " at most, measured huge share ",
+        percent(host[Counter::shared_huge_bytes], bytes), "%\n");
 }
 
 void write_nodes(Space space, const BytesByNode& bytes, Writer& out) noexcept {

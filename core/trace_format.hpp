@@ -21,8 +21,8 @@ inline constexpr std::string_view extension = ".trace";
 // Added to a trace's name: for the file that it follows under TRACE_LIMIT, and for one that is not yet whole.
 inline constexpr std::string_view older_extension = ".older", unfinished_extension = ".part";
 
-// A very busy thread's buffer is a file beside the trace until the process exits. It has the trace's name, between a dot
-// and the buffer's number, so that a pattern by which traces are rotated does not match it.
+// A very busy thread's buffer is a file beside the trace until the process exits. It has the trace's name, between a
+// dot and the buffer's number, so that a pattern by which traces are rotated does not match it.
 inline void write_buffer_file_name(std::string_view trace, std::uint32_t number, Writer& path) noexcept {
   path(first(trace, trace.size() - base_name(trace).size()), '.', base_name(trace), '.', number);
 }
@@ -125,7 +125,7 @@ enum class Op : std::uint8_t {
   held,     // stack, size, the millisecond in which it was made; block
   detail,   // threads, failures so far
   // Anywhere again.
-  cached,  // device, the bytes in our cache
+  cached,       // device, the bytes in our cache
   child_ended,  // process ID, wait status
   count
 };

@@ -64,7 +64,8 @@ std::optional<Policy> policy_for_shared(std::size_t size) noexcept {
 }
 
 bool has_any_for_shared() noexcept {
-  return std::ranges::any_of(std::span(table.data(), rule_count), [](const Rule& rule) { return rule.match.spaces == shared_memory_bit; });
+  return std::ranges::any_of(std::span(table.data(), rule_count),
+                             [](const Rule& rule) { return rule.match.spaces == shared_memory_bit; });
 }
 
 std::span<const RuleCount> read_counts(std::span<RuleCount, max_rules> counts) noexcept {

@@ -20,6 +20,7 @@
 #include "host/page_changes.hpp"
 #include "host/page_pool.hpp"
 #include "host/pages.hpp"
+#include "host/shared/pages.hpp"
 #include "host/small/caches.hpp"
 #include "host/small/regions.hpp"
 #include "host/upkeep.hpp"
@@ -32,7 +33,6 @@
 #include "trace/recorder.hpp"
 #include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
-#include "host/shared/pages.hpp"
 
 namespace hf::host {
 namespace {

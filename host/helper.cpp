@@ -24,14 +24,14 @@
 #include "host/mappings/events.hpp"
 #include "host/mappings/share.hpp"
 #include "host/schedule.hpp"
+#include "host/shared/follower.hpp"
+#include "host/shared/pages.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "os/own_threads.hpp"
 #include "os/signals.hpp"
 #include "os/thread_status.hpp"
 #include "runtime/config.hpp"
-#include "host/shared/follower.hpp"
-#include "host/shared/pages.hpp"
 
 namespace hf::helper {
 namespace {
@@ -106,7 +106,9 @@ class Shift {
       if (may_give_back()) idle::make_room(0, nullptr);
       if (now >= next_sleep_check_) give_back_if_asleep(now);
       if (now >= next_roll_call_) {
-        if (self_.is_in_the_way() || ((is_precaution_ ? schedule_.has_been_quiet(now) : schedule_.has_been_idle(now)) && !is_needed())) break;
+        if (self_.is_in_the_way() ||
+            ((is_precaution_ ? schedule_.has_been_quiet(now) : schedule_.has_been_idle(now)) && !is_needed()))
+          break;
         take_stock(now);
         next_roll_call_ = now + os::OwnThread::longest_nap / 2;
       }
@@ -184,7 +186,8 @@ class Shift {
                             : follower::Collapsed::all;
     const nanoseconds now = os::monotonic_time(), busy = os::cpu_time_of_thread() - cpu_time;
     if (result == follower::Collapsed::all_but_shared && has_children()) return schedule_.note_shared(now, busy);
-    schedule_.note_collapsing(now, busy, result == follower::Collapsed::some, machine::cpu_count() > 1 && !shared::follower::is_one_of_many());
+    schedule_.note_collapsing(now, busy, result == follower::Collapsed::some,
+                              machine::cpu_count() > 1 && !shared::follower::is_one_of_many());
   }
 
   os::OwnThread& self_;

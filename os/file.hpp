@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <sys/types.h>
 
-#include <algorithm>
-#include <span>
-#include <string_view>
 #include <dirent.h>
+#include <algorithm>
 #include <array>
 #include <cstddef>
+#include <span>
+#include <string_view>
 
 #include "core/text.hpp"
 #include "os/syscall.hpp"
@@ -87,7 +87,8 @@ void for_each_name(const File& folder, Visit visit) noexcept {
   alignas(dirent64) std::array<char, 2048> entries;  // Filled on success.
   call(SYS_lseek, folder.descriptor(), 0L, SEEK_SET);
   for (long size = 0; (size = call(SYS_getdents64, folder.descriptor(), entries.data(), entries.size())) > 0;) {
-    for (const char* at = entries.data(); at < entries.data() + size; at += reinterpret_cast<const dirent64*>(at)->d_reclen)
+    for (const char* at = entries.data(); at < entries.data() + size;
+         at += reinterpret_cast<const dirent64*>(at)->d_reclen)
       visit(std::string_view(at + offsetof(dirent64, d_name)));
   }
 }

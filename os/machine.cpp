@@ -57,7 +57,8 @@ std::optional<std::uint64_t> event_count(std::string_view key) noexcept {
 // /proc/self has no figures on memory once the main thread has ended.
 std::string_view read_of_process(std::uint64_t pid, std::string_view name, std::span<char> buffer) noexcept {
   Text<48> path("/proc/");
-  return os::read_file_aside((pid != 0 ? path(pid) : path(name == "stat" ? "self" : "thread-self"))('/', name).c_str(), buffer);
+  return os::read_file_aside((pid != 0 ? path(pid) : path(name == "stat" ? "self" : "thread-self"))('/', name).c_str(),
+                             buffer);
 }
 
 // The PAGEMAP_SCAN interface, which the oldest supported kernel headers lack.
@@ -111,12 +112,17 @@ void forget_thp_setting() noexcept { program_has_disabled_thp.forget(); }
 // Linux refuses both, the first for its advice and the second for its address.
 bool ignores_advice() noexcept {
   static constinit Remembered does;
-  return does.get([]() -> std::size_t { return os::knows_advice(0x7fff) || os::call(SYS_madvise, 1L, 1L, MADV_HUGEPAGE) == 0 ? 1 : 0; }) != 0;
+  return does.get([]() -> std::size_t {
+    return os::knows_advice(0x7fff) || os::call(SYS_madvise, 1L, 1L, MADV_HUGEPAGE) == 0 ? 1 : 0;
+  }) != 0;
 }
 
 bool can_collapse() noexcept {
   static constinit Remembered can;
-  return can.get([]() -> std::size_t { return page_table_span_bytes() == huge_page_bytes && !ignores_advice() && os::knows_advice(os::advice_collapse) ? 1 : 0; }) != 0;
+  return can.get([]() -> std::size_t {
+    return page_table_span_bytes() == huge_page_bytes && !ignores_advice() && os::knows_advice(os::advice_collapse) ? 1
+                                                                                                                    : 0;
+  }) != 0;
 }
 
 // This file came with the same change.

@@ -5,8 +5,8 @@
 
 #include <sys/resource.h>
 #include "core/text.hpp"
-#include "os/descriptors.hpp"
 #include "os/cgroups.hpp"
+#include "os/descriptors.hpp"
 
 namespace hf::machine {
 namespace {

@@ -65,8 +65,8 @@ bool write_memory(std::span<const iovec> sources, std::span<const iovec> targets
   long wanted = 0;
   for (const iovec& source : sources) wanted += static_cast<long>(source.iov_len);
   const long done = sandbox::is_filtered() ? -ENOSYS
-                                           : call(SYS_process_vm_writev, call(SYS_gettid), sources.data(), sources.size(),
-                                                  targets.data(), targets.size(), 0L);
+                                           : call(SYS_process_vm_writev, call(SYS_gettid), sources.data(),
+                                                  sources.size(), targets.data(), targets.size(), 0L);
   if (done != -ENOSYS && done != -EPERM) return done == wanted;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     std::memcpy(targets[i].iov_base, sources[i].iov_base, sources[i].iov_len);

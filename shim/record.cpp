@@ -37,7 +37,8 @@ ProcessRecord* attach_segment(ProcessRecord* place) noexcept {
   const long result = segment < 0 ? segment : os::call(SYS_shmat, segment, place, place != nullptr ? SHM_REMAP : 0);
   if (segment >= 0) os::call(SYS_shmctl, segment, IPC_RMID, nullptr);
   if (result >= 0) return static_cast<ProcessRecord*>(to_pointer(static_cast<std::uintptr_t>(result)));
-  warn("hugefirst top will not see this process: System V shared memory: ", libc::error_text(static_cast<int>(-result)));
+  warn("hugefirst top will not see this process: System V shared memory: ",
+       libc::error_text(static_cast<int>(-result)));
   return nullptr;
 }
 
@@ -54,7 +55,8 @@ bool map_file(const char* path, std::string_view text) noexcept {
   const os::File file(path, O_RDWR | O_CREAT | O_EXCL, 0600);
   save();
   return os::write_all(file.descriptor(), {reinterpret_cast<const char*>(saved.data()), sizeof saved}) == 0 &&
-         os::call(SYS_lseek, file.descriptor(), page_bytes, SEEK_SET) >= 0 && os::write_all(file.descriptor(), text) == 0 &&
+         os::call(SYS_lseek, file.descriptor(), page_bytes, SEEK_SET) >= 0 &&
+         os::write_all(file.descriptor(), text) == 0 &&
          os::call(SYS_mmap, &own_record, page_bytes, long{PROT_READ | PROT_WRITE}, long{MAP_SHARED | MAP_FIXED},
                   long{file.descriptor()}, 0L) >= 0;
 }

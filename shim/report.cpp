@@ -31,8 +31,8 @@
 #include "shim/cuda.hpp"
 #include "shim/draft_schedule.hpp"
 #include "shim/libc/other_allocator.hpp"
-#include "shim/summary_stream.hpp"
 #include "shim/record.hpp"
+#include "shim/summary_stream.hpp"
 
 namespace hf::report {
 namespace {

@@ -33,8 +33,8 @@
 #include "shim/libc/other_heaps.hpp"
 #include "shim/libc/symbols.hpp"
 #include "shim/libc/syscall.hpp"
-#include "shim/record.hpp"
 #include "shim/options.hpp"
+#include "shim/record.hpp"
 #include "shim/report.hpp"
 #include "trace/recorder.hpp"
 
@@ -131,7 +131,8 @@ bool start_now() noexcept {
   build_chain();
   host::open_fast_path();
   mappings::follows_private = follows_mappings;
-  mappings::is_on = (follows_mappings || (!config.mappings && rules::has_any_for_shared())) && other_allocator != OtherAllocator::sanitizer && !is_sanitized;
+  mappings::is_on = (follows_mappings || (!config.mappings && rules::has_any_for_shared())) &&
+                    other_allocator != OtherAllocator::sanitizer && !is_sanitized;
   os::descriptors_are_the_programs = true;
   has_started = true;
   return true;

@@ -4,24 +4,24 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <linux/fs.h>
 #include <atomic>
 #include <climits>
 #include <cstring>
-#include <linux/fs.h>
 
 #include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/libc.hpp"
 #include "os/memory.hpp"
+#include "os/peek.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
 #include "trace/compressor.hpp"
 #include "trace/description.hpp"
+#include "trace/folder.hpp"
 #include "trace/kept_segments.hpp"
 #include "trace/lock.hpp"
 #include "trace/reserve.hpp"
-#include "os/peek.hpp"
-#include "trace/folder.hpp"
 
 namespace hf::trace::file {
 namespace {
@@ -93,8 +93,7 @@ bool publish_header() noexcept {
 void take_share(std::size_t checkpoint_bytes) noexcept {
   const std::size_t share_bytes = folder::prune(state->path.data(), config.trace_limit_bytes);
   if (checkpoint_bytes != 0) state->needed_bytes = limit_for(checkpoint_bytes);
-  state->share_bytes =
-      std::min(std::max(share_bytes, state->needed_bytes), config.trace_limit_bytes);
+  state->share_bytes = std::min(std::max(share_bytes, state->needed_bytes), config.trace_limit_bytes);
   state->length_at_pruning = state->header.length;
 }
 
@@ -107,8 +106,10 @@ void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
   const Text<160> too_small("the limit is ", hf::Bytes{config.trace_limit_bytes},
                             ", which is too small for the live blocks and their stacks; try HUGEFIRST_TRACE_LIMIT=",
                             advised / MiB, "M or more");
-  warn("tracing stopped, and ", Printable{state->path.data()},
-       " is cut here: ", error == limit_too_small ? too_small.c_str() : error == EFAULT ? "it has been truncated, or the disk is full" : libc::error_text(error));
+  warn("tracing stopped, and ", Printable{state->path.data()}, " is cut here: ",
+       error == limit_too_small ? too_small.c_str()
+       : error == EFAULT        ? "it has been truncated, or the disk is full"
+                                : libc::error_text(error));
 }
 
 void remove_older() noexcept {
@@ -318,17 +319,17 @@ bool map_buffer_file(std::uint32_t number, void* pages, std::size_t length) noex
   Writer path(state->other_path);
   write_buffer_file_name(state->path.data(), number, path);
   return is_open() && !path.overflowed() && !os::sandbox::is_confined() && os::with_own_descriptors([&] {
-    os::remove_file(path.c_str());
-    const os::File file(path.c_str(), O_RDWR | O_CREAT | O_EXCL, S_IRUSR);
-    // Or a store would need room on btrfs, and raise SIGBUS when that is full.
-    const int in_place = FS_NOCOW_FL;
-    os::call(SYS_ioctl, file.descriptor(), FS_IOC_SETFLAGS, &in_place);
-    const bool is_mapped = os::write_all(file.descriptor(), {static_cast<const char*>(pages), length}) == 0 &&
-                           os::call(SYS_mmap, pages, length, long{PROT_READ | PROT_WRITE}, long{MAP_SHARED | MAP_FIXED},
-                                    long{file.descriptor()}, 0L) >= 0;
-    is_mapped ? os::advise(pages, length, MADV_DONTFORK) : os::remove_file(path.c_str());
-    return is_mapped;
-  });
+           os::remove_file(path.c_str());
+           const os::File file(path.c_str(), O_RDWR | O_CREAT | O_EXCL, S_IRUSR);
+           // Or a store would need room on btrfs, and raise SIGBUS when that is full.
+           const int in_place = FS_NOCOW_FL;
+           os::call(SYS_ioctl, file.descriptor(), FS_IOC_SETFLAGS, &in_place);
+           const bool is_mapped = os::write_all(file.descriptor(), {static_cast<const char*>(pages), length}) == 0 &&
+                                  os::call(SYS_mmap, pages, length, long{PROT_READ | PROT_WRITE},
+                                           long{MAP_SHARED | MAP_FIXED}, long{file.descriptor()}, 0L) >= 0;
+           is_mapped ? os::advise(pages, length, MADV_DONTFORK) : os::remove_file(path.c_str());
+           return is_mapped;
+         });
 }
 
 void remove_buffer_file(std::uint32_t number) noexcept {
@@ -389,8 +390,8 @@ bool Successor::finish(IdSet& needed) noexcept {
   fail(with_file(state->path.data(), state->inode, [](const os::File&) { return 0; }));
   FileHeader* header = nullptr;
   if (error_ == 0 && is_open()) {
-    error_ =
-        with_file(state->other_path.data(), inode_, [&](const os::File& file) { return adopt(file, header_for(length_), header); });
+    error_ = with_file(state->other_path.data(), inode_,
+                       [&](const os::File& file) { return adopt(file, header_for(length_), header); });
   }
   if (header != nullptr) {
     // The trace's name is never vacant. A file system without links loses the older detail now.
@@ -425,9 +426,8 @@ void close() noexcept {
 void hand_to(unsigned user) noexcept {
   const Held held;
   if (os::sandbox::is_filtered() || !is_open()) return;
-  with_file(state->path.data(), state->inode, [&](const os::File& file) {
-    return os::error_in(os::call(SYS_fchown, file.descriptor(), user, -1L));
-  });
+  with_file(state->path.data(), state->inode,
+            [&](const os::File& file) { return os::error_in(os::call(SYS_fchown, file.descriptor(), user, -1L)); });
 }
 
 bool is_this_process() noexcept { return is_open() && state->pid == os::call(SYS_getpid); }

@@ -34,7 +34,8 @@ void stop(int error) noexcept;
 
 void hand_to(unsigned user) noexcept;
 
-// Appends a buffer and maps it: what os::write_memory puts there reaches the file, even if the process is killed at once.
+// Appends a buffer and maps it: what os::write_memory puts there reaches the file, even if the process is killed at
+// once.
 Streams* add_buffer(std::size_t stream_bytes) noexcept;
 void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept;
 

@@ -47,7 +47,10 @@ void for_each_trace(const os::File& folder, std::string_view host, std::uint64_t
     }
     struct stat process {};
     const bool has_ended = has_proc && os::file_status(Text<32>("/proc/", pid).c_str(), process) == ENOENT;
-    visit(Found{name, static_cast<std::size_t>(status.st_size), has_ended ? rank_by_age(status, now) : is_older ? 1U : 0U});
+    visit(Found{name, static_cast<std::size_t>(status.st_size),
+                has_ended  ? rank_by_age(status, now)
+                : is_older ? 1U
+                           : 0U});
   });
 }
 
@@ -79,7 +82,8 @@ std::size_t prune(const char* own_trace, std::size_t limit_bytes) noexcept {
       if (found.rank == 0 && found.name != base_name(own))
         found.bytes < limit_bytes / 4 / running ? kept_bytes += found.bytes : ++sharers;
       // This process keeps its own two files within its share.
-      if (found.rank < last_rank || (found.rank == last_rank && excess == 0) || found.name.starts_with(base_name(own))) return;
+      if (found.rank < last_rank || (found.rank == last_rank && excess == 0) || found.name.starts_with(base_name(own)))
+        return;
       if (found.rank == last_rank) excess = saturating_minus(excess, found.bytes);
       if (found.rank > 1 || total > limit_bytes) os::call(SYS_unlinkat, folder.descriptor(), found.name.data(), 0);
     });

@@ -3,13 +3,13 @@
 #include <utility>
 
 #include "core/range_map.hpp"
+#include "core/trace_format.hpp"
 #include "os/descriptors.hpp"
 #include "os/machine.hpp"
+#include "os/peek.hpp"
 #include "runtime/address_map.hpp"
 #include "trace/file.hpp"
 #include "trace/resident.hpp"
-#include "os/peek.hpp"
-#include "core/trace_format.hpp"
 
 namespace hf::trace::mapped {
 namespace {
@@ -38,7 +38,8 @@ bool is_second_view(Span span, std::uint64_t number, int descriptor, std::uint64
   const View now{status.st_ino, number, span.start, {offset, offset + span.size()}};
   View& view = views[now.inode % views.size()];
   const Mapping* const first = all->next(view.address);
-  if (view.inode == now.inode && first != nullptr && first->number == view.number && !(view.part & now.part).empty()) return true;
+  if (view.inode == now.inode && first != nullptr && first->number == view.number && !(view.part & now.part).empty())
+    return true;
   view = now;
   return false;
 }

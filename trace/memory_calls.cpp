@@ -59,7 +59,9 @@ std::optional<Change> change_by(const MemoryCall& call, Ticket ticket) noexcept 
                 .after = ++last_ticket,
                 .is_remap = is_remap,
                 .keeps_source = is_remap && (call.flags & MREMAP_DONTUNMAP) != 0,
-                .flags = (is_file ? mapped_file : is_shared ? mapped_shared : 0) |
+                .flags = (is_file     ? mapped_file
+                          : is_shared ? mapped_shared
+                                      : 0) |
                          (call.protection == PROT_NONE ? mapped_inaccessible : 0),
                 .descriptor = has_file ? call.descriptor : -1,
                 .offset = call.offset};

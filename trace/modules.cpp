@@ -8,13 +8,13 @@
 
 #include "core/text.hpp"
 #include "core/trace_codec.hpp"
+#include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/loader.hpp"
 #include "os/syscall.hpp"
 #include "runtime/process.hpp"
 #include "trace/file.hpp"
 #include "trace/lock.hpp"
-#include "os/descriptors.hpp"
 
 namespace hf::trace::modules {
 namespace {

@@ -4,6 +4,7 @@
 
 #include "os/descriptors.hpp"
 #include "os/machine.hpp"
+#include "os/own_threads.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/free_sampler.hpp"
@@ -11,14 +12,13 @@
 #include "trace/checkpoint.hpp"
 #include "trace/event.hpp"
 #include "trace/file.hpp"
+#include "trace/large_blocks.hpp"
 #include "trace/memory_calls.hpp"
 #include "trace/modules.hpp"
 #include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
 #include "trace/thread_buffer.hpp"
 #include "trace/watch.hpp"
-#include "os/own_threads.hpp"
-#include "trace/large_blocks.hpp"
 
 namespace hf::trace {
 namespace {
@@ -175,7 +175,8 @@ void note_copy(std::uintptr_t target, std::uintptr_t source, std::size_t size) n
 // Programs wait in signal handlers.
 void note_child_ended(int pid, int wait_status) noexcept {
   if (os::held_mutexes != 0) return;
-  record(Time::exact, [&](ThreadBuffer& buffer) { buffer.put(Op::child_ended, pid, static_cast<unsigned>(wait_status)); });
+  record(Time::exact,
+         [&](ThreadBuffer& buffer) { buffer.put(Op::child_ended, pid, static_cast<unsigned>(wait_status)); });
 }
 
 void hand_file_to(unsigned user) noexcept {

@@ -8,11 +8,11 @@
 
 #include "os/libc.hpp"
 #include "os/memory.hpp"
+#include "os/peek.hpp"
 #include "trace/checkpoint.hpp"
 #include "trace/file.hpp"
 #include "trace/lock.hpp"
 #include "trace/reserve.hpp"
-#include "os/peek.hpp"
 
 namespace hf::trace {
 namespace {
@@ -147,9 +147,11 @@ void ThreadBuffer::publish(std::uint64_t from, std::uint64_t to) noexcept {
   Streams now{0, 0, to};
   auto* const target = reinterpret_cast<std::uint8_t*>(buffer_ + 1);
   const std::size_t records = old.record_bytes(), addresses = stream_bytes_ + old.address_bytes();
-  const std::size_t record_bytes = now.record_bytes() - records, address_bytes = now.address_bytes() - old.address_bytes();
-  if (!os::write_memory({{{start_ + records, record_bytes}, {start_ + addresses, address_bytes}, {&now.lengths, 8}}},
-                        {{{target + records, record_bytes}, {target + addresses, address_bytes}, {&buffer_->lengths, 8}}}))
+  const std::size_t record_bytes = now.record_bytes() - records,
+                    address_bytes = now.address_bytes() - old.address_bytes();
+  if (!os::write_memory(
+          {{{start_ + records, record_bytes}, {start_ + addresses, address_bytes}, {&now.lengths, 8}}},
+          {{{target + records, record_bytes}, {target + addresses, address_bytes}, {&buffer_->lengths, 8}}}))
     file::stop(EFAULT);
 }
 
@@ -165,9 +167,9 @@ void ThreadBuffer::publish(std::uint64_t from, std::uint64_t to) noexcept {
 void ThreadBuffer::publish_all() noexcept {
   const Held held;
   for (ThreadBuffer* buffer = shared->first; buffer != nullptr; buffer = buffer->next_) {
-      if (buffer->buffer_ == nullptr || !buffer->has_own_file_) continue;
-      buffer->publish(0, __atomic_load_n(&buffer->contents_->lengths, __ATOMIC_ACQUIRE));
-      file::remove_buffer_file(buffer->number_);
+    if (buffer->buffer_ == nullptr || !buffer->has_own_file_) continue;
+    buffer->publish(0, __atomic_load_n(&buffer->contents_->lengths, __ATOMIC_ACQUIRE));
+    file::remove_buffer_file(buffer->number_);
   }
 }
 

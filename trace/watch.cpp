@@ -2,14 +2,14 @@
 
 #include <atomic>
 
+#include "os/descriptors.hpp"
 #include "os/machine.hpp"
 #include "trace/file.hpp"
+#include "trace/large_blocks.hpp"
 #include "trace/lock.hpp"
 #include "trace/mapped.hpp"
 #include "trace/modules.hpp"
 #include "trace/resident.hpp"
-#include "trace/large_blocks.hpp"
-#include "os/descriptors.hpp"
 
 namespace hf::trace::watch {
 namespace {
@@ -61,7 +61,8 @@ bool put_large_blocks(ThreadBuffer& buffer) noexcept {
   for (large_blocks::Slot& slot : large_blocks::slots) {
     const Span span = Span::of(to_pointer(slot.start), slot.size);
     if (span.start == 0 || os::sandbox::is_filtered()) continue;
-    const std::size_t found = os::with_own_descriptors([&] { return resident::bytes_in(machine::open_pagemap(), span.outer(page_bytes)); });
+    const std::size_t found =
+        os::with_own_descriptors([&] { return resident::bytes_in(machine::open_pagemap(), span.outer(page_bytes)); });
     const std::size_t bytes = std::min(found, span.size());
     if (slot.resident_bytes.exchange(bytes) == bytes) continue;
     if (!makes_room(buffer)) return false;

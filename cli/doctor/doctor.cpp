@@ -15,7 +15,8 @@ std::string settings_text(const nlohmann::ordered_json& settings, const std::str
   std::vector<Row> rows;
   for (const auto& [name, setting] : settings.items()) {
     if (setting["source"] != "default" || !program.empty())
-      rows.push_back({name, printable(setting["source"].get<std::string>()), printable(setting["value"].get<std::string>())});
+      rows.push_back(
+          {name, printable(setting["source"].get<std::string>()), printable(setting["value"].get<std::string>())});
   }
   if (rows.empty()) return "";
   return fmt::format("\nSettings {}:\n{}",

@@ -69,8 +69,8 @@ void examine_kernel(Findings& findings) {
                 "the background thread takes longer to start"},
       LaterCall{"has_populate_write", os::knows_advice(os::advice_populate_write), "MADV_POPULATE_WRITE", "5.14",
                 "MAP_POPULATE gets no huge pages, and a cgroup's hugetlb limit kills where it would cause a fall-back"},
-      LaterCall{"has_collapse", !machine::ignores_advice() && os::knows_advice(os::advice_collapse), "MADV_COLLAPSE", "6.1",
-                "pinned blocks need hugetlb pages, and auto leaves filled normal pages to the kernel"},
+      LaterCall{"has_collapse", !machine::ignores_advice() && os::knows_advice(os::advice_collapse), "MADV_COLLAPSE",
+                "6.1", "pinned blocks need hugetlb pages, and auto leaves filled normal pages to the kernel"},
       LaterCall{"has_pagemap_scan", machine::measure(machine::open_pagemap(), &system, sizeof system).has_value(),
                 "PAGEMAP_SCAN", "6.7", "the huge share of single blocks is not measured"},
       LaterCall{"splitting_frees_zeros", machine::splitting_frees_zeros(), "splitting that frees a huge page's zeros",
@@ -99,8 +99,9 @@ void examine_thp(Findings& findings) {
                     defrag = setting_in(defrag_path);
   findings.document["host"].update({{"thp_mode", mode}, {"thp_defrag", defrag}});
   if (machine::ignores_advice()) {
-    return findings.add("huge pages", Health::problem,
-                        "this sandbox accepts advice on huge pages and ignores it, as gVisor does; tracing and limits still work");
+    return findings.add(
+        "huge pages", Health::problem,
+        "this sandbox accepts advice on huge pages and ignores it, as gVisor does; tracing and limits still work");
   }
   if (mode.empty())
     return findings.add("huge pages", Health::note,

@@ -36,10 +36,12 @@ void examine_shared_memory(Findings& findings) {
                         "shmem_enabled but deny");
   }
   if (!has_limit || free_bytes > 2 * GiB) return findings.add("shared memory", Health::ok, "a trial got a huge page");
-  findings.add("shared memory", Health::note,
-               fmt::format("a trial got a huge page, but /dev/shm has only {} free, so its segments may get theirs only once "
-                           "they are full", bytes_text(free_bytes)),
-               "docker run --shm-size=8g ...");
+  findings.add(
+      "shared memory", Health::note,
+      fmt::format("a trial got a huge page, but /dev/shm has only {} free, so its segments may get theirs only once "
+                  "they are full",
+                  bytes_text(free_bytes)),
+      "docker run --shm-size=8g ...");
 }
 
 }  // namespace hf::cli

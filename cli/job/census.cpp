@@ -70,13 +70,13 @@ struct Census::Mapping {
   void take(std::string_view line) {
     if (line.ends_with(" 0 kB")) return;
     const std::string_view key = take_until(line, ":");
-    std::uint64_t* const field = key == "Rss"               ? &resident
-                                 : key == "Pss"             ? &divided
-                                 : key == "Anonymous"       ? &anonymous
-                                 : key == "Private_Clean"   ? &clean
-                                 : key == "Private_Dirty"   ? &dirty
-                                 : key == "Private_Hugetlb" ? &own_hugetlb
-                                 : key == "Shared_Hugetlb"  ? &shared_hugetlb
+    std::uint64_t* const field = key == "Rss"                                        ? &resident
+                                 : key == "Pss"                                      ? &divided
+                                 : key == "Anonymous"                                ? &anonymous
+                                 : key == "Private_Clean"                            ? &clean
+                                 : key == "Private_Dirty"                            ? &dirty
+                                 : key == "Private_Hugetlb"                          ? &own_hugetlb
+                                 : key == "Shared_Hugetlb"                           ? &shared_hugetlb
                                  : key == "AnonHugePages" || key == "ShmemPmdMapped" ? &huge
                                                                                      : nullptr;
     if (field != nullptr) *field += parse_number(next_word(line)).value_or(0) * KiB;
@@ -86,8 +86,9 @@ struct Census::Mapping {
   std::uint64_t divided_anonymous() const {
     if (anonymous >= resident) return divided;
     const std::uint64_t alone = std::min(dirty, anonymous), with_others = saturating_minus(resident, clean + dirty);
-    return alone + static_cast<std::uint64_t>(__uint128_t{anonymous - alone} * saturating_minus(divided, clean + dirty) /
-                                              std::max<std::uint64_t>(with_others, 1));
+    return alone +
+           static_cast<std::uint64_t>(__uint128_t{anonymous - alone} * saturating_minus(divided, clean + dirty) /
+                                      std::max<std::uint64_t>(with_others, 1));
   }
 };
 
@@ -96,7 +97,8 @@ Census::Census() : start_microseconds_(os::microseconds_since_1970() - 20'000) {
   const std::string mounts = read_text("/proc/self/mountinfo");
   for (std::string_view lines = mounts; !lines.empty();) {
     std::string_view line = take_until(lines, "\n");
-    if (line.find(" - tmpfs ") == std::string_view::npos && line.find(" - hugetlbfs ") == std::string_view::npos) continue;
+    if (line.find(" - tmpfs ") == std::string_view::npos && line.find(" - hugetlbfs ") == std::string_view::npos)
+      continue;
     std::array<std::string_view, 5> words;
     for (std::string_view& word : words) word = next_word(line);
     const auto major = static_cast<unsigned>(parse_number(take_until(words[2], ":")).value_or(0));
@@ -139,7 +141,8 @@ void Census::add_mapping(const ProcessState& process, const Mapping& mapping, Pr
   if (object.name.empty()) object.name = mapping.name;
   object.is_file = !is_memory && (object.is_file || object.places.empty());
   object.bytes = std::max(object.bytes + mapping.divided - own, hugetlb);
-  const auto divided_huge = static_cast<std::uint64_t>(__uint128_t{mapping.huge} * mapping.divided / std::max<std::uint64_t>(mapping.resident, 1));
+  const auto divided_huge = static_cast<std::uint64_t>(__uint128_t{mapping.huge} * mapping.divided /
+                                                       std::max<std::uint64_t>(mapping.resident, 1));
   if (is_memory) object.huge_bytes = std::max({object.huge_bytes + divided_huge, mapping.huge, hugetlb});
   object.mapped_bytes += mapping.span.size();
   // One that is only open comes after those that map it.
@@ -147,7 +150,8 @@ void Census::add_mapping(const ProcessState& process, const Mapping& mapping, Pr
   add_place(object, process.pid, mapping.span.start);
   if (!is_memory || is_system_v || object.status || mapping.span.size() <= page_bytes) return;
   // The first takes a privilege.
-  object.status = status_of_file(fmt::format("/proc/{}/map_files/{:x}-{:x}", process.pid, mapping.span.start, mapping.span.end));
+  object.status =
+      status_of_file(fmt::format("/proc/{}/map_files/{:x}-{:x}", process.pid, mapping.span.start, mapping.span.end));
   if (!object.status) object.status = status_of_file(process.folder + "root" + object.name, mapping.inode);
 }
 

@@ -27,14 +27,17 @@ void add_cell(std::vector<CopiedRange>& ranges, const CopiedRange& cell) {
 
 }  // namespace
 
-std::vector<CopiedRange> find_copies(const ProcessState& child, const ProcessState& parent, std::span<const Span> mappings) {
-  const os::File own((child.folder + "pagemap").c_str(), O_RDONLY), other((parent.folder + "pagemap").c_str(), O_RDONLY);
+std::vector<CopiedRange> find_copies(const ProcessState& child, const ProcessState& parent,
+                                     std::span<const Span> mappings) {
+  const os::File own((child.folder + "pagemap").c_str(), O_RDONLY),
+      other((parent.folder + "pagemap").c_str(), O_RDONLY);
   const std::size_t cell_bytes = std::bit_ceil(std::clamp(child.anonymous_bytes / 1024, 256 * KiB, 16 * MiB));
   std::vector<std::uint64_t> own_pages(16 * MiB / page_bytes), other_pages(own_pages.size());
   const auto read = [](const os::File& file, Span span, std::vector<std::uint64_t>& pages) {
     const std::size_t length = span.size() / page_bytes * sizeof pages[0];
     return std::cmp_equal(
-        pread(file.descriptor(), pages.data(), length, static_cast<off_t>(span.start / page_bytes * sizeof pages[0])), length);
+        pread(file.descriptor(), pages.data(), length, static_cast<off_t>(span.start / page_bytes * sizeof pages[0])),
+        length);
   };
   std::vector<CopiedRange> ranges;
   for (const Span mapping : mappings) {
@@ -46,7 +49,8 @@ std::vector<CopiedRange> find_copies(const ProcessState& child, const ProcessSta
       for (std::uintptr_t start = part.start; start < part.end; start += cell_bytes) {
         CopiedRange cell{start, std::min(start + cell_bytes, part.end), 0};
         for (std::size_t i = (start - part.start) / page_bytes; i < (cell.end - part.start) / page_bytes; ++i) {
-          const bool is_own = (own_pages[i] & (present_bit | file_bit | exclusive_bit)) == (present_bit | exclusive_bit);
+          const bool is_own =
+              (own_pages[i] & (present_bit | file_bit | exclusive_bit)) == (present_bit | exclusive_bit);
           if (is_own && (other_pages[i] & (present_bit | file_bit)) == present_bit) cell.bytes += page_bytes;
         }
         add_cell(ranges, cell);

@@ -10,6 +10,7 @@
 namespace hf::cli {
 
 // Among them is what both have since allocated at one address. The report tells that apart by the parent's trace.
-std::vector<CopiedRange> find_copies(const ProcessState& child, const ProcessState& parent, std::span<const Span> mappings);
+std::vector<CopiedRange> find_copies(const ProcessState& child, const ProcessState& parent,
+                                     std::span<const Span> mappings);
 
 }  // namespace hf::cli

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
 #include <utility>
+#include <vector>
 
 #include "os/machine.hpp"
 
@@ -15,7 +15,8 @@ namespace hf::cli {
 // Whether a process that was last seen at `end`, and may have died by SIGKILL, was among them. A large one takes
 // seconds to go.
 inline bool is_near_a_kill(std::span<const std::uint64_t> kills, std::uint64_t end) {
-  return std::ranges::any_of(kills, [&](std::uint64_t kill) { return kill < end + 6'000'000 && end < kill + 30'000'000; });
+  return std::ranges::any_of(kills,
+                             [&](std::uint64_t kill) { return kill < end + 6'000'000 && end < kill + 30'000'000; });
 }
 
 class KillWatch {

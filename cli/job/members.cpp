@@ -54,7 +54,8 @@ void JobMembers::find_new() {
 bool JobMembers::is_borrowing_memory(const ProcessState& process) const {
   if (!process.is_forked || process.faults > 64) return false;
   const long order = syscall(SYS_kcmp, process.pid, process.parent_pid, KCMP_VM, 0, 0);
-  return order == 0 || (order < 0 && microseconds_at_tick(process.start_ticks) + 30'000 > os::microseconds_since_1970());
+  return order == 0 ||
+         (order < 0 && microseconds_at_tick(process.start_ticks) + 30'000 > os::microseconds_since_1970());
 }
 
 std::vector<const ProcessState*> JobMembers::look() {

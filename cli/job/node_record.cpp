@@ -71,8 +71,8 @@ NodeRecord read_node_record(const std::filesystem::path& path) {
   if (!file) throw refusal(std::strerror(errno));
   try {
     // Copying a value takes stack for each level.
-    const auto json =
-        nlohmann::json::parse(file, [](int depth, nlohmann::json::parse_event_t, nlohmann::json&) { return depth < 16; });
+    const auto json = nlohmann::json::parse(
+        file, [](int depth, nlohmann::json::parse_event_t, nlohmann::json&) { return depth < 16; });
     if (json.at("format").get<std::uint64_t>() > NodeRecord::latest_format)
       throw refusal("it is from a later hugefirst");
     return json;

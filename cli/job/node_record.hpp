@@ -24,7 +24,8 @@ struct Series {
 
 struct SeenProcess {
   std::uint64_t pid = 0, parent_pid = 0, start_ticks = 0, start_microseconds = 0, last_microseconds = 0;
-  std::uint64_t peak_bytes = 0, sampled_resident_bytes = 0, sampled_huge_bytes = 0;  // The last two are a HighestSample.
+  std::uint64_t peak_bytes = 0, sampled_resident_bytes = 0,
+                sampled_huge_bytes = 0;  // The last two are a HighestSample.
   bool is_forked = false, has_ended = false;
   bool is_untraced = false;  // It ran a program of its own, of some size, that wrote no trace.
   std::string program;

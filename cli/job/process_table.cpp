@@ -22,7 +22,9 @@ std::vector<std::uint64_t> numbers_in_folder(const std::string& path) {
   return numbers;
 }
 
-std::uint64_t stat_number(std::string_view line, int field) { return parse_number(stat_field(line, field)).value_or(0); }
+std::uint64_t stat_number(std::string_view line, int field) {
+  return parse_number(stat_field(line, field)).value_or(0);
+}
 
 }  // namespace
 

@@ -27,14 +27,16 @@ constexpr std::uint64_t slight_bytes = 8 * MiB;
 constexpr std::uint64_t min_untraced_bytes = 4 * MiB;
 
 // These bound the record.
-constexpr std::size_t job_points = 512, process_points = 48, max_ended = 256, max_objects = 2048, max_command_bytes = 512;
+constexpr std::size_t job_points = 512, process_points = 48, max_ended = 256, max_objects = 2048,
+                      max_command_bytes = 512;
 
 std::uint64_t system_shared_bytes() { return field_in(read_text("/proc/meminfo"), "Shmem"); }
 
 std::vector<std::string> command_of(const ProcessState& process) {
   std::vector<std::string> words;
   const std::string line = read_text(process.folder + "cmdline");
-  for (std::string_view rest = first(line, max_command_bytes); !rest.empty();) words.emplace_back(take_until(rest, {"\0", 1}));
+  for (std::string_view rest = first(line, max_command_bytes); !rest.empty();)
+    words.emplace_back(take_until(rest, {"\0", 1}));
   return words;
 }
 
@@ -48,7 +50,8 @@ JobSampler::JobSampler(ProcessTable& table, const Options& options, NodeRecord e
       cgroup_(static_cast<std::uint64_t>(getpid())),
       balance_(max_balance) {
   record_.hostname = host_name();
-  for (const SeenProcess& process : record_.processes) highest_peak_bytes_ = std::max(highest_peak_bytes_, process.peak_bytes);
+  for (const SeenProcess& process : record_.processes)
+    highest_peak_bytes_ = std::max(highest_peak_bytes_, process.peak_bytes);
   if (record_.peak.is_from_cgroup) return;
   const auto others = others_in_cgroup({});
   if (!others || cgroup_.held_bytes(0) > *others + slight_bytes) used_cgroup_ = cgroup_.folder();
@@ -72,7 +75,8 @@ JobSampler::Followed& JobSampler::follow(const ProcessState& state, std::uint64_
   process.state.peak_bytes = record_.processes[process.index].peak_bytes;
   process.state.is_forked = true;
   if (const auto parent = followed_.find(state.parent_pid); state.is_forked && parent != followed_.end())
-    process.correction = -static_cast<std::int64_t>(std::min(state.anonymous_bytes, parent->second.state.anonymous_bytes));
+    process.correction =
+        -static_cast<std::int64_t>(std::min(state.anonymous_bytes, parent->second.state.anonymous_bytes));
   return process;
 }
 
@@ -92,7 +96,8 @@ void JobSampler::update(Followed& process, const ProcessState& state, std::uint6
   }
   if (const auto growth = saturating_minus(state.resident_bytes(), before.resident_bytes()); growth > 4 * MiB) {
     process.held_share = 1 - std::min(static_cast<double>(saturating_minus(state.file_bytes, before.file_bytes)) /
-                                          static_cast<double>(growth), 1.0);
+                                          static_cast<double>(growth),
+                                      1.0);
   }
   seen.is_forked = state.is_forked;
   seen.last_microseconds = now;
@@ -172,7 +177,8 @@ void JobSampler::take_census(const std::vector<const ProcessState*>& alive) {
     SeenProcess& seen = record_.processes[process.index];
     HighestSample sample{seen.sampled_resident_bytes, seen.sampled_huge_bytes};
     if (!machine::hides_huge_pages()) sample.take(count->resident_bytes, count->huge_bytes);
-    std::tie(seen.sampled_resident_bytes, seen.sampled_huge_bytes) = std::pair(sample.resident_bytes, sample.huge_bytes);
+    std::tie(seen.sampled_resident_bytes, seen.sampled_huge_bytes) =
+        std::pair(sample.resident_bytes, sample.huge_bytes);
   }
   // The pages of one that has ended meanwhile may have been counted again in those that came after it.
   for (auto& [pid, process] : followed_) {
@@ -243,8 +249,8 @@ void JobSampler::add_up(const std::vector<const ProcessState*>& alive) {
   for (const ProcessState* const each : alive) {
     Followed& process = followed_.at(each->pid);
     const ProcessState& state = process.state;
-    process.own_bytes = static_cast<std::uint64_t>(
-        std::max<std::int64_t>(static_cast<std::int64_t>(state.anonymous_bytes + state.hugetlb_bytes) + process.correction, 0));
+    process.own_bytes = static_cast<std::uint64_t>(std::max<std::int64_t>(
+        static_cast<std::int64_t>(state.anonymous_bytes + state.hugetlb_bytes) + process.correction, 0));
     now_.private_bytes += process.own_bytes;
     now_.page_table_bytes += state.page_table_bytes;
     now_.processes.push_back({state.pid, state.start_ticks, process.own_bytes, {}});
@@ -263,10 +269,10 @@ void JobSampler::consider(const JobMoment& moment) {
   JobMoment& peak = record_.peak;
   // After a kill the others soon fill the limit again, and no longer show what the job died of.
   const bool has_lost_one = std::ranges::any_of(peak.processes, [&](const ProcessShare& process) {
-    return process.bytes > peak.bytes / 64 && std::ranges::count(moment.processes, process.pid, &ProcessShare::pid) == 0;
+    return process.bytes > peak.bytes / 64 &&
+           std::ranges::count(moment.processes, process.pid, &ProcessShare::pid) == 0;
   });
-  if (moment.bytes < (has_lost_one ? peak.bytes + peak.bytes / 32 : peak.bytes - peak.bytes / 64))
-    return;
+  if (moment.bytes < (has_lost_one ? peak.bytes + peak.bytes / 32 : peak.bytes - peak.bytes / 64)) return;
   const std::uint64_t bytes = std::max(peak.bytes, moment.bytes);
   peak = moment;
   peak.bytes = bytes;
@@ -309,11 +315,13 @@ std::chrono::nanoseconds JobSampler::look() {
   const std::uint64_t unseen = alive.empty() ? 0 : unseen_bytes(alive);
   const bool may_be_at_peak = now_.bytes + unseen > peak_before + peak_before / 16 && unseen > now_.bytes / 16;
   // Shared memory turns huge with no change in any counter.
-  const bool may_have_turned_huge = now_.shared_bytes > now_.shared_huge_bytes + huge_page_bytes && balance_ == max_balance &&
-                                    clock - counted_at_ > (clock - began_) / 4;
-  const bool has_changed = !has_census_ || may_have_turned_huge || unseen > now_.bytes / 64 || now_.bytes > peak_before + peak_before / 64;
+  const bool may_have_turned_huge = now_.shared_bytes > now_.shared_huge_bytes + huge_page_bytes &&
+                                    balance_ == max_balance && clock - counted_at_ > (clock - began_) / 4;
+  const bool has_changed =
+      !has_census_ || may_have_turned_huge || unseen > now_.bytes / 64 || now_.bytes > peak_before + peak_before / 64;
   const auto cost = os::cpu_time_of_thread() - cpu_time;
-  if (!alive.empty() && ((has_changed && balance_ > 0ns) || (may_be_at_peak && balance_ > -max_debt))) take_census(alive);
+  if (!alive.empty() && ((has_changed && balance_ > 0ns) || (may_be_at_peak && balance_ > -max_debt)))
+    take_census(alive);
 
   if (brief_bytes > MiB) {
     // With the others as they were at their lower.
@@ -332,8 +340,9 @@ std::chrono::nanoseconds JobSampler::look() {
   // One look may have cost more for new processes.
   const auto usual_cost = std::min(cost, std::exchange(last_cost_, cost));
   if (is_rising) return std::max<std::chrono::nanoseconds>(10ms, 10 * whole_cost);
-  return std::max<std::chrono::nanoseconds>(std::clamp<std::chrono::nanoseconds>((clock - began_) / 20, 20ms, 250ms),
-                                            std::min<std::chrono::nanoseconds>(pause_per_look * usual_cost, clock - began_));
+  return std::max<std::chrono::nanoseconds>(
+      std::clamp<std::chrono::nanoseconds>((clock - began_) / 20, 20ms, 250ms),
+      std::min<std::chrono::nanoseconds>(pause_per_look * usual_cost, clock - began_));
 }
 
 void JobSampler::note_final_peak(std::uint64_t bytes) {
@@ -350,7 +359,8 @@ void JobSampler::note_final_peak(std::uint64_t bytes) {
 
 void JobSampler::note_out_of_memory() {
   JobMoment& peak = record_.peak;
-  if (!peak.is_from_cgroup || cgroup_.own_limit_bytes() != record_.limit_bytes || peak.bytes >= record_.limit_bytes) return;
+  if (!peak.is_from_cgroup || cgroup_.own_limit_bytes() != record_.limit_bytes || peak.bytes >= record_.limit_bytes)
+    return;
   peak.private_bytes += record_.limit_bytes - peak.bytes;
   std::ranges::max_element(record_.held.points, {}, &Series::Point::bytes)->bytes = peak.bytes = record_.limit_bytes;
 }

@@ -38,8 +38,8 @@ class JobSampler {
 
  private:
   struct Followed {
-    std::size_t index = 0;  // In the record.
-    ProcessState state;     // At the last look.
+    std::size_t index = 0;        // In the record.
+    ProcessState state;           // At the last look.
     std::int64_t correction = 0;  // From its anonymous bytes to its share of them.
     std::uint64_t faults_at_census = 0, own_bytes = 0;
     double held_share = 1;  // Of its last growth, what was not in files.
@@ -81,7 +81,8 @@ class JobSampler {
   std::string used_cgroup_;  // The folder of one that held memory before the job began.
   std::map<std::uint64_t, std::uint64_t> strangers_bytes_;
 
-  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now(), looked_at_ = began_, counted_at_ = began_;
+  std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now(), looked_at_ = began_,
+                                        counted_at_ = began_;
   std::chrono::nanoseconds balance_, last_cost_{};
 };
 

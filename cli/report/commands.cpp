@@ -8,10 +8,10 @@
 #include "cli/failure.hpp"
 #include "cli/report/condition.hpp"
 #include "cli/report/exports.hpp"
+#include "cli/report/opening.hpp"
 #include "cli/report/page.hpp"
 #include "cli/report/text.hpp"
 #include "cli/statistics_files.hpp"
-#include "cli/report/opening.hpp"
 
 namespace hf::cli {
 namespace {
@@ -99,7 +99,8 @@ int report(ReportArguments arguments) {
   Inputs inputs = find_inputs(arguments.paths, arguments.run);
   const bool needs_traces = (arguments.is_json && !inputs.traces.empty()) || arguments.is_html || !conditions.empty() ||
                             !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to;
-  const std::vector<fs::path> statistics = needs_traces ? std::vector<fs::path>() : std::exchange(inputs.statistics, {});
+  const std::vector<fs::path> statistics =
+      needs_traces ? std::vector<fs::path>() : std::exchange(inputs.statistics, {});
   for (const fs::path& file : statistics) {
     if (std::error_code error;
         fs::equivalent(file, arguments.output, error) && !read_statistics(file).contains("processes"))
@@ -115,8 +116,11 @@ int report(ReportArguments arguments) {
 
   CallTree tree;
   Symbols symbols(tree, arguments.keeps_interpreter);
-  const Extent extent{arguments.top.value_or(arguments.is_html ? 100 : arguments.is_json ? 20 : 5), arguments.depth.value_or(4),
-                      arguments.top.value_or(arguments.is_json ? 20 : 8), arguments.depth.has_value()};
+  const Extent extent{arguments.top.value_or(arguments.is_html   ? 100
+                                             : arguments.is_json ? 20
+                                                                 : 5),
+                      arguments.depth.value_or(4), arguments.top.value_or(arguments.is_json ? 20 : 8),
+                      arguments.depth.has_value()};
   Job job = open_traces(std::move(inputs));
   PageStacks page_stacks(job, tree, symbols, extent.depth);
   Reading reading{arguments.range, arguments.is_html};
@@ -128,7 +132,8 @@ int report(ReportArguments arguments) {
     // A folder that is compared with itself stands for the run before.
     std::error_code ignored;
     const bool is_same = !job.notes.empty() && fs::equivalent(arguments.earlier_path, arguments.paths[0], ignored);
-    Job earlier = open_traces(find_inputs({arguments.earlier_path}, is_same ? RunChoice{false, arguments.run.number - 1} : RunChoice{}));
+    Job earlier = open_traces(
+        find_inputs({arguments.earlier_path}, is_same ? RunChoice{false, arguments.run.number - 1} : RunChoice{}));
     read_events(earlier, tree, {arguments.range});
     say_problems(earlier);
     status = std::max(status, status_after_reading(earlier));
@@ -136,9 +141,10 @@ int report(ReportArguments arguments) {
   }
   Json document = make_document(job, symbols, extent);
   if (!comparison.is_null()) document["diff"] = comparison;
-  text += arguments.is_html   ? report_page(job, document, page_stacks)
-          : arguments.is_json ? dump(document, 2) + '\n'
-                              : arguments.is_full || !comparison.is_null() ? full_text(document) : overview_text(document);
+  text += arguments.is_html                            ? report_page(job, document, page_stacks)
+          : arguments.is_json                          ? dump(document, 2) + '\n'
+          : arguments.is_full || !comparison.is_null() ? full_text(document)
+                                                       : overview_text(document);
   write_output(arguments.output, [&](std::ostream& out) { out << text; });
   // What a cut trace lacks may be what would have met a condition.
   const bool cannot_judge =

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/trace/moment.hpp"
 #include "cli/report/inputs.hpp"
+#include "cli/trace/moment.hpp"
 
 namespace hf::cli {
 

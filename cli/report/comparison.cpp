@@ -54,7 +54,8 @@ class SiteMatcher {
  public:
   void add(const Frames& frames, const Figures& figures, bool is_after) {
     for (const Symbol* const symbol : frames)
-      amounts_[function_of(*symbol)][is_after ? 1 : 0][symbol->line] += figures[Figure::allocated_bytes] + figures[Figure::peak_bytes];
+      amounts_[function_of(*symbol)][is_after ? 1 : 0][symbol->line] +=
+          figures[Figure::allocated_bytes] + figures[Figure::peak_bytes];
   }
 
   // The same for a site before and after, once all have been added.
@@ -66,7 +67,10 @@ class SiteMatcher {
       const auto& [before, after] = amounts_[function];
       if (is_new) entry->second = match_lines({before.begin(), before.end()}, {after.begin(), after.end()});
       const auto match = entry->second.find(symbol->line);
-      key += fmt::format("{} {}\n", function, is_after ? symbol->line : match != entry->second.end() ? match->second : -1 - symbol->line);
+      key += fmt::format("{} {}\n", function,
+                         is_after                       ? symbol->line
+                         : match != entry->second.end() ? match->second
+                                                        : -1 - symbol->line);
     }
     return key;
   }
@@ -108,7 +112,8 @@ Json make_comparison(const Job& before, const Job& after, Symbols& symbols, Exte
   PerTracedSpace<std::map<std::string, SiteChange>> changes;
   SiteMatcher matcher;
   for (const Job* const job : {&before, &after}) {
-    for (const Site& site : job->sites) matcher.add(symbols.site_of(site.stack, extent.depth), site.figures, job == &after);
+    for (const Site& site : job->sites)
+      matcher.add(symbols.site_of(site.stack, extent.depth), site.figures, job == &after);
   }
   for (const Job* const job : {&before, &after}) {
     for (const Site& site : job->sites) {

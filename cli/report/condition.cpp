@@ -41,7 +41,8 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
                                     bytes_text(node["peak_bytes"]), printable(node["hostname"].get<std::string>())));
       }
     }
-    if (!is_job_ && largest >= least_bytes_) lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(largest)));
+    if (!is_job_ && largest >= least_bytes_)
+      lines.push_back(fmt::format("{} holds: the resident peak is {}", text_, bytes_text(largest)));
     return lines;
   }
   for (const Space space : traced_spaces) {
@@ -55,7 +56,8 @@ std::vector<std::string> Condition::breaches(const Job& job) const {
 
 std::optional<std::string> Condition::warning(const Job& job) const {
   const std::uint64_t resident = job.largest().peak_resident_bytes;
-  if (is_resident_ && !is_job_ && job.nodes.empty() && resident < least_bytes_ && resident_together(job) >= least_bytes_) {
+  if (is_resident_ && !is_job_ && job.nodes.empty() && resident < least_bytes_ &&
+      resident_together(job) >= least_bytes_) {
     return fmt::format("{} judges the largest process; together they had up to {}", text_,
                        bytes_text(resident_together(job)));
   }

@@ -6,11 +6,11 @@
 #include "cli/failure.hpp"
 #include "cli/report/advice.hpp"
 #include "cli/report/gpus.hpp"
+#include "cli/report/holders.hpp"
+#include "cli/report/opening.hpp"
 #include "cli/report/site_list.hpp"
 #include "cli/resident_peaks.hpp"
 #include "core/policy.hpp"
-#include "cli/report/holders.hpp"
-#include "cli/report/opening.hpp"
 
 namespace hf::cli {
 namespace {
@@ -73,7 +73,8 @@ Json resident_to_json(const Job& job) {
   std::vector<ProcessPeak> peaks;
   for (const Process& each : job.processes) peaks.push_back(peak_of(each));
   json.update(peaks_to_json(peaks, measured_nodes(job)));
-  if (json["nodes"].size() == 1 && json["job"]["is_measured"] && job.processes.size() > 1) json["together_bytes"] = json["job"]["peak_bytes"];
+  if (json["nodes"].size() == 1 && json["job"]["is_measured"] && job.processes.size() > 1)
+    json["together_bytes"] = json["job"]["peak_bytes"];
   for (const ResidentPart& part : parts_of(analysis.highest_moment, static_cast<double>(analysis.peak_resident_bytes)))
     json["parts"][part.name] = whole(part.bytes);
   return json;
@@ -233,16 +234,16 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
   if (sample_bytes != 0) {
     notes.push_back(
         fmt::format("{} every {} on average and scaled up, so their figures are "
-                    "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.", sampling_note_start,
-                    bytes_text(sample_bytes)));
+                    "estimates. HUGEFIRST_TRACE_SAMPLE=0 records every call.",
+                    sampling_note_start, bytes_text(sample_bytes)));
   }
   if (shortages > max_named)
     notes.push_back(fmt::format("Only the first {} out-of-memory failures are shown.", max_named));
   if (unfinished != 0) {
-    notes.push_back(
-        fmt::format("{} did not exit. The trace of one that was killed holds every event up to then, and \"never freed\" is "
-                    "what was held at the end.",
-                    job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
+    notes.push_back(fmt::format(
+        "{} did not exit. The trace of one that was killed holds every event up to then, and \"never freed\" is "
+        "what was held at the end.",
+        job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
   }
   if (const std::size_t lost = job.lost_children.size(); lost != 0) {
     notes.push_back(fmt::format("{} killed, and left no trace. A forked child starts its own at its first event.",

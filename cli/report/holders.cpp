@@ -19,7 +19,8 @@ std::uint64_t overcounted_bytes(const Job& job, const NodeRecord& node) {
     const Process* const process = traced_process(job, node, share.pid);
     if (process == nullptr || process->ending != Ending::exited || process->wait_status || !job.is_whole) continue;
     const std::uint64_t most = whole(process->analysis.most_held_bytes);
-    if (most != 0 && share.bytes > most + most / 8 + 8 * MiB && !process->seen->is_untraced) bytes += share.bytes - most;
+    if (most != 0 && share.bytes > most + most / 8 + 8 * MiB && !process->seen->is_untraced)
+      bytes += share.bytes - most;
   }
   return std::min(bytes, std::min(node.peak.private_bytes, node.peak.bytes));
 }
@@ -45,7 +46,9 @@ class HolderList {
 
   // Returns the private bytes among them. If the process has far more than those, it has since filled its blocks.
   double add_own(const std::vector<Holding>& holdings, std::uint64_t pid, double own_bytes, bool takes_objects) {
-    const auto is_object = [](const Holding& each) { return each.holder == Holder::shared_memory || each.holder == Holder::file; };
+    const auto is_object = [](const Holding& each) {
+      return each.holder == Holder::shared_memory || each.holder == Holder::file;
+    };
     double bytes = 0, untouched = 0;
     for (const Holding& holding : holdings) {
       if (!is_object(holding) && holding.space != Space::pinned) bytes += holding.bytes - holding.untouched_bytes;
@@ -63,7 +66,8 @@ class HolderList {
     std::vector<const decltype(rows_)::value_type*> order;
     for (const auto& row : rows_) order.push_back(&row);
     // By what is known: one sample may stand for thousands of calls, or for itself alone.
-    std::ranges::stable_sort(order, std::greater(), [](const auto* row) { return row->second.bytes - row->second.error(); });
+    std::ranges::stable_sort(order, std::greater(),
+                             [](const auto* row) { return row->second.bytes - row->second.error(); });
     order.resize(std::min(order.size(), extent_.holders));
     Json list = Json::array();
     for (const auto* const entry : order) {
@@ -98,8 +102,10 @@ class HolderList {
     if (holding.space != mapped_space) return holding.space == Space::host ? "malloc" : "pinned";
     if (holding.holder != Holder::blocks) return holding.holder == Holder::file ? "file" : "shared";
     const CallTree& tree = symbols_.tree();
-    const Binary* const caller = holding.stack != CallTree::root ? tree.binary(tree[holding.stack].frame.module) : nullptr;
-    return caller != nullptr && caller->has_python_frames && holding.name == CallTree::root ? "python_objects" : "mapping";
+    const Binary* const caller =
+        holding.stack != CallTree::root ? tree.binary(tree[holding.stack].frame.module) : nullptr;
+    return caller != nullptr && caller->has_python_frames && holding.name == CallTree::root ? "python_objects"
+                                                                                            : "mapping";
   }
 
   // In native code the caller counts too, since one helper often allocates for many.
@@ -108,7 +114,8 @@ class HolderList {
     auto line = std::ranges::find(frames, Symbol::Kind::python_user, &Symbol::kind);
     if (line == frames.end()) line = std::ranges::find_if(frames, &Symbol::is_python);
     if (line != frames.end()) return {*line};
-    line = std::ranges::find_if(frames, [](const Symbol* each) { return !is_plumbing(each->function, each->module, each->file); });
+    line = std::ranges::find_if(
+        frames, [](const Symbol* each) { return !is_plumbing(each->function, each->module, each->file); });
     return {line, line + std::min<std::ptrdiff_t>(frames.end() - line, 2)};
   }
 
@@ -138,14 +145,20 @@ void add_object(const Job& job, const NodeRecord& node, const MappedObject& obje
     break;
   }
   // Those are listed as blocks. A file that no call is known for is a library.
-  if (holding.space == Space::pinned || (object.is_file && holding.stack == CallTree::root && object.bytes < 64 * MiB)) return;
-  list.add(object.is_file ? "file" : "shared", {.stack = holding.stack, .bytes = static_cast<double>(object.bytes)}, pid, object.name);
+  if (holding.space == Space::pinned || (object.is_file && holding.stack == CallTree::root && object.bytes < 64 * MiB))
+    return;
+  list.add(object.is_file ? "file" : "shared", {.stack = holding.stack, .bytes = static_cast<double>(object.bytes)},
+           pid, object.name);
 }
 
 PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& list) {
   const JobMoment& peak = node.peak;
-  PeakParts parts{static_cast<double>(peak.private_bytes - overcounted_bytes(job, node)), 0, static_cast<double>(peak.shared_bytes),
-                  static_cast<double>(peak.page_table_bytes), static_cast<double>(peak.file_bytes), 0,
+  PeakParts parts{static_cast<double>(peak.private_bytes - overcounted_bytes(job, node)),
+                  0,
+                  static_cast<double>(peak.shared_bytes),
+                  static_cast<double>(peak.page_table_bytes),
+                  static_cast<double>(peak.file_bytes),
+                  0,
                   saturating_minus(peak.microseconds, job.start_microseconds)};
   std::map<std::uint64_t, std::vector<Holding>> copied;
   for (const Process& process : job.processes) {
@@ -159,12 +172,14 @@ PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& l
     for (const CopiedRange& range : share.copies) most += static_cast<double>(range.bytes);
     for (const Holding& holding : copied[share.pid]) sum += holding.bytes;
     const double scale = sum == 0 ? 0 : std::min({most, static_cast<double>(share.bytes), sum}) / sum;
-    for (const Holding& holding : copied[share.pid]) list.add("copied", {.stack = holding.stack, .bytes = scale * holding.bytes}, share.pid);
+    for (const Holding& holding : copied[share.pid])
+      list.add("copied", {.stack = holding.stack, .bytes = scale * holding.bytes}, share.pid);
     parts.copied += scale * sum;
 
     const Process* const process = traced_process(job, node, share.pid);
     const SeenProcess* const seen = seen_process(node, share.pid, share.start_ticks);
-    if (seen != nullptr && seen->is_untraced && (process == nullptr || process->ending != Ending::exited || process->wait_status)) {
+    if (seen != nullptr && seen->is_untraced &&
+        (process == nullptr || process->ending != Ending::exited || process->wait_status)) {
       list.add("untraced", {.bytes = static_cast<double>(share.bytes)}, share.pid, seen->program);
       parts.requested += static_cast<double>(share.bytes);
     } else if (process != nullptr) {
@@ -172,8 +187,10 @@ PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& l
       const Analysis& analysis = process->analysis;
       const double highest = analysis.highest_moment.anonymous_bytes;
       const bool is_at_own_peak = std::abs(static_cast<double>(share.bytes) - highest) < highest / 10;
-      parts.requested += list.add_own(is_at_own_peak && !analysis.at_highest_moment.empty() ? analysis.at_highest_moment : analysis.at_job_peak.holdings,
-                                      share.pid, static_cast<double>(share.bytes) - scale * sum, false);
+      parts.requested +=
+          list.add_own(is_at_own_peak && !analysis.at_highest_moment.empty() ? analysis.at_highest_moment
+                                                                             : analysis.at_job_peak.holdings,
+                       share.pid, static_cast<double>(share.bytes) - scale * sum, false);
     }
   }
   parts.own = std::max(parts.own - parts.copied, 0.0);
@@ -184,8 +201,14 @@ PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& l
 PeakParts add_own_peak(const Process& process, HolderList& list) {
   const Analysis& analysis = process.analysis;
   const ResidentMoment& moment = analysis.highest_moment;
-  PeakParts parts{moment.anonymous_bytes + std::max(static_cast<double>(analysis.peak_resident_bytes) - moment.total(), 0.0),
-                  0, moment.shared_bytes, 0, moment.file_bytes, 0, process.delay_microseconds + moment.microseconds};
+  PeakParts parts{
+      moment.anonymous_bytes + std::max(static_cast<double>(analysis.peak_resident_bytes) - moment.total(), 0.0),
+      0,
+      moment.shared_bytes,
+      0,
+      moment.file_bytes,
+      0,
+      process.delay_microseconds + moment.microseconds};
   parts.requested = list.add_own(analysis.at_highest_moment, process.identity.pid, parts.own, true);
   return parts;
 }
@@ -194,8 +217,8 @@ void add_gpu_holders(const Job& job, const Json& gpus, HolderList& list) {
   for (const Json& gpu : gpus) {
     const Process& process = job.processes[gpu["peak_process"].get<std::size_t>()];
     for (const Site& site : process.analysis.gpus.at(gpu["device"]).at_peak.sites) {
-      list.add(site.holder == Holder::tensors ? "tensors" : "device", {.stack = site.stack, .bytes = site.figures[Figure::peak_bytes]},
-               process.identity.pid, {}, site.device);
+      list.add(site.holder == Holder::tensors ? "tensors" : "device",
+               {.stack = site.stack, .bytes = site.figures[Figure::peak_bytes]}, process.identity.pid, {}, site.device);
     }
   }
 }
@@ -209,9 +232,15 @@ std::vector<NodeMemory> measured_nodes(const Job& job) {
   std::vector<NodeMemory> nodes;
   for (const Process& process : job.processes) {
     const ProcessIdentity& identity = process.identity;
-    const std::uint64_t held = whole(process.analysis.most_held_bytes), shared = whole(process.analysis.highest_moment.shared_bytes);
-    const NodeMemory alone{identity.hostname, identity.job.job, identity.start_microseconds,
-                           identity.start_microseconds + process.last_microseconds, held, saturating_minus(held, shared), shared};
+    const std::uint64_t held = whole(process.analysis.most_held_bytes),
+                        shared = whole(process.analysis.highest_moment.shared_bytes);
+    const NodeMemory alone{identity.hostname,
+                           identity.job.job,
+                           identity.start_microseconds,
+                           identity.start_microseconds + process.last_microseconds,
+                           held,
+                           saturating_minus(held, shared),
+                           shared};
     if (process.node == nullptr) {
       if (held != 0 && (pids_on[identity.hostname].size() == 1 || !job.nodes.empty())) nodes.push_back(alone);
       continue;
@@ -225,11 +254,13 @@ std::vector<NodeMemory> measured_nodes(const Job& job) {
       node.peak_bytes -= excess;
       if (!is_peak_in_period(job, *process.node)) {
         node.private_bytes = node.shared_bytes = node.shared_huge_bytes = node.page_table_bytes = 0;
-        node.peak_bytes = process.node->held.highest(job.start_microseconds + job.period.from(), job.start_microseconds + job.period.to());
+        node.peak_bytes = process.node->held.highest(job.start_microseconds + job.period.from(),
+                                                     job.start_microseconds + job.period.to());
       }
     }
     // The process itself sees a brief peak better.
-    if (held > node.peak_bytes) std::tie(node.peak_bytes, node.private_bytes, node.shared_bytes) = std::tuple(held, alone.private_bytes, shared);
+    if (held > node.peak_bytes)
+      std::tie(node.peak_bytes, node.private_bytes, node.shared_bytes) = std::tuple(held, alone.private_bytes, shared);
   }
   for (const auto& [record, node] : sampled) nodes.push_back(node);
   return nodes;
@@ -256,9 +287,10 @@ void add_holders(const Job& job, Symbols& symbols, Extent extent, Json& document
     const double peak_bytes = json["peak_bytes"];
     const Process& largest = job.processes[job.resident_process];
     const double slight_bytes = std::max(peak_bytes / 20, 2.0 * MiB);
-    const bool is_one_process = node == nullptr || !is_peak_in_period(job, *node) ||
-                                (largest.node == node && held_in(largest.analysis.highest_moment) + slight_bytes >= peak_bytes &&
-                                 static_cast<double>(node->peak.shared_bytes) <= largest.analysis.highest_moment.shared_bytes + slight_bytes);
+    const bool is_one_process =
+        node == nullptr || !is_peak_in_period(job, *node) ||
+        (largest.node == node && held_in(largest.analysis.highest_moment) + slight_bytes >= peak_bytes &&
+         static_cast<double>(node->peak.shared_bytes) <= largest.analysis.highest_moment.shared_bytes + slight_bytes);
     PeakParts parts = is_one_process ? add_own_peak(largest, list) : add_sampled_peak(job, *node, list);
     parts.page_tables = json.value("page_table_bytes", 0.0);
     json["peak_seconds"] = seconds(parts.microseconds);

@@ -9,7 +9,8 @@ namespace hf::cli {
 // One for each node record, and for each process that was alone on its host without one.
 std::vector<NodeMemory> measured_nodes(const Job& job);
 
-// Adds `peak_seconds` and `parts` to `resident.job`, and the list `holders`, which has the GPUs' at their own peaks too.
+// Adds `peak_seconds` and `parts` to `resident.job`, and the list `holders`, which has the GPUs' at their own peaks
+// too.
 void add_holders(const Job& job, Symbols& symbols, Extent extent, Json& document);
 
 // The record behind `resident.job`, or null.

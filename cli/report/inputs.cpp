@@ -22,32 +22,35 @@ std::vector<std::size_t> runs_of_traces(const std::vector<fs::path>& files) {
   return runs;
 }
 
-void keep_run(const std::string& folder, std::vector<fs::path>& files, const std::vector<std::size_t>& runs, RunChoice choice,
-              std::vector<std::string>& notes) {
+void keep_run(const std::string& folder, std::vector<fs::path>& files, const std::vector<std::size_t>& runs,
+              RunChoice choice, std::vector<std::string>& notes) {
   const auto count = static_cast<std::int64_t>(std::ranges::max(runs)) + 1;
   const std::int64_t number = choice.number < 0 ? count + 1 + choice.number : choice.number;
   if (number < 1 || number > count)
-    throw Failure(usage_status, "{} has {}", printable(folder), count == 1 ? "only one run" : fmt::format("only {} runs", count));
+    throw Failure(usage_status, "{} has {}", printable(folder),
+                  count == 1 ? "only one run" : fmt::format("only {} runs", count));
   if (count == 1) return;
   std::vector<fs::path> kept;
   for (std::size_t i = 0; i < files.size(); ++i) {
     if (std::cmp_equal(runs[i] + 1, number)) kept.push_back(std::move(files[i]));
   }
   files = std::move(kept);
-  notes.push_back(fmt::format("{} has {} runs, and this is {}. --run N chooses another, and --run all adds them up.", folder, count,
-                              number == count ? "the latest" : fmt::format("number {}", number)));
+  notes.push_back(fmt::format("{} has {} runs, and this is {}. --run N chooses another, and --run all adds them up.",
+                              folder, count, number == count ? "the latest" : fmt::format("number {}", number)));
 }
 
 template <class Iterator>
 void add_node_records(const fs::path& folder, std::set<fs::path>& records) {
   std::error_code ignored;
   for (const auto& entry : Iterator(folder, fs::directory_options::skip_permission_denied, ignored)) {
-    if (entry.path().extension() == NodeRecord::extension) records.insert(fs::absolute(entry.path()).lexically_normal());
+    if (entry.path().extension() == NodeRecord::extension)
+      records.insert(fs::absolute(entry.path()).lexically_normal());
   }
 }
 
 // A record is of a whole job, so it goes with files that were named only if they are all that their folder has.
-void add_records_beside(const std::set<fs::path>& traces, const std::set<fs::path>& folders, std::set<fs::path>& records) {
+void add_records_beside(const std::set<fs::path>& traces, const std::set<fs::path>& folders,
+                        std::set<fs::path>& records) {
   for (const fs::path& folder : folders) {
     std::error_code ignored;
     const auto is_left_out = [&](const fs::directory_entry& entry) {
@@ -82,13 +85,15 @@ Inputs find_inputs(const std::vector<std::string>& paths, RunChoice run) {
       const bool has_traces = !(files = traces_in(path)).empty();
       if (!has_traces) files = statistics_files_in(path);
       if (files.empty()) throw Failure(1, "{} has no statistics files and no traces", printable(path));
-      if (!run.is_all) keep_run(path, files, has_traces ? runs_of_traces(files) : runs_of_statistics(files), run, inputs.notes);
+      if (!run.is_all)
+        keep_run(path, files, has_traces ? runs_of_traces(files) : runs_of_statistics(files), run, inputs.notes);
       if (has_traces) add_node_records<fs::recursive_directory_iterator>(path, records);
     }
     for (const fs::path& file : files) {
       const fs::path whole = fs::absolute(file).lexically_normal();
       // The shell's * has these beside the trace that they belong to.
-      const bool is_companion = file.extension() == trace::older_extension || file.extension() == trace::unfinished_extension;
+      const bool is_companion =
+          file.extension() == trace::older_extension || file.extension() == trace::unfinished_extension;
       if (is_companion && std::ranges::count(paths, fs::path(file).replace_extension().string()) != 0) continue;
       if (file.extension() == NodeRecord::extension) {
         records.insert(whole);

@@ -1,10 +1,10 @@
 #include "cli/report/opening.hpp"
 
+#include <set>
 #include "cli/endings.hpp"
 #include "cli/job/kills.hpp"
 #include "cli/resident_peaks.hpp"
 #include "cli/trace/job_peak.hpp"
-#include <set>
 
 namespace hf::cli {
 namespace {
@@ -31,19 +31,21 @@ Json other_processes(const Job& job) {
   Json list = Json::array();
   const auto add = [&](const SeenProcess& seen, const std::string& hostname) -> Json& {
     const std::uint64_t start = saturating_minus(seen.start_microseconds, job.start_microseconds);
-    return list.emplace_back(Json{{"program", seen.program},
-                                  {"command", seen.command},
-                                  {"pid", seen.pid},
-                                  {"parent_pid", seen.parent_pid},
-                                  {"hostname", hostname},
-                                  {"rank", nullptr},
-                                  {"is_untraced", is_untraced(job, seen)},
-                                  {"start_seconds", seconds(start)},
-                                  {"seconds", seconds(saturating_minus(seen.last_microseconds, seen.start_microseconds))},
-                                  {"peak_resident_bytes", seen.peak_bytes}});
+    return list.emplace_back(
+        Json{{"program", seen.program},
+             {"command", seen.command},
+             {"pid", seen.pid},
+             {"parent_pid", seen.parent_pid},
+             {"hostname", hostname},
+             {"rank", nullptr},
+             {"is_untraced", is_untraced(job, seen)},
+             {"start_seconds", seconds(start)},
+             {"seconds", seconds(saturating_minus(seen.last_microseconds, seen.start_microseconds))},
+             {"peak_resident_bytes", seen.peak_bytes}});
   };
   std::set<const SeenProcess*> listed;
-  for (const auto& [index, ending] : std::span(job.lost_children).first(std::min(job.lost_children.size(), max_other_processes))) {
+  for (const auto& [index, ending] :
+       std::span(job.lost_children).first(std::min(job.lost_children.size(), max_other_processes))) {
     const Process& parent = job.processes[index];
     SeenProcess child;
     child.pid = ending.pid;
@@ -77,8 +79,9 @@ std::string death_text(const Json& process, bool is_near_limit) {
   if (process.value("out_of_memory", false))
     return fmt::format("{} was killed by the kernel {}, for lack of memory{}.", name, when, size);
   if (!process.contains("signal")) {
-    return fmt::format("{} was last seen {}{}, and nothing saw how it ended.{}", name, when, size,
-                       is_near_limit ? " The job was at its limit, so it was most likely killed for lack of memory." : "");
+    return fmt::format(
+        "{} was last seen {}{}, and nothing saw how it ended.{}", name, when, size,
+        is_near_limit ? " The job was at its limit, so it was most likely killed for lack of memory." : "");
   }
   return fmt::format("{} was killed by {} {}{}.{}", name, process["signal"].get<std::string>(), when, size,
                      process.contains("out_of_memory") ? " The kernel had not run out of memory." : "");
@@ -93,7 +96,8 @@ std::vector<const Json*> deaths_in(const Json& document) {
     for (const Json& process : document[list]) {
       const bool has_parent = traced.contains({process["hostname"], process["parent_pid"]});
       const bool has_vanished = process.value("ending", "") == "unfinished" && !process["is_running"] &&
-                                document["to_seconds"].get<double>() + 1e-3 >= end_of(process) && !process.contains("signal");
+                                document["to_seconds"].get<double>() + 1e-3 >= end_of(process) &&
+                                !process.contains("signal");
       if (process.value("is_sudden", false) || process.value("out_of_memory", false) ||
           (!has_parent && (process.contains("signal") || has_vanished))) {
         deaths.push_back(&process);
@@ -108,24 +112,31 @@ std::vector<const Json*> deaths_in(const Json& document) {
 }
 
 std::string peak_sentence(const Json& node, std::size_t nodes) {
-  const std::string where = "on " + node["hostname"].get<std::string>() + (nodes > 1 ? fmt::format(", the highest of its {} nodes", nodes) : "");
+  const std::string where = "on " + node["hostname"].get<std::string>() +
+                            (nodes > 1 ? fmt::format(", the highest of its {} nodes", nodes) : "");
   if (!node["is_measured"]) {
-    return fmt::format("The job held at most {} {}. That counts shared pages in each process; under hugefirst trace or run they count once.",
-                       bytes_text(node["peak_bytes"]), where);
+    return fmt::format(
+        "The job held at most {} {}. That counts shared pages in each process; under hugefirst trace or run they count "
+        "once.",
+        bytes_text(node["peak_bytes"]), where);
   }
   return fmt::format("The job held up to {} {}{}.", bytes_text(node["peak_bytes"]), where,
                      node["limit_bytes"] == 0 ? "" : ", and " + limit_text(node));
 }
 
 std::string what_to_try(const Json& holder, const Json& node) {
-  const bool is_python = std::ranges::any_of(holder["frames"], [](const Json& frame) { return frame.contains("python"); });
+  const bool is_python =
+      std::ranges::any_of(holder["frames"], [](const Json& frame) { return frame.contains("python"); });
   if (holder["kind"] == "copied") {
-    return is_python ? "Try keeping that data in a NumPy or Arrow array, or fewer workers. Python writes a reference count "
-                       "into each object that it reads, so a worker copies the page."
-                     : "Try keeping what the workers write apart from that data, or fewer workers. A write copies the whole page.";
+    return is_python
+               ? "Try keeping that data in a NumPy or Arrow array, or fewer workers. Python writes a reference count "
+                 "into each object that it reads, so a worker copies the page."
+               : "Try keeping what the workers write apart from that data, or fewer workers. A write copies the whole "
+                 "page.";
   }
   if (holder["kind"] == "shared") {
-    return "Try letting go of that shared memory sooner: it counts for as long as any process has it. Of a data loader's "
+    return "Try letting go of that shared memory sooner: it counts for as long as any process has it. Of a data "
+           "loader's "
            "batches, keep a copy of the part that you need.";
   }
   const std::uint64_t most = std::max(node["peak_bytes"].get<std::uint64_t>(), node.value("limit_bytes", 0UL));
@@ -140,7 +151,8 @@ std::vector<std::string> untraced_names(const Job& job) {
   std::vector<std::string> names;
   for (const auto& node : job.nodes) {
     for (const SeenProcess& seen : node->processes) {
-      if (is_untraced(job, seen)) names.push_back(fmt::format("{} (pid {} on {})", seen.program, seen.pid, node->hostname));
+      if (is_untraced(job, seen))
+        names.push_back(fmt::format("{} (pid {} on {})", seen.program, seen.pid, node->hostname));
     }
   }
   return names;
@@ -154,7 +166,8 @@ std::string process_name(const Json& process) {
 
 std::string kind_text(const Json& holder) {
   const std::string kind = holder["kind"];
-  if (holder.contains("device")) return fmt::format("GPU {}{}", holder["device"].dump(), kind == "tensors" ? " tensors" : "");
+  if (holder.contains("device"))
+    return fmt::format("GPU {}{}", holder["device"].dump(), kind == "tensors" ? " tensors" : "");
   const std::map<std::string, std::string> texts = {
       {"malloc", "malloc blocks"}, {"python_objects", "Python objects"}, {"mapping", "mappings"},
       {"pinned", "pinned blocks"}, {"copied", "copied after fork"},      {"shared", "shared memory"},
@@ -170,7 +183,8 @@ std::string site_text(const Json& frames) {
     if (relation == "in" && (!is_python || function.find("+0x") != std::string::npos)) continue;
     if (!relation.empty() && (is_python ? relation == "from" : place.starts_with("libc.so"))) break;
     if (relation == "in" && function.find("(<frozen importlib") != std::string::npos) return text + ", in an import";
-    text += (relation.empty() ? "" : ", " + relation + ' ') + function + (place.empty() || relation == "in" ? "" : " (" + place + ')');
+    text += (relation.empty() ? "" : ", " + relation + ' ') + function +
+            (place.empty() || relation == "in" ? "" : " (" + place + ')');
     if (!relation.empty()) break;
   }
   return text;
@@ -185,7 +199,8 @@ std::string place_text(const Json& holder) {
     std::vector<std::string> pids;
     for (const Json& process : holder["processes"]) pids.push_back(process["pid"].dump());
     pids.resize(std::min<std::size_t>(count, 4));
-    parts.push_back(fmt::format("{}{} {}{}", holder["kind"] == "copied" ? "by " : "", count == 1 ? "pid" : "pids", fmt::join(pids, ", "),
+    parts.push_back(fmt::format("{}{} {}{}", holder["kind"] == "copied" ? "by " : "", count == 1 ? "pid" : "pids",
+                                fmt::join(pids, ", "),
                                 count > pids.size() ? fmt::format(" and {} more", count - pids.size()) : ""));
   } else if (count > 1) {
     parts.push_back(fmt::format("{} processes", count));
@@ -196,38 +211,46 @@ std::string place_text(const Json& holder) {
 void add_opening(const Job& job, Json& document) {
   for (std::size_t i = 0; i < job.processes.size(); ++i) {
     const Process& process = job.processes[i];
-    add_cause(document["processes"][i], process.wait_status, process.node, process.identity.start_microseconds + process.last_microseconds);
+    add_cause(document["processes"][i], process.wait_status, process.node,
+              process.identity.start_microseconds + process.last_microseconds);
   }
   document["other_processes"] = other_processes(job);
   const Json node = document["resident"].value("job", Json::object());
-  const bool is_near_limit = node.value("limit_bytes", 0.0) != 0 && node["peak_bytes"] >= 0.9 * node["limit_bytes"].get<double>();
+  const bool is_near_limit =
+      node.value("limit_bytes", 0.0) != 0 && node["peak_bytes"] >= 0.9 * node["limit_bytes"].get<double>();
   std::vector<std::string> sentences;
   const std::vector<const Json*> deaths = deaths_in(document);
   for (const Json* const death : std::span(deaths).first(std::min(deaths.size(), max_told)))
     sentences.push_back(death_text(*death, is_near_limit));
-  if (deaths.size() > max_told) sentences.push_back(fmt::format("{} more did not exit either.", grouped(deaths.size() - max_told)));
+  if (deaths.size() > max_told)
+    sentences.push_back(fmt::format("{} more did not exit either.", grouped(deaths.size() - max_told)));
   const bool lacks_memory = is_near_limit || (!deaths.empty() && deaths[0]->value("out_of_memory", false));
 
   if (!node.empty()) sentences.push_back(peak_sentence(node, document["resident"]["nodes"].size()));
   const Json& holders = document["holders"];
-  const auto largest = std::find_if(holders.begin(), holders.end(),
-                                    [](const Json& holder) { return !holder.contains("device") && holder["kind"] != "file"; });
+  const auto largest = std::find_if(holders.begin(), holders.end(), [](const Json& holder) {
+    return !holder.contains("device") && holder["kind"] != "file";
+  });
   // A block may be far larger than its resident part, where that could not be measured.
   if (!node.empty() && largest != holders.end() && (*largest)["bytes"] <= 1.1 * node["peak_bytes"].get<double>() &&
-(*largest)["bytes"] >= std::max(node["peak_bytes"].get<std::uint64_t>() / 20, MiB)) {
+      (*largest)["bytes"] >= std::max(node["peak_bytes"].get<std::uint64_t>() / 20, MiB)) {
     const Json& holder = *largest;
     const std::string place = place_text(holder);
-    sentences.push_back(fmt::format("The largest part, {}, was {}{}.", bytes_text(holder["bytes"]), kind_text(holder), place.empty() ? "" : ": " + place));
+    sentences.push_back(fmt::format("The largest part, {}, was {}{}.", bytes_text(holder["bytes"]), kind_text(holder),
+                                    place.empty() ? "" : ": " + place));
     const bool is_hidden = (holder["kind"] == "copied" || holder["kind"] == "shared") && holder["bytes"] >= 64 * MiB;
-    if (lacks_memory || (is_hidden && (holder["kind"] == "copied" || !deaths.empty()))) sentences.push_back(what_to_try(holder, node));
+    if (lacks_memory || (is_hidden && (holder["kind"] == "copied" || !deaths.empty())))
+      sentences.push_back(what_to_try(holder, node));
   }
   if (std::vector<std::string> names = untraced_names(job); !names.empty()) {
     const std::size_t count = names.size();
     names.resize(std::min(count, max_told));
     sentences.push_back(fmt::format(
-        "{}{} could not be traced, as with a static or setuid program, or one whose environment was cleared. The job's figure has "
+        "{}{} could not be traced, as with a static or setuid program, or one whose environment was cleared. The job's "
+        "figure has "
         "{} memory, and no line is known for it.",
-        fmt::join(names, ", "), count > names.size() ? fmt::format(" and {} more", count - names.size()) : "", count == 1 ? "its" : "their"));
+        fmt::join(names, ", "), count > names.size() ? fmt::format(" and {} more", count - names.size()) : "",
+        count == 1 ? "its" : "their"));
   }
   document["opening"] = sentences;
 }

@@ -11,7 +11,9 @@ namespace {
 constexpr std::size_t max_growing = 3, max_shortage_holders = 3;
 
 // A figure that sampling leaves wide open says nothing.
-bool is_known(const Json& object, const char* key) { return 3 * object["uncertainty"].value(key, 0.0) < 2 * object[key].get<double>(); }
+bool is_known(const Json& object, const char* key) {
+  return 3 * object["uncertainty"].value(key, 0.0) < 2 * object[key].get<double>();
+}
 
 bool is_users(const Json& site) {
   return std::ranges::none_of(site["frames"], [](const Json& frame) { return frame.contains("interpreter"); });
@@ -32,8 +34,10 @@ std::string gpu_peaks_text(const Json& gpus) {
     text += fmt::format("  GPU {} peak: {} at {:.3f} s\n", gpu["device"].dump(),
                         bytes_text(gpu["peak_bytes"].get<std::uint64_t>() + cache), gpu["seconds"].get<double>());
     if (gpu["tensor_peak_bytes"] == 0 && cache == 0) continue;
-    text += parts_text(gpu["parts"], {{"tensors", "in live tensors"}, {"idle_reserve", "in PyTorch's idle reserve"},
-                                      {"other", "in other allocations"}, {"cache", "in hugefirst's cache"}});
+    text += parts_text(gpu["parts"], {{"tensors", "in live tensors"},
+                                      {"idle_reserve", "in PyTorch's idle reserve"},
+                                      {"other", "in other allocations"},
+                                      {"cache", "in hugefirst's cache"}});
   }
   return text;
 }
@@ -42,7 +46,9 @@ std::string largest_process_text(const Json& document) {
   const Json &resident = document["resident"], &processes = document["processes"];
   if (resident["peak_bytes"] == 0) return "";
   return fmt::format("  resident peak: {}{}\n{}", peak_text(peak_in(resident)),
-                     processes.size() > 1 ? ", in " + printable(process_name(processes[resident["peak_process"].get<std::size_t>()])) : "",
+                     processes.size() > 1
+                         ? ", in " + printable(process_name(processes[resident["peak_process"].get<std::size_t>()]))
+                         : "",
                      ranks_and_nodes_text(resident));
 }
 
@@ -51,7 +57,8 @@ std::string growth_text(const Json& document) {
   for (const Space space : traced_spaces) {
     for (const Json& site : document[traced_names[space]]["sites"]["growing"]) {
       if (!is_known(site, "growth_bytes") || !is_users(site)) continue;
-      sites.emplace(site["bytes_per_second"], printable_line(site_text(site["frames"])) + (space == Space::device ? ", on a GPU" : ""));
+      sites.emplace(site["bytes_per_second"],
+                    printable_line(site_text(site["frames"])) + (space == Space::device ? ", on a GPU" : ""));
     }
   }
   std::string text = sites.empty() ? "" : "\nWhat keeps growing\n";
@@ -84,12 +91,14 @@ std::string findings_text(const Json& document) {
     for (const char* const key : {"fallbacks", "failures"}) {
       const Json& sites = json["sites"][key];
       if (sites.empty() || (key == std::string_view("failures") && !document["out_of_memory"].empty())) continue;
-      text += fmt::format("{}, {}: {}; the most from {}\n", key == std::string_view("failures") ? "Failed" : "Fell back", space_names[space],
-                          grouped(json[key]), printable_line(site_text(sites[0]["frames"])));
+      text +=
+          fmt::format("{}, {}: {}; the most from {}\n", key == std::string_view("failures") ? "Failed" : "Fell back",
+                      space_names[space], grouped(json[key]), printable_line(site_text(sites[0]["frames"])));
     }
   }
   for (const Json& advice : document["advice"])
-    text += fmt::format("Advice: try {}. {}\n", printable(advice["setting"].get<std::string>()), advice["finding"].get<std::string>());
+    text += fmt::format("Advice: try {}. {}\n", printable(advice["setting"].get<std::string>()),
+                        advice["finding"].get<std::string>());
   for (const Json& each : document["notes"]) {
     const std::string note = each;
     if (!note.starts_with(sampling_note_start)) text += fmt::format("Note: {}\n", printable_line(note));
@@ -102,10 +111,11 @@ std::string findings_text(const Json& document) {
 std::string opening_text(const Json& document) {
   const Json& processes = document["processes"];
   const std::size_t count = processes.size() + document["other_processes"].size();
-  const bool is_running = std::ranges::any_of(processes, [](const Json& process) { return process["is_running"].get<bool>(); });
-  std::string text = fmt::format("{}: {}{:.2f} s, {} events\n",
-                                 count == 1 ? printable(process_name(processes[0])) : grouped(count) + " processes",
-                                 is_running ? "running for " : "", document["seconds"].get<double>(), grouped(document["events"]));
+  const bool is_running =
+      std::ranges::any_of(processes, [](const Json& process) { return process["is_running"].get<bool>(); });
+  std::string text = fmt::format(
+      "{}: {}{:.2f} s, {} events\n", count == 1 ? printable(process_name(processes[0])) : grouped(count) + " processes",
+      is_running ? "running for " : "", document["seconds"].get<double>(), grouped(document["events"]));
   if (document.contains("diff")) return text;
   for (const Json& sentence : document["opening"]) text += printable_line(sentence.get<std::string>()) + '\n';
   return text;
@@ -116,8 +126,11 @@ std::string holders_text(const Json& document) {
   std::string text = "\n";
   if (node.value("is_measured", false)) {
     text += nodes_text(document["resident"]);
-    text += parts_text(node["parts"], {{"own", "private"}, {"copied", "copied after fork"}, {"shared", "shared"},
-                                       {"page_tables", "of page tables"}, {"other", "of other kinds"},
+    text += parts_text(node["parts"], {{"own", "private"},
+                                       {"copied", "copied after fork"},
+                                       {"shared", "shared"},
+                                       {"page_tables", "of page tables"},
+                                       {"other", "of other kinds"},
                                        {"files", "of mapped files on top"}});
   }
   text += largest_process_text(document) + gpu_peaks_text(document["device"]["gpus"]);
@@ -125,22 +138,28 @@ std::string holders_text(const Json& document) {
   std::size_t width = 0;
   for (const Json& holder : document["holders"]) {
     if (!is_known(holder, "bytes") || holder["bytes"] < document["holders"][0]["bytes"].get<double>() / 200) continue;
-    rows.push_back({bytes_text(holder["bytes"]) + margin_text(holder, "bytes"), kind_text(holder), printable_line(place_text(holder))});
+    rows.push_back({bytes_text(holder["bytes"]) + margin_text(holder, "bytes"), kind_text(holder),
+                    printable_line(place_text(holder))});
     width = std::max(width, rows.back()[1].size());
   }
   if (rows.empty()) return text;
   const bool is_one_of_many = node.value("holders_process", Json()).is_number() && document["processes"].size() > 1;
-  text += fmt::format("\nLargest holders{}{}\n", node.empty() ? "" : fmt::format(", at {:.3f} s", node["peak_seconds"].get<double>()),
-                      is_one_of_many ? ", in " + printable(process_name(document["processes"][node["holders_process"].get<std::size_t>()])) : "");
+  text += fmt::format(
+      "\nLargest holders{}{}\n", node.empty() ? "" : fmt::format(", at {:.3f} s", node["peak_seconds"].get<double>()),
+      is_one_of_many
+          ? ", in " + printable(process_name(document["processes"][node["holders_process"].get<std::size_t>()]))
+          : "");
   for (const auto& [bytes, kind, place] : rows) {
     text += fmt::format("  {:>14}  {:<{}}  {}", bytes, kind, width, place);
     text.erase(text.find_last_not_of(' ') + 1) += '\n';
   }
-  const double requested = node.value("requested_bytes", 0.0), own = node.empty() ? 0 : node["parts"]["own"].get<double>();
+  const double requested = node.value("requested_bytes", 0.0),
+               own = node.empty() ? 0 : node["parts"]["own"].get<double>();
   if (requested > 1.1 * own + 4 * MiB)
     text += fmt::format("  {} of these was allocated, and not resident.\n", bytes_text(whole(requested - own)));
   if (own > 1.25 * requested + 16 * MiB)
-    text += fmt::format("  {} has no line: it was kept by an allocator, static, on stacks or inherited.\n", bytes_text(whole(own - requested)));
+    text += fmt::format("  {} has no line: it was kept by an allocator, static, on stacks or inherited.\n",
+                        bytes_text(whole(own - requested)));
   return text;
 }
 
@@ -149,7 +168,8 @@ std::string overview_text(const Json& document) {
   if (!document["out_of_memory"].empty()) {
     Json shortage = document["out_of_memory"][0];
     Json& holders = shortage["holders"];
-    holders.erase(holders.begin() + static_cast<std::ptrdiff_t>(std::min(holders.size(), max_shortage_holders)), holders.end());
+    holders.erase(holders.begin() + static_cast<std::ptrdiff_t>(std::min(holders.size(), max_shortage_holders)),
+                  holders.end());
     text += shortage_text(shortage, document["processes"]);
   }
   return text + growth_text(document) + findings_text(document);

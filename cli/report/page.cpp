@@ -39,7 +39,8 @@ void keep_what_the_page_reads(Json& document) {
     holder["detail"] = place_text(placeless);
   }
   for (Json& process : document["processes"]) {
-    Json brief = {{"command", cut_short(fmt::format("{}", fmt::join(process["command"].get<std::vector<std::string>>(), " ")))}};
+    Json brief = {
+        {"command", cut_short(fmt::format("{}", fmt::join(process["command"].get<std::vector<std::string>>(), " ")))}};
     if (process.contains("signal")) process["ending"] = process["signal"];
     for (const char* const key :
          {"program", "hostname", "pid", "rank", "ending", "is_running", "seconds", "start_seconds",
@@ -70,16 +71,21 @@ std::vector<std::uint64_t> job_steps(const Job& job, const Json& document) {
   const Json& node = document["resident"]["job"];
   const std::uint64_t peak_bytes = node["peak_bytes"];
   std::vector<std::uint64_t> steps(job.history_steps);
-  const auto step_at = [&](std::uint64_t microseconds) { return static_cast<std::size_t>(job.period.position(microseconds, steps.size())); };
+  const auto step_at = [&](std::uint64_t microseconds) {
+    return static_cast<std::size_t>(job.period.position(microseconds, steps.size()));
+  };
   if (const NodeRecord* const record = highest_node(job, document)) {
     const auto start_of = [&](std::size_t step) {
-      return job.start_microseconds + job.period.from() + static_cast<std::uint64_t>(job.period.length) * step / steps.size();
+      return job.start_microseconds + job.period.from() +
+             static_cast<std::uint64_t>(job.period.length) * step / steps.size();
     };
     for (std::size_t i = 0; i < steps.size(); ++i) steps[i] = record->held.highest(start_of(i), start_of(i + 1));
   } else {
     for (const Process& process : job.processes) {
       for (std::size_t i = step_at(process.delay_microseconds);
-           node["hostname"] == process.identity.hostname && i <= step_at(process.delay_microseconds + process.analysis.microseconds); ++i)
+           node["hostname"] == process.identity.hostname &&
+           i <= step_at(process.delay_microseconds + process.analysis.microseconds);
+           ++i)
         steps[i] += process.analysis.peak_resident_bytes;
     }
   }

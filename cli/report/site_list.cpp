@@ -42,7 +42,6 @@ Json site_lines(const Json& frames) {
   return lines;
 }
 
-
 Json frames_to_json(const Frames& frames) {
   Json list = Json::array();
   for (const Symbol* const symbol : frames) {

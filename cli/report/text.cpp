@@ -2,9 +2,9 @@
 
 #include "cli/failure.hpp"
 #include "cli/report/gpus.hpp"
+#include "cli/report/opening.hpp"
 #include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
-#include "cli/report/opening.hpp"
 
 namespace hf::cli {
 namespace {
@@ -86,8 +86,7 @@ std::string resident_text(const Json& document) {
   const Json& process = processes[resident["peak_process"].get<std::size_t>()];
   const auto huge_bytes = peak_in(resident).huge_bytes;
   return fmt::format("\nResident peak: {} at {:.3f} s{}{}\n{}", bytes_text(peak),
-                     resident["peak_seconds"].get<double>(),
-                     processes.size() > 1 ? ", in " + safe_name(process) : "",
+                     resident["peak_seconds"].get<double>(), processes.size() > 1 ? ", in " + safe_name(process) : "",
                      huge_bytes ? fmt::format(", {}% of it on huge pages", percent(*huge_bytes, peak)) : "",
                      table_text(rows));
 }
@@ -201,7 +200,8 @@ std::string advice_text(const Json& advice) {
 std::string comparison_text(const Json& comparison) {
   std::vector<Row> rows = {{"", "before", "after", "change"}};
   for (const auto& [key, label] : {std::pair("job", "job peak"), {"resident", "resident peak"}}) {
-    const std::uint64_t before = comparison[key]["before"]["peak_bytes"], after = comparison[key]["after"]["peak_bytes"];
+    const std::uint64_t before = comparison[key]["before"]["peak_bytes"],
+                        after = comparison[key]["after"]["peak_bytes"];
     if (before != 0 && after != 0)
       rows.push_back({label, bytes_text(before), bytes_text(after), change_text(Figure::peak_bytes, before, after)});
   }
@@ -235,7 +235,8 @@ std::string margin_text(const Json& object, std::string_view key) {
 
 // In the first unit of time that gives it a mebibyte, but none that is far longer than the time that it was seen for.
 std::string rate_text(const Json& document, double bytes_per_second) {
-  constexpr std::array<std::pair<const char*, double>, 4> units = {{{"s", 1}, {"min", 60}, {"h", 3600}, {"day", 86400}}};
+  constexpr std::array<std::pair<const char*, double>, 4> units = {
+      {{"s", 1}, {"min", 60}, {"h", 3600}, {"day", 86400}}};
   const double period = document["to_seconds"].get<double>() - document["from_seconds"].get<double>();
   std::size_t i = 0;
   while (i + 1 < units.size() && bytes_per_second * units[i].second < MiB && units[i + 1].second <= 4 * period) ++i;
@@ -258,7 +259,8 @@ std::string shortage_text(const Json& shortage, const Json& processes) {
 std::string full_text(const Json& document) {
   const Json& processes = document["processes"];
   std::string text = opening_text(document);
-  if (!document.contains("diff")) text += holders_text(document) + resident_text(document) + (document["notes"].empty() ? "" : "\n");
+  if (!document.contains("diff"))
+    text += holders_text(document) + resident_text(document) + (document["notes"].empty() ? "" : "\n");
   for (const Json& note : document["notes"]) text += fmt::format("Note: {}\n", printable_line(note.get<std::string>()));
   if (document.contains("diff")) return text + '\n' + comparison_text(document["diff"]);
   text += '\n' + totals_text(document);

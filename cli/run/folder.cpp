@@ -14,8 +14,8 @@
 
 #include "cli/failure.hpp"
 #include "cli/host_name.hpp"
-#include "cli/preload.hpp"
 #include "cli/job/process_table.hpp"
+#include "cli/preload.hpp"
 #include "core/process_record.hpp"
 
 namespace hf::cli {
@@ -116,7 +116,8 @@ std::optional<RunFolder> RunFolder::join() {
 
 std::optional<RunFolder> RunFolder::make_private() {
   std::string pattern = folder_on_node() / "hugefirst-XXXXXX";
-  if (mkdtemp(pattern.data()) != nullptr && mkdir(fmt::format("{}/{}", pattern, records_folder).c_str(), 0700) == 0) return RunFolder(pattern);
+  if (mkdtemp(pattern.data()) != nullptr && mkdir(fmt::format("{}/{}", pattern, records_folder).c_str(), 0700) == 0)
+    return RunFolder(pattern);
   say("there will be no summary: cannot make a temporary folder: {}", std::strerror(errno));
   return std::nullopt;
 }

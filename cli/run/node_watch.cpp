@@ -51,7 +51,7 @@ void NodeWatch::save(bool is_last) {
   const std::uint64_t bytes = sampler_->record().peak.bytes, rise = bytes - saved_bytes_;
   const auto pause = rise > std::max(saved_bytes_ / 4, 16 * MiB) ? 100ms
                      : rise > saved_bytes_ / 32                  ? 1s
-                                                                 : std::clamp<std::chrono::nanoseconds>((now - began_) / 4, 2s, 60s);
+                                                : std::clamp<std::chrono::nanoseconds>((now - began_) / 4, 2s, 60s);
   if (!is_last && now - saved_at_ < pause) return;
   saved_at_ = now;
   saved_bytes_ = bytes;
@@ -73,7 +73,8 @@ std::chrono::nanoseconds NodeWatch::look(pid_t program) {
   if (!std::exchange(has_named_program_, true)) mkdirat(lock_->descriptor(), std::to_string(program).c_str(), 0700);
   try_to_lead();
   // Each wake-up takes a core from a rank for a moment.
-  if (!sampler_) return std::clamp<std::chrono::nanoseconds>((std::chrono::steady_clock::now() - began_) / 10, 50ms, 2s);
+  if (!sampler_)
+    return std::clamp<std::chrono::nanoseconds>((std::chrono::steady_clock::now() - began_) / 10, 50ms, 2s);
   sampler_->follow(static_cast<std::uint64_t>(program));
   os::for_each_name(*lock_, [&](std::string_view name) {
     if (const auto pid = folder_.is_shared() ? parse_number(name) : std::nullopt) sampler_->follow(*pid);

@@ -7,9 +7,9 @@
 #include <climits>
 #include <cstring>
 
+#include "cli/endings.hpp"
 #include "cli/failure.hpp"
 #include "cli/run/results.hpp"
-#include "cli/endings.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 
@@ -29,7 +29,8 @@ std::uint64_t possible_peak_of(const nlohmann::ordered_json& statistics) {
 
 void raise_peak(nlohmann::ordered_json& statistics, const HighestSample& seen, std::uint64_t peak_bytes) {
   HighestSample sample;
-  if (statistics.contains("huge_bytes_at_peak")) sample.take(resident_peak_of(statistics), statistics["huge_bytes_at_peak"]);
+  if (statistics.contains("huge_bytes_at_peak"))
+    sample.take(resident_peak_of(statistics), statistics["huge_bytes_at_peak"]);
   sample.take(seen.resident_bytes, seen.huge_bytes);
   const ResidentPeak peak = sample.at(std::max(peak_bytes, resident_peak_of(statistics)));
   statistics["resident_peak_bytes"] = peak.bytes;
@@ -58,7 +59,9 @@ std::optional<int> noted_wait_status(const std::filesystem::path& record) {
 Records::Records(std::filesystem::path folder, const Identity& identity, NodeWatch& node)
     : folder_(std::move(folder)), identity_(identity), node_(node) {}
 
-std::filesystem::path Records::path_of(std::uint64_t pid) const { return folder_ / records_folder / std::to_string(pid); }
+std::filesystem::path Records::path_of(std::uint64_t pid) const {
+  return folder_ / records_folder / std::to_string(pid);
+}
 
 void Records::list() {
   std::map<std::uint64_t, Followed> known = std::exchange(followed_, {});
@@ -66,7 +69,8 @@ void Records::list() {
     const auto pid = parse_number(name);
     if (!pid) return;
     if (known.contains(*pid)) return void(followed_.insert(known.extract(*pid)));
-    if (const auto snapshot = snapshot_of({*pid})) followed_[*pid] = {*pid, snapshot->statistics.value("start_ticks", 0UL)};
+    if (const auto snapshot = snapshot_of({*pid}))
+      followed_[*pid] = {*pid, snapshot->statistics.value("start_ticks", 0UL)};
   });
 }
 
@@ -86,8 +90,10 @@ std::optional<Records::Snapshot> Records::snapshot_of(const Followed& process) c
     }
   }
   raise_peak(statistics, {record->sampled_resident_bytes, record->sampled_huge_bytes}, 0);
-  raise_peak(statistics, {process.seen.sampled_resident_bytes, process.seen.sampled_huge_bytes}, process.seen.peak_bytes);
-  statistics["end_unix_microseconds"] = std::max(process.seen.unix_microseconds, statistics.value("end_unix_microseconds", 0UL));
+  raise_peak(statistics, {process.seen.sampled_resident_bytes, process.seen.sampled_huge_bytes},
+             process.seen.peak_bytes);
+  statistics["end_unix_microseconds"] =
+      std::max(process.seen.unix_microseconds, statistics.value("end_unix_microseconds", 0UL));
   return snapshot;
 }
 
@@ -121,9 +127,11 @@ void Records::measure(Followed& process) {
   if (state->resident_bytes() > std::max(sample.resident_bytes + sample.resident_bytes / 32, least_notable_bytes) &&
       now >= may_measure_at_ && !machine::hides_huge_pages()) {
     const auto cpu_time = os::cpu_time_of_thread();
-    if (const auto memory = machine::measure_process(process.pid)) sample.take(memory->resident_bytes, memory->huge_bytes);
+    if (const auto memory = machine::measure_process(process.pid))
+      sample.take(memory->resident_bytes, memory->huge_bytes);
     may_measure_at_ = now + 400 * (os::cpu_time_of_thread() - cpu_time);
-    std::tie(seen.sampled_resident_bytes, seen.sampled_huge_bytes) = std::pair(sample.resident_bytes, sample.huge_bytes);
+    std::tie(seen.sampled_resident_bytes, seen.sampled_huge_bytes) =
+        std::pair(sample.resident_bytes, sample.huge_bytes);
   }
 }
 
@@ -191,9 +199,8 @@ std::vector<Records::Loss> Records::conclude(const Ended& child) {
     const auto path = path_of(process->pid);
     const std::optional<int> ending = is_child(*process) ? status : noted_wait_status(path);
     const bool has_exited = ending && WIFEXITED(*ending), is_largest = process == ends.back().first;
-    const bool is_out_of_memory =
-        (ending ? is_by_sigkill(*ending) : is_largest && process->is_gone) &&
-        is_near_a_kill(node_.kills(), statistics.value("end_unix_microseconds", 0UL));
+    const bool is_out_of_memory = (ending ? is_by_sigkill(*ending) : is_largest && process->is_gone) &&
+                                  is_near_a_kill(node_.kills(), statistics.value("end_unix_microseconds", 0UL));
     if (!has_exited && !is_child(*process) && !is_out_of_memory && !(ending && is_sudden_death(*ending)) &&
         process->passed_on_bytes == 0 && resident_peak_of(statistics) < least_notable_bytes) {
       continue;
@@ -207,7 +214,8 @@ std::vector<Records::Loss> Records::conclude(const Ended& child) {
     const std::string users_path = pass_on(snapshot, *process, process->is_gone ? Stage::last : Stage::draft,
                                            is_largest && (status != 0 || is_child(*process)));
     write_result({folder_ / fmt::format("{}-0.json", process->pid), users_path, statistics});
-    if (!has_exited) losses.push_back({process->pid, statistics["program"], resident_peak_of(statistics), ending, is_out_of_memory});
+    if (!has_exited)
+      losses.push_back({process->pid, statistics["program"], resident_peak_of(statistics), ending, is_out_of_memory});
   }
   return losses;
 }

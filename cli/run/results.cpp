@@ -35,13 +35,16 @@ std::vector<Result> read_results(const std::filesystem::path& folder) {
     if (entry.path().extension() != ".json") continue;
     const std::string bytes = read_text(entry.path());
     std::string_view text = bytes;
-    Result result{entry.path(), std::string(take_until(text, {"\0", 1})), nlohmann::ordered_json::parse(text, nullptr, false)};
+    Result result{entry.path(), std::string(take_until(text, {"\0", 1})),
+                  nlohmann::ordered_json::parse(text, nullptr, false)};
     if (result.statistics.is_object()) results.push_back(std::move(result));
   }
   return results;
 }
 
-void write_result(const Result& result) { std::ofstream(result.file) << result.users_path << '\0' << result.statistics; }
+void write_result(const Result& result) {
+  std::ofstream(result.file) << result.users_path << '\0' << result.statistics;
+}
 
 void sum_into_shared_file(std::span<const Result> results) {
   std::map<std::string, std::vector<const Result*>> by_path;
@@ -77,7 +80,8 @@ void add_node_memory(std::span<Result> results, const NodeRecord& node) {
   if (largest == results.end() || node.peak.bytes == 0) return;
   add_node_memory(largest->statistics, node);
   if (!largest->users_path.empty())
-    change_users_file(largest->users_path, [&](nlohmann::ordered_json& statistics) { add_node_memory(statistics, node); });
+    change_users_file(largest->users_path,
+                      [&](nlohmann::ordered_json& statistics) { add_node_memory(statistics, node); });
 }
 
 }  // namespace hf::cli

@@ -7,23 +7,23 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
-#include <optional>
 #include <fstream>
+#include <optional>
 
+#include "cli/endings.hpp"
 #include "cli/failure.hpp"
 #include "cli/host_name.hpp"
 #include "cli/preflight.hpp"
 #include "cli/preload.hpp"
 #include "cli/report/commands.hpp"
 #include "cli/run/folder.hpp"
+#include "cli/run/records.hpp"
+#include "cli/run/results.hpp"
 #include "cli/run/traces.hpp"
 #include "cli/settings.hpp"
 #include "cli/statistics_files.hpp"
 #include "cli/trace/job.hpp"
 #include "core/rule.hpp"
-#include "cli/run/records.hpp"
-#include "cli/run/results.hpp"
-#include "cli/endings.hpp"
 
 namespace hf::cli {
 namespace {
@@ -72,7 +72,8 @@ void anchor_paths(const ProgramSettings& settings, const std::string& here) {
   for (const auto& [name, path] :
        {std::pair("STATS", config.statistics_path), {"TRACE", config.trace_folder}, {"CONFIG", config.settings_path}}) {
     if (!path.empty() && take_home(path, "/", home) == path && settings.is_variable(name))
-      set_variable(fmt::format("{}{}", option_prefix, name), (name == std::string_view("CONFIG") ? fs::path(here) : as_pattern(here)) / path);
+      set_variable(fmt::format("{}{}", option_prefix, name),
+                   (name == std::string_view("CONFIG") ? fs::path(here) : as_pattern(here)) / path);
   }
 }
 
@@ -159,7 +160,9 @@ void explain_losses(const Launch& launch, const Ended& child, std::vector<Record
   if (is_killed && std::ranges::none_of(losses, is_child))
     losses.push_back({static_cast<std::uint64_t>(child.pid), launch.program_name(), child.peak_bytes, status, false});
   std::erase_if(losses, [&](const Records::Loss& loss) {
-    return is_child(loss) ? !is_killed : loss.wait_status ? !is_sudden_death(*loss.wait_status) : status == 0 && !loss.is_out_of_memory;
+    return is_child(loss)     ? !is_killed
+           : loss.wait_status ? !is_sudden_death(*loss.wait_status)
+                              : status == 0 && !loss.is_out_of_memory;
   });
   // The largest are last.
   for (const Records::Loss& loss : std::span(losses).last(std::min(losses.size(), max_named))) {
@@ -170,10 +173,11 @@ void explain_losses(const Launch& launch, const Ended& child, std::vector<Record
   }
   if (std::ranges::none_of(losses, &Records::Loss::is_out_of_memory)) return;
   if (node != nullptr && node->peak.bytes != 0)
-    say("the job held {}, and {}", bytes_text(node->peak.bytes), limit_text(node_memory_to_json(node_memory_in(*node))));
+    say("the job held {}, and {}", bytes_text(node->peak.bytes),
+        limit_text(node_memory_to_json(node_memory_in(*node))));
   say("to see which lines held it, run {}", launch.config().trace_folder.empty()
-                                                 ? "the same with hugefirst trace"
-                                                 : "hugefirst report on " + printable(launch.trace_folder().string()));
+                                                ? "the same with hugefirst trace"
+                                                : "hugefirst report on " + printable(launch.trace_folder().string()));
 }
 
 void print_summary(const Launch& launch, std::span<const Result> results) {
@@ -278,7 +282,8 @@ void observe(const TraceArguments& arguments) {
   const Ended child = run_and_wait(arguments.command, [&](pid_t program) { return node.look(program); });
   try {
     node.look_at_end();
-    node.finish(highest_peak(child, {}), is_near_a_kill(node.kills(), os::microseconds_since_1970()) && child.wait_status != 0);
+    node.finish(highest_peak(child, {}),
+                is_near_a_kill(node.kills(), os::microseconds_since_1970()) && child.wait_status != 0);
     if (WIFSIGNALED(child.wait_status))
       say("{}{} was ended by {}", launch.rank_text(), printable(launch.program_name()), ending_text(child.wait_status));
     std::vector<fs::path> traces = launch.traces();

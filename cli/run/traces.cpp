@@ -8,10 +8,10 @@
 
 #include "cli/failure.hpp"
 #include "cli/host_name.hpp"
+#include "cli/preload.hpp"
 #include "cli/trace/job.hpp"
 #include "core/trace_codec.hpp"
 #include "os/syscall.hpp"
-#include "cli/preload.hpp"
 
 namespace hf::cli {
 namespace {
@@ -57,7 +57,8 @@ std::string mark_run() {
 
 std::filesystem::path common_trace_folder(std::string_view pattern, const Identity& identity) {
   if (pattern.empty()) return {};
-  while (has_field(pattern, 'p') || has_field(pattern, 'r')) pattern = first(pattern, pattern.rfind('/', pattern.size() - 2) + 1);
+  while (has_field(pattern, 'p') || has_field(pattern, 'r'))
+    pattern = first(pattern, pattern.rfind('/', pattern.size() - 2) + 1);
   Text<2 * PATH_MAX> expanded;
   expand_path(pattern, identity, expanded);
   return expanded.view();

@@ -2,14 +2,14 @@
 
 #include <sys/shm.h>
 
-#include <algorithm>
-#include <fstream>
-#include <cstring>
 #include <unistd.h>
+#include <algorithm>
+#include <cstring>
+#include <fstream>
 
 #include "cli/failure.hpp"
-#include "core/process_record.hpp"
 #include "core/policy.hpp"
+#include "core/process_record.hpp"
 #include "os/machine.hpp"
 
 namespace hf::cli {
@@ -82,7 +82,8 @@ std::vector<LiveProcess> find_live_processes() {
     const auto figures = std::make_unique<ProcessRecord>();
     std::memcpy(static_cast<void*>(figures.get()), page, sizeof(ProcessRecord));
     shmdt(page);
-    if (const std::string path(figures->file.data(), strnlen(figures->file.data(), figures->file.size())); !path.empty())
+    if (const std::string path(figures->file.data(), strnlen(figures->file.data(), figures->file.size()));
+        !path.empty())
       read_record_file(path, status.shm_perm.cuid, *figures);
     const bool is_ours = figures->mark == ProcessRecord::known_mark;
     if (is_ours) copy_figures(*figures, process);

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "core/statistics.hpp"
 #include "cli/job/sampler.hpp"
+#include "core/statistics.hpp"
 
 namespace hf::cli {
 

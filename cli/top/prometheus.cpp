@@ -84,7 +84,8 @@ std::string prometheus_text(const LiveNode& node, const std::vector<LiveProcess>
   const auto add = [&](std::string_view name, std::string_view help, std::uint64_t value) {
     text += heading(name, help) + fmt::format("hugefirst_{} {}\n", name, value);
   };
-  add("node_bytes", "What these processes and their descendants hold, with each page once and without file cache.", node.bytes);
+  add("node_bytes", "What these processes and their descendants hold, with each page once and without file cache.",
+      node.bytes);
   add("node_peak_bytes", "The most that they have been seen to hold.", node.peak_bytes);
   add("node_shared_bytes", "Their shared memory.", node.shared_bytes);
   add("node_shared_huge_bytes", "How much of that is on huge pages.", node.shared_huge_bytes);

@@ -41,7 +41,12 @@ std::string resident_table(const LiveNode& node, const std::vector<LiveProcess>&
   if (node.bytes != 0) add("", "this node", {node.peak_bytes}, node.bytes);
   for (const LiveProcess& process : processes)
     add(std::to_string(process.pid), name_of(process), process.peak, process.resident_bytes);
-  const std::string shared = node.shared_bytes < MiB ? "" : fmt::format("  The node's figure counts each page once. It has {} of shared memory, {}% of it on huge pages.\n", bytes_text(node.shared_bytes), percent(node.shared_huge_bytes, node.shared_bytes));
+  const std::string shared =
+      node.shared_bytes < MiB
+          ? ""
+          : fmt::format(
+                "  The node's figure counts each page once. It has {} of shared memory, {}% of it on huge pages.\n",
+                bytes_text(node.shared_bytes), percent(node.shared_huge_bytes, node.shared_bytes));
   return processes.empty() ? "" : table_text(rows, 2) + shared + '\n';
 }
 

@@ -6,9 +6,9 @@
 #include "cli/trace/cache_model.hpp"
 #include "cli/trace/holdings.hpp"
 #include "cli/trace/mapped_ranges.hpp"
+#include "cli/trace/peak_probe.hpp"
 #include "core/policy.hpp"
 #include "core/sampling.hpp"
-#include "cli/trace/peak_probe.hpp"
 
 namespace hf::cli {
 namespace {
@@ -66,7 +66,8 @@ class Analyser {
     }
     if (rough_moment_.total() > 1.05 * result_.highest_moment.total()) result_.highest_moment = rough_moment_;
     holdings_.finish();
-    result_.most_held_bytes += std::max(static_cast<double>(result_.peak_resident_bytes) - result_.highest_moment.total(), 0.0);
+    result_.most_held_bytes +=
+        std::max(static_cast<double>(result_.peak_resident_bytes) - result_.highest_moment.total(), 0.0);
     return std::move(result_);
   }
 
@@ -371,10 +372,12 @@ class Analyser {
     const Holder holder = (flags & trace::mapped_file) != 0     ? Holder::file
                           : (flags & trace::mapped_shared) != 0 ? Holder::shared_memory
                                                                 : Holder::blocks;
-    const std::uint32_t site = holdings_.site_of(event.stack(), mapped_space, -1, holder, replay_.name_of_mapping(flags));
+    const std::uint32_t site =
+        holdings_.site_of(event.stack(), mapped_space, -1, holder, replay_.name_of_mapping(flags));
     if (!is_in_checkpoint_) holdings_.count(site, 1, 0, 0);
     mapped_.add(event.addresses[0], event.size(), site, flags);
-    if (event.size() > MiB && (flags & (trace::mapped_inaccessible | trace::mapped_file)) == 0) is_mapping_newest_ = true;
+    if (event.size() > MiB && (flags & (trace::mapped_inaccessible | trace::mapped_file)) == 0)
+      is_mapping_newest_ = true;
   }
 
   void hold_mapped(std::uint32_t site, double bytes, double blocks) {
@@ -406,9 +409,11 @@ class Analyser {
 
   void take_residency(std::uint64_t start, std::uint64_t size, std::uint64_t bytes) {
     const auto found = spaces_[Space::host].details.find(start);
-    if (found == spaces_[Space::host].details.end() || found->second.block.size != size) return mapped_.set_resident(start, size, bytes);
+    if (found == spaces_[Space::host].details.end() || found->second.block.size != size)
+      return mapped_.set_resident(start, size, bytes);
     const auto untouched = static_cast<double>(saturating_minus(size, bytes));
-    holdings_.add_untouched(found->second.block.site, untouched - std::exchange(found->second.untouched_bytes, untouched));
+    holdings_.add_untouched(found->second.block.site,
+                            untouched - std::exchange(found->second.untouched_bytes, untouched));
   }
 
   void take_resident(const Event& event) {
@@ -531,7 +536,8 @@ class Analyser {
       case Op::cached:
         return holdings_.gpus().note_cached(static_cast<int>(event.numbers[0]), static_cast<double>(event.numbers[1]));
       case Op::child_ended:
-        return result_.child_endings.push_back({event.numbers[0], event.microseconds, static_cast<int>(event.numbers[1] & 0xffffU)});
+        return result_.child_endings.push_back(
+            {event.numbers[0], event.microseconds, static_cast<int>(event.numbers[1] & 0xffffU)});
       case Op::memory:
         return take_memory(event.numbers[0], event.numbers[1]);
       default:

@@ -3,10 +3,11 @@
 
 #include <functional>
 #include <map>
-#include <vector>
 #include <optional>
 #include <span>
+#include <vector>
 
+#include "cli/job/node_record.hpp"
 #include "cli/trace/figures.hpp"
 #include "cli/trace/history.hpp"
 #include "cli/trace/period.hpp"
@@ -14,7 +15,6 @@
 #include "cli/trace/resident_parts.hpp"
 #include "cli/trace/timeline.hpp"
 #include "core/resident.hpp"
-#include "cli/job/node_record.hpp"
 
 namespace hf::cli {
 

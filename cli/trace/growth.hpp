@@ -6,9 +6,9 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
-#include <vector>
 #include <tuple>
 #include <utility>
+#include <vector>
 
 namespace hf::cli {
 
@@ -24,7 +24,8 @@ struct Growth {
 
 // Its rise, less what a few single steps or its ups and downs could explain. The first quarter is for warming up.
 inline Growth growth_in(Means means) {
-  constexpr std::size_t count = std::tuple_size_v<Means>, warm = count / 4 - 1, middle = count / 2 - 1, late = count - 7;
+  constexpr std::size_t count = std::tuple_size_v<Means>, warm = count / 4 - 1, middle = count / 2 - 1,
+                        late = count - 7;
   // A program may free everything as it ends.
   for (std::size_t i = count - 4; i < count; ++i) means[i] = std::max(means[i], means[i - 1]);
   // The last is 0, so that each has a next.
@@ -40,7 +41,8 @@ inline Growth growth_in(Means means) {
   double step = 0;
   for (int rank = 0; rank < 4; ++rank) {
     std::size_t best = warm;
-    for (std::size_t i = warm; i + 1 < count; ++i) best = others[i] + others[i + 1] > others[best] + others[best + 1] ? i : best;
+    for (std::size_t i = warm; i + 1 < count; ++i)
+      best = others[i] + others[i + 1] > others[best] + others[best + 1] ? i : best;
     step = std::exchange(others[best], 0) + std::exchange(others[best + 1], 0);
   }
   const double rounding = 1e-5 * means.back();
@@ -57,7 +59,8 @@ inline Growth growth_in(Means means) {
   const double bytes = std::min(second_half, unexplained);
   if (bytes <= rounding) return {};
   // A rise that begins or ends within the half touches one part more than it lasts.
-  const double parts = static_cast<double>(last + 1 - first) - (first > middle ? 0.5 : 0) - (last + 2 < count ? 0.5 : 0);
+  const double parts =
+      static_cast<double>(last + 1 - first) - (first > middle ? 0.5 : 0) - (last + 2 < count ? 0.5 : 0);
   return {bytes, std::max(parts, 1.0) / (count - 1 - middle), lately >= second_half / 12};
 }
 

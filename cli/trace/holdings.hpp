@@ -34,9 +34,11 @@ class Holdings {
   }
 
   // Each batch of a data loader has a name of its own, so only files are told apart by theirs.
-  std::uint32_t site_of(StackId stack, Space space, int device, Holder holder = Holder::blocks, StackId name = CallTree::root) {
+  std::uint32_t site_of(StackId stack, Space space, int device, Holder holder = Holder::blocks,
+                        StackId name = CallTree::root) {
     const std::uint64_t which = holder == Holder::file ? name : static_cast<std::uint64_t>(device);
-    const std::uint64_t key = stack | std::uint64_t{index_of(space)} << 32U | static_cast<std::uint64_t>(holder) << 34U | which << 37U;
+    const std::uint64_t key =
+        stack | std::uint64_t{index_of(space)} << 32U | static_cast<std::uint64_t>(holder) << 34U | which << 37U;
     const auto [entry, is_new] = site_numbers_.try_emplace(key, result_.sites.size());
     if (is_new) {
       result_.sites.push_back({stack, space, device, {}, holder, false, name});
@@ -53,7 +55,13 @@ class Holdings {
 
   Holding holding_of(std::uint32_t number) const {
     const Site& site = result_.sites[number];
-    return {site.stack, site.name, site.space, site.holder, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance], saved_[number].untouched_bytes};
+    return {site.stack,
+            site.name,
+            site.space,
+            site.holder,
+            site.figures[Figure::leaked_bytes],
+            site.figures[Figure::leaked_variance],
+            saved_[number].untouched_bytes};
   }
 
   void add_untouched(std::uint32_t number, double bytes) {
@@ -225,7 +233,13 @@ class Holdings {
   void save_peak(std::uint32_t number) {
     Site& site = result_.sites[number];
     Saved& saved = saved_[number];
-    if (saved.marks != marks_) saved = {saved.peaks, marks_, site.figures[Figure::leaked_bytes], site.figures[Figure::leaked_variance], saved.untouched_bytes, saved.untouched_bytes};
+    if (saved.marks != marks_)
+      saved = {saved.peaks,
+               marks_,
+               site.figures[Figure::leaked_bytes],
+               site.figures[Figure::leaked_variance],
+               saved.untouched_bytes,
+               saved.untouched_bytes};
     if (std::exchange(saved.peaks, spaces_[site.space].peaks) == spaces_[site.space].peaks) return;
     site.figures[Figure::peak_bytes] = site.figures[Figure::leaked_bytes];
     site.figures[Figure::peak_blocks] = site.figures[Figure::leaked_blocks];

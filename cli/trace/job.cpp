@@ -10,9 +10,9 @@
 #include "cli/failure.hpp"
 #include "cli/host_name.hpp"
 #include "cli/progress.hpp"
+#include "cli/runs.hpp"
 #include "cli/trace/analyser.hpp"
 #include "cli/trace/job_peak.hpp"
-#include "cli/runs.hpp"
 
 namespace hf::cli {
 namespace {
@@ -82,10 +82,11 @@ std::uint64_t find_ends(Job& job) {
   std::uint64_t length = 0;
   for (Process& process : job.processes) {
     TraceFile file(process.path);
-    process.is_running =
-        process.ending != Ending::exec && file.ending() == Ending::unfinished && is_running(process.identity.hostname, process.identity.pid, process.identity.start_ticks);
+    process.is_running = process.ending != Ending::exec && file.ending() == Ending::unfinished &&
+                         is_running(process.identity.hostname, process.identity.pid, process.identity.start_ticks);
     const std::uint64_t age = process.is_running ? saturating_minus(now, process.identity.start_microseconds) : 0;
-    const bool may_have_idled = process.seen != nullptr && process.ending != Ending::exec && file.ending() == Ending::unfinished;
+    const bool may_have_idled =
+        process.seen != nullptr && process.ending != Ending::exec && file.ending() == Ending::unfinished;
     const std::uint64_t seen_age =
         may_have_idled ? saturating_minus(process.seen->last_microseconds, process.identity.start_microseconds) : 0;
     process.last_microseconds = std::max(
@@ -137,7 +138,8 @@ void read_process(const Job& job, Process& process, CallTree& tree, const Readin
   const Period period{job.period.start - static_cast<std::int64_t>(process.delay_microseconds), job.period.length};
   Scope scope{period, process.last_microseconds, final_peak, job.history_steps, reading.before ? &observer : nullptr};
   add_sampled(job, process, scope);
-  const SeenProcess* const seen = job.is_whole && file.ending() == Ending::unfinished && process.ending != Ending::exec ? process.seen : nullptr;
+  const SeenProcess* const seen =
+      job.is_whole && file.ending() == Ending::unfinished && process.ending != Ending::exec ? process.seen : nullptr;
   if (seen != nullptr) scope.final_peak.bytes = std::max(scope.final_peak.bytes, seen->peak_bytes);
   process.analysis = analyse(replay, process.identity, scope);
   if (seen != nullptr) {
@@ -208,8 +210,10 @@ void read_events(Job& job, CallTree& tree, const Reading& reading) {
     const std::uint64_t peak_bytes = process.analysis.peak_resident_bytes;
     if (!process.has_final_peak) exited_peak_bytes = std::max(exited_peak_bytes, peak_bytes);
     // Only the largest's holders are listed, and those of the processes in the job's peak.
-    Process& lesser = job.processes[peak_bytes > job.largest().peak_resident_bytes ? std::exchange(job.resident_process, i) : i];
-    if (&lesser.analysis != &job.largest() && lesser.analysis.at_job_peak.holdings.empty()) lesser.analysis.at_highest_moment = {};
+    Process& lesser =
+        job.processes[peak_bytes > job.largest().peak_resident_bytes ? std::exchange(job.resident_process, i) : i];
+    if (&lesser.analysis != &job.largest() && lesser.analysis.at_job_peak.holdings.empty())
+      lesser.analysis.at_highest_moment = {};
   }
   settle_endings(job);
 }

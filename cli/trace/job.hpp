@@ -2,8 +2,8 @@
 #pragma once
 
 #include <filesystem>
-#include <vector>
 #include <memory>
+#include <vector>
 
 #include "cli/trace/analysis.hpp"
 #include "cli/trace/moment.hpp"
@@ -64,8 +64,8 @@ struct Reading {
 // The traces in a folder and in those below it, in order.
 std::vector<std::filesystem::path> traces_in(const std::filesystem::path& folder);
 
-// Finds the processes, and reads no event. Keeps those of the records that know one of them. Throws a Failure if none of
-// the files can be read.
+// Finds the processes, and reads no event. Keeps those of the records that know one of them. Throws a Failure if none
+// of the files can be read.
 Job open_job(const std::vector<std::filesystem::path>& files, std::vector<NodeRecord> nodes = {});
 
 // Leaves out the processes that were not there in the range. Shows its progress on a terminal.

@@ -98,7 +98,8 @@ void settle_endings(Job& job) {
       const auto namesakes = by_pid.find({identity.hostname, ending.pid});
       Process* child = nullptr;
       for (Process* const each : namesakes != by_pid.end() ? namesakes->second : std::span<Process*>()) {
-        if (each->identity.start_microseconds <= identity.start_microseconds + ending.microseconds + tick_microseconds) child = each;
+        if (each->identity.start_microseconds <= identity.start_microseconds + ending.microseconds + tick_microseconds)
+          child = each;
       }
       if (child == nullptr && is_sudden_death(ending.wait_status)) job.lost_children.push_back({parent, ending});
       if (child == nullptr || child->ending == Ending::exited || child->wait_status) continue;

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <vector>
 #include <optional>
+#include <vector>
 
 #include "core/range_map.hpp"
 #include "core/trace_format.hpp"
@@ -57,7 +57,8 @@ class MappedRanges {
 
   double accessible_room() {
     double room = 0;
-    for (const auto& [end, range] : ranges_) room += range.is_accessible() && !range.is_file() ? range.size() - range.resident_bytes : 0;
+    for (const auto& [end, range] : ranges_)
+      room += range.is_accessible() && !range.is_file() ? range.size() - range.resident_bytes : 0;
     return room;
   }
 

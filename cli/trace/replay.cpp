@@ -28,7 +28,8 @@ bool Replay::is_in_tensor_pool(StackId stack) const {
 
 StackId Replay::name_of_mapping(std::uint64_t flags) const {
   const auto name = file_.modules().find(flags / trace::mapped_name_unit);
-  return name != file_.modules().end() && flags >= trace::mapped_name_unit ? tree_.label(name->second.binary.path) : CallTree::root;
+  return name != file_.modules().end() && flags >= trace::mapped_name_unit ? tree_.label(name->second.binary.path)
+                                                                           : CallTree::root;
 }
 
 void Replay::take_turn() {

@@ -3,8 +3,8 @@
 #include <zstd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <climits>
+#include <cstring>
 
 #include "cli/failure.hpp"
 #include "core/trace_codec.hpp"
@@ -172,7 +172,8 @@ void TraceFile::take_buffer_file(std::size_t half, trace::Streams& streams, std:
   if (std::error_code error; !std::filesystem::is_regular_file(path.view(), error)) return;
   std::ifstream file(path.c_str(), std::ios::binary);
   const auto read = [&](std::size_t offset, void* target, std::size_t length) {
-    return static_cast<bool>(file.seekg(static_cast<std::streamoff>(offset)).read(static_cast<char*>(target), static_cast<std::streamsize>(length)));
+    return static_cast<bool>(file.seekg(static_cast<std::streamoff>(offset))
+                                 .read(static_cast<char*>(target), static_cast<std::streamsize>(length)));
   };
   trace::Streams own{}, after{};
   if (!read(0, &own, sizeof own) || own.sequence != streams.sequence || own.lengths <= streams.lengths ||
@@ -180,8 +181,9 @@ void TraceFile::take_buffer_file(std::size_t half, trace::Streams& streams, std:
     return;
   }
   std::vector<std::uint8_t> more(own.record_bytes() + own.address_bytes());
-  if (read(sizeof own, more.data(), own.record_bytes()) && read(sizeof own + half, more.data() + own.record_bytes(), own.address_bytes()) &&
-      read(0, &after, sizeof after) && after.sequence == own.sequence && after.lengths >= own.lengths) {
+  if (read(sizeof own, more.data(), own.record_bytes()) &&
+      read(sizeof own + half, more.data() + own.record_bytes(), own.address_bytes()) && read(0, &after, sizeof after) &&
+      after.sequence == own.sequence && after.lengths >= own.lengths) {
     streams.lengths = own.lengths;
     bytes = std::move(more);
   }

@@ -13,13 +13,13 @@
 #include "cli/preflight.hpp"
 #include "cli/progress.hpp"
 #include "cli/run/folder.hpp"
+#include "cli/run/results.hpp"
 #include "cli/settings.hpp"
 #include "cli/statistics_files.hpp"
 #include "cli/table.hpp"
 #include "cli/timed_run.hpp"
 #include "cli/tune/faults.hpp"
 #include "cli/tune/verdict.hpp"
-#include "cli/run/results.hpp"
 
 namespace hf::cli {
 namespace {
@@ -261,7 +261,9 @@ class Tuner {
         std::ranges::all_of(contenders_, [](const Contender& each) { return each.fault.empty(); });
     fmt::print("{}: medians of {} interleaved {}\n{}", printable(base_name(arguments_.command[0])), rounds_,
                rounds_ == 1 ? "round" : "rounds", table_text(rows, 2));
-    if (processes_ > 1) fmt::print("The memory is that of its {} processes together, with each page counted once.\n", grouped(processes_));
+    if (processes_ > 1)
+      fmt::print("The memory is that of its {} processes together, with each page counted once.\n",
+                 grouped(processes_));
     if (output_varies_) std::puts("The output varies even without the preload, so only the exit status was compared.");
     if (!output_varies_ && do_all_agree) std::puts("Exit status and output agree.");
     std::fflush(stdout);

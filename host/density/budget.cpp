@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <atomic>
 
+#include "core/statistics.hpp"
 #include "host/density/charges.hpp"
 #include "host/density/tuning.hpp"
 #include "os/descriptors.hpp"
-#include "core/statistics.hpp"
 
 namespace hf::density::budget {
 namespace {

@@ -37,7 +37,8 @@ void watch_edge(std::uintptr_t granule) noexcept {
 std::optional<Range> advisable_range(std::uintptr_t start) noexcept {
   const Span granule = granule_at(start);
   const std::optional<Range> range = ranges.holding(granule);
-  if (!range || range->owner == Owner::shared || range->is_left_alone || range->protection == PROT_READ) return std::nullopt;
+  if (!range || range->owner == Owner::shared || range->is_left_alone || range->protection == PROT_READ)
+    return std::nullopt;
   const bool is_programs = range->owner == Owner::program;
   // Under a limit on address space, there may be no room to move a mapping that our advice has divided.
   if (is_programs && (!machine::thp_needs_advice() || machine::is_tight())) return std::nullopt;
@@ -261,7 +262,8 @@ bool has_enough_to_follow() noexcept {
   if (!access) return true;
   std::size_t bytes = 0;
   ranges.for_each(everywhere, [&](const Range& range) {
-    const Span granules = range.is_writable() && range.owner != Owner::shared ? range.span.inner(huge_page_bytes) : Span{};
+    const Span granules =
+        range.is_writable() && range.owner != Owner::shared ? range.span.inner(huge_page_bytes) : Span{};
     for (std::uintptr_t at = granules.start; at < granules.end && bytes < tuning::min_followed_bytes;
          at += huge_page_bytes) {
       if (is_undecided(charges::facts_of(at)) && advisable_range(at)) bytes += huge_page_bytes;

@@ -37,7 +37,8 @@ struct alignas(64) Record {
 };
 
 // The first record is that of all call sites together.
-constexpr std::size_t first_arena = 1, first_mapping = first_arena + 64, first_shared = first_mapping + 32, first_site = first_shared + 32, sites = 512;
+constexpr std::size_t first_arena = 1, first_mapping = first_arena + 64, first_shared = first_mapping + 32,
+                      first_site = first_shared + 32, sites = 512;
 
 constinit std::array<Record, first_site + sites> records{};
 

@@ -7,10 +7,10 @@
 #include "host/density/follower.hpp"
 #include "host/density/tuning.hpp"
 #include "host/mappings/fresh.hpp"
+#include "host/shared/segments.hpp"
 #include "os/libc.hpp"
 #include "os/module_list.hpp"
 #include "runtime/marks.hpp"
-#include "host/shared/segments.hpp"
 
 namespace hf::mappings {
 namespace {
@@ -94,7 +94,8 @@ void after_call(const Event& event, Timing timing) noexcept {
 void add_static_data(const Event& event, Timing /*timing*/) noexcept {
   const Span span = event.call.target;
   auto* const place = std::ranges::find_if(static_data, &Span::empty);
-  if (!follows_private || place == static_data.end() || std::ranges::count(static_data, span.start, &Span::start) != 0) return;
+  if (!follows_private || place == static_data.end() || std::ranges::count(static_data, span.start, &Span::start) != 0)
+    return;
   ranges.put({.span = *place = span, .source = predictor::of_mapping(span.size())});
   follower::expect_fill(span, 0);
 }
@@ -109,8 +110,8 @@ void forget_closed_modules(const Event& /*event*/, Timing /*timing*/) noexcept {
 
 bool is_followed(const MemoryCall& map) noexcept {
   constexpr int harmless = MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_NORESERVE | MAP_POPULATE;
-  return follows_private && (map.flags & ~harmless) == (MAP_PRIVATE | MAP_ANONYMOUS) && (map.protection & ~read_write) == 0 &&
-         (map.target.size() >= tuning::min_mapping_bytes || map.is_placed);
+  return follows_private && (map.flags & ~harmless) == (MAP_PRIVATE | MAP_ANONYMOUS) &&
+         (map.protection & ~read_write) == 0 && (map.target.size() >= tuning::min_mapping_bytes || map.is_placed);
 }
 
 }  // namespace hf::mappings

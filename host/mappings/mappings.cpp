@@ -6,8 +6,8 @@
 #include "host/mappings/events.hpp"
 #include "host/mappings/fresh.hpp"
 #include "host/mappings/share.hpp"
-#include "os/machine.hpp"
 #include "host/shared/pages.hpp"
+#include "os/machine.hpp"
 
 namespace hf::mappings {
 namespace {

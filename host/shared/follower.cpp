@@ -67,15 +67,15 @@ std::size_t undecided_bytes() noexcept {
   return bytes;
 }
 
-  // Whether this process has normal pages of it mapped. Where the kernel does not say which are huge, a child takes a
-  // whole granule for a huge page, or each worker of a server would ask for a collapse of each.
-  bool is_used_here(const Pagemap& pagemap, std::uintptr_t granule) noexcept {
-    const auto scanned = pagemap.scan(granule);
-    const std::size_t present = scanned ? scanned->resident_bytes : pagemap.count(granule).present_bytes;
-    const bool is_huge = scanned ? scanned->huge_bytes != 0 : present == huge_page_bytes && !has_own && !has_seen_fill;
-    if (is_huge) decided.add(granule);
-    return present != 0 && !is_huge;
-  }
+// Whether this process has normal pages of it mapped. Where the kernel does not say which are huge, a child takes a
+// whole granule for a huge page, or each worker of a server would ask for a collapse of each.
+bool is_used_here(const Pagemap& pagemap, std::uintptr_t granule) noexcept {
+  const auto scanned = pagemap.scan(granule);
+  const std::size_t present = scanned ? scanned->resident_bytes : pagemap.count(granule).present_bytes;
+  const bool is_huge = scanned ? scanned->huge_bytes != 0 : present == huge_page_bytes && !has_own && !has_seen_fill;
+  if (is_huge) decided.add(granule);
+  return present != 0 && !is_huge;
+}
 
 class Look {
  public:
@@ -83,7 +83,8 @@ class Look {
 
   Time run() noexcept {
     // The foremost use of each run of guesses earns for all of it.
-    pages::check_guesses([](const pages::Use& use, void* self) noexcept { static_cast<Look*>(self)->note_use(use); }, this);
+    pages::check_guesses([](const pages::Use& use, void* self) noexcept { static_cast<Look*>(self)->note_use(use); },
+                         this);
     note_use({});
     for (std::size_t i = 0; i < edges.size(); ++i) check_edge(i);
     if (spared_ == Time{}) search();
@@ -108,7 +109,8 @@ class Look {
     const std::size_t lead = std::min(budget::allowance_bytes() / 3 * 2, tuning::longest_lead_bytes);
     std::size_t earned = round_up(use.bytes * tuning::granules_earned, huge_page_bytes), distance = 0;
     std::uintptr_t at = use.granule + use.step;
-    for (; range->span.contains(at) && distance < lead && earned != 0 && pages::may_collapse(); at += use.step, distance += up) {
+    for (; range->span.contains(at) && distance < lead && earned != 0 && pages::may_collapse();
+         at += use.step, distance += up) {
       if (is_known(at) || probe::resident_bytes(granule_at(at)) != 0) continue;
       const std::size_t most = std::min(earned, round_up(lead - distance, huge_page_bytes));
       const Span wanted = range->span & (use.step == up ? Span{at, at + most} : Span{at + up - most, at + up});
@@ -159,7 +161,8 @@ class Look {
     for (std::size_t left = tuning::searched_granules; left > 0; --left) {
       std::optional<Range> range;
       if (const Access access; access) {
-        for (range = ranges.next(search_cursor); range && range->owner != Owner::shared;) range = ranges.next(range->span.end);
+        for (range = ranges.next(search_cursor); range && range->owner != Owner::shared;)
+          range = ranges.next(range->span.end);
         if (!range) search_cursor = 0;
       }
       if (!range) return;
@@ -197,10 +200,12 @@ bool restart_in_child() noexcept {
   return pages::are_possible() && undecided_bytes() >= tuning::min_followed_bytes;
 }
 
-Time look(const Pagemap& pagemap) noexcept { return has_mapped_any && pages::may_collapse() ? Look(pagemap).run() : Time{}; }
+Time look(const Pagemap& pagemap) noexcept {
+  return has_mapped_any && pages::may_collapse() ? Look(pagemap).run() : Time{};
+}
 
-// Other processes may have the same list. So each goes its own way through it, and passes over what another has collapsed
-// since, which has taken the pages out of its tables.
+// Other processes may have the same list. So each goes its own way through it, and passes over what another has
+// collapsed since, which has taken the pages out of its tables.
 bool collapse(const Pagemap& pagemap, Time deadline) noexcept {
   for (std::uintptr_t first = 0; has_mapped_any && (first = full.first_in(everywhere)) != 0 && pages::may_collapse();) {
     if (os::monotonic_time() > deadline) return true;

@@ -6,12 +6,12 @@
 
 #include "host/density/budget.hpp"
 #include "host/density/probe.hpp"
+#include "host/density/speculation.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "os/mutex.hpp"
 #include "os/numa.hpp"
 #include "runtime/marks.hpp"
-#include "host/density/speculation.hpp"
-#include "os/mutex.hpp"
 
 namespace hf::shared::pages {
 namespace {
@@ -53,7 +53,7 @@ bool collapse(Span granules) noexcept {
 
 // The kernel wants one page to be there. The last one also shows that the file does not end sooner.
 bool seed(Span granule) noexcept {
-  return (marks::in(granule) & marks::programs_normal) == 0 &&
+  return (marks::in(granule)&marks::programs_normal) == 0 &&
          os::advise(to_pointer(granule.end - page_bytes), page_bytes, os::advice_populate_read) == 0;
 }
 
@@ -62,12 +62,15 @@ template <class Prepare>
 std::size_t collapse_empty(Span granules, Step step, Prepare prepare) noexcept {
   std::size_t done = 0;
   for (bool has_more = true; has_more && done < granules.size() && may_collapse();) {
-    const std::size_t most = std::min(done == 0 ? huge_page_bytes : tuning::granules_earned * huge_page_bytes, granules.size() - done);
+    const std::size_t most =
+        std::min(done == 0 ? huge_page_bytes : tuning::granules_earned * huge_page_bytes, granules.size() - done);
     const auto part = [&](std::size_t from, std::size_t to) {
-      return step == up ? Span{granules.start + from, granules.start + to} : Span{granules.end - to, granules.end - from};
+      return step == up ? Span{granules.start + from, granules.start + to}
+                        : Span{granules.end - to, granules.end - from};
     };
     std::size_t ready = 0;
-    while (ready < most && (has_more = prepare(part(done + ready, done + ready + huge_page_bytes)))) ready += huge_page_bytes;
+    while (ready < most && (has_more = prepare(part(done + ready, done + ready + huge_page_bytes))))
+      ready += huge_page_bytes;
     if (ready == 0 || !collapse(part(done, done + ready))) break;
     done += ready;
   }
@@ -117,7 +120,7 @@ void collapse_full(std::uintptr_t start) noexcept {
   const Span granule = granule_at(start);
   if (probe::resident_bytes(granule) != granule.size()) return;
   decided.add(start);
-  if ((marks::in(granule) & marks::programs_normal) == 0 && (!numa::has_several_nodes() || is_on_one_node(granule)))
+  if ((marks::in(granule)&marks::programs_normal) == 0 && (!numa::has_several_nodes() || is_on_one_node(granule)))
     collapse(granule);
 }
 
@@ -130,8 +133,11 @@ std::size_t guess(Span granules, Source source, Step step) noexcept {
         speculation::irrevocable_bytes(huge_page_bytes) != huge_page_bytes) {
       return false;
     }
-    const Guess made{static_cast<std::uint32_t>(granule.start / huge_page_bytes), source, probe::all_points, step == down};
-    return std::ranges::any_of(guesses, [&](auto& slot) { return slot.load().number == 0 && change(slot, {}, made); }) && seed(granule);
+    const Guess made{static_cast<std::uint32_t>(granule.start / huge_page_bytes), source, probe::all_points,
+                     step == down};
+    return std::ranges::any_of(guesses,
+                               [&](auto& slot) { return slot.load().number == 0 && change(slot, {}, made); }) &&
+           seed(granule);
   });
   if (bytes != 0) last_guess = os::monotonic_time();
   // A call that has failed may have succeeded in part, which the next check finds out.

@@ -1,5 +1,5 @@
-// Huge pages in shared memory, where advice has no effect and only MADV_COLLAPSE gives one. It leaves the contents as they
-// are, and fills holes with zeros. Nothing here takes a lock.
+// Huge pages in shared memory, where advice has no effect and only MADV_COLLAPSE gives one. It leaves the contents as
+// they are, and fills holes with zeros. Nothing here takes a lock.
 //
 // A *guess* is a huge page that is made before the program has touched it. It can never be taken back, since another
 // process may be writing there. So it has to fit in the budget, and what is never seen in use stays charged.
@@ -33,7 +33,8 @@ void fill(Span granules) noexcept;
 // For a granule whose pages are all there, which costs no memory.
 void collapse_full(std::uintptr_t granule) noexcept;
 
-// For granules that are empty or nearly so, in this direction, as far as the budget allows. Returns how many bytes that was.
+// For granules that are empty or nearly so, in this direction, as far as the budget allows. Returns how many bytes that
+// was.
 std::size_t guess(Span granules, density::Source source, Step step) noexcept;
 
 // Probes the guesses, and tells `visit` of each that has come further into use.
@@ -47,7 +48,8 @@ void check_guesses(void (*visit)(const Use&, void*) noexcept, void* context) noe
 // Whether a writer may be on new guesses, where it takes no faults.
 bool is_in_a_fill(std::chrono::nanoseconds now) noexcept;
 
-// Before the pages are unmapped: the first at once, and the second perhaps late. That returns the bytes that were guessed there and never seen in use.
+// Before the pages are unmapped: the first at once, and the second perhaps late. That returns the bytes that were
+// guessed there and never seen in use.
 void check_guesses_in(Span span) noexcept;
 std::size_t settle(Span span) noexcept;
 

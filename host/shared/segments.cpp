@@ -33,7 +33,8 @@ std::optional<std::size_t> free_bytes_beside(int descriptor) noexcept {
 // Another thread may take the place meanwhile. The kernel then chooses its own.
 std::uintptr_t vacant_address(std::size_t length, std::uint64_t offset) noexcept {
   const std::size_t room = length + huge_page_bytes - page_bytes;
-  const long found = os::call(SYS_mmap, 0L, room, long{PROT_NONE}, long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE}, -1L, 0L);
+  const long found =
+      os::call(SYS_mmap, 0L, room, long{PROT_NONE}, long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE}, -1L, 0L);
   if (found < 0) return 0;
   os::call(SYS_munmap, found, room);
   return static_cast<std::uintptr_t>(found) + (offset - static_cast<std::uintptr_t>(found)) % huge_page_bytes;
@@ -45,7 +46,11 @@ bool is_aligned(const MemoryCall& call) noexcept { return (call.target.start - c
 void add_range(const Event& event, Timing /*timing*/) noexcept {
   const MemoryCall& call = event.call;
   const Span granules = call.target.inner(huge_page_bytes);
-  ranges.put({.span = granules, .owner = Owner::shared, .source = event.source, .is_left_alone = call.advice != 0, .serial = call.offset});
+  ranges.put({.span = granules,
+              .owner = Owner::shared,
+              .source = event.source,
+              .is_left_alone = call.advice != 0,
+              .serial = call.offset});
   follower::expect_fill(granules);
 }
 
@@ -63,15 +68,19 @@ Plan plan(const MemoryCall& call, PageRule rule) noexcept {
   const bool is_forced = rule == PageRule::huge_first || rule == PageRule::huge_only;
   if ((rule != PageRule::by_density && !is_forced) || !pages::are_possible()) return {};
   const std::size_t size = call.target.size();
-  const bool populates = (call.flags & (MAP_POPULATE | MAP_NONBLOCK)) == MAP_POPULATE && (call.protection & PROT_READ) != 0;
-  const bool may_place = !call.is_placed && (call.flags & ~(MAP_SHARED_VALIDATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_POPULATE)) == 0;
-  if (last.was_brief.exchange(false) && may_place && !is_forced && !populates && last.size == size && last.offset == call.offset)
+  const bool populates =
+      (call.flags & (MAP_POPULATE | MAP_NONBLOCK)) == MAP_POPULATE && (call.protection & PROT_READ) != 0;
+  const bool may_place =
+      !call.is_placed && (call.flags & ~(MAP_SHARED_VALIDATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_POPULATE)) == 0;
+  if (last.was_brief.exchange(false) && may_place && !is_forced && !populates && last.size == size &&
+      last.offset == call.offset)
     return {.is_brief = true, .address = last.start};
   const bool has_file = (call.flags & MAP_ANONYMOUS) == 0 && call.descriptor >= 0;
   const auto free_bytes = has_file ? free_bytes_beside(call.descriptor) : unlimited;
   struct stat status {};
   // A container's /dev is a tmpfs too.
-  if (!free_bytes || (has_file && (os::file_status(call.descriptor, status) != 0 || !S_ISREG(status.st_mode)))) return {};
+  if (!free_bytes || (has_file && (os::file_status(call.descriptor, status) != 0 || !S_ISREG(status.st_mode))))
+    return {};
   // Others may need the rest of a small file system, and would get SIGBUS for it.
   const bool has_room = *free_bytes >= size + tuning::wide_margin_bytes;
   return {.is_followed = true,
@@ -110,7 +119,8 @@ void make_huge(const MemoryCall& call, const Plan& plan) noexcept {
 }
 
 bool ends_brief_mapping(const MemoryCall& call) noexcept {
-  if (call.kind != MemoryCall::Kind::unmap || call.pages.start != last.start || call.pages.size() != last.size) return false;
+  if (call.kind != MemoryCall::Kind::unmap || call.pages.start != last.start || call.pages.size() != last.size)
+    return false;
   last.was_brief = arch::cycles() - last.cycles < tuning::brief_mapping_cycles;
   return last.is_unknown_to_tables.exchange(false);
 }
@@ -119,7 +129,8 @@ void note_leaving(Span span, Timing timing) noexcept {
   ranges.for_each(span, [&](const Range& range) {
     if (range.owner != Owner::shared) return;
     const Span granules = range.span.outer(huge_page_bytes);
-    const std::uintptr_t sampled = granules.start + arch::cycles() / 8 % (granules.size() / huge_page_bytes) * huge_page_bytes;
+    const std::uintptr_t sampled =
+        granules.start + arch::cycles() / 8 % (granules.size() / huge_page_bytes) * huge_page_bytes;
     const std::size_t unused = pages::settle(granules);
     if (timing == Timing::late || !probe::is_allowed()) return;
     if (!probe::is_dense(granules.size() - unused, granules.size()) ||
@@ -142,14 +153,16 @@ void before_hole(int descriptor) noexcept {
 // already and its file system to have the room, so that the call itself will do as it would have.
 void before_allocation(int descriptor, std::uint64_t offset, std::uint64_t length) noexcept {
   struct stat status {};
-  if (length > max_block_bytes || offset > max_block_bytes || !pages::may_collapse() || free_bytes_beside(descriptor) < length ||
-      os::file_status(descriptor, status) != 0 || std::cmp_less(status.st_size, offset + length) || status.st_blocks != 0 ||
+  if (length > max_block_bytes || offset > max_block_bytes || !pages::may_collapse() ||
+      free_bytes_beside(descriptor) < length || os::file_status(descriptor, status) != 0 ||
+      std::cmp_less(status.st_size, offset + length) || status.st_blocks != 0 ||
       (os::call(SYS_fcntl, descriptor, F_GETFL) & O_ACCMODE) != O_RDWR) {
     return;
   }
   const Span part = Span{offset, offset + length}.inner(huge_page_bytes);
-  const long view = part.empty() ? -1 : os::call(SYS_mmap, vacant_address(part.size(), 0), part.size(), long{PROT_READ}, long{MAP_PRIVATE},
-                                                 long{descriptor}, part.start);
+  const long view = part.empty() ? -1
+                                 : os::call(SYS_mmap, vacant_address(part.size(), 0), part.size(), long{PROT_READ},
+                                            long{MAP_PRIVATE}, long{descriptor}, part.start);
   if (view < 0) return;
   const Span granules = Span::of(to_pointer(static_cast<std::uintptr_t>(view)), part.size());
   os::advise(granules.data(), granules.size(), MADV_DONTFORK);

@@ -5,9 +5,9 @@
 #include <sys/shm.h>
 #include <sys/uio.h>
 
+#include <atomic>
 #include <climits>
 #include <cstring>
-#include <atomic>
 
 #include "os/libc.hpp"
 #include "os/sandbox.hpp"
@@ -144,7 +144,8 @@ std::optional<MemoryCall> describe(const SystemCall& call) noexcept {
 void note_attached(Span pages) noexcept {
   detached_pages(pages.start);
   for (Attached& each : attached) {
-    if (std::uintptr_t vacant = 0; each.start.compare_exchange_strong(vacant, pages.start)) return void(each.size = pages.size());
+    if (std::uintptr_t vacant = 0; each.start.compare_exchange_strong(vacant, pages.start))
+      return void(each.size = pages.size());
   }
 }
 

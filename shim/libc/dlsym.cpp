@@ -43,8 +43,8 @@ void* next_definition(void* /*handle*/, const char* name) noexcept {
 // MPI libraries find the calls on mappings by RTLD_DEFAULT in order to rewrite their code. They have to get libc's,
 // since libc's own calls do not pass through ours.
 bool is_patched_by_libraries(std::string_view name) noexcept {
-  constexpr std::array<std::string_view, 9> names = {"mmap",    "mmap64", "munmap", "mremap",
-                                                     "madvise", "shmat", "shmdt",  "brk",    "sbrk"};
+  constexpr std::array<std::string_view, 9> names = {"mmap",  "mmap64", "munmap", "mremap", "madvise",
+                                                     "shmat", "shmdt",  "brk",    "sbrk"};
   return std::ranges::count(names, name) != 0;
 }
 

@@ -119,8 +119,12 @@ int posix_fallocate(int descriptor, off_t offset, off_t length) {
   return next::posix_fallocate.get()(descriptor, offset, length);
 }
 
-int fallocate64(int descriptor, int mode, off64_t offset, off64_t length) { return fallocate(descriptor, mode, offset, length); }
-int posix_fallocate64(int descriptor, off64_t offset, off64_t length) { return posix_fallocate(descriptor, offset, length); }
+int fallocate64(int descriptor, int mode, off64_t offset, off64_t length) {
+  return fallocate(descriptor, mode, offset, length);
+}
+int posix_fallocate64(int descriptor, off64_t offset, off64_t length) {
+  return posix_fallocate(descriptor, offset, length);
+}
 
 ssize_t vmsplice(int descriptor, const iovec* ranges, std::size_t count, unsigned flags) {
   return as_libc_result<long>(observe({SYS_vmsplice, descriptor, ranges, count, flags}, by_libc<next::vmsplice, long>));

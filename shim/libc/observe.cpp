@@ -1,5 +1,7 @@
 #include "shim/libc/observe.hpp"
 
+#include <linux/falloc.h>
+#include "hooks/rules.hpp"
 #include "host/allocator.hpp"
 #include "host/collapse.hpp"
 #include "host/density/probe.hpp"
@@ -11,6 +13,7 @@
 #include "host/memory_calls.hpp"
 #include "host/nodes.hpp"
 #include "host/remap.hpp"
+#include "host/shared/segments.hpp"
 #include "os/machine.hpp"
 #include "os/signals.hpp"
 #include "runtime/config.hpp"
@@ -18,9 +21,6 @@
 #include "shim/libc/describe.hpp"
 #include "trace/memory_calls.hpp"
 #include "trace/recorder.hpp"
-#include "hooks/rules.hpp"
-#include "host/shared/segments.hpp"
-#include <linux/falloc.h>
 
 namespace hf {
 namespace {
@@ -130,7 +130,8 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
   SystemCall raw = context;
   const bool populates = mappings::populates(call);
   if (populates) raw.arguments[3] &= ~long{MAP_POPULATE};
-  const shared::Plan plan = shared::may_map(call) ? shared::plan(call, rule_for_shared(call.target.size())) : shared::Plan{};
+  const shared::Plan plan =
+      shared::may_map(call) ? shared::plan(call, rule_for_shared(call.target.size())) : shared::Plan{};
   const bool is_shared = plan.is_followed || plan.is_brief;
   const long result = is_shared        ? map_shared(call, raw, make, plan)
                       : packed.empty() ? carry_out(call, raw, make)

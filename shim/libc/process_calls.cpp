@@ -104,8 +104,8 @@ int prctl(int option, ...) noexcept {
     return change_user(effective, [&] { return next::name.get()(__VA_ARGS__); }); \
   }
 
-#define HF_WAIT(name, parameters, ...)                                                         \
-  pid_t name parameters {                                                                      \
+#define HF_WAIT(name, parameters, ...)                                                       \
+  pid_t name parameters {                                                                    \
     return wait_and_note(status, [&](int* place) { return next::name.get()(__VA_ARGS__); }); \
   }
 

@@ -136,7 +136,8 @@ TEST_CASE("each node prints its own summary, and none touches the working direct
 }
 
 TEST_CASE("two launches with the same variables never share a summary") {
-  const std::string launcher = R"(for rank in 0 1; do PMI_RANK=$rank PMI_SIZE=2 MPI_LOCALNRANKS=2 sh -c '"$0" run sleep $1; :' "$0" $1 & done; wait)";
+  const std::string launcher =
+      R"(for rank in 0 1; do PMI_RANK=$rank PMI_SIZE=2 MPI_LOCALNRANKS=2 sh -c '"$0" run sleep $1; :' "$0" $1 & done; wait)";
   Process longer({"sh", "-c", launcher, built("bin/hugefirst"), "0.8"}, "bare");
   const Outcome shorter = run({"sh", "-c", launcher, built("bin/hugefirst"), "0.3"}, "bare");
   for (const std::string& text : {shorter.err, longer.finish().err}) {

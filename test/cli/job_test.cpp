@@ -1,8 +1,8 @@
 // A job's memory, counted once, and who was killed.
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
 #include <csignal>
+#include <nlohmann/json.hpp>
 
 #include "test/harness/cgroup.hpp"
 #include "test/harness/command.hpp"
@@ -35,7 +35,8 @@ void check_near(double bytes, double mebibytes) {
 
 nlohmann::json holder_of_kind(const nlohmann::json& report, const std::string& kind) {
   const auto& holders = report["holders"];
-  const auto found = std::find_if(holders.begin(), holders.end(), [&](const auto& each) { return each["kind"] == kind; });
+  const auto found =
+      std::find_if(holders.begin(), holders.end(), [&](const auto& each) { return each["kind"] == kind; });
   return found != holders.end() ? *found : nlohmann::json{{"bytes", 0}};
 }
 
@@ -74,7 +75,8 @@ TEST_CASE("shared memory goes to its name and to the line that holds it, touched
   const TemporaryFolder folder;
   hugefirst(with_job({"trace", "-o", folder / "t"}, "batches"));
   const auto shared = holder_of_kind(job_report(folder / "t"), "shared");
-  CHECK((shared["bytes"] == 128 << 20 && shared["name"] == "/memfd:batch" && contains(shared["frames"].dump(), "keep_batch")));
+  CHECK((shared["bytes"] == 128 << 20 && shared["name"] == "/memfd:batch" &&
+         contains(shared["frames"].dump(), "keep_batch")));
   CHECK(hugefirst({"report", folder / "t", "--fail-if", "resident>100M"}).status == 3);
 }
 
@@ -92,15 +94,17 @@ TEST_CASE("top and Prometheus count each page once") {
 TEST_CASE("a worker that is killed is named, although the job succeeds") {
   const TemporaryFolder folder;
   CHECK_HAS(hugefirst(with_job({"run"}, "killed")).err, ") was ended by SIGKILL");
-  CHECK_HAS(split(hugefirst(with_job({"trace", "-o", folder / "t"}, "killed")).err, "\n").at(1), "was killed by SIGKILL");
+  CHECK_HAS(split(hugefirst(with_job({"trace", "-o", folder / "t"}, "killed")).err, "\n").at(1),
+            "was killed by SIGKILL");
   run(Words{"/usr/bin/python3", "-B", SOURCE_DIR "/test/cli/jobs.py", "killed"}, "TRACE=" + folder / "alone");
   CHECK_HAS(job_report(folder / "alone")["opening"].dump(), "was killed by SIGKILL");
 }
 
 TEST_CASE("a process that could not be traced is named, and no condition passes without it") {
   const TemporaryFolder folder;
-  const Outcome outcome = hugefirst({"trace", "-o", folder / "t", "sh", "-c",
-                                     "env -i /usr/bin/python3 -c 'import time; a = b\"x\" * (64 << 20); time.sleep(0.4)'; :"});
+  const Outcome outcome =
+      hugefirst({"trace", "-o", folder / "t", "sh", "-c",
+                 "env -i /usr/bin/python3 -c 'import time; a = b\"x\" * (64 << 20); time.sleep(0.4)'; :"});
   CHECK_HAS(outcome.err, "could not be traced");
   CHECK(holder_of_kind(job_report(folder / "t"), "untraced")["bytes"] > 64 << 20);
   CHECK(hugefirst({"report", folder / "t", "--fail-if", "leak>1G"}).status == 1);
@@ -117,7 +121,8 @@ TEST_CASE("a job in a cgroup of its own has the cgroup's figure, and a kill for 
 
   cgroup.limit_memory(200 << 20);
   const std::string report = in_cgroup(cgroup, with_job({"trace", "-o", folder / "t"}, "starved")).err;
-  for (const char* const part : {"was killed by the kernel", "the cgroup's limit is 200 MiB", "was copied after fork", "Try "})
+  for (const char* const part :
+       {"was killed by the kernel", "the cgroup's limit is 200 MiB", "was copied after fork", "Try "})
     CHECK_HAS(report, part);
   check_near(job_report(folder / "t")["resident"]["job"]["peak_bytes"], 200);
   CHECK_HAS(in_cgroup(cgroup, with_job({"run"}, "starved")).err, "as the kernel ran out of memory");
@@ -126,11 +131,15 @@ TEST_CASE("a job in a cgroup of its own has the cgroup's figure, and a kill for 
 TEST_CASE("a report is of a folder's latest run, unless another is chosen") {
   const TemporaryFolder folder;
   for (const char* const size : {"bs=40M", "bs=20M"})
-    hugefirst({"run", "--stats", folder / "s/", "--trace", folder / "t", "sh", "-c", "dd if=/dev/zero of=/dev/null count=1 $0; :", size});
+    hugefirst({"run", "--stats", folder / "s/", "--trace", folder / "t", "sh", "-c",
+               "dd if=/dev/zero of=/dev/null count=1 $0; :", size});
   for (const char* const files : {"s", "t"}) {
-    const auto peak = [&](const Words& more) { return job_report(folder / files, more)["host"]["peak_bytes"].get<long>() / 10'000'000; };
+    const auto peak = [&](const Words& more) {
+      return job_report(folder / files, more)["host"]["peak_bytes"].get<long>() / 10'000'000;
+    };
     CHECK((peak({}) == 2 && peak({"--run", "1"}) == 4 && peak({"--run", "previous"}) == 4));
-    CHECK(job_report(folder / files, {"--run", "all"})["processes"].size() == 2 * job_report(folder / files)["processes"].size());
+    CHECK(job_report(folder / files, {"--run", "all"})["processes"].size() ==
+          2 * job_report(folder / files)["processes"].size());
     CHECK_HAS(hugefirst({"report", folder / files, "--run", "3"}).err, "has only 2 runs");
   }
   CHECK_HAS(hugefirst({"report", folder / "t", "--diff", folder / "t"}).out, "-20 MiB");
@@ -157,21 +166,26 @@ TEST_CASE("a file that a wrapper shares with its program has the figures of both
   const std::string here = folder / "50%s o'clock";
   std::filesystem::create_directories(here + "/sub");
   run({"env", "-C", here, built("bin/hugefirst"), "run", "--stats", "s.json", "sh", "-c",
-       "cd sub; dd if=/dev/zero of=/dev/null bs=64M count=1; :"}, "bare");
+       "cd sub; dd if=/dev/zero of=/dev/null bs=64M count=1; :"},
+      "bare");
   const auto file = nlohmann::json::parse(read_file(here + "/s.json"));
-  CHECK((file["resident_peak_bytes"] > 64 << 20 && file["host"]["peak_bytes"] >= 64 << 20 && file["process_count"] == 2));
+  CHECK(
+      (file["resident_peak_bytes"] > 64 << 20 && file["host"]["peak_bytes"] >= 64 << 20 && file["process_count"] == 2));
 }
 
 TEST_CASE("a program that exits past libc has exited, and one that runs is running") {
   const TemporaryFolder folder;
-  const std::string raw_exit = "import ctypes, platform; a = b'x' * (40 << 20); ctypes.CDLL('libc.so.6').syscall(231 if "
-                               "platform.machine() == 'x86_64' else 94, 0)";
+  const std::string raw_exit =
+      "import ctypes, platform; a = b'x' * (40 << 20); ctypes.CDLL('libc.so.6').syscall(231 if "
+      "platform.machine() == 'x86_64' else 94, 0)";
   for (const char* const wrapper : {"exec \"$@\"", "\"$@\"; :"}) {
-    const Outcome outcome = hugefirst({"run", "--trace", folder / "t", "sh", "-c", wrapper, "sh", "/usr/bin/python3", "-c", raw_exit});
+    const Outcome outcome =
+        hugefirst({"run", "--trace", folder / "t", "sh", "-c", wrapper, "sh", "/usr/bin/python3", "-c", raw_exit});
     CHECK(!contains(outcome.err + hugefirst({"report", folder / "t"}).out, "did not exit"));
     CHECK(!contains(job_report(folder / "t")["processes"].dump(), "unfinished"));
   }
-  Process process({"/usr/bin/python3", "-c", "import time; a = b'x' * (40 << 20); b = a * 2; print('ready', flush=True); time.sleep(60)"},
+  Process process({"/usr/bin/python3", "-c",
+                   "import time; a = b'x' * (40 << 20); b = a * 2; print('ready', flush=True); time.sleep(60)"},
                   "TRACE=" + folder / "running" + " & STATS=" + folder / "s/");
   process.wait_for_output("ready");
   for (const char* const files : {"running", "s"}) {

@@ -72,7 +72,8 @@ TEST_CASE("the summary, report and top lead with the kernel's peak and its huge 
     const auto resident = reported(folder / name)["resident"];
     for (const auto& figures : {resident, resident["ranks"].at(0)}) kernel.check(figures);
   }
-  CHECK((split(outcome.err, "\n").at(1).starts_with("  job peak on node ") && contains(outcome.err, "\n  resident peak: 2")));
+  CHECK((split(outcome.err, "\n").at(1).starts_with("  job peak on node ") &&
+         contains(outcome.err, "\n  resident peak: 2")));
   CHECK(outcome.err == hugefirst({"report", folder / "s"}).out);
 }
 

@@ -106,7 +106,9 @@ TEST_CASE("only lasting growth counts, and seldom noise") {
   CHECK(growth([](float part) { return 1e9F * std::min(part, 12.0F); }) == 0);
   CHECK(growth([](float part) { return 1e9F * std::clamp(part, 14.0F, 24.0F); }) == 0);
   for (const float gap : {2.0F, 5.5F, 9.0F}) {
-    const auto step = [&](float part, float number) { return 1e9F * std::clamp(part - 28.5F + number * gap, 0.0F, 1.0F); };
+    const auto step = [&](float part, float number) {
+      return 1e9F * std::clamp(part - 28.5F + number * gap, 0.0F, 1.0F);
+    };
     CHECK(growth([&](float part) { return step(part, 0) + step(part, 1) + step(part, 2); }) == 0);
   }
   CHECK(growth([](float part) { return 1e9F * std::fmod(part, 12.0F); }) == 0);
@@ -210,7 +212,8 @@ TEST_CASE("a trace of format 2 opens whole") {
 TEST_CASE("a trace of format 3 opens whole, with its node's record") {
   cli::CallTree tree;
   cli::Symbols symbols(tree);
-  cli::Job job = cli::open_job({SOURCE_DIR "/test/data/trace-3.trace"}, {cli::read_node_record(SOURCE_DIR "/test/data/node-1.job")});
+  cli::Job job = cli::open_job({SOURCE_DIR "/test/data/trace-3.trace"},
+                               {cli::read_node_record(SOURCE_DIR "/test/data/node-1.job")});
   cli::read_events(job, tree);
   const cli::Json report = cli::make_document(job, symbols, {}), parts = report["resident"]["job"]["parts"];
   CHECK((report["processes"][0]["ending"] == "exited" && report["other_processes"][0]["signal"] == "SIGKILL"));

@@ -6,10 +6,10 @@
 #include <sys/shm.h>
 #include <sys/stat.h>
 
+#include <sys/wait.h>
 #include <algorithm>
 #include <cstring>
 #include <vector>
-#include <sys/wait.h>
 
 #include "test/harness/kernel.hpp"
 #include "test/harness/scenario.hpp"
@@ -19,12 +19,14 @@ using namespace test;
 namespace {
 
 struct Segment {
-  explicit Segment(std::size_t bytes, int file = memfd_create("segment", MFD_ALLOW_SEALING)) : descriptor(file), size(bytes) {
+  explicit Segment(std::size_t bytes, int file = memfd_create("segment", MFD_ALLOW_SEALING))
+      : descriptor(file), size(bytes) {
     CHECK_EQ(ftruncate(descriptor, static_cast<off_t>(size)), 0);
   }
 
   char* map(std::size_t offset = 0, int flags = 0) const {
-    void* const start = mmap(nullptr, size - offset, PROT_READ | PROT_WRITE, MAP_SHARED | flags, descriptor, static_cast<off_t>(offset));
+    void* const start = mmap(nullptr, size - offset, PROT_READ | PROT_WRITE, MAP_SHARED | flags, descriptor,
+                             static_cast<off_t>(offset));
     CHECK(start != MAP_FAILED);
     return static_cast<char*>(start);
   }
@@ -159,7 +161,9 @@ SCENARIO(a_hole_in_shared_memory_stays_free, {""}) {
     const Segment segment(64 * MiB);
     char* const start = segment.map();
     fill(start, segment.size);
-    const auto punch = [&] { CHECK_EQ(fallocate(segment.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 16 * MiB, 32 * MiB), 0); };
+    const auto punch = [&] {
+      CHECK_EQ(fallocate(segment.descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 16 * MiB, 32 * MiB), 0);
+    };
     if (way == 0) punch();
     if (way == 1) CHECK_EQ(madvise(start + 16 * MiB, 32 * MiB, MADV_REMOVE), 0);
     if (way == 2) CHECK_EQ(in_child(punch), 0);
@@ -178,7 +182,8 @@ SCENARIO(a_small_tmpfs_keeps_all_its_room, {"", "RULES=space=shared policy=huge_
                           mount("none", "/dev/shm", "tmpfs", 0, "size=64M") == 0;
   if (!is_mounted || geteuid() != 0) skip("it needs root, to mount a tmpfs of its own");
   teach_dense(32 * MiB);
-  const Segment begun(32 * MiB, open("/dev/shm/a", O_RDWR | O_CREAT, 0600)), rest(56 * MiB, open("/dev/shm/b", O_RDWR | O_CREAT, 0600));
+  const Segment begun(32 * MiB, open("/dev/shm/a", O_RDWR | O_CREAT, 0600)),
+      rest(56 * MiB, open("/dev/shm/b", O_RDWR | O_CREAT, 0600));
   fill(begun.map(), 8 * MiB);
   usleep(100'000);
   fill(rest.map(), rest.size);
@@ -206,5 +211,6 @@ SCENARIO(shared_memory_loses_no_write_while_it_turns_huge, {""}) {
              }
            }),
            0);
-  for (std::size_t at = 0; at < size; at += page_size) CHECK_EQ(std::count(start + at, start + at + writers, 40), writers);
+  for (std::size_t at = 0; at < size; at += page_size)
+    CHECK_EQ(std::count(start + at, start + at + writers, 40), writers);
 }

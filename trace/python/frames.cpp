@@ -1,9 +1,9 @@
 #include "trace/python/frames.hpp"
 
+#include <pthread.h>
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <pthread.h>
 
 #include "os/syscall.hpp"
 #include "trace/modules.hpp"

@@ -28,10 +28,13 @@ std::optional<Interpreter> interpreter_in(const link_map& module) noexcept {
   const link_map* program = &module;
   while (program->l_prev != nullptr) program = program->l_prev;
   const Span copy = loader::definition_in(*program, "PyCode_Type");
-  return Interpreter{first(version, 32), layout != layouts.end() ? layout : nullptr,
+  return Interpreter{first(version, 32),
+                     layout != layouts.end() ? layout : nullptr,
                      reinterpret_cast<decltype(Interpreter::own_thread_state)>(get_state.data()),
-                     reinterpret_cast<decltype(Interpreter::own_thread_state)>(minor < 12U ? find("_PyThreadState_UncheckedGet").data() : nullptr),
-                     (copy.empty() ? find("PyCode_Type") : copy).start, evaluator};
+                     reinterpret_cast<decltype(Interpreter::own_thread_state)>(
+                         minor < 12U ? find("_PyThreadState_UncheckedGet").data() : nullptr),
+                     (copy.empty() ? find("PyCode_Type") : copy).start,
+                     evaluator};
 }
 
 }  // namespace hf::trace::python

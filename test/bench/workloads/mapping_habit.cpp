@@ -102,7 +102,8 @@ constexpr Habit habits[] = {
        for (int round = 0; round < 500'000; ++round)
          munmap(map(round % 2 == 0 ? 4 * KiB : 64 * KiB), round % 2 == 0 ? 4 * KiB : 64 * KiB);
      }},
-    {"shared-sparse", [] { touch_sparsely(map_shared(4 * GiB), 4 * GiB), touch_sparsely(map_shared(4 * GiB), 4 * GiB); }},
+    {"shared-sparse",
+     [] { touch_sparsely(map_shared(4 * GiB), 4 * GiB), touch_sparsely(map_shared(4 * GiB), 4 * GiB); }},
     {"shared-small",
      [] {
        for (int round = 0; round < 5000; ++round) fill(map_shared(64 * KiB), 64 * KiB);
