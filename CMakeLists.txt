@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(hugefirst VERSION 0.1.0
+project(hugefirst VERSION 0.2.0
   DESCRIPTION "Huge pages, caching and tracing for the host and CUDA memory of unmodified programs"
   LANGUAGES C CXX ASM)
 
@@ -76,7 +76,9 @@ include(cmake/Precompile.cmake)
 if(HUGEFIRST_COMMAND)
   add_subdirectory(cli)
 endif()
-if(PROJECT_IS_TOP_LEVEL AND HUGEFIRST_COMMAND AND NOT HUGEFIRST_SANITIZERS)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+elseif(PROJECT_IS_TOP_LEVEL AND HUGEFIRST_COMMAND AND NOT HUGEFIRST_SANITIZERS)
   include(cmake/Package.cmake)
 endif()
 

@@ -16,6 +16,8 @@
 #include "cli/tune/tune.hpp"
 #include "cli/witness.hpp"
 #include "os/path_template.hpp"
+#include "cli/attach/attach.hpp"
+#include "cli/report/names_command.hpp"
 
 namespace hf::cli {
 namespace {
@@ -41,21 +43,6 @@ CLI::App* add_run(CLI::App& app, RunArguments& arguments) {
                                            fmt::format("{} [{}]", option.help, option.fallback))
         ->type_name(std::string(option.placeholder));
   }
-  return command;
-}
-
-CLI::App* add_trace(CLI::App& app, TraceArguments& arguments) {
-  CLI::App* const command =
-      app.add_subcommand("trace", "Record a program's memory as it is, and say who held the peak");
-  command->prefix_command()->footer("Usage in full: hugefirst trace [OPTIONS] -- PROGRAM [ARGUMENTS]\n");
-  command->add_option("-o,--output", arguments.folder, "The folder for the traces. [hugefirst-traces]")
-      ->type_name("DIR");
-  command
-      ->add_option("--trace-sample", arguments.sample,
-                   "Bytes between samples of small blocks; 0 records every call. [512K]")
-      ->type_name("SIZE");
-  command->add_option("--trace-limit", arguments.limit, "The most disk that the traces take. [none]")
-      ->type_name("SIZE");
   return command;
 }
 
@@ -107,6 +94,37 @@ CLI::Option* add_parsed(CLI::App& command, const std::string& flag, Value& value
 
 std::optional<std::chrono::milliseconds> parse_time(std::string_view text) { return parse_duration(text); }
 constexpr std::string_view time_examples = "a time such as 30s, 5m or 1h";
+
+CLI::App* add_trace(CLI::App& app, TraceArguments& arguments, AttachArguments& running) {
+  CLI::App* const command =
+      app.add_subcommand("trace", "Record a program's memory as it is, and say who held the peak");
+  command->prefix_command()->footer(
+      "Usage in full: hugefirst trace [OPTIONS] -- PROGRAM [ARGUMENTS]\n"
+      "           or: hugefirst trace [-o DIR] --pid PID [--for TIME]\n");
+  command->add_option("-o,--output", arguments.folder, "The folder for the traces. [hugefirst-traces]")
+      ->type_name("DIR");
+  const auto parse_pid = [](std::string_view text) {
+    return parse_number(text) > 0UL && parse_number(text) <= std::uint64_t{INT_MAX} ? parse_number(text) : std::nullopt;
+  };
+  CLI::Option* const pid = add_parsed(*command, "-p,--pid", running.pid, parse_pid, "the ID of one process",
+                                      "Trace this process and its descendants, which run with the library, from now on.")
+                               ->type_name("PID");
+  add_parsed(*command, "--for", running.duration, parse_time, time_examples, "How long to trace it. [until Ctrl-C]")
+      ->type_name("TIME")
+      ->needs(pid);
+  command
+      ->add_option("--trace-sample", arguments.sample,
+                   "Bytes between samples of small blocks; 0 records every call. [512K]")
+      ->type_name("SIZE")
+      ->excludes(pid);
+  command->add_option("--trace-limit", arguments.limit, "The most disk that the traces take. [none]")
+      ->type_name("SIZE")
+      ->excludes(pid);
+  command->add_option("--hooks", arguments.hooks, "Plugins to load, as for hugefirst run. [none]")
+      ->type_name("PLUGINS")
+      ->excludes(pid);
+  return command;
+}
 
 // Unlike a limit, it may be over 100%. A small bare number is more likely a percentage than bytes.
 std::optional<Amount> parse_extra_memory(std::string_view text) {
@@ -174,15 +192,35 @@ void add_native_flag(CLI::App& command, bool& keeps_interpreter) {
 }
 
 void add_range(CLI::App& command, TimeRange& range) {
+  CLI::Option* const region =
+      command.add_option("--region", range.region, "Cover only this region. 'step#3' is the third named step.")
+          ->type_name("NAME");
   command
       .add_option_function<std::string>(
           "--from", [&range](const std::string& text) { range.from.emplace("--from", text); },
           "Begin at this time: since the start (6s, 2h), before the end (-30m), or by the clock (14:30, Tuesday).")
-      ->type_name("TIME");
+      ->type_name("TIME")
+      ->excludes(region);
   command
       .add_option_function<std::string>(
           "--to", [&range](const std::string& text) { range.to.emplace("--to", text); }, "End at this time.")
-      ->type_name("TIME");
+      ->type_name("TIME")
+      ->excludes(region);
+}
+
+void add_binaries(CLI::App& command, std::vector<std::string>& binaries) {
+  command.add_option("--binaries", binaries, "Look here too for the program, its libraries and their debug files.")
+      ->type_name("DIR")
+      ->allow_extra_args(false);
+}
+
+void add_names(CLI::App& app, int& status) {
+  const auto arguments = std::make_shared<NamesArguments>();
+  CLI::App* const command =
+      app.add_subcommand("names", "Store the names of frames beside traces, so that they open on any machine");
+  command->add_option("PATH", arguments->paths, "Traces, or folders of them")->required();
+  add_binaries(*command, arguments->binaries);
+  command->callback([arguments, &status] { status = store_names(*arguments); });
 }
 
 void add_run_choice(CLI::App& command, RunChoice& run) {
@@ -214,6 +252,7 @@ void add_report(CLI::App& app, int& status) {
       ->type_name("N");
   add_run_choice(*command, arguments->run);
   add_range(*command, arguments->range);
+  add_binaries(*command, arguments->binaries);
   add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = report(*arguments); });
 }
@@ -234,6 +273,7 @@ void add_export(CLI::App& app, int& status) {
       ->transform(CLI::IsMember(figures, CLI::ignore_case));
   add_run_choice(*command, arguments->run);
   add_range(*command, arguments->range);
+  add_binaries(*command, arguments->binaries);
   add_native_flag(*command, arguments->keeps_interpreter);
   command->callback([arguments, &status] { status = export_traces(*arguments); });
 }
@@ -246,28 +286,35 @@ void expand_homes(CLI::App& app) {
     return std::string(home.view()).append(rest);
   };
   for (CLI::App* const command : app.get_subcommands([](CLI::App*) { return true; })) {
-    for (const char* const flag : {"--output", "--diff"}) {
+    for (const char* const flag : {"--output", "--diff", "--binaries"}) {
       if (CLI::Option* const option = command->get_option_no_throw(flag)) option->transform(expand);
     }
   }
 }
 
 int dispatch(std::span<char*> words) {
-  CLI::App app("Gives an unmodified program's host and CUDA allocations the policy that you choose.", "hugefirst");
+  CLI::App app("hugefirst makes a program that uses much memory faster, with huge pages, and shows which lines hold\n"
+               "its memory, on the host and on GPUs. The program needs no change.\n\n"
+               "  hugefirst tune -- PROGRAM     does it get faster?\n"
+               "  hugefirst run -- PROGRAM      run it so\n"
+               "  hugefirst trace -- PROGRAM    where does its memory go, and why was it killed?\n", "hugefirst");
   app.set_version_flag("--version", "hugefirst " HUGEFIRST_VERSION);
+  app.footer("With the Python package, python -m hugefirst install-kernel adds a kernel to Jupyter.");
   app.require_subcommand(0, 1);
 
   RunArguments run_arguments;
   TuneArguments tune_arguments;
   TraceArguments trace_arguments;
+  AttachArguments attach_arguments;
   int status = 0;
   add_doctor(app, status);
   const CLI::App* const tune_command = add_tune(app, tune_arguments);
   const CLI::App* const run_command = add_run(app, run_arguments);
-  const CLI::App* const trace_command = add_trace(app, trace_arguments);
+  const CLI::App* const trace_command = add_trace(app, trace_arguments, attach_arguments);
   add_top(app, status);
   add_report(app, status);
   add_export(app, status);
+  add_names(app, status);
   expand_homes(app);
 
   if (words.size() > 1 && words[1] == std::string_view("help")) {
@@ -296,6 +343,13 @@ int dispatch(std::span<char*> words) {
   if (run_command->parsed()) {
     run_arguments.command = program_and_arguments(*run_command, {dashes, words.end()});
     run(run_arguments);
+  }
+  if (attach_arguments.pid != 0) {
+    if (!trace_command->remaining().empty() && trace_command->remaining()[0].starts_with('-'))
+      refuse_word(*trace_command, trace_command->remaining()[0]);
+    if (!trace_command->remaining().empty() || dashes != words.end())
+      throw Failure(usage_status, "trace takes one --pid or a program, and not both");
+    return attach(attach_arguments, trace_arguments.folder);
   }
   if (trace_command->parsed()) {
     trace_arguments.command = program_and_arguments(*trace_command, {dashes, words.end()});

@@ -95,6 +95,8 @@ void JobStatistics::add_record(const nlohmann::ordered_json& json) {
     member.peak_bytes[space] = one.counts_[space][Counter::peak_bytes];
   }
   for (const auto& rule : json.at("rules")) one.rules_.push_back({rule.at("text"), count_at(rule, "matches")});
+  for (const auto& row : json.value("plugin_rows", nlohmann::ordered_json::array()))
+    one.plugin_rows_.push_back({row.at("label"), count_at(row, "value"), row.at("kind")});
   one.notes_ = json.at("notes");
   one.hosts_.insert(json.value("hostname", ""));
   one.launched_ranks_ = count_at(json, "ranks");
@@ -150,6 +152,14 @@ void JobStatistics::add(const JobStatistics& other) {
       rules_.push_back(rule);
     } else {
       known->matches += rule.matches;
+    }
+  }
+  for (const RowTotal& row : other.plugin_rows_) {
+    const auto known = std::ranges::find(plugin_rows_, row.label, &RowTotal::label);
+    if (known == plugin_rows_.end()) {
+      plugin_rows_.push_back(row);
+    } else {
+      known->value = (row.kind & HUGEFIRST_ROW_HIGHEST) != 0 ? std::max(known->value, row.value) : known->value + row.value;
     }
   }
   for (const std::string& note : other.notes_) {
@@ -213,6 +223,8 @@ nlohmann::ordered_json JobStatistics::to_json() const {
   }
   json["rules"] = json["processes"] = nlohmann::ordered_json::array();
   for (const RuleTotal& rule : rules_) json["rules"].push_back({{"text", rule.text}, {"matches", rule.matches}});
+  for (const RowTotal& row : plugin_rows_)
+    json["plugin_rows"].push_back({{"label", row.label}, {"value", row.value}, {"kind", row.kind}});
   json["notes"] = notes_;
   for (std::size_t i = 0; i < members_.size(); ++i) {
     const Member& member = members_[i];
@@ -232,8 +244,10 @@ std::string JobStatistics::summary() const {
   const std::string opening = job_peak_text(peaks), lead = ranks_and_nodes_text(peaks) + unfinished_text();
   std::vector<RuleCount> rules;
   for (const RuleTotal& rule : rules_) rules.push_back({rule.text, rule.matches});
+  std::vector<PluginRow> rows;
+  for (const RowTotal& row : plugin_rows_) rows.push_back({row.label, row.value, row.kind});
   const std::vector<std::string_view> notes(notes_.begin(), notes_.end());
-  std::vector<char> buffer(statistics_text_bytes + 2 * KiB * (rules.size() + notes.size()));
+  std::vector<char> buffer(statistics_text_bytes + 2 * KiB * (rules.size() + rows.size() + notes.size()));
   Writer out(buffer);
   write_summary({.program = program_,
                  .hostname = {},
@@ -246,6 +260,7 @@ std::string JobStatistics::summary() const {
                  .counts = counts_,
                  .bytes_by_node = bytes_by_node_,
                  .rules = rules,
+                 .plugin_rows = rows,
                  .notes = notes},
                 out);
   return std::string(out.view()) + ranks_text();

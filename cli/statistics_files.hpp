@@ -35,6 +35,12 @@ class JobStatistics {
     std::uint64_t matches;
   };
 
+  struct RowTotal {
+    std::string label;
+    std::uint64_t value;
+    std::uint32_t kind;
+  };
+
   struct Member {
     std::string program, cause;  // Of its end, if that is known and was no exit.
     std::uint64_t pid = 0;
@@ -53,6 +59,7 @@ class JobStatistics {
   PerSpace<PerCounter<std::uint64_t>> counts_{};
   PerSpace<BytesByNode> bytes_by_node_{};
   std::vector<RuleTotal> rules_;
+  std::vector<RowTotal> plugin_rows_;
   std::vector<std::string> notes_;
   std::map<std::uint64_t, PerSpace<std::uint64_t>> peaks_by_rank_;
   std::uint64_t launched_ranks_ = 0;

@@ -80,10 +80,22 @@ bool set_list(std::string_view value, Config& config, Writer& complaint) noexcep
   return true;
 }
 
-bool is_yes(std::string_view value) noexcept { return is_keyword(value, {"1", "true", "yes", "on"}); }
-bool is_no(std::string_view value) noexcept { return is_keyword(value, {"0", "false", "no", "off", "none"}); }
+bool is_yes(std::string_view value) noexcept {
+  return is_keyword(value, {"1", "true", "yes", "y", "on", "enable", "enabled"});
+}
 
+bool is_no(std::string_view value) noexcept {
+  return is_keyword(value, {"0", "false", "no", "n", "off", "none", "null", "never", "disable", "disabled"});
+}
+
+// A word that was meant as a switch or a stream must not quietly become a file in each program's folder.
 bool check_path(std::string_view value, Writer& complaint) noexcept {
+  const bool is_number = value.find_first_not_of("-0123456789") == std::string_view::npos;
+  if (!is_yes(value) && !is_no(value) &&
+      (is_number || is_any_of(value, {"stdout", "stderr", "auto", "all", "always", "verbose", "default", "nil"}))) {
+    complaint("expected 1, 0 or a path; for a path with this name, write ./", Printable{value});
+    return false;
+  }
   for (std::size_t at = value.find('%'); at != std::string_view::npos; at = value.find('%', at + 2)) {
     if (value.find_first_of("phrjsaA%", at + 1) != at + 1) {
       complaint("expected 1, 0, or a path in which % is followed by p (pid), h (host), r (rank), j (job), s (step), ",
@@ -95,6 +107,7 @@ bool check_path(std::string_view value, Writer& complaint) noexcept {
 }
 
 bool set_statistics(std::string_view value, Config& config, Writer& complaint) noexcept {
+  if (is_keyword(value, {"stderr"})) value = "1";
   if (!check_path(value, complaint)) return false;
   config.prints_summary = is_yes(value);
   config.statistics_path = is_yes(value) || is_no(value) ? std::string_view() : value;
@@ -199,13 +212,13 @@ constexpr std::array table = {
     Option{"TRACE", "FOLDER", "none", "Where each process leaves a trace, for hugefirst report.", set_trace},
     Option{"TRACE_SAMPLE", "SIZE", "512K", "Mean bytes between samples of small host blocks; 0 records every call.",
            set_trace_sample},
-    Option{"TRACE_LIMIT", "SIZE", "none", "The most disk that a process's trace takes; old detail goes first.",
+    Option{"TRACE_LIMIT", "SIZE", "none", "The most disk that a folder's traces take; old detail goes first.",
            set_trace_limit},
     Option{"ENABLED", "1|0", "1", "0 turns the library off entirely, whatever else is set.",
            set_switch<&Config::is_enabled>},
     Option{"CONFIG", "FILE", "only /etc/hugefirst.conf",
            "A settings file to read after the site's; none reads neither.", set_settings_path},
-    Option{"NEEDS_PLUGINS", "", "0", "", set_switch<&Config::needs_shipped_plugins>},
+    Option{"NEEDS_PLUGINS", "", "0", "", set_switch<&Config::needs_plugins>},
     Option{"RUN_FOLDER", "PATH", "none", "", set_run_folder},
     Option{"TRACE_RUN", "TEXT", "none", "", set_trace_run},
 };

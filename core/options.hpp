@@ -54,7 +54,7 @@ struct Config {
   std::size_t trace_limit_bytes = unlimited;
   std::string_view run_folder;
   std::string_view trace_run;  // By which the command knows its own traces.
-  bool needs_shipped_plugins = false;
+  bool needs_plugins = false;
 
   // auto uses only transparent huge pages, so whoever names another source gets the policy that takes from it.
   Policy default_policy(Space space) const noexcept {

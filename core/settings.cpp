@@ -76,8 +76,10 @@ bool Settings::set(const Option& option, const Setting& setting, Writer& complai
 bool Settings::read_variable(std::string_view assignment, Writer& complaint) noexcept {
   std::string_view value = assignment;
   const std::string_view name = after(take_until(value, "="), option_prefix.size());
-  if (trim(value).empty()) return true;
   const auto option = std::ranges::find(options(), name, &Option::name);
+  // docker --env-file leaves them on. In a list they keep a word together.
+  if (option != options().end() && !is_list(*option)) value = without_quotes(trim(value));
+  if (trim(value).empty()) return true;
   complaint(Printable{assignment}, ": ");
   if (option != options().end()) return set(*option, {value, Layer::variable, {}, 0}, complaint);
   complain_of_option(name, option_prefix, complaint);

@@ -124,6 +124,14 @@ struct RuleCount {
   std::uint64_t matches = 0;
 };
 
+inline constexpr std::size_t max_plugin_rows = 32, max_label_bytes = 63;
+
+struct PluginRow {
+  std::string_view label;
+  std::uint64_t value = 0;
+  std::uint32_t kind = 0;  // HUGEFIRST_ROW_*
+};
+
 // A view: whoever fills it keeps the text alive.
 struct Statistics {
   std::string_view program;
@@ -144,6 +152,7 @@ struct Statistics {
   PerSpace<PerCounter<std::uint64_t>> counts{};
   PerSpace<BytesByNode> bytes_by_node{};
   std::span<const RuleCount> rules;
+  std::span<const PluginRow> plugin_rows{};
   std::span<const std::string_view> notes;
 };
 

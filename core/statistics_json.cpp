@@ -29,6 +29,11 @@ void write_json(const Statistics& statistics, Writer& out) noexcept {
       out(&bytes == by_node.data() ? ",\n    \"measured_bytes_by_node\": [" : ", ", bytes);
     out(by_node.empty() ? "" : "]", "\n  }");
   }
+  for (const PluginRow& row : statistics.plugin_rows) {
+    out(&row == statistics.plugin_rows.data() ? ",\n  \"plugin_rows\": [\n" : ",\n", "    {\"label\": ",
+        JsonString{row.label}, ", \"value\": ", row.value, ", \"kind\": ", row.kind,
+        &row == &statistics.plugin_rows.back() ? "}\n  ]" : "}");
+  }
   out(",\n  \"rules\": [");
   for (const RuleCount& rule : statistics.rules) {
     out(&rule == statistics.rules.data() ? "\n" : ",\n", "    {\"text\": ", JsonString{rule.text},

@@ -149,6 +149,10 @@ void write_summary(const Statistics& statistics, Writer& out) noexcept {
     if (rule.matches != 0) out(" matched ", Grouped{rule.matches}, rule.matches == 1 ? " time" : " times");
     out(": ", Printable{rule.text}, '\n');
   }
+  for (const PluginRow& row : statistics.plugin_rows) {
+    out("  ", Printable{row.label}, ": ");
+    (row.kind & HUGEFIRST_ROW_BYTES) != 0 ? out(Bytes{row.value}, '\n') : out(Grouped{row.value}, '\n');
+  }
   for (const std::string_view note : statistics.notes) out("  note: ", Printable{note}, '\n');
 }
 

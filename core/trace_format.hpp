@@ -38,7 +38,8 @@ inline constexpr std::size_t max_segment_bytes = 4 * max_stream_bytes;
 inline constexpr std::uint64_t steps_per_microsecond = 32;
 inline constexpr std::uint64_t max_clock = UINT64_MAX / max_thread_buffers;
 
-enum class Ending : std::uint32_t { open, exited, stopped };
+// A detached trace was ended on request, while its process went on.
+enum class Ending : std::uint32_t { open, exited, stopped, detached };
 
 struct FileHeader {
   std::array<char, magic.size()> mark;
@@ -61,7 +62,8 @@ enum class SegmentKind : std::uint32_t {
   final_peak,
   checkpoint,
   generation,
-  tensor_pool
+  tensor_pool,
+  generated
 };
 
 // Its payload follows, padded to a multiple of 8 bytes.
@@ -127,6 +129,9 @@ enum class Op : std::uint8_t {
   // Anywhere again.
   cached,       // device, the bytes in our cache
   child_ended,  // process ID, wait status
+  region_begin,  // serial, name
+  region_gpu,    // serial, device, peak bytes, zigzag growth
+  region_end,    // serial, name, microseconds that it took, peak bytes, zigzag growth
   count
 };
 
@@ -139,7 +144,8 @@ struct Shape {
 inline constexpr std::array<Shape, static_cast<std::size_t>(Op::count)> shapes = {{
     {1, 1}, {2, 1}, {1, 0}, {1, 0}, {3, 0}, {6, 0}, {1, 0}, {1, 1}, {1, 1}, {3, 0},
     {2, 0}, {3, 1}, {4, 1}, {1, 2}, {1, 0}, {3, 1}, {1, 1}, {2, 1}, {6, 0}, {1, 0},
-    {3, 0}, {1, 0}, {3, 0}, {3, 0}, {6, 0}, {0, 0}, {3, 1}, {2, 0}, {2, 0}, {2, 0}}};
+    {3, 0}, {1, 0}, {3, 0}, {3, 0}, {6, 0}, {0, 0}, {3, 1}, {2, 0}, {2, 0}, {2, 0},
+    {2, 0}, {4, 0}, {5, 0}}};
 // clang-format on
 
 // Beside HUGEFIRST_BLOCK_*.
@@ -180,7 +186,7 @@ struct Attributes {
   }
 };
 
-// A return address, or a line of Python code. Module 0 stands for generated code.
+// A return address, or a line of Python code. Module 0 stands for code of which nothing is known.
 struct Frame {
   std::uint32_t module;
   std::uint32_t offset;  // As in the module's file, or the line.

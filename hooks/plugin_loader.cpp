@@ -18,6 +18,7 @@
 #include "os/path_template.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
+#include "os/own_threads.hpp"
 
 namespace hf::plugins {
 namespace {
@@ -27,6 +28,21 @@ using Reason = Text<KiB>;
 // While a plugin loads: its thread, and why its last hook was refused.
 constinit std::atomic<const ThreadState*> loading_thread = nullptr;
 constinit Reason* refusal = nullptr;
+
+struct ExitSlot {
+  ExitCallback callback;
+  std::atomic<bool> is_due;
+};
+constinit std::array<ExitSlot, registry::max_active_hooks> exit_callbacks{};
+constinit std::atomic<std::size_t> exit_count = 0;
+
+// The latest first, as with atexit.
+void call_exit_callbacks(bool is_quick) noexcept {
+  for (std::size_t i = std::min(exit_count.load(), exit_callbacks.size()); i-- > 0;) {
+    auto& [callback, is_due] = exit_callbacks[i];
+    if ((!is_quick || callback.is_for_quick_exit_too) && is_due.exchange(false)) callback.call(callback.context);
+  }
+}
 
 struct Arguments {
   int count = 0;
@@ -57,10 +73,10 @@ std::string_view nearest_shipped(std::string_view name) noexcept {
 }
 
 // Without it, a check would pass that has checked nothing.
-bool is_needed(std::string_view name) noexcept {
+bool is_needed(std::string_view name, bool is_missing) noexcept {
   const bool guards =
       is_shipped_name(name) ? nearest_shipped(name) == "forbid" : name.starts_with("forbid") && !name.ends_with(".so");
-  return !config.are_plugins_defaults && (guards || (config.needs_shipped_plugins && is_shipped_name(name)));
+  return !config.are_plugins_defaults && (guards || (config.needs_plugins && (is_missing || is_shipped_name(name))));
 }
 
 void* open_plugin(std::string_view name, Reason& reason) noexcept {
@@ -89,10 +105,11 @@ void* open_plugin(std::string_view name, Reason& reason) noexcept {
   return nullptr;
 }
 
-void start_plugin(Arguments& arguments, Reason& reason) noexcept {
-  const std::size_t hooks_before = registry::active_count();
+// False if it could not even be loaded.
+bool start_plugin(Arguments& arguments, Reason& reason) noexcept {
+  const std::size_t hooks_before = registry::active_count(), callbacks_before = exit_count;
   void* const handle = open_plugin(arguments.words[0], reason);
-  if (handle == nullptr) return;
+  if (handle == nullptr) return false;
   const auto* const entry = static_cast<const hugefirst_plugin_entry*>(loader::symbol(handle, "hugefirst_plugin"));
   if (entry != nullptr && (entry->version == 0 || entry->version > HUGEFIRST_INTERFACE_VERSION)) {
     reason("it has interface version ", entry->version, ", and this library has ", HUGEFIRST_INTERFACE_VERSION);
@@ -103,7 +120,11 @@ void start_plugin(Arguments& arguments, Reason& reason) noexcept {
     reason("it registered no hook and has no HUGEFIRST_PLUGIN entry");
   }
   if (!refusal->view().empty()) reason(reason.view().empty() ? "its hook was refused: " : ": ", refusal->view());
-  if (!reason.view().empty()) registry::truncate(hooks_before);
+  if (!reason.view().empty()) {
+    registry::truncate(hooks_before);
+    exit_count = callbacks_before;
+  }
+  return true;
 }
 
 }  // namespace
@@ -117,12 +138,12 @@ void load_all() noexcept {
     const DispatchScope scope(dispatch);
     refusal = &last_refusal;
     loading_thread = &this_thread;
-    start_plugin(arguments, reason);
+    const bool is_loaded = start_plugin(arguments, reason);
     loading_thread = nullptr;
     refusal = nullptr;
     dlerror();
     if (reason.view().empty()) continue;
-    const bool ends_run = is_needed(arguments.words[0]);
+    const bool ends_run = is_needed(arguments.words[0], !is_loaded);
     warn("plugin ", Printable{arguments.words[0]},
          ends_run ? " is needed, so the program is not run: " : " is left out: ", reason.view());
     if (ends_run) os::call(SYS_exit_group, 2);
@@ -145,8 +166,23 @@ int register_hook(const hugefirst_hook& hook) noexcept {
   return added.status;
 }
 
+int at_exit(ExitCallback callback) noexcept {
+  const std::size_t index = exit_count++;
+  if (index >= exit_callbacks.size()) return HUGEFIRST_ERROR_TOO_MANY_HOOKS;
+  exit_callbacks[index].callback = callback;
+  exit_callbacks[index].is_due = true;
+  loader::keep_loaded(reinterpret_cast<const void*>(callback.call));
+  abi::__cxa_atexit(close_hooks, nullptr, nullptr);
+  return HUGEFIRST_OK;
+}
+
+void call_quick_callbacks() noexcept {
+  if (exit_count != 0 && !os::own_threads::is_vfork_child()) call_exit_callbacks(true);
+}
+
 void close_hooks(void* /*unused*/) noexcept {
   registry::is_closed = true;
+  call_exit_callbacks(false);
   run_deferred_destructors();
 }
 

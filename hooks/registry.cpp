@@ -152,6 +152,8 @@ void truncate(std::size_t count) noexcept {
   publish({hooks.data(), std::min(count, active_size)});
 }
 
+void refresh() noexcept { truncate(max_active_hooks); }
+
 bool has_had_user_hooks() noexcept { return had_user_hooks.load(std::memory_order_relaxed); }
 
 }  // namespace hf::registry

@@ -40,6 +40,9 @@ std::size_t active_count() noexcept;
 // Removes the hooks that were added since there were this many.
 void truncate(std::size_t count) noexcept;
 
+// After a trace has begun or ended.
+void refresh() noexcept;
+
 bool has_had_user_hooks() noexcept;
 
 }  // namespace hf::registry

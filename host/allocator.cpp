@@ -33,6 +33,7 @@
 #include "trace/recorder.hpp"
 #include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
+#include "trace/settings.hpp"
 
 namespace hf::host {
 namespace {
@@ -188,20 +189,30 @@ void start() noexcept {
   // A block of the heap may lie on used pages, which stay on their node.
   if (heap_may_have_long_blocks() && !numa::has_several_nodes()) raise_heap_limit(first_heap_limit_bytes);
   jemalloc::start();
-  if (counts_small_blocks) heap::start_counting();
+  heap::start_counting();
 }
 
 void open_fast_path() noexcept {
   using fast_path::Path;
   const bool is_unbound = !is_off && !heap::binds_threads;
-  if (is_unbound && !counts_small_blocks) {
-    direct_policy = config.policy(Space::host);
-    direct_bytes = std::min(first_special_size(direct_policy), min_self_aligned_bytes);
-  }
+  direct_policy = config.policy(Space::host);
+  direct_bytes =
+      is_unbound && !counts_small_blocks ? std::min(first_special_size(direct_policy), min_self_aligned_bytes) : 0;
+  // Such a thread may have learnt a way past the recorder, before a late trace began.
+  fast_path::set_limit(fast_path::Reason::trace, trace::is_on && trace::settings.is_late && !is_unbound ? 0 : unlimited);
   Path malloc_path = counts_small_blocks ? Path::counted : trace::is_on ? Path::sampled : Path::direct;
   if (!is_unbound || (counts_small_blocks && trace::is_on)) malloc_path = Path::indirect;
   const bool sees_every_call = trace::is_on && trace::sampler::limit_bytes == 0;
   fast_path::open(malloc_path, is_off || sees_every_call ? Path::indirect : Path::direct, trace::sampler::limit_bytes);
+}
+
+// Our own heaps go on counting, which costs them a few instructions. Under `off` it takes each call the long way.
+bool count_small_blocks(bool is_wanted) noexcept {
+  if (config.reports() || is_wanted == counts_small_blocks || (!is_wanted && !is_off)) return false;
+  counts_small_blocks = is_wanted;
+  counters[Space::host][Counter::live_bytes] = is_off ? 0 : live_bytes();
+  fast_path::set_limit(fast_path::Reason::policy, first_special_size(config.policy(Space::host)));
+  return true;
 }
 
 void restart_in_child() noexcept {
@@ -292,6 +303,11 @@ int set_option(int parameter, int value) noexcept {
   settle_counts();
   idle::trim();
   return 1;
+}
+
+std::size_t live_bytes() noexcept {
+  const struct mallinfo2 now = info();
+  return now.uordblks + now.hblkhd;
 }
 
 struct mallinfo2 info() noexcept {

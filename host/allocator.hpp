@@ -25,6 +25,12 @@ inline constinit std::size_t direct_bytes = 0;
 void start() noexcept;
 void open_fast_path() noexcept;
 
+// For regions. Returns whether the fast path has to be opened anew.
+bool count_small_blocks(bool is_wanted) noexcept;
+
+// As mallinfo2 counts them.
+std::size_t live_bytes() noexcept;
+
 void restart_in_child() noexcept;
 
 // A child may never call us again, and has no helper until it does.

@@ -265,6 +265,7 @@ Footprint footprint(std::span<char> buffer, std::uint64_t pid) noexcept {
     const std::string_view name = take_until(line, ":");
     if (name == "VmHWM" || name == "HugetlbPages") found.peak_bytes += parse_size(line).value_or(0);
     if (name == "VmRSS" || name == "HugetlbPages") found.resident_bytes += parse_size(line).value_or(0);
+    if (name == "RssFile") found.file_bytes = parse_size(line).value_or(0);
     if (name == "RssShmem") found.shared_bytes = parse_size(line).value_or(0);
     if (name == "HugetlbPages") break;
   }

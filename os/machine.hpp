@@ -92,6 +92,7 @@ std::optional<Residency> measure_process(std::uint64_t pid = 0) noexcept;
 struct Footprint {
   std::size_t resident_bytes = 0, peak_bytes = 0;
   std::size_t shared_bytes = 0;  // Without hugetlb pages.
+  std::size_t file_bytes = 0;
 };
 Footprint footprint(std::span<char> buffer, std::uint64_t pid = 0) noexcept;
 

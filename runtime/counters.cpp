@@ -5,6 +5,7 @@
 
 #include "os/thread_exit.hpp"
 #include "runtime/resident_peak.hpp"
+#include "runtime/config.hpp"
 
 namespace hf {
 
@@ -16,6 +17,7 @@ void count_bytes(Space space, std::int64_t change) noexcept {
   while (at_least_zero(live) > seen && !peak.compare_exchange_weak(seen, live, std::memory_order_relaxed)) {
   }
   resident_peak::note_change(change);
+  if (levels::is_on.load(std::memory_order_relaxed) && space != Space::device) levels::note_host_change(change);
 }
 
 void count_placement(Space space, std::uint32_t block_flags) noexcept {
@@ -27,7 +29,9 @@ void count_placement(Space space, std::uint32_t block_flags) noexcept {
 
 void flush_thread_counters() noexcept {
   const ThreadCounters batch = std::exchange(this_thread.counters, {.added_bytes = heap_bytes()});
-  count_bytes(Space::host, static_cast<std::int64_t>(this_thread.counters.added_bytes - batch.added_bytes));
+  // Where a region has begun the counting, what the thread did before is not a change.
+  if (counts_small_blocks && (std::exchange(this_thread.has_counted_heap, true) || config.reports()))
+    count_bytes(Space::host, static_cast<std::int64_t>(this_thread.counters.added_bytes - batch.added_bytes));
   count(Space::host, Counter::allocations, batch.allocations);
   if (batch.huge_allocations != 0) {
     count(Space::host, Counter::huge_requests, batch.huge_allocations);

@@ -10,14 +10,15 @@
 #include "core/statistics.hpp"
 #include "runtime/own_record.hpp"
 #include "runtime/thread_state.hpp"
+#include "runtime/levels.hpp"
 
 namespace hf {
 
 // Host blocks up to this size share pages. Larger ones are mappings of their own, but for the shorter ones under auto.
 inline constexpr std::size_t max_small_bytes = MiB;
 
-// Whether small host blocks are counted, which takes time. Fixed at start-up.
-inline constinit bool counts_small_blocks = false;
+// Whether small host blocks are counted, which takes time: with statistics, and for regions.
+inline constinit std::atomic<bool> counts_small_blocks = false;
 
 inline constexpr auto& counters = own_record.counts;
 
@@ -32,12 +33,18 @@ inline void remove_bytes(Space space, std::size_t bytes) noexcept {
   count_bytes(space, -static_cast<std::int64_t>(bytes));
 }
 
+// For blocks that a CUDA context has made.
+inline void count_block(Space space, int device, std::size_t bytes, int sign) noexcept {
+  count_bytes(space, sign * static_cast<std::int64_t>(bytes));
+  if (space == Space::device) levels::note_gpu_change(device, sign * static_cast<std::int64_t>(bytes));
+}
+
 // Asked against achieved, from a block's HUGEFIRST_BLOCK_* flags.
 void count_placement(Space space, std::uint32_t block_flags) noexcept;
 
 void flush_thread_counters() noexcept;
 
-// Where jemalloc counts the bytes that each thread allocates and frees. Set if small blocks are counted in its arenas.
+// Where jemalloc counts the bytes that each thread allocates and frees. Not set under `off`.
 inline constinit std::uintptr_t allocated_offset = 0, freed_offset = 0;
 
 inline std::uint64_t heap_bytes() noexcept {

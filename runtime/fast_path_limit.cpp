@@ -15,7 +15,7 @@ namespace hf::fast_path {
 
 namespace {
 
-constinit std::array<std::size_t, static_cast<std::size_t>(Reason::count)> limits = {unlimited, unlimited};
+constinit std::array<std::size_t, static_cast<std::size_t>(Reason::count)> limits = {unlimited, unlimited, unlimited};
 constinit std::size_t scopes = 0, sampled_bytes = 0;
 constinit bool is_open = false;
 constinit Path path = Path::indirect;
@@ -39,7 +39,7 @@ void set_limit(Reason reason, std::size_t bytes) noexcept {
 
 void open(Path malloc_path, Path free_path, std::size_t sampling_limit_bytes) noexcept {
   const auto held = hold(Lock::fast_path_limit);
-  if (free_path == Path::direct) hugefirst_free_mask = huge_page_bytes - 1;
+  if (!is_open || free_path != Path::direct) hugefirst_free_mask = free_path == Path::direct ? huge_page_bytes - 1 : 0;
   path = malloc_path;
   sampled_bytes = sampling_limit_bytes;
   is_open = true;

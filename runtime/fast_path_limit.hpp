@@ -23,12 +23,12 @@ alignas(64) inline constinit std::atomic<std::size_t> unchained_bytes = 0;
 // A smaller one would meet no hook, rule or thread's policy there.
 inline constinit std::atomic<std::size_t> unhooked_bytes = 0;
 
-enum class Reason { policy, hooks, count };
+enum class Reason { policy, hooks, trace, count };
 
 // Requests of this size and more have to go down the chain.
 void set_limit(Reason reason, std::size_t bytes) noexcept;
 
-// Once, at the end of start-up. A path that is not direct stays so.
+// At the end of start-up, and when a trace or counting begins or ends. Frees that are not direct stay so.
 enum class Path { direct, sampled, counted, indirect };
 void open(Path malloc_path, Path free_path, std::size_t sampling_limit_bytes) noexcept;
 

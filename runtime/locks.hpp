@@ -20,6 +20,7 @@ enum class Lock : std::size_t {
   // fork() takes these, then jemalloc's own, and then the next group.
   hooks,
   links,
+  regions,
   fast_path_limit,
   cuda_tables,
   release_chains,

@@ -21,6 +21,7 @@ struct ThreadState {
   bool hit_limit = false;                         // HOST_LIMIT refused memory during this call.
   std::uint32_t number = 0;                       // Spreads threads over arenas; 0 until needed.
   ThreadCounters counters;
+  bool has_counted_heap = false;
 };
 
 // shim/arch/ knows the name, and where these two are.

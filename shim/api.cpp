@@ -17,6 +17,8 @@
 #include "shim/cuda.hpp"
 #include "shim/libc/host_calls.hpp"
 #include "shim/start.hpp"
+#include "shim/deliver.hpp"
+#include "hooks/plugin_rows.hpp"
 
 using namespace hf;
 
@@ -32,16 +34,6 @@ bool is_choosable(Space space, Policy policy) noexcept {
 
 // Or every other thread would stay off the fast path.
 void end_host_scope() noexcept { hugefirst_set_thread_policy(HUGEFIRST_HOST, HUGEFIRST_DEFAULT_POLICY, nullptr); }
-
-// The caller's struct may be older and shorter than ours, or newer and longer.
-template <class Struct>
-int deliver(int status, const Struct& value, Struct* out, std::size_t out_size) noexcept {
-  if (status != HUGEFIRST_OK) return status;
-  if (out == nullptr) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  std::memset(out, 0, out_size);
-  std::memcpy(out, &value, std::min(out_size, sizeof value));
-  return HUGEFIRST_OK;
-}
 
 int describe_host(const void* address, hugefirst_block_info& info) noexcept {
   const Granule::Use use = page_map::use_of(address);
@@ -76,8 +68,16 @@ const char* hugefirst_error_text(int error) {
                                 "the CUDA driver refused the call",
                                 "interface version not supported",
                                 "too many hooks",
-                                "the device or its driver does not support dma-buf"};
+                                "the device or its driver does not support dma-buf",
+"the process is being traced already",
+"the system refused; see errno"};
   return static_cast<std::size_t>(error) < texts.size() ? texts[static_cast<std::size_t>(error)] : "unknown error";
+}
+
+int hugefirst_parse_size(const char* text, uint64_t* bytes) {
+  const auto size = text != nullptr ? parse_size(text) : std::nullopt;
+  return deliver<std::uint64_t>(size ? HUGEFIRST_OK : HUGEFIRST_ERROR_INVALID_ARGUMENT, size.value_or(0), bytes,
+                                sizeof *bytes);
 }
 
 int hugefirst_allocate(uint32_t space, size_t size, size_t alignment, uint32_t policy, void** address) {
@@ -124,6 +124,19 @@ int hugefirst_hook_register(const hugefirst_hook* hook) {
 
 int hugefirst_hook_remove(const hugefirst_hook* hook) {
   return hook == nullptr || !ensure_started() ? HUGEFIRST_ERROR_INVALID_ARGUMENT : registry::remove(*hook);
+}
+
+int hugefirst_at_exit(void (*callback)(void* context), void* context, uint32_t flags) {
+  const bool is_sound = callback != nullptr && (flags & ~std::uint32_t{HUGEFIRST_AT_QUICK_EXIT_TOO}) == 0;
+  return is_sound && ensure_started() ? plugins::at_exit({callback, context, flags != 0}) : HUGEFIRST_ERROR_INVALID_ARGUMENT;
+}
+
+int hugefirst_set_row(const char* label, uint64_t value, uint32_t kind) {
+  if (label == nullptr || label[0] == '\0' || std::strlen(label) > max_label_bytes ||
+      (kind & ~std::uint32_t{HUGEFIRST_ROW_BYTES | HUGEFIRST_ROW_HIGHEST}) != 0) {
+    return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  }
+  return plugin_rows::set({label, value, kind}) ? HUGEFIRST_OK : HUGEFIRST_ERROR_TOO_MANY_HOOKS;
 }
 
 int hugefirst_describe(uint32_t space, const void* address, hugefirst_block_info* info, size_t info_size) {

@@ -17,7 +17,9 @@
 #include "shim/cuda.hpp"
 #include "shim/record.hpp"
 #include "shim/report.hpp"
-#include "trace/sampler.hpp"
+#include "trace/session.hpp"
+#include "shim/late_trace.hpp"
+#include "runtime/levels.hpp"
 
 namespace hf::fork {
 namespace {
@@ -67,7 +69,9 @@ void in_child() noexcept {
   os::forget_file_threads();
   loader::forget_other_threads();
   host::restart_in_child();
-  trace::sampler::restart_in_child();
+  trace::session::restart_in_child();
+  late_trace::restart_in_child();
+  levels::restart_in_child();
   if (is_interrupted) return;
   locks::reset_outer_in_child();
   fast_path::keep_scopes(hook_thread.scope_policy[Space::host] ? 1 : 0);

@@ -33,6 +33,7 @@
 #include "shim/libc/other_allocator.hpp"
 #include "shim/record.hpp"
 #include "shim/summary_stream.hpp"
+#include "hooks/plugin_rows.hpp"
 
 namespace hf::report {
 namespace {
@@ -170,6 +171,7 @@ void publish(Stage stage, const ResidentPeak& resident, bool prints) noexcept {
   statistics.counts = read_counters();
   statistics.bytes_by_node = nodes::measured();
   statistics.rules = rules::read_counts(rule_counts);
+  statistics.plugin_rows = plugin_rows::read();
   statistics.notes = stage == Stage::last ? collect_notes(statistics, notes) : std::span<const std::string_view>();
   write_files(statistics, stage);
   if (prints) print_summary(statistics);
@@ -215,6 +217,7 @@ void restart_in_child() noexcept {
   restart_counters();
   mappings::share::restart_in_child();
   rules::restart_counts();
+  plugin_rows::restart_in_child();
   if (!config.reports()) return;
   nodes::restart_in_child();
   summary_stream::restart_in_child();

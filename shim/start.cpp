@@ -36,7 +36,8 @@
 #include "shim/options.hpp"
 #include "shim/record.hpp"
 #include "shim/report.hpp"
-#include "trace/recorder.hpp"
+#include "trace/session.hpp"
+#include "shim/late_trace.hpp"
 
 extern "C" void* __libc_stack_end;
 extern "C" void* __tls_get_addr(void* index);
@@ -84,7 +85,7 @@ void note_static_data() noexcept {
   report::start();
   if (mappings::is_on) note_static_data();
   // With no module, and before the loader's own handler is registered: so it runs after every library's destructors.
-  if (trace::is_on) abi::__cxa_atexit([](void*) { trace::finish(); }, nullptr, nullptr);
+  if (config.is_enabled) abi::__cxa_atexit([](void*) { trace::session::end_at_exit(); }, nullptr, nullptr);
   plugins::load_all();
   report::announce();
 }
@@ -117,7 +118,7 @@ bool start_now() noexcept {
   next::find_all();
   find_next_syscall();
   if (config.is_enabled) os::own_threads::adopt_process();
-  if (config.reports() || !config.trace_folder.empty()) process::remember(find_environment());
+  if (config.is_enabled) process::remember(find_environment());
   if (follows_mappings || config.policy(Space::host).is_auto()) numa::note_starting_cpus();
   record::start();
   glibc::read_environment(find_environment());
@@ -127,13 +128,15 @@ bool start_now() noexcept {
     other_heaps::guard_next_allocator();
   }
   fork::install_handlers();
-  trace::start();
+  if (!config.trace_folder.empty())
+    trace::session::begin({config.trace_folder, config.trace_run, config.trace_sample_bytes, config.trace_limit_bytes});
   build_chain();
   host::open_fast_path();
   mappings::follows_private = follows_mappings;
   mappings::is_on = (follows_mappings || (!config.mappings && rules::has_any_for_shared())) &&
                     other_allocator != OtherAllocator::sanitizer && !is_sanitized;
   os::descriptors_are_the_programs = true;
+  late_trace::start();
   has_started = true;
   return true;
 }

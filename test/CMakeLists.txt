@@ -147,3 +147,12 @@ set_target_properties(fake_verbs PROPERTIES
   OUTPUT_NAME ibverbs SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/fake-verbs")
 
 add_subdirectory(trace)
+
+if(NOT CMAKE_TOOLCHAIN_FILE)
+  file(GLOB python_tests CONFIGURE_DEPENDS python/test_*.py)
+  foreach(file IN LISTS python_tests)
+    string(REGEX REPLACE ".*/test_(.*)\\.py" "python.\\1" name "${file}")
+    add_test(NAME ${name} COMMAND /usr/bin/python3 -B -m pytest -q -rs -p no:cacheprovider "${file}")
+    set_tests_properties(${name} PROPERTIES LABELS slow ENVIRONMENT "BUILD=${PROJECT_BINARY_DIR}")
+  endforeach()
+endif()

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "runtime/config.hpp"
 #include "trace/compressor.hpp"
 #include "trace/digest.hpp"
 #include "trace/file.hpp"
 #include "trace/modules.hpp"
+#include "trace/settings.hpp"
 
 namespace hf::trace::checkpoint {
 namespace {
@@ -224,7 +224,7 @@ bool start() noexcept {
 }
 
 bool take(std::span<const std::uint8_t> records, std::span<const std::uint8_t> addresses) noexcept {
-  const bool is_taken = state->digest.take(Input(records), Input(addresses), config.trace_sample_bytes);
+  const bool is_taken = state->digest.take(Input(records), Input(addresses), settings.sample_bytes);
   if (!is_taken) file::stop(ENOMEM);
   return is_taken;
 }

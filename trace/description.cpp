@@ -2,10 +2,11 @@
 
 #include <sys/auxv.h>
 
-#include "os/file.hpp"
+#include "os/descriptors.hpp"
 #include "os/machine.hpp"
 #include "runtime/config.hpp"
 #include "runtime/process.hpp"
+#include "trace/settings.hpp"
 
 namespace hf::trace::description {
 namespace {
@@ -19,12 +20,12 @@ constinit std::string_view command;
 void remember() noexcept {
   const auto* const executed = static_cast<const char*>(to_pointer(getauxval(AT_EXECFN)));
   Writer{program}(base_name(executed != nullptr ? executed : "program"));
-  command = os::read_file("/proc/self/cmdline", command_buffer);
+  command = os::read_file_aside("/proc/self/cmdline", command_buffer);
 }
 
 int make_path_stem(Writer& path) noexcept {
   const Identity identity = process::identity();
-  expand_path(config.trace_folder, identity, path);
+  settings.is_late ? void(path(settings.folder)) : expand_path(settings.folder, identity, path);
   return begin_own_file(program.data(), identity, path);
 }
 
@@ -35,13 +36,14 @@ void describe(Output& out) noexcept {
   out.number(machine::start_ticks());
   out.number(process::place() ? identity.rank + 1 : 0);
   out.number(os::microseconds_since_1970());
-  out.number(config.trace_sample_bytes);
+  out.number(settings.sample_bytes);
   out.number(config.threshold_bytes);
   out.text(identity.hostname);
   out.text(program.data());
   out.text(command);
-  out.text(config.trace_run);
+  out.text(settings.run);
   for (const BatchField& field : batch_fields) out.number((identity.job.*field.member).value_or(UINT64_MAX) + 1);
+  out.number(settings.is_late ? 1 : 0);
 }
 
 }  // namespace hf::trace::description

@@ -8,7 +8,7 @@ namespace hf::trace::description {
 
 inline constexpr std::size_t max_bytes = 8192;
 
-// At start-up, before the program can change any of it.
+// When the trace begins.
 void remember() noexcept;
 
 // Makes the folder if it is missing, and gives the path of this process's traces up to their number. Returns the

@@ -6,11 +6,16 @@
 #include "runtime/locks.hpp"
 #include "trace/thread_buffer.hpp"
 #include "trace/watch.hpp"
+#include "trace/recorder.hpp"
 
 namespace hf::trace {
 
 // A signal handler may allocate, map or exit in the middle of an event.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool is_recording = false;
+
+// The threads that are in an event of a late trace. It can be followed by another only once they have left.
+inline constinit std::atomic<bool> may_end = false;
+alignas(64) inline constinit std::atomic<int> threads_in_events = 0;
 
 template <class Work>
 [[gnu::always_inline]] inline void alone(Work work) noexcept {
@@ -19,7 +24,10 @@ template <class Work>
   HF_ASSERT(locks::holds_none_from(first_inner_lock));
   is_recording = true;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  work();
+  const bool is_counted = may_end.load(std::memory_order_relaxed);
+  if (is_counted) ++threads_in_events;
+  if (is_on) work();
+  if (is_counted) --threads_in_events;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   is_recording = false;
 }

@@ -15,13 +15,13 @@
 #include "os/memory.hpp"
 #include "os/peek.hpp"
 #include "os/warn.hpp"
-#include "runtime/config.hpp"
 #include "trace/compressor.hpp"
 #include "trace/description.hpp"
 #include "trace/folder.hpp"
 #include "trace/kept_segments.hpp"
 #include "trace/lock.hpp"
 #include "trace/reserve.hpp"
+#include "trace/settings.hpp"
 
 namespace hf::trace::file {
 namespace {
@@ -36,7 +36,7 @@ struct State {
   ino_t inode;
   long pid;
   std::chrono::nanoseconds start;
-  std::size_t buffer_bytes, older_bytes, generation, process_bytes;
+  std::size_t buffer_bytes, older_bytes, generation, process_bytes, files;
   std::size_t share_bytes, needed_bytes, length_at_pruning;  // Under TRACE_LIMIT.
   KeptSegments names;
   Compressor compressor;
@@ -91,9 +91,9 @@ bool publish_header() noexcept {
 
 // The processes that are running share the limit. One whose live blocks need more than its share takes that.
 void take_share(std::size_t checkpoint_bytes) noexcept {
-  const std::size_t share_bytes = folder::prune(state->path.data(), config.trace_limit_bytes);
+  const std::size_t share_bytes = folder::prune(state->path.data(), settings.limit_bytes);
   if (checkpoint_bytes != 0) state->needed_bytes = limit_for(checkpoint_bytes);
-  state->share_bytes = std::min(std::max(share_bytes, state->needed_bytes), config.trace_limit_bytes);
+  state->share_bytes = std::min(std::max(share_bytes, state->needed_bytes), settings.limit_bytes);
   state->length_at_pruning = state->header.length;
 }
 
@@ -102,8 +102,9 @@ void stop_while_locked(int error, std::size_t checkpoint_bytes = 0) noexcept {
   state->header.error = static_cast<std::uint64_t>(error);
   state->header.ending = Ending::stopped;
   publish_header();
-  const std::size_t advised = round_up(2 * std::max(limit_for(checkpoint_bytes), config.trace_limit_bytes), MiB);
-  const Text<160> too_small("the limit is ", hf::Bytes{config.trace_limit_bytes},
+  if (settings.is_late) return;
+  const std::size_t advised = round_up(2 * std::max(limit_for(checkpoint_bytes), settings.limit_bytes), MiB);
+  const Text<160> too_small("the limit is ", hf::Bytes{settings.limit_bytes},
                             ", which is too small for the live blocks and their stacks; try HUGEFIRST_TRACE_LIMIT=",
                             advised / MiB, "M or more");
   warn("tracing stopped, and ", Printable{state->path.data()}, " is cut here: ",
@@ -120,7 +121,7 @@ void remove_older() noexcept {
 bool make_room_for(std::size_t length) noexcept {
   if (!is_limited()) return true;
   if (length > state->length_at_pruning + state->share_bytes / 16) take_share(0);
-  const std::size_t limit = saturating_minus(config.trace_limit_bytes, 64);
+  const std::size_t limit = saturating_minus(settings.limit_bytes, 64);
   if (length + state->older_bytes > saturating_minus(state->share_bytes, 64)) remove_older();
   state->is_full = length >= full_bytes();
   return length <= limit;
@@ -251,32 +252,45 @@ void* map_for_this_process(std::size_t length) noexcept {
 
 bool start() noexcept {
   description::remember();
-  state = static_cast<State*>(map_for_this_process(sizeof(State)));
+  if (state == nullptr) state = static_cast<State*>(map_for_this_process(sizeof(State)));
   if (state != nullptr) mutex = &state->mutex;
   return state != nullptr;
 }
 
-bool create() noexcept {
+int create() noexcept {
   Writer stem(state->other_path);
   if (const int error = description::make_path_stem(stem)) {
-    warn("cannot trace to ", Printable{stem.view()},
-         stem.view().ends_with('/') ? ": " : "/: ", libc::error_text(error));
-    return state->is_open = false;
+    if (!settings.is_late)
+      warn("cannot trace to ", Printable{stem.view()}, stem.view().ends_with('/') ? ": " : "/: ",
+           libc::error_text(error));
+    return error;
   }
   state->pid = os::call(SYS_getpid);
   state->start = os::monotonic_time();
   int error = EEXIST;
-  for (unsigned image = 1; error == EEXIST; ++image) {
+  while (error == EEXIST) {
     Writer path(state->path);
-    path(stem.view(), image, extension);
+    path(stem.view(), ++state->files, extension);
     error = path.overflowed() ? ENAMETOOLONG : os::with_own_descriptors([&] {
       const os::File file(path.c_str(), O_RDWR | O_CREAT | O_EXCL, file_mode());
       return file.error() != 0 ? file.error() : begin(file);
     });
   }
-  if (error != 0) warn("cannot trace to ", Printable{state->path.data()}, ": ", libc::error_text(error));
+  if (error != 0 && !settings.is_late) warn("cannot trace to ", Printable{state->path.data()}, ": ", libc::error_text(error));
   if (error == 0 && is_limited()) take_share(state->header.length);
-  return state->is_open = error == 0;
+  state->is_open = error == 0;
+  return error;
+}
+
+void forget() noexcept {
+  if (state->mapped_header != nullptr)
+    os::call(SYS_munmap, std::exchange(state->mapped_header, nullptr), sizeof(FileHeader));
+  state->buffer_bytes = 0;
+}
+
+void write_path(Writer& path) noexcept {
+  const Held held;
+  if (is_open()) path(state->path.data());
 }
 
 bool is_open() noexcept { return state->is_open.load(std::memory_order_acquire); }
@@ -339,11 +353,11 @@ void remove_buffer_file(std::uint32_t number) noexcept {
   os::remove_file(path.c_str());
 }
 
-bool is_limited() noexcept { return config.trace_limit_bytes != unlimited; }
+bool is_limited() noexcept { return settings.limit_bytes != unlimited; }
 bool is_full() noexcept { return state->is_full.load(std::memory_order_relaxed); }
 
 // The digest takes a full buffer in about a millisecond.
-std::size_t limited_stream_bytes() noexcept { return config.trace_limit_bytes < 4 * MiB ? 8 * KiB : 32 * KiB; }
+std::size_t limited_stream_bytes() noexcept { return settings.limit_bytes < 4 * MiB ? 8 * KiB : 32 * KiB; }
 
 Successor::Successor() noexcept {
   {
@@ -367,7 +381,7 @@ Successor::Successor() noexcept {
 
 void Successor::append(SegmentKind kind, Bytes payload) noexcept {
   const std::size_t offset = std::exchange(length_, length_ + whole_bytes(payload.size()));
-  if (limit_for(length_) > config.trace_limit_bytes || length_ + state->header.length > config.trace_limit_bytes)
+  if (limit_for(length_) > settings.limit_bytes || length_ + state->header.length > settings.limit_bytes)
     fail(limit_too_small);
   if (error_ != 0) return;
   error_ = with_file(state->other_path.data(), inode_, [&](const os::File& file) {
@@ -412,13 +426,13 @@ bool Successor::finish(IdSet& needed) noexcept {
   return false;
 }
 
-void close() noexcept {
+void close(Ending ending) noexcept {
   const Held held;
   if (!state->is_open.exchange(false)) return;
-  state->header.ending = Ending::exited;
+  state->header.ending = ending;
   publish_header();
   // Copying a long trace would delay the exit, to save little. So would making a second file for a very short one.
-  if (!is_limited() && state->buffer_bytes > std::max(state->header.length / 32, 20 * KiB))
+  if (ending == Ending::exited && !is_limited() && state->buffer_bytes > std::max(state->header.length / 32, 20 * KiB))
     with_file(state->path.data(), state->inode,
               [](const os::File& file) { return replace_by_compressed_copy(file), 0; });
 }

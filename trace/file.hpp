@@ -13,11 +13,16 @@ namespace hf::trace::file {
 // Zeroed memory that a child finds zeroed again, however it was forked. So no lock in it is inherited.
 void* map_for_this_process(std::size_t length) noexcept;
 
-// Once, at start-up.
 [[nodiscard]] bool start() noexcept;
 
-// Makes the file. A forked child does so at its first event.
-[[nodiscard]] bool create() noexcept;
+// Makes the file. A forked child does so at its first event. Returns the error, or 0.
+[[nodiscard]] int create() noexcept;
+
+// After close(), when no thread is in an event.
+void forget() noexcept;
+
+// Nothing unless it is open.
+void write_path(Writer& path) noexcept;
 
 // Whether this process has a file, and is still writing to it.
 bool is_open() noexcept;
@@ -39,12 +44,12 @@ void hand_to(unsigned user) noexcept;
 Streams* add_buffer(std::size_t stream_bytes) noexcept;
 void unmap_buffer(Streams* buffer, std::size_t stream_bytes) noexcept;
 
-// Under TRACE_LIMIT a trace is two files, each of about half of it. When the newer is full, it becomes the older, and a
-// checkpoint begins the next.
 // Puts a hidden file beside the trace in the place of these pages, with their contents. See buffer_file_name.
 bool map_buffer_file(std::uint32_t number, void* pages, std::size_t length) noexcept;
 void remove_buffer_file(std::uint32_t number) noexcept;
 
+// Under TRACE_LIMIT a trace is two files, each of about half of it. When the newer is full, it becomes the older, and a
+// checkpoint begins the next.
 bool is_limited() noexcept;
 bool is_full() noexcept;
 std::size_t limited_stream_bytes() noexcept;
@@ -72,7 +77,7 @@ class Successor {
   std::size_t length_ = sizeof(FileHeader);
 };
 
-// At exit. Threads that are still running go on writing to their buffers, and do no harm.
-void close() noexcept;
+// Threads that are still in an event go on writing to their buffers, and do no harm.
+void close(Ending ending) noexcept;
 
 }  // namespace hf::trace::file

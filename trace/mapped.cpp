@@ -50,7 +50,8 @@ std::size_t shared_bytes_in(Span span) noexcept { return os::resident_bytes(span
 }  // namespace
 
 bool start() noexcept {
-  return (all = static_cast<Mappings*>(file::map_for_this_process(sizeof(Mappings)))) != nullptr;
+  if (all == nullptr) all = static_cast<Mappings*>(file::map_for_this_process(sizeof(Mappings)));
+  return all != nullptr;
 }
 
 std::size_t add(Span span, std::uint64_t flags, std::uint64_t number, int descriptor, std::uint64_t offset) noexcept {

@@ -139,7 +139,16 @@ bool in_order(Held::Wait wait, Work work) noexcept {
 
 }  // namespace
 
-bool start() noexcept { return (queue = static_cast<Queue*>(file::map_for_this_process(sizeof(Queue)))) != nullptr; }
+bool start() noexcept {
+  if (queue == nullptr) queue = static_cast<Queue*>(file::map_for_this_process(sizeof(Queue)));
+  return queue != nullptr;
+}
+
+void forget() noexcept {
+  while (queue->pop()) {
+  }
+  mapped::remove({0, UINTPTR_MAX});
+}
 
 bool follows(const MemoryCall& call) noexcept {
   return call.unmaps() || call.kind == MemoryCall::Kind::remap || call.discards() || call.gives(MADV_REMOVE);

@@ -9,6 +9,7 @@
 namespace hf::trace::memory_calls {
 
 [[nodiscard]] bool start() noexcept;
+void forget() noexcept;
 
 // Once one thread has unmapped some pages, another may map them again and be the first to say so. A ticket from before
 // the call tells the older mapping from the newer.

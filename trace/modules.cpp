@@ -33,8 +33,17 @@ struct Code {
   std::uint32_t number;
 };
 
+// A frame has 32 bits for its offset, so each 4 GiB with generated code in it is a module.
+struct Window {
+  std::uintptr_t start;
+  std::uint32_t number;
+};
+
 struct Table {
   std::uint32_t last_number;
+  std::uint64_t traces;  // Before this one.
+  std::size_t window_count;
+  std::array<Window, 256> windows;
   std::size_t count;
   std::atomic<const link_map*> interpreter_map;
   python::Interpreter interpreter;
@@ -115,6 +124,23 @@ void look_for_interpreter(const Module& module) noexcept {
   file::append(SegmentKind::interpreter, {table->payload.data(), out.cursor});
 }
 
+Place locate_generated(std::uintptr_t address) noexcept {
+  const std::uintptr_t start = round_down(address, 4 * GiB);
+  const Held held;
+  const std::span windows(table->windows.data(), table->window_count);
+  auto known = std::ranges::find(windows, start, &Window::start);
+  if (known == windows.end()) {
+    if (windows.size() == table->windows.size()) return {};
+    *known = {start, ++table->last_number};
+    ++table->window_count;
+    Output out{table->payload.data()};
+    out.number(known->number);
+    out.number(start);
+    file::append(SegmentKind::generated, {table->payload.data(), out.cursor});
+  }
+  return {known->number, start};
+}
+
 }  // namespace
 
 bool start() noexcept {
@@ -122,9 +148,17 @@ bool start() noexcept {
   return table != nullptr;
 }
 
+void forget() noexcept {
+  table->count = table->window_count = 0;
+  table->interpreter_map = nullptr;
+  table->has_tensor_pool = false;
+  ++table->traces;
+  ++unloads;
+}
+
 Place locate(std::uintptr_t address) noexcept {
   const auto holder = loader::module_of(to_pointer(address));
-  if (!holder) return {};
+  if (!holder) return locate_generated(address);
   const loader::Module& found = *holder;
   const Held held;
   const std::span loaded(table->loaded.data(), table->count);
@@ -136,7 +170,7 @@ Place locate(std::uintptr_t address) noexcept {
     write_load(*known, found);
     look_for_interpreter(*known);
   }
-  return {known->number, known->bias, found.unwind_index, known->map == table->interpreter_map};
+  return {known->number, known->bias, found.unwind_index, known->map == table->interpreter_map, false};
 }
 
 const python::Interpreter* interpreter() noexcept {
@@ -150,7 +184,7 @@ std::uint32_t number_of_code(std::string_view name, std::string_view file) noexc
   const auto bytes = [](std::string_view text) {
     return std::span(reinterpret_cast<const std::uint8_t*>(text.data()), text.size());
   };
-  const std::uint64_t hash = checksum(SegmentKind::code, name.size(), bytes(name)) ^
+  const std::uint64_t hash = checksum(SegmentKind::code, name.size(), bytes(name)) ^ table->traces << 48U ^
                              std::rotl(checksum(SegmentKind::code, file.size(), bytes(file)), 29);
   Code& code = table->codes[(hash ^ hash >> 32U) % table->codes.size()];
   if (code.hash == hash) return code.number;
@@ -186,10 +220,17 @@ void look_for_unloads() noexcept {
   }
 }
 
+void note_loader_at_work() noexcept {
+  const Held held;
+  look_for_unloads();
+  if (table->window_count != 0) ++unloads;
+}
+
 bool add_loaded(IdSet& ids) noexcept {
   const Held held;
-  return std::all_of(table->loaded.data(), table->loaded.data() + table->count,
-                     [&](const Module& module) { return ids.put(module.number, true) != nullptr; });
+  const auto add = [&](const auto& each) { return ids.put(each.number, true) != nullptr; };
+  return std::all_of(table->loaded.data(), table->loaded.data() + table->count, add) &&
+         std::all_of(table->windows.data(), table->windows.data() + table->window_count, add);
 }
 
 void keep_only_code_in(IdSet& ids) noexcept {

@@ -15,10 +15,10 @@ namespace hf::trace::modules {
 inline constinit std::atomic<std::uint32_t> unloads = 0;
 
 struct Place {
-  std::uint32_t module = 0;  // 0 for generated code.
+  std::uint32_t module = 0;  // 0 if a table is full.
   std::uintptr_t bias = 0;
   const void* unwind_index = nullptr;
-  bool is_interpreter = false;
+  bool is_interpreter = false, is_generated = true;
 
   Frame frame_at(std::uintptr_t address) const noexcept {
     return {module, module == 0 ? 0 : static_cast<std::uint32_t>(address - bias)};
@@ -26,6 +26,7 @@ struct Place {
 };
 
 [[nodiscard]] bool start() noexcept;
+void forget() noexcept;
 
 Place locate(std::uintptr_t address) noexcept;
 
@@ -39,6 +40,9 @@ std::uint32_t number_of_code(std::string_view name, std::string_view file) noexc
 void note_tensor_pool(const void* address_inside) noexcept;
 
 void look_for_unloads() noexcept;
+
+// A module may come to stand where another was, or generated code.
+void note_loader_at_work() noexcept;
 
 // False without memory.
 [[nodiscard]] bool add_loaded(IdSet& ids) noexcept;

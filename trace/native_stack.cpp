@@ -2,6 +2,7 @@
 
 #include "os/syscall.hpp"
 #include "trace/modules.hpp"
+#include "os/module_list.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;
 
@@ -19,14 +20,25 @@ bool is_own_code(std::uintptr_t address) noexcept {
 // No caller has this address, so a step with this slot is always unwound anew.
 constexpr std::uintptr_t no_address = 0;
 
+constexpr std::uint32_t unloads_mask = (1U << 30U) - 1;
+
+// Generated code has no unwind data, and neither have the parts of V8 that are written in its own assembler.
+constexpr FrameRule by_frame_pointer{16, -16, -8, FrameRule::fp, FrameRule::cfa, FrameRule::cfa, false};
+
 }  // namespace
 
 [[gnu::noinline]] void NativeStack::learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept {
   // A call may be a function's last instruction.
-  const modules::Place place = modules::locate(return_address - 1);
-  // A module may come to stand where generated code was, so that is looked up each time.
-  known = {place.module == 0 ? 0 : return_address, place.frame_at(return_address),
-           find_frame_rule(place.unwind_index, return_address - 1), unloads & INT32_MAX, place.is_interpreter};
+  const std::uintptr_t call = return_address - 1;
+  // Code that keeps no frame pointer may have led us to any number.
+  const bool is_code = loader::module_of(to_pointer(call)) || os::is_readable(call);
+  const modules::Place place = is_code ? modules::locate(call) : modules::Place{};
+  known = {return_address,
+           place.frame_at(return_address),
+           is_code ? find_frame_rule(place.unwind_index, call, by_frame_pointer) : FrameRule{},
+           unloads & unloads_mask,
+           place.is_interpreter,
+           place.is_generated};
 }
 
 // Coroutines and hand-written code have frames whose unwind data leads off the end of the stack.
@@ -57,7 +69,8 @@ inline bool NativeStack::unwind(Registers& at, Step& step) noexcept {
   const Known known = known_.find(
       address, [&](const Known& entry) { return entry.unloads == unloads_; },
       [&](Known& entry) { learn(entry, address, unloads_); });
-  step = {at, nullptr, nullptr, known.frame, 0, is_own_code(address), known.is_interpreter, false};
+  step = {at, nullptr, nullptr, known.frame, 0, is_own_code(address), known.is_interpreter, known.is_generated};
+  if (known.is_generated && (at.fp % sizeof at.fp != 0 || at.fp - at.sp > MiB)) return is_whole_ = false;
   const bool has_caller = step_to_caller(known.rule, at, [&](std::uintptr_t from, std::uintptr_t& to) {
     const std::uintptr_t* const slot = readable_word(from);
     if (slot == nullptr) return false;
@@ -66,7 +79,6 @@ inline bool NativeStack::unwind(Registers& at, Step& step) noexcept {
     return true;
   });
   if (known.rule.cfa_is_loaded) step.return_slot = &no_address;
-  if (known.frame.module == 0) is_whole_ = false;
   return has_caller && at.address != 0;
 }
 
@@ -90,16 +102,16 @@ inline void NativeStack::push(const Step& step) noexcept {
   if (count_++ != 0) {
     const Step& caller = (&own)[-1];
     own.hash = caller.hash;
-    own.reaches_python = caller.reaches_python;
+    own.reaches_python = own.reaches_python || caller.reaches_python;
     if (own.fp_slot == nullptr) own.fp_slot = &caller.at.fp;
   }
   if (!own.is_own) own.hash = hash_with(own.hash, own.frame);
-  own.reaches_python = own.reaches_python || own.is_interpreter || own.frame.module == 0;
+  own.reaches_python = own.reaches_python || own.is_interpreter;
 }
 
 [[gnu::noinline]] std::span<const NativeStack::Step> NativeStack::walk() noexcept {
   Registers at = registers_of_caller();
-  const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed);
+  const std::uint32_t unloads = modules::unloads.load(std::memory_order_relaxed) & unloads_mask;
   std::size_t kept = is_whole_ && unloads == unloads_ ? count_ : 0, inner = 0, shown = 0;
   unloads_ = unloads;
   is_whole_ = true;

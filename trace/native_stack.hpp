@@ -36,8 +36,8 @@ class NativeStack {
     std::uintptr_t return_address;
     Frame frame;
     FrameRule rule;
-    std::uint32_t unloads : 31;  // How many there had been when it was learnt.
-    bool is_interpreter : 1;
+    std::uint32_t unloads : 30;  // How many there had been when it was learnt.
+    bool is_interpreter : 1, is_generated : 1;
   };
 
   static void learn(Known& known, std::uintptr_t return_address, std::uint32_t unloads) noexcept;

@@ -2,14 +2,11 @@
 
 #include <atomic>
 
-#include "os/descriptors.hpp"
 #include "os/machine.hpp"
 #include "os/own_threads.hpp"
-#include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/free_sampler.hpp"
 #include "runtime/page_map.hpp"
-#include "trace/checkpoint.hpp"
 #include "trace/event.hpp"
 #include "trace/file.hpp"
 #include "trace/large_blocks.hpp"
@@ -18,7 +15,6 @@
 #include "trace/refusal.hpp"
 #include "trace/sampler.hpp"
 #include "trace/thread_buffer.hpp"
-#include "trace/watch.hpp"
 
 namespace hf::trace {
 namespace {
@@ -69,28 +65,6 @@ bool record_release(Op op, Space space, const void* block) noexcept {
 }
 
 }  // namespace
-
-void start() noexcept {
-  if (config.trace_folder.empty() || !file::start() || !modules::start()) return;
-  is_on = watch::start() && memory_calls::start() && checkpoint::start() && ThreadBuffer::start();
-  if (is_on) sampler::start();
-}
-
-void finish() noexcept {
-  if (!is_on || !file::is_this_process()) return;
-  const os::ProgramsDescriptors at_exit;
-  memory_calls::write_queued();
-  page_map::for_each([](const void* start, const Granule& granule) {
-    if (granule.use == Granule::Use::block)
-      record_measurement(static_cast<const char*>(start) + granule.offset, granule);
-  });
-  alone([] {
-    const ThreadBuffer::Turn turn;
-    watch::look_at_exit();
-    ThreadBuffer::publish_all();
-    file::close();
-  });
-}
 
 void note_allocation(Attributes attributes, std::size_t size, const void* block) noexcept {
   refusal::last = {};
@@ -186,12 +160,44 @@ void hand_file_to(unsigned user) noexcept {
   record(Time::exact, [&](ThreadBuffer&) { file::hand_to(user); });
 }
 
+void note_region_begin(std::uint64_t serial, std::string_view name) noexcept {
+  record(Time::exact,
+         [&](ThreadBuffer& buffer) { buffer.put(Op::region_begin, serial, modules::number_of_code("", name)); });
+}
+
+void note_region_on_gpu(std::uint64_t serial, int device, RegionChange change) noexcept {
+  record(Time::exact, [&](ThreadBuffer& buffer) {
+    buffer.put(Op::region_gpu, serial, device, change.peak_bytes,
+               zigzag(static_cast<std::uint64_t>(change.growth_bytes)));
+  });
+}
+
+void note_region_end(std::uint64_t serial, std::string_view name, std::uint64_t microseconds,
+                     RegionChange change) noexcept {
+  record(Time::exact, [&](ThreadBuffer& buffer) {
+    buffer.put(Op::region_end, serial, modules::number_of_code("", name), microseconds, change.peak_bytes,
+               zigzag(static_cast<std::uint64_t>(change.growth_bytes)));
+  });
+}
+
+void note_live_blocks() noexcept {
+  page_map::for_each([](const void* start, const Granule& granule) {
+    if (granule.use == Granule::Use::block)
+      record_measurement(static_cast<const char*>(start) + granule.offset, granule);
+  });
+}
+
+// A forked child may have no file yet.
+void write_path(Writer& path) noexcept {
+  record(Time::exact, [&](ThreadBuffer&) { file::write_path(path); });
+}
+
 void note_context_gone(std::uint64_t context) noexcept {
   record(Time::exact, [&](ThreadBuffer& buffer) { buffer.put(Op::context_gone, context); });
 }
 
 void note_loader_at_work() noexcept {
-  if (is_on) alone(modules::look_for_unloads);
+  if (is_on) alone(modules::note_loader_at_work);
 }
 
 }  // namespace hf::trace

@@ -3,6 +3,7 @@
 
 #include <hugefirst/hook.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -11,14 +12,12 @@
 #include "core/space.hpp"
 #include "core/span.hpp"
 #include "core/trace_format.hpp"
+#include "core/text.hpp"
 
 namespace hf::trace {
 
-// Fixed at start-up. The functions below do nothing without it.
-inline constinit bool is_on = false;
-
-void start() noexcept;
-void finish() noexcept;
+// The functions below do nothing without it. See trace/session.hpp.
+inline constinit std::atomic<bool> is_on = false;
 
 void note_allocation(Attributes attributes, std::size_t size, const void* block) noexcept;
 void note_failure(const Attributes& attributes, std::size_t size, int status) noexcept;
@@ -61,6 +60,21 @@ void note_child_ended(int pid, int wait_status) noexcept;
 
 // Before the process becomes another user, who has to be able to go on writing its trace.
 void hand_file_to(unsigned user) noexcept;
+
+struct RegionChange {
+  std::uint64_t peak_bytes;
+  std::int64_t growth_bytes;
+};
+void note_region_begin(std::uint64_t serial, std::string_view name) noexcept;
+void note_region_on_gpu(std::uint64_t serial, int device, RegionChange change) noexcept;
+void note_region_end(std::uint64_t serial, std::string_view name, std::uint64_t microseconds,
+                     RegionChange change) noexcept;
+
+// Measures the large blocks that are still live.
+void note_live_blocks() noexcept;
+
+// Of the trace file, if there is one.
+void write_path(Writer& path) noexcept;
 
 void note_context_gone(std::uint64_t context) noexcept;
 

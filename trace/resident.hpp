@@ -11,6 +11,8 @@ namespace hf::trace::resident {
 
 struct Totals {
   std::size_t peak_bytes = 0, anonymous_bytes = 0, file_bytes = 0, shared_bytes = 0;
+
+  std::size_t bytes() const noexcept { return anonymous_bytes + file_bytes + shared_bytes; }
 };
 Totals totals() noexcept;
 

@@ -5,6 +5,7 @@
 #include "runtime/counters.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "runtime/page_map.hpp"
+#include "trace/settings.hpp"
 
 constinit thread_local std::size_t hugefirst_bytes_to_sample = 0;
 
@@ -17,7 +18,7 @@ constexpr std::size_t bit_span_bytes = 16, word_span_bytes = 64 * bit_span_bytes
 [[gnu::tls_model("initial-exec")]] constinit thread_local std::uint64_t random_state = 0;
 
 std::size_t next_gap() noexcept {
-  return sampling::gap_bytes(config.trace_sample_bytes, sampling::next_random(random_state));
+  return sampling::gap_bytes(settings.sample_bytes, sampling::next_random(random_state));
 }
 
 std::size_t word_of(const void* block) noexcept { return to_number(block) % huge_page_bytes / word_span_bytes; }
@@ -26,11 +27,11 @@ std::uint64_t bit_of(const void* block) noexcept { return std::uint64_t{1} << to
 }  // namespace
 
 void start() noexcept {
-  if (config.trace_sample_bytes == 0) return;
-  limit_bytes = std::min(config.threshold_bytes, max_small_bytes) + 1;
+  limit_bytes = settings.sample_bytes == 0 ? 0 : std::min(config.threshold_bytes, max_small_bytes) + 1;
   // jemalloc sets 16 KiB aside for such a block. That must stay a small part of the heap, and out of counts and limits.
-  const bool is_counted = counts_small_blocks || config.host_limit.is_set();
-  if (config.trace_sample_bytes >= 512 * KiB && !is_counted) alignment = 64 * KiB;
+  // But without it every free is slower for good, also after a late trace has ended.
+  const bool is_counted = !settings.is_late && (config.reports() || config.host_limit.is_set());
+  alignment = settings.sample_bytes >= 512 * KiB && !is_counted ? 64 * KiB : 1;
 }
 
 void restart_in_child() noexcept { random_state = hugefirst_bytes_to_sample = 0; }

@@ -10,7 +10,7 @@ extern "C" [[gnu::tls_model("initial-exec"),
 
 namespace hf::trace::sampler {
 
-// Blocks below this size are sampled. It is 0 where every call is recorded. Fixed at start-up.
+// Blocks below this size are sampled. It is 0 where every call is recorded.
 inline constinit std::size_t limit_bytes = 0;
 
 void start() noexcept;

@@ -27,11 +27,11 @@ constexpr std::size_t contents_bytes = sizeof(Streams) + 2 * max_stream_bytes;
 constexpr std::uint64_t microseconds_per_publication = 25, max_saved_publications = 4096;
 
 struct Shared {
+  // The clock and thread buffer of the last event at any of the addresses that share a cell. They fill whole pages.
+  std::array<std::atomic<std::uint64_t>, 64 * KiB> stamps;
   std::atomic<std::uint32_t> image;  // 0 in a forked child that has had no event.
   ThreadBuffer *first, *common;
   std::uint32_t count;
-  // The clock and thread buffer of the last event at any of the addresses that share a cell.
-  alignas(64) std::array<std::atomic<std::uint64_t>, 64 * KiB> stamps;
 };
 
 constinit Shared* shared = nullptr;
@@ -45,12 +45,27 @@ struct Own {
 
 }  // namespace
 
-bool ThreadBuffer::start() noexcept {
-  shared = static_cast<Shared*>(file::map_for_this_process(sizeof(Shared)));
-  if (shared == nullptr || !file::create()) return false;
-  shared->image = ++last_image;
-  reserve::set_aside();
-  return true;
+int ThreadBuffer::start() noexcept {
+  if (shared == nullptr) {
+    shared = static_cast<Shared*>(file::map_for_this_process(sizeof(Shared)));
+    if (shared == nullptr) return ENOMEM;
+    reserve::set_aside();
+  }
+  if (shared->image == 0) shared->image = ++last_image;
+  return file::create();
+}
+
+// The buffers stay with their threads, whose lists of robust mutexes lead through them.
+void ThreadBuffer::forget_all() noexcept {
+  for (ThreadBuffer* buffer = shared->first; buffer != nullptr; buffer = buffer->next_) {
+    buffer->leave_file();
+    buffer->is_announced_ = false;
+    buffer->publications_left_ = max_saved_publications;
+    if (!std::exchange(buffer->has_own_file_, false)) continue;
+    os::call(SYS_mmap, buffer->contents_, contents_bytes, long{PROT_READ | PROT_WRITE},
+             long{MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED}, -1L, 0L);
+  }
+  if (!libc::is_single_threaded()) os::advise(shared->stamps.data(), sizeof shared->stamps, MADV_DONTNEED);
 }
 
 ThreadBuffer::Turn::Turn() noexcept {
@@ -96,12 +111,6 @@ ThreadBuffer* ThreadBuffer::make() noexcept {
   }
   buffer->thread_ = os::call(SYS_gettid);
   buffer->is_announced_ = false;
-  if (!file::is_limited()) {
-    if (!buffer->has_room() && !buffer->make_room()) return nullptr;
-    buffer->tick();
-    buffer->put(Op::thread, buffer->thread_);
-    buffer->commit();
-  }
   return own_buffer.buffer = buffer;
 }
 
@@ -112,7 +121,17 @@ ThreadBuffer* ThreadBuffer::own() noexcept {
     return nullptr;
   if (file::is_limited()) [[unlikely]]
     return buffer->join_common();
+  if (!buffer->is_announced_ && !buffer->announce()) [[unlikely]]
+    return nullptr;
   return buffer->has_room() || buffer->make_room() ? buffer : nullptr;
+}
+
+[[gnu::noinline]] bool ThreadBuffer::announce() noexcept {
+  if (!has_room() && !make_room()) return false;
+  tick();
+  put(Op::thread, thread_);
+  commit();
+  return is_announced_ = true;
 }
 
 [[gnu::noinline]] ThreadBuffer* ThreadBuffer::join_common() noexcept {
@@ -127,18 +146,24 @@ ThreadBuffer* ThreadBuffer::own() noexcept {
   return &common;
 }
 
-// Its stream has to stand alone.
 bool ThreadBuffer::begin_next_file() noexcept {
   commit();
   if (!flush() || !checkpoint::begin_next_file()) return false;
+  leave_file();
+  thread_ = 0;
+  return true;
+}
+
+// Its next stream has to stand alone.
+void ThreadBuffer::leave_file() noexcept {
+  if (buffer_ == nullptr) return;
   file::unmap_buffer(std::exchange(buffer_, nullptr), std::exchange(stream_bytes_, 0));
   records_limit_ = nullptr;
-  clock_ = last_frame_count_ = sequence_ = 0;
-  thread_ = 0;
+  clock_ = cycles_at_tick_ = last_frame_count_ = sequence_ = 0;
   attributes_ = {};
   model_ = {};
-  std::ranges::fill(stack_hashes_, 0);
-  return true;
+  // No stack then has the hash that it had, which is quicker than clearing the slots.
+  salt_ += 2;
 }
 
 // A store to the file's pages would raise SIGBUS once the file is truncated, or a copy-on-write disk is full.
@@ -238,6 +263,7 @@ void ThreadBuffer::put_attributes(const Attributes& attributes) noexcept {
 // Each stack has two slots to choose from. One that has been pushed out is defined again.
 template <class Frames>
 inline std::size_t ThreadBuffer::slot_for(std::uint64_t hash, Frames frames) noexcept {
+  hash += salt_;
   std::size_t slot = hash / (UINT64_MAX / stack_slots + 1);
   if (stack_hashes_[slot] == hash) [[likely]]
     return slot;

@@ -20,7 +20,11 @@ namespace hf::trace {
 // Starts as zeros, in a mapping of its own.
 class ThreadBuffer {
  public:
-  [[nodiscard]] static bool start() noexcept;
+  // Makes the file. Returns the error, or 0.
+  [[nodiscard]] static int start() noexcept;
+
+  // After the file has been closed, when no thread is in an event.
+  static void forget_all() noexcept;
 
   // Is held around each event, and does something only under TRACE_LIMIT.
   class [[nodiscard]] Turn {
@@ -69,7 +73,7 @@ class ThreadBuffer {
       publish_own();
   }
 
-  // At exit.
+  // Before the file is closed.
   static void publish_all() noexcept;
 
  private:
@@ -82,7 +86,9 @@ class ThreadBuffer {
   bool make_room() noexcept;
   bool flush() noexcept;
   ThreadBuffer* join_common() noexcept;
+  bool announce() noexcept;
   bool begin_next_file() noexcept;
+  void leave_file() noexcept;
   template <class Frames>
   std::size_t slot_for(std::uint64_t hash, Frames frames) noexcept;
   void define_stack(std::size_t slot, std::span<const Frame> frames) noexcept;
@@ -95,7 +101,7 @@ class ThreadBuffer {
   std::uint64_t published_lengths_, publications_left_;
   std::uint8_t* start_;
   std::size_t stream_bytes_;
-  std::uint64_t clock_, cycles_at_tick_;
+  std::uint64_t clock_, cycles_at_tick_, salt_;
   std::uint32_t number_, sequence_;
   Attributes attributes_;
   AddressModel model_;

@@ -8,7 +8,7 @@ namespace hf::trace {
 
 std::uint64_t Unwinder::walk() noexcept {
   const NativeStack::Step& innermost = native_.walk().back();
-  // Generated code ends the walk, but its Python callers can still be known.
+  // Generated code may end the walk, but its Python callers can still be known.
   interpreter_ = innermost.reaches_python ? modules::interpreter() : nullptr;
   lines_ = interpreter_ != nullptr ? python_.read(*interpreter_) : decltype(lines_){};
   std::uint64_t hash = innermost.hash;

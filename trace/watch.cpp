@@ -10,6 +10,7 @@
 #include "trace/mapped.hpp"
 #include "trace/modules.hpp"
 #include "trace/resident.hpp"
+#include "trace/settings.hpp"
 
 namespace hf::trace::watch {
 namespace {
@@ -37,10 +38,11 @@ struct Task {
 
 struct State {
   std::atomic<std::uint64_t> next_glance;  // `never` while a thread is at it.
-  bool is_begun;                           // False in a forked child.
+  bool is_begun;                           // False in a forked child, and in a late trace.
   Task huge_pages, parts;
   std::size_t last_bytes, highest_bytes;  // When the parts were measured.
   std::size_t bytes_at_huge_count;        // The highest at which huge pages were.
+  std::size_t earlier_peak_bytes;         // The kernel's, before a late trace.
 };
 
 constinit State* state = nullptr;
@@ -72,6 +74,13 @@ bool put_large_blocks(ThreadBuffer& buffer) noexcept {
   return true;
 }
 
+void put_totals(ThreadBuffer& buffer, const resident::Totals& totals, resident::Fixtures fixtures) noexcept {
+  if (totals.peak_bytes == 0) return;
+  buffer.put(Op::resident, totals.peak_bytes > state->earlier_peak_bytes ? totals.peak_bytes : totals.bytes(),
+             totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes, fixtures.static_bytes,
+             fixtures.stack_bytes);
+}
+
 void put_parts(ThreadBuffer& buffer) noexcept {
   const resident::Totals totals = resident::totals();
   const Held held;
@@ -87,9 +96,17 @@ void put_parts(ThreadBuffer& buffer) noexcept {
   }
   const resident::Fixtures fixtures =
       totals.anonymous_bytes >= min_step_bytes ? resident::fixtures(mapped::overlaps) : resident::Fixtures{};
-  if (totals.peak_bytes == 0) return;
-  buffer.put(Op::resident, totals.peak_bytes, totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes,
-             fixtures.static_bytes, fixtures.stack_bytes);
+  put_totals(buffer, totals, fixtures);
+}
+
+void put_beginning(ThreadBuffer& buffer) noexcept {
+  for (large_blocks::Slot& slot : large_blocks::slots) slot.start = 0;
+  const resident::Totals totals = resident::totals();
+  buffer.put(Op::inherited, totals.anonymous_bytes);
+  if (!settings.is_late) return;
+  state->earlier_peak_bytes = totals.peak_bytes;
+  state->last_bytes = state->highest_bytes = state->bytes_at_huge_count = totals.bytes();
+  put_totals(buffer, totals, {});
 }
 
 // Each task gets 2% of the time while the process's size changes, and else less. A peak that is higher by a sixteenth
@@ -115,10 +132,12 @@ void glance(ThreadBuffer& buffer, std::uint64_t now) noexcept {
 }  // namespace
 
 bool start() noexcept {
-  state = static_cast<State*>(file::map_for_this_process(sizeof(State)));
+  if (state == nullptr) state = static_cast<State*>(file::map_for_this_process(sizeof(State)));
   if (state == nullptr) return false;
-  state->is_begun = true;
-  state->next_glance = glance_gap;
+  // What a task cost in the last trace still holds.
+  state->parts.last = state->huge_pages.last = 0;
+  state->is_begun = !settings.is_late;
+  state->next_glance = settings.is_late ? 0 : glance_gap;
   return mapped::start();
 }
 
@@ -126,15 +145,19 @@ ThreadBuffer* tick(ThreadBuffer& buffer) noexcept {
   const std::uint64_t now = buffer.tick();
   std::uint64_t due = state->next_glance.load(std::memory_order_relaxed);
   if (now < due || !state->next_glance.compare_exchange_strong(due, never)) return &buffer;
-  if (std::exchange(state->is_begun, true)) {
-    glance(buffer, now);
-  } else {
-    for (large_blocks::Slot& slot : large_blocks::slots) slot.start = 0;
-    buffer.put(Op::inherited, resident::totals().anonymous_bytes);
-  }
+  std::exchange(state->is_begun, true) ? glance(buffer, now) : put_beginning(buffer);
+  if (const auto follow = follower.load()) follow();
   const bool has_room = makes_room(buffer);
   state->next_glance = (has_room ? buffer.tick() : now) + glance_gap;
   return has_room ? &buffer : nullptr;
+}
+
+void look_at_end() noexcept {
+  ThreadBuffer* const buffer = ThreadBuffer::own();
+  if (buffer == nullptr || state->next_glance.exchange(never) == never) return;
+  buffer->tick();
+  if (machine::resident_bytes() > state->last_bytes + min_step_bytes) put_parts(*buffer);
+  buffer->commit();
 }
 
 void look_at_exit() noexcept {

@@ -6,6 +6,7 @@
 #include "cli/doctor/findings.hpp"
 #include "cli/failure.hpp"
 #include "cli/table.hpp"
+#include "cli/preflight.hpp"
 
 namespace hf::cli {
 namespace {
@@ -46,7 +47,10 @@ std::string checks_text(const nlohmann::ordered_json& checks) {
 
 int doctor(const DoctorArguments& arguments) {
   Findings findings;
-  const ProgramSettings settings(arguments.program.empty() ? "" : find_program(arguments.program));
+  const std::filesystem::path program = arguments.program.empty() ? "" : find_program(arguments.program);
+  if (const auto obstacle = program.empty() ? std::nullopt : preload_obstacle(program))
+    findings.add("program", Health::problem, *obstacle + ", so the preload cannot apply");
+  const ProgramSettings settings(program);
   const Config& config = settings.config();
   examine_settings(findings, settings);
   examine_host(findings, arguments.buffer_bytes);

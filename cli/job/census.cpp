@@ -16,11 +16,6 @@ namespace {
 constexpr std::size_t max_places = 4;
 constexpr std::string_view deleted_mark = " (deleted)";
 
-std::string_view next_word(std::string_view& line) {
-  line = after(line, line.find_first_not_of(' '));
-  return take_until(line, " ");
-}
-
 std::optional<struct stat> status_of_file(const std::string& path, ino_t inode = 0) {
   struct stat status {};
   const bool is_it = os::file_status(path.c_str(), status) == 0 && (inode == 0 || status.st_ino == inode);
@@ -46,51 +41,6 @@ void add_place(MappedObject& object, std::uint64_t pid, std::uint64_t address) {
 }
 
 }  // namespace
-
-struct Census::Mapping {
-  Span span;
-  bool is_shared = false;
-  dev_t device = 0;
-  ino_t inode = 0;
-  std::string_view name;
-  std::uint64_t resident = 0, divided = 0, anonymous = 0, clean = 0, dirty = 0, huge = 0;
-  std::uint64_t own_hugetlb = 0, shared_hugetlb = 0;
-
-  explicit Mapping(std::string_view line) {
-    span.start = parse_hexadecimal(take_until(line, "-"));
-    span.end = parse_hexadecimal(take_until(line, " "));
-    is_shared = next_word(line).ends_with('s');
-    next_word(line);
-    const auto major = static_cast<unsigned>(parse_hexadecimal(take_until(line, ":")));
-    device = makedev(major, static_cast<unsigned>(parse_hexadecimal(next_word(line))));
-    inode = parse_number(next_word(line)).value_or(0);
-    name = trim(line);
-  }
-
-  void take(std::string_view line) {
-    if (line.ends_with(" 0 kB")) return;
-    const std::string_view key = take_until(line, ":");
-    std::uint64_t* const field = key == "Rss"                                        ? &resident
-                                 : key == "Pss"                                      ? &divided
-                                 : key == "Anonymous"                                ? &anonymous
-                                 : key == "Private_Clean"                            ? &clean
-                                 : key == "Private_Dirty"                            ? &dirty
-                                 : key == "Private_Hugetlb"                          ? &own_hugetlb
-                                 : key == "Shared_Hugetlb"                           ? &shared_hugetlb
-                                 : key == "AnonHugePages" || key == "ShmemPmdMapped" ? &huge
-                                                                                     : nullptr;
-    if (field != nullptr) *field += parse_number(next_word(line)).value_or(0) * KiB;
-  }
-
-  // A private mapping of a file has pages of both kinds, and the kernel divides only their sum.
-  std::uint64_t divided_anonymous() const {
-    if (anonymous >= resident) return divided;
-    const std::uint64_t alone = std::min(dirty, anonymous), with_others = saturating_minus(resident, clean + dirty);
-    return alone +
-           static_cast<std::uint64_t>(__uint128_t{anonymous - alone} * saturating_minus(divided, clean + dirty) /
-                                      std::max<std::uint64_t>(with_others, 1));
-  }
-};
 
 // File times are by a coarser clock.
 Census::Census() : start_microseconds_(os::microseconds_since_1970() - 20'000) {
@@ -121,7 +71,7 @@ bool Census::is_new(const struct stat& status) const {
   return std::cmp_greater_equal(status.st_mtim.tv_sec * 1'000'000 + status.st_mtim.tv_nsec / 1000, start_microseconds_);
 }
 
-void Census::add_mapping(const ProcessState& process, const Mapping& mapping, ProcessCount& count) {
+void Census::add_mapping(const ProcessState& process, const SmapsEntry& mapping, ProcessCount& count) {
   const std::uint64_t hugetlb = mapping.own_hugetlb + mapping.shared_hugetlb;
   const std::uint64_t own = mapping.is_shared ? 0 : mapping.divided_anonymous();
   count.resident_bytes += mapping.resident + hugetlb;
@@ -178,16 +128,7 @@ std::optional<ProcessCount> Census::add(const ProcessState& process) {
   const std::string text = read_text(process.folder + "smaps");
   if (text.empty()) return std::nullopt;
   ProcessCount count;
-  for (std::string_view lines = text; !lines.empty();) {
-    const auto take_line = [&] {
-      const std::string_view line = first(lines, lines.find('\n'));
-      lines = after(lines, line.size() + 1);
-      return line;
-    };
-    Mapping mapping(take_line());
-    while (!lines.empty() && lines[0] >= 'A' && lines[0] <= 'Z') mapping.take(take_line());
-    add_mapping(process, mapping, count);
-  }
+  for_each_mapping(text, [&](const SmapsEntry& mapping) { add_mapping(process, mapping, count); });
   add_open_files(process);
   return count;
 }

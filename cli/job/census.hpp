@@ -9,6 +9,7 @@
 #include "cli/job/node_record.hpp"
 #include "cli/job/process_table.hpp"
 #include "core/span.hpp"
+#include "cli/job/smaps.hpp"
 
 namespace hf::cli {
 
@@ -39,9 +40,7 @@ class Census {
     std::optional<struct stat> status;
   };
 
-  struct Mapping;
-
-  void add_mapping(const ProcessState& process, const Mapping& mapping, ProcessCount& count);
+  void add_mapping(const ProcessState& process, const SmapsEntry& mapping, ProcessCount& count);
   void add_open_files(const ProcessState& process);
   bool is_in_memory_folder(std::string_view path) const;
   bool is_new(const struct stat& status) const;

@@ -64,7 +64,8 @@ std::vector<const ProcessState*> JobMembers::look() {
   std::erase_if(start_ticks_, [&](const auto& member) {
     const ProcessState* const process = table_.find(member.first);
     if (process == nullptr || process->start_ticks != member.second) return true;
-    if (!is_borrowing_memory(*process)) alive.push_back(process);
+    // This command may be a child of the process that it was pointed at.
+    if (!is_borrowing_memory(*process) && std::cmp_not_equal(process->pid, getpid())) alive.push_back(process);
     return false;
   });
   std::ranges::stable_sort(alive, {}, &ProcessState::start_ticks);

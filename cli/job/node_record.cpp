@@ -1,11 +1,16 @@
 #include "cli/job/node_record.hpp"
 
+#include <unistd.h>
+
+#include <climits>
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "cli/failure.hpp"
 #include "os/file.hpp"
+#include "cli/host_name.hpp"
+#include "os/path_template.hpp"
 
 namespace hf::cli {
 
@@ -29,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(JobMoment, microseconds, bytes, 
                                                 page_table_bytes, shared_huge_bytes, file_bytes, is_from_cgroup,
                                                 processes, objects)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(NodeRecord, format, hostname, name, limit_bytes, has_cgroup_limit, held,
-                                                peak, processes, out_of_memory_microseconds)
+                                                peak, processes, already_resident, out_of_memory_microseconds)
 
 void Series::add(std::uint64_t microseconds, std::uint64_t bytes, std::size_t max_points) {
   if (!points.empty()) {
@@ -61,6 +66,13 @@ std::uint64_t Series::highest(std::uint64_t from, std::uint64_t to) const {
     bytes = point.microseconds <= from ? point.bytes : std::max(bytes, point.bytes);
   }
   return bytes;
+}
+
+std::string new_record_name(std::string_view program) {
+  const std::string host = host_name();
+  Text<PATH_MAX> name;
+  add_own_name(program, {static_cast<std::uint64_t>(getpid()), host}, name);
+  return fmt::format("{}{}{}", after(name.view(), 1), std::time(nullptr), NodeRecord::extension);
 }
 
 NodeRecord read_node_record(const std::filesystem::path& path) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -78,8 +79,12 @@ struct NodeRecord {
   Series held;
   JobMoment peak;
   std::vector<SeenProcess> processes;
+  std::map<std::string, std::uint64_t> already_resident;  // By kind, where the job ran before the trace began.
   std::vector<std::uint64_t> out_of_memory_microseconds;  // When the kernel was seen to have killed someone here.
 };
+
+// For a record's file: that of this command's run of a program.
+std::string new_record_name(std::string_view program);
 
 // Throws a Failure that names the file and the cause.
 NodeRecord read_node_record(const std::filesystem::path& path);

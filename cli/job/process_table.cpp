@@ -58,7 +58,7 @@ const ProcessState* ProcessTable::find(std::uint64_t pid) {
 }
 
 // The status takes three times as long as the stat, so it is read only for a process that has changed.
-bool ProcessTable::read(std::uint64_t pid, Entry& entry) {
+bool ProcessTable::read(std::uint64_t pid, Entry& entry) const {
   ProcessState& state = entry.state;
   state.folder = fmt::format("/proc/{}/", pid);
   std::array<char, KiB> buffer;  // Filled by the call.
@@ -93,6 +93,8 @@ bool ProcessTable::read(std::uint64_t pid, Entry& entry) {
   state.peak_bytes = field_in(status, "VmHWM") + state.hugetlb_bytes;
   // A sandbox such as gVisor gives only the sum.
   if (state.anonymous_bytes + state.file_bytes == 0) state.anonymous_bytes = field_in(status, "VmRSS");
+  if (!entry.first_peak_bytes) entry.first_peak_bytes = state.peak_bytes;
+  if (ignores_earlier_peaks_ && state.peak_bytes <= *entry.first_peak_bytes) state.peak_bytes = state.resident_bytes();
   return state.resident_bytes() != 0;
 }
 

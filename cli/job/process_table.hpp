@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,9 @@ struct ProcessState {
 
 class ProcessTable {
  public:
+  // For a job that has run for some time: a peak from before the first look at a process does not count.
+  void ignore_earlier_peaks() { ignores_earlier_peaks_ = true; }
+
   void begin_look();
 
   // Null if it has ended. Valid until the next look.
@@ -36,13 +40,15 @@ class ProcessTable {
   struct Entry {
     ProcessState state;
     std::uint64_t look = 0, resident_pages = 0;
+    std::optional<std::uint64_t> first_peak_bytes;
     bool is_alive = false;
   };
 
-  static bool read(std::uint64_t pid, Entry& entry);
+  bool read(std::uint64_t pid, Entry& entry) const;
 
   std::map<std::uint64_t, Entry> entries_;
   std::uint64_t look_ = 1;
+  bool ignores_earlier_peaks_ = false;
 };
 
 std::vector<std::uint64_t> all_pids();

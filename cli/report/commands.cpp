@@ -80,14 +80,6 @@ std::string statistics_text(const std::vector<fs::path>& files, bool is_json, in
 
 }  // namespace
 
-std::string brief_report(const std::vector<fs::path>& traces, const std::optional<NodeRecord>& node) {
-  CallTree tree;
-  Symbols symbols(tree);
-  Job job = open_job(traces, node ? std::vector{*node} : std::vector<NodeRecord>());
-  read_events(job, tree);
-  return overview_text(make_document(job, symbols, {.depth = 2}));
-}
-
 int report(ReportArguments arguments) {
   const std::vector<Condition> conditions(arguments.conditions.begin(), arguments.conditions.end());
   if (!arguments.is_html && !arguments.is_json) {
@@ -98,7 +90,7 @@ int report(ReportArguments arguments) {
   if (arguments.is_html) choose_page_file(arguments);
   Inputs inputs = find_inputs(arguments.paths, arguments.run);
   const bool needs_traces = (arguments.is_json && !inputs.traces.empty()) || arguments.is_html || !conditions.empty() ||
-                            !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to;
+                            !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to || arguments.range.region;
   const std::vector<fs::path> statistics =
       needs_traces ? std::vector<fs::path>() : std::exchange(inputs.statistics, {});
   for (const fs::path& file : statistics) {
@@ -115,7 +107,12 @@ int report(ReportArguments arguments) {
   }
 
   CallTree tree;
-  Symbols symbols(tree, arguments.keeps_interpreter);
+  NamePlaces places = name_places(inputs.traces, arguments.binaries);
+  if (!arguments.earlier_path.empty()) {
+    const NamePlaces more = name_places(find_inputs({arguments.earlier_path}, {true}).traces, {});
+    places.trace_folders.insert(places.trace_folders.end(), more.trace_folders.begin(), more.trace_folders.end());
+  }
+  Symbols symbols(tree, arguments.keeps_interpreter, std::move(places));
   const Extent extent{arguments.top.value_or(arguments.is_html   ? 100
                                              : arguments.is_json ? 20
                                                                  : 5),
@@ -172,8 +169,9 @@ int export_traces(const ExportArguments& arguments) {
   std::uint32_t space_bits = every_space | bit(mapped_space);
   for (const Space space : traced_spaces) space_bits = arguments.space == traced_names[space] ? bit(space) : space_bits;
   CallTree tree;
-  Symbols symbols(tree, arguments.keeps_interpreter);
-  Job job = open_traces(find_inputs(arguments.paths, arguments.run));
+  Inputs inputs = find_inputs(arguments.paths, arguments.run);
+  Symbols symbols(tree, arguments.keeps_interpreter, name_places(inputs.traces, arguments.binaries));
+  Job job = open_traces(std::move(inputs));
   for (const std::string& note : job.notes) say("{}", printable_line(note));
   if (arguments.format == "perfetto") {
     write_output(arguments.output,

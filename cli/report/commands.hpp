@@ -1,7 +1,6 @@
 // hugefirst report and hugefirst export. Each returns its exit status.
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,7 +13,7 @@ namespace hf::cli {
 inline constexpr int condition_status = 3;
 
 struct ReportArguments {
-  std::vector<std::string> paths, conditions;
+  std::vector<std::string> paths, conditions, binaries;
   std::string earlier_path, output;
   bool is_json = false, is_html = false, is_full = false, keeps_interpreter = false;
   std::optional<std::size_t> top, depth;
@@ -23,15 +22,12 @@ struct ReportArguments {
 };
 
 struct ExportArguments {
-  std::vector<std::string> paths;
+  std::vector<std::string> paths, binaries;
   std::string format, output, space, figure = "peak_bytes";
   bool keeps_interpreter = false;
   TimeRange range;
   RunChoice run;
 };
-
-// The report on one screen.
-std::string brief_report(const std::vector<std::filesystem::path>& traces, const std::optional<NodeRecord>& node);
 
 int report(ReportArguments arguments);
 int export_traces(const ExportArguments& arguments);

@@ -47,7 +47,7 @@ std::map<int, int> match_lines(const Lines& before, const Lines& after) {
 }
 
 std::string function_of(const Symbol& symbol) {
-  return symbol.function.substr(0, symbol.is_python() ? symbol.function.rfind(':') : std::string::npos);
+  return symbol.function.substr(0, symbol.is_script() ? symbol.function.rfind(':') : std::string::npos);
 }
 
 class SiteMatcher {

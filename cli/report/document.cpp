@@ -11,6 +11,7 @@
 #include "cli/report/site_list.hpp"
 #include "cli/resident_peaks.hpp"
 #include "core/policy.hpp"
+#include "cli/report/regions.hpp"
 
 namespace hf::cli {
 namespace {
@@ -36,7 +37,7 @@ Json traced_process_to_json(const Process& process) {
                {"command", identity.command},
                {"pid", identity.pid},
                {"parent_pid", identity.parent_pid},
-               {"ending", endings[static_cast<std::size_t>(process.ending)]},
+               {"ending", process.is_detached ? "detached" : endings[static_cast<std::size_t>(process.ending)]},
                {"start_seconds", seconds(process.delay_microseconds)},
                {"seconds", seconds(analysis.microseconds)},
                {"is_running", process.is_running},
@@ -150,9 +151,8 @@ Json modules_to_json(const Job& job) {
   }
   Json list = Json::array();
   for (const auto& [binary, count] : counts) {
-    const std::span id(reinterpret_cast<const unsigned char*>(binary.build_id.data()), binary.build_id.size());
     list.push_back({{"path", binary.path},
-                    {"build_id", fmt::format("{:02x}", fmt::join(id, ""))},
+                    {"build_id", hexadecimal(binary.build_id)},
                     {"loads", count.first},
                     {"unloads", count.second}});
   }
@@ -188,6 +188,8 @@ void add_notes_on_time(const Job& job, std::vector<std::string>& notes) {
         "live blocks, the peaks and a coarse history, but no counts.{}",
         time_text(detail), failures == 0 ? "" : fmt::format(" {} requests failed in it.", grouped(failures))));
   }
+  if (std::ranges::any_of(job.processes, &Process::is_detached))
+    notes.emplace_back("The trace ended while the program ran on, so \"never freed\" is what was made in it and still held.");
   if (const auto running = std::ranges::count(job.processes, true, &Process::is_running); running != 0) {
     notes.push_back(fmt::format("{} still running, so \"never freed\" is what is still held.",
                                 job.processes.size() == 1
@@ -290,6 +292,8 @@ Json make_document(const Job& job, Symbols& symbols, Extent extent) {
   }
   add_measurements(job, document);
   document["device"]["gpus"] = gpus_to_json(job, symbols, extent);
+  document["added_peak_bytes"] = added_together(job);
+  document["regions"] = regions_to_json(job);
   add_holders(job, symbols, extent, document);
   add_opening(job, document);
   document["out_of_memory"] = shortages_to_json(job, symbols, extent);

@@ -4,6 +4,7 @@
 
 #include "cli/trace/job_peak.hpp"
 #include "cli/trace/names.hpp"
+#include "cli/trace/java_heap.hpp"
 
 namespace hf::cli {
 namespace {
@@ -34,6 +35,7 @@ class HolderList {
     Frames frames = symbols_.site_of(holding.stack, extent_.depth);
     const auto is_interpreter = [](const Symbol* symbol) { return symbol->kind == Symbol::Kind::interpreter; };
     if (!symbols_.keeps_interpreter() && std::ranges::any_of(frames, is_interpreter)) frames = {}, kind = "interpreter";
+    if (frames.size() == 1 && frames[0]->function == JavaHeap::name) frames = {}, kind = "java_heap";
     if (name.empty() && holding.name != CallTree::root) name = symbols_.frames_of(holding.name)[0]->function;
     const bool is_by_name = kind == "file" || frames.empty();
     Row& row = rows_[{kind, device, line_of(frames), is_by_name ? without_numbers(name, kind) : ""}];
@@ -111,8 +113,8 @@ class HolderList {
   // In native code the caller counts too, since one helper often allocates for many.
   Frames line_of(const Frames& frames) const {
     if (extent_.is_depth_given) return frames;
-    auto line = std::ranges::find(frames, Symbol::Kind::python_user, &Symbol::kind);
-    if (line == frames.end()) line = std::ranges::find_if(frames, &Symbol::is_python);
+    auto line = std::ranges::find(frames, Symbol::Kind::script_user, &Symbol::kind);
+    if (line == frames.end()) line = std::ranges::find_if(frames, &Symbol::is_script);
     if (line != frames.end()) return {*line};
     line = std::ranges::find_if(
         frames, [](const Symbol* each) { return !is_plumbing(each->function, each->module, each->file); });
@@ -186,7 +188,7 @@ PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& l
       // Its own measurement is the better, if the job's peak was at that.
       const Analysis& analysis = process->analysis;
       const double highest = analysis.highest_moment.anonymous_bytes;
-      const bool is_at_own_peak = std::abs(static_cast<double>(share.bytes) - highest) < highest / 10;
+      const bool is_at_own_peak = process->identity.is_late || std::abs(static_cast<double>(share.bytes) - highest) < highest / 10;
       parts.requested +=
           list.add_own(is_at_own_peak && !analysis.at_highest_moment.empty() ? analysis.at_highest_moment
                                                                              : analysis.at_job_peak.holdings,

@@ -95,6 +95,7 @@ Inputs find_inputs(const std::vector<std::string>& paths, RunChoice run) {
       const bool is_companion =
           file.extension() == trace::older_extension || file.extension() == trace::unfinished_extension;
       if (is_companion && std::ranges::count(paths, fs::path(file).replace_extension().string()) != 0) continue;
+      if (file.extension() == StoredNames::extension) continue;
       if (file.extension() == NodeRecord::extension) {
         records.insert(whole);
       } else if (!TraceFile::looks_like_one(file)) {
@@ -110,6 +111,16 @@ Inputs find_inputs(const std::vector<std::string>& paths, RunChoice run) {
   add_records_beside(traces, folders_of_files, records);
   inputs.node_records.assign(records.begin(), records.end());
   return inputs;
+}
+
+NamePlaces name_places(const std::vector<fs::path>& traces, const std::vector<std::string>& binaries) {
+  std::set<fs::path> folders;
+  for (const fs::path& trace : traces) folders.insert(fs::absolute(trace).parent_path());
+  for (const std::string& path : binaries) {
+    if (std::error_code error; !fs::exists(path, error))
+      throw Failure(usage_status, "--binaries {}: {}", printable(path), error ? error.message() : "there is no such folder or file");
+  }
+  return {{folders.begin(), folders.end()}, {binaries.begin(), binaries.end()}};
 }
 
 Job open_traces(Inputs inputs) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/trace/job.hpp"
+#include "cli/trace/name_sources.hpp"
 
 namespace hf::cli {
 
@@ -25,6 +26,9 @@ struct Inputs {
 
 // A folder's statistics files count only if it has no traces: a JSON report may have been saved beside those.
 Inputs find_inputs(const std::vector<std::string>& paths, RunChoice run);
+
+// Throws a Failure if one of the `binaries` is not there.
+NamePlaces name_places(const std::vector<std::filesystem::path>& traces, const std::vector<std::string>& binaries);
 
 // Any other file goes to the trace reader too, which says what is wrong with it.
 Job open_traces(Inputs inputs);

@@ -124,6 +124,22 @@ std::string peak_sentence(const Json& node, std::size_t nodes) {
                      node["limit_bytes"] == 0 ? "" : ", and " + limit_text(node));
 }
 
+void add_already_resident(const Job& job, Json& document, std::vector<std::string>& sentences) {
+  std::map<std::string, std::uint64_t> parts;
+  for (const auto& node : job.nodes) {
+    for (const auto& [kind, bytes] : node->already_resident) parts[kind] += bytes;
+  }
+  if (parts.empty()) return;
+  document["resident"]["already_resident"] = parts;
+  std::vector<std::string> texts;
+  for (const auto& [kind, label] :
+       {std::pair("malloc", "malloc blocks"), {"heap_and_mappings", parts.contains("malloc") ? "mappings and idle heap" : "heaps and mappings"},
+        {"shared", "shared memory"}, {"stacks", "stacks"}, {"static", "static data"}, {"files", "mapped files"}}) {
+    if (parts[kind] != 0) texts.push_back(fmt::format("{} of {}", bytes_text(parts[kind]), label));
+  }
+  sentences.push_back(fmt::format("Already resident when the trace began: {}.", fmt::join(texts, ", ")));
+}
+
 std::string what_to_try(const Json& holder, const Json& node) {
   const bool is_python =
       std::ranges::any_of(holder["frames"], [](const Json& frame) { return frame.contains("python"); });
@@ -171,20 +187,22 @@ std::string kind_text(const Json& holder) {
   const std::map<std::string, std::string> texts = {
       {"malloc", "malloc blocks"}, {"python_objects", "Python objects"}, {"mapping", "mappings"},
       {"pinned", "pinned blocks"}, {"copied", "copied after fork"},      {"shared", "shared memory"},
-      {"file", "mapped file"},     {"untraced", "not traced"},           {"interpreter", "Python itself"}};
+      {"file", "mapped file"},     {"untraced", "not traced"},           {"interpreter", "Python itself"}, {"java_heap", "Java heap"}};
   return texts.at(kind);
 }
 
 std::string site_text(const Json& frames) {
-  const bool is_python = std::ranges::any_of(frames, [](const Json& frame) { return frame.contains("python"); });
+  const bool is_script = std::ranges::any_of(frames, [](const Json& frame) { return !script_role(frame).empty(); });
   std::string text;
   for (const Json& line : site_lines(frames)) {
     const std::string relation = line[0], function = line[1], place = line[2];
-    if (relation == "in" && (!is_python || function.find("+0x") != std::string::npos)) continue;
-    if (!relation.empty() && (is_python ? relation == "from" : place.starts_with("libc.so"))) break;
+    if (relation == "in" && (!is_script || function.find("+0x") != std::string::npos)) continue;
+    if (!relation.empty() && (is_script ? relation == "from" : place.starts_with("libc.so"))) break;
     if (relation == "in" && function.find("(<frozen importlib") != std::string::npos) return text + ", in an import";
-    text += (relation.empty() ? "" : ", " + relation + ' ') + function +
-            (place.empty() || relation == "in" ? "" : " (" + place + ')');
+    text += (relation.empty() ? "" : ", " + relation + ' ') + function;
+    // A cell's line has its text as the place, which says more than the call in it.
+    if (is_script && relation.empty() && !place.empty()) return text.append(": ").append(place);
+    if (!place.empty() && relation != "in") text += " (" + place + ')';
     if (!relation.empty()) break;
   }
   return text;
@@ -226,7 +244,12 @@ void add_opening(const Job& job, Json& document) {
     sentences.push_back(fmt::format("{} more did not exit either.", grouped(deaths.size() - max_told)));
   const bool lacks_memory = is_near_limit || (!deaths.empty() && deaths[0]->value("out_of_memory", false));
 
+  for (const Json& region : document["regions"]) {
+    if (region["unfinished"] != 0 && !deaths.empty() && sentences.size() < 2 * max_told)
+      sentences.push_back(fmt::format("The region {} had not ended.", cut_short(region["name"].get<std::string>())));
+  }
   if (!node.empty()) sentences.push_back(peak_sentence(node, document["resident"]["nodes"].size()));
+  add_already_resident(job, document, sentences);
   const Json& holders = document["holders"];
   const auto largest = std::find_if(holders.begin(), holders.end(), [](const Json& holder) {
     return !holder.contains("device") && holder["kind"] != "file";

@@ -4,11 +4,12 @@
 #include "cli/report/text.hpp"
 #include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
+#include "cli/report/regions.hpp"
 
 namespace hf::cli {
 namespace {
 
-constexpr std::size_t max_growing = 3, max_shortage_holders = 3;
+constexpr std::size_t max_growing = 3, max_shortage_holders = 3, max_regions = 8;
 
 // A figure that sampling leaves wide open says nothing.
 bool is_known(const Json& object, const char* key) {
@@ -158,7 +159,7 @@ std::string holders_text(const Json& document) {
   if (requested > 1.1 * own + 4 * MiB)
     text += fmt::format("  {} of these was allocated, and not resident.\n", bytes_text(whole(requested - own)));
   if (own > 1.25 * requested + 16 * MiB)
-    text += fmt::format("  {} has no line: it was kept by an allocator, static, on stacks or inherited.\n",
+    text += fmt::format("  {} has no line: it was kept by an allocator, static, on stacks or older than the trace.\n",
                         bytes_text(whole(own - requested)));
   return text;
 }
@@ -172,7 +173,7 @@ std::string overview_text(const Json& document) {
                   holders.end());
     text += shortage_text(shortage, document["processes"]);
   }
-  return text + growth_text(document) + findings_text(document);
+  return text + regions_text(document["regions"], max_regions) + growth_text(document) + findings_text(document);
 }
 
 }  // namespace hf::cli

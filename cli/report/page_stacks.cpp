@@ -139,7 +139,7 @@ std::uint32_t PageStacks::frame_of(const Group& group) {
   std::uint32_t number = 0;
   for (auto frame = frames.rbegin(); frame != frames.rend(); ++frame) {
     number = called_by(number, (*frame)->function);
-    if ((*frame)->kind == Symbol::Kind::python_user) users_names_.insert(frames_[2 * number + 1].get<std::uint32_t>());
+    if ((*frame)->kind == Symbol::Kind::script_user) users_names_.insert(frames_[2 * number + 1].get<std::uint32_t>());
   }
   if (!group.is_cut) return number;
   number = called_by(number, "[smaller stacks]");

@@ -51,6 +51,21 @@ class TraceEvents {
         event.microseconds, {{"s", "p"}, {"args", describe(event)}});
   }
 
+  // They may overlap, so each is an asynchronous slice.
+  void add_region(const Region& region) {
+    Json fields = {{"cat", "region"}, {"id", fmt::format("{:#x}", ++blocks_)}};
+    Json arguments = {{"has_ended", region.has_ended}};
+    const auto add = [&](const std::string& place, RegionChange change) {
+      arguments.update({{place + " peak_bytes", change.peak_bytes}, {place + " growth_bytes", change.growth_bytes}});
+    };
+    if (region.has_ended) add("host", region.host);
+    for (const auto& [device, change] : region.gpus) add(fmt::format("GPU {}", device), change);
+    Json first = fields;
+    first["args"] = arguments;
+    write("b", region.name, region.from, first);
+    write("e", region.name, region.to, fields);
+  }
+
   void add_counters(const Analysis& analysis) {
     const Timeline& timeline = analysis.timeline;
     for (std::size_t series = 0; series < Timeline::series.size(); ++series) {
@@ -104,7 +119,8 @@ void write_perfetto(Job& job, CallTree& tree, Symbols& symbols, const TimeRange&
   const auto before = [&](const Process& process) {
     events.begin(process);
     return Observer{[&](const Event& event) { events.add_instant(event); },
-                    [&](const Event& event, std::uint64_t end) { events.add_block(event, end); }};
+                    [&](const Event& event, std::uint64_t end) { events.add_block(event, end); },
+[&](const Region& region) { events.add_region(region); }};
   };
   read_events(job, tree,
               {range, false, before, [&](const Process& process) { events.add_counters(process.analysis); }});

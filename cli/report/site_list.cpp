@@ -18,17 +18,19 @@ std::string cut_short(std::string_view name) {
   return name.size() <= max_name_letters ? std::string(name) : std::string(first(name, max_name_letters)) + "…";
 }
 
+std::string script_role(const Json& frame) { return frame.value("python", frame.value("generated", "")); }
+
 Json site_lines(const Json& frames) {
   auto own =
-      std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return frame.value("python", "") == "user"; });
+      std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return script_role(frame) == "user"; });
   if (own == frames.end())
-    own = std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return frame.contains("python"); });
+    own = std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return !script_role(frame).empty(); });
   if (own == frames.end()) own = std::find_if_not(frames.begin(), frames.end(), is_allocator);
   if (own == frames.end()) own = frames.begin();
   Json lines = Json::array();
   const auto add = [&](std::string_view relation, const Json& frame) {
     const std::string function = frame["function"], file = frame["file"], module = frame["module"];
-    const std::string place = frame.contains("python") ? ""
+    const std::string place = !script_role(frame).empty() ? frame.value("source", "")
                               : frame["line"] != 0     ? fmt::format("{}:{}", base_name(file), frame["line"].dump())
                               : function.starts_with(module + '+') ? ""
                                                                    : module;
@@ -50,7 +52,11 @@ Json frames_to_json(const Frames& frames) {
                     {"file", symbol->file},
                     {"line", symbol->line},
                     {"inlined", symbol->is_inlined}});
-    if (symbol->is_python()) list.back()["python"] = symbol->kind == Symbol::Kind::python_user ? "user" : "library";
+    if (symbol->is_script()) {
+      list.back()[symbol->module == "python" ? "python" : "generated"] =
+          symbol->kind == Symbol::Kind::script_user ? "user" : "library";
+    }
+    if (!symbol->source.empty()) list.back()["source"] = symbol->source;
     if (symbol->kind == Symbol::Kind::interpreter) list.back()["interpreter"] = true;
   }
   return list;

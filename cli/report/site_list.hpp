@@ -24,6 +24,9 @@ std::string cut_short(std::string_view name);
 Json site_lines(const Json& frames);
 
 Json frames_to_json(const Frames& frames);
+
+// "user" or "library" for a frame of Python or of a JIT's language, and else nothing.
+std::string script_role(const Json& frame);
 Json figures_to_json(const Figures& figures);
 
 class SiteList {

@@ -5,6 +5,7 @@
 #include "cli/report/opening.hpp"
 #include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
+#include "cli/report/regions.hpp"
 
 namespace hf::cli {
 namespace {
@@ -33,8 +34,8 @@ bool is_used(const Json& space) {
 // The labels stand to the left of the first frames.
 // The user's line of Python comes before the library's call.
 std::string stack_text(Json frames, const Row& labels) {
-  const bool has_call = frames.size() > 1 && frames[1].contains("python") &&
-                        frames[1]["python"] != frames[0].value("python", "") && frames[0].value("python", "") != "user";
+  const bool has_call = frames.size() > 1 && !script_role(frames[1]).empty() &&
+                        script_role(frames[1]) != script_role(frames[0]) && script_role(frames[0]) != "user";
   if (has_call) std::swap(frames[0], frames[1]);
   std::string text;
   for (std::size_t i = 0; i < std::max(frames.size(), labels.size()); ++i) {
@@ -42,8 +43,9 @@ std::string stack_text(Json frames, const Row& labels) {
     if (i < frames.size()) {
       const Json& frame = frames[i];
       text += (has_call && i == 1 ? "    in " : "  ") + safe(frame["function"]);
-      if (frame.contains("python")) {
+      if (!script_role(frame).empty()) {
         // Its name has the file and the line.
+        if (frame.contains("source")) text += ": " + printable(cut_short(frame["source"].get<std::string>()));
       } else if (frame["line"] != 0) {
         text +=
             fmt::format("  {}:{}", printable(base_name(frame["file"].get<std::string>())), frame["line"].get<int>());
@@ -263,7 +265,7 @@ std::string full_text(const Json& document) {
     text += holders_text(document) + resident_text(document) + (document["notes"].empty() ? "" : "\n");
   for (const Json& note : document["notes"]) text += fmt::format("Note: {}\n", printable_line(note.get<std::string>()));
   if (document.contains("diff")) return text + '\n' + comparison_text(document["diff"]);
-  text += '\n' + totals_text(document);
+  text += regions_text(document["regions"], SIZE_MAX) + '\n' + totals_text(document);
   if (processes.size() > 1) text += '\n' + processes_text(processes);
   for (const Json& shortage : document["out_of_memory"]) text += shortage_text(shortage, processes);
   for (const Space space : traced_spaces) {

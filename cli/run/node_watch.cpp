@@ -7,8 +7,6 @@
 #include <cstring>
 
 #include "cli/failure.hpp"
-#include "cli/host_name.hpp"
-#include "os/path_template.hpp"
 
 namespace hf::cli {
 namespace {
@@ -34,12 +32,7 @@ std::optional<NodeRecord> NodeWatch::last_record(const RunFolder& folder) {
 void NodeWatch::try_to_lead() {
   if (sampler_ || flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0) return;
   NodeRecord record = last_record(folder_).value_or(NodeRecord{});
-  if (record.name.empty()) {
-    const std::string host = host_name();
-    Text<PATH_MAX> name;
-    add_own_name(program_, {static_cast<std::uint64_t>(getpid()), host}, name);
-    record.name = fmt::format("{}{}{}", after(name.view(), 1), std::time(nullptr), NodeRecord::extension);
-  }
+  if (record.name.empty()) record.name = new_record_name(program_);
   sampler_.emplace(table_, JobSampler::Options{mark_, !trace_folder_.empty()}, std::move(record));
 }
 

@@ -64,6 +64,7 @@ void sum_into_shared_file(std::span<const Result> results) {
                          {"process_count", job.processes()},
                          {"resident_peak_bytes", sum["resident"]["peak_bytes"]},
                          {"huge_bytes_at_peak", sum["resident"]["huge_bytes_at_peak"]}});
+      if (sum.contains("plugin_rows")) statistics["plugin_rows"] = sum["plugin_rows"];
       if (statistics["huge_bytes_at_peak"].is_null()) statistics.erase("huge_bytes_at_peak");
     });
   }

@@ -15,7 +15,7 @@
 #include "cli/host_name.hpp"
 #include "cli/preflight.hpp"
 #include "cli/preload.hpp"
-#include "cli/report/commands.hpp"
+#include "cli/report/names_command.hpp"
 #include "cli/run/folder.hpp"
 #include "cli/run/records.hpp"
 #include "cli/run/results.hpp"
@@ -274,6 +274,7 @@ void observe(const TraceArguments& arguments) {
                                  : as_pattern(fs::current_path().string()) / arguments.folder;
     if (option.name == "TRACE_SAMPLE" && !arguments.sample.empty()) run.options[&option] = arguments.sample;
     if (option.name == "TRACE_LIMIT" && !arguments.limit.empty()) run.options[&option] = arguments.limit;
+    if (option.name == "HOOKS" && !arguments.hooks.empty()) run.options[&option] = arguments.hooks;
   }
   const Launch launch(run);
   std::optional<RunFolder> folder = RunFolder::join();
@@ -298,8 +299,7 @@ void observe(const TraceArguments& arguments) {
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, nullptr);
     if (traces.empty()) throw Failure(1, "no trace was written");
-    std::fputs(brief_report(traces, record).c_str(), stderr);
-    std::fputc('\n', stderr);
+    conclude_traces({traces, record, {}, launch.config().trace_limit_bytes});
     say("for more, run hugefirst report --full on {}", printable(arguments.folder));
   } catch (const std::runtime_error& error) {
     say("{}", printable(error.what()));

@@ -21,7 +21,7 @@ std::string flag_for(const Option& option);
 [[noreturn]] void run(const RunArguments& arguments);
 
 struct TraceArguments {
-  std::string folder = "hugefirst-traces", sample, limit;
+  std::string folder = "hugefirst-traces", sample, limit, hooks;
   Command command;
 };
 

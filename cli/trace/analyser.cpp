@@ -9,6 +9,7 @@
 #include "cli/trace/peak_probe.hpp"
 #include "core/policy.hpp"
 #include "core/sampling.hpp"
+#include "cli/trace/java_heap.hpp"
 
 namespace hf::cli {
 namespace {
@@ -58,6 +59,9 @@ class Analyser {
     if (final_peak.bytes > std::max(whole(result_.highest_moment.total()), kernels_peak_bytes_))
       infer_last_growth(static_cast<double>(final_peak.bytes));
     probe_.pass(UINT64_MAX, true, *this);
+    // One that the period ends in the middle of may well have ended later.
+    if (scope_.last_microseconds <= scope_.period.to())
+      regions_.finish(result_.microseconds, [&](const Region& region) { add_region(region); });
     for (const Space space : traced_spaces) {
       for (auto& [address, details] : spaces_[space].details) {
         judge_if_unmeasured(details);
@@ -126,7 +130,30 @@ class Analyser {
   void advance_to(std::uint64_t microseconds) {
     if (!is_in_period_ && microseconds >= scope_.period.from()) begin_period();
     result_.microseconds = microseconds;
-    if (is_in_period_) holdings_.advance(microseconds);
+    if (!is_in_period_) return;
+    holdings_.advance(microseconds);
+    follow_added(microseconds);
+  }
+
+  double private_bytes() const {
+    return holdings_.bytes(Space::host) + holdings_.bytes(Space::pinned) + mapped_.private_bytes();
+  }
+
+  // In a late trace, new blocks may lie on pages that were resident before. So their own peak says who held the most.
+  void follow_added(std::uint64_t microseconds) {
+    const double bytes = private_bytes() - private_bytes_before_, shared = mapped_.shared_bytes() - shared_bytes_before_;
+    result_.added.set(0, bytes);
+    result_.added.advance(microseconds - scope_.period.from());
+    result_.added_shared_bytes = std::max(result_.added_shared_bytes, shared);
+    if (!process_.is_late || bytes + shared <= most_added_bytes_) return;
+    most_added_bytes_ = bytes + shared;
+    holdings_.mark_highest_moment();
+  }
+
+  void add_region(const Region& region) {
+    if (!is_in_period_) return;
+    result_.regions[region.name].add(region);
+    if (scope_.observer != nullptr && scope_.observer->region) scope_.observer->region(region);
   }
 
   void begin_period() {
@@ -143,6 +170,8 @@ class Analyser {
     fresh.peak_shared_bytes = mapped_.shared_bytes();
     result_ = std::move(fresh);
     for (const Space space : traced_spaces) spaces_[space].shortages = 0;
+    private_bytes_before_ = private_bytes();
+    shared_bytes_before_ = mapped_.shared_bytes();
     holdings_.begin_period();
     holdings_.mark_highest_moment();
     holdings_.advance(result_.microseconds);
@@ -373,7 +402,7 @@ class Analyser {
                           : (flags & trace::mapped_shared) != 0 ? Holder::shared_memory
                                                                 : Holder::blocks;
     const std::uint32_t site =
-        holdings_.site_of(event.stack(), mapped_space, -1, holder, replay_.name_of_mapping(flags));
+        holdings_.site_of(java_heap_.stack_of(event), mapped_space, -1, holder, replay_.name_of_mapping(flags));
     if (!is_in_checkpoint_) holdings_.count(site, 1, 0, 0);
     mapped_.add(event.addresses[0], event.size(), site, flags);
     if (event.size() > MiB && (flags & (trace::mapped_inaccessible | trace::mapped_file)) == 0)
@@ -396,7 +425,7 @@ class Analyser {
     moment_.most_live_bytes = holdings_.most_bytes_ever(Space::host);
     if (moment_.total() > result_.highest_moment.total()) {
       result_.highest_moment = moment_;
-      holdings_.mark_highest_moment();
+      if (!process_.is_late) holdings_.mark_highest_moment();
     }
     result_.most_held_bytes = std::max(result_.most_held_bytes, moment_.anonymous_bytes + moment_.shared_bytes);
     // The kernel's peak is of the whole run, and so of the period only where it is seen to rise.
@@ -499,6 +528,10 @@ class Analyser {
   [[gnu::noinline]] void take_rare(const Event& event) {
     if (scope_.observer != nullptr && is_in_period_ && (event.op == Op::fail || event.op == Op::settle))
       scope_.observer->instant(event);
+    if (RegionReader::takes(event.op)) {
+      if (const auto region = regions_.take(event)) add_region(*region);
+      return;
+    }
     switch (event.op) {
       case Op::try_release:
         return release(event.space(), event.addresses[0], &tentative_[{event.thread, event.numbers[0]}]);
@@ -554,6 +587,9 @@ class Analyser {
   MappedRanges mapped_{[this](std::uint32_t site, double bytes, double blocks) { hold_mapped(site, bytes, blocks); }};
   PeakProbe probe_{scope_.questions, result_.at_job_peak};
   std::span<const Series::Point> sampled_ = scope_.resident.points;
+  RegionReader regions_{replay_};
+  JavaHeap java_heap_{replay_.tree()};
+  double private_bytes_before_ = 0, shared_bytes_before_ = 0, most_added_bytes_ = 0;
   ResidentMoment moment_, rough_moment_;
   std::uint64_t kernels_peak_bytes_ = 0, huge_bytes_ = 0;
   Refusal refusal_, pool_refusal_;

@@ -15,6 +15,7 @@
 #include "cli/trace/resident_parts.hpp"
 #include "cli/trace/timeline.hpp"
 #include "core/resident.hpp"
+#include "cli/trace/regions.hpp"
 
 namespace hf::cli {
 
@@ -135,7 +136,10 @@ struct Analysis {
   std::vector<Site> sites;
   std::vector<OutOfMemory> out_of_memory;  // The first and the last in each space.
   Evidence evidence;
+  std::map<std::string, RegionTotal> regions;  // Those that the period meets.
   Timeline timeline;
+  Timeline added;  // In its first series, the private bytes that it has allocated since the period began, net.
+  double added_shared_bytes = 0;
   History history;
 };
 
@@ -143,6 +147,7 @@ struct Analysis {
 struct Observer {
   std::function<void(const Event& event)> instant;
   std::function<void(const Event& allocation, std::uint64_t end_microseconds)> block;
+  std::function<void(const Region& region)> region{};
 };
 
 struct Scope {

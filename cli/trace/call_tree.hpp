@@ -71,6 +71,7 @@ class CallTree {
     return called_by(caller, {number_of(binary), 0});
   }
 
+  std::size_t size() const { return nodes_.size(); }
   const Node& operator[](StackId stack) const { return nodes_[stack]; }
 
   // Null for generated code and for a module that a cut trace no longer names.

@@ -82,16 +82,8 @@ std::vector<Dwarf_Die> inlined_calls_at(Dwarf_Die scope, Dwarf_Addr address) {
 
 class DebugFile::Index {
  public:
-  explicit Index(const Binary& binary) {
-    struct stat status {};
-    if (stat(binary.path.c_str(), &status) != 0) {
-      throw std::runtime_error(errno == ENOENT ? "it is missing" : std::strerror(errno));
-    }
-    if (!S_ISREG(status.st_mode)) throw std::runtime_error("it is no longer a regular file");
-    module_ = dwfl_report_elf(session_.get(), "", binary.path.c_str(), -1, 0, true);
-    if (module_ == nullptr) throw std::runtime_error(dwfl_errmsg(-1));
-    dwfl_report_end(session_.get(), nullptr, nullptr);
-    if (!is_same(binary, status)) throw std::runtime_error("it has been rebuilt or replaced since the trace");
+  Index(const Binary& binary, const std::filesystem::path& path) {
+    path.empty() ? find_by_build_id(binary) : open(binary, path);
     index_symbols();
     for (Dwarf_Die* unit = nullptr; (unit = dwfl_module_nextcu(module_, unit, &debug_bias_)) != nullptr;) {
       units_.add_ranges_of(unit);
@@ -129,16 +121,48 @@ class DebugFile::Index {
   }
 
  private:
+  void open(const Binary& binary, const std::filesystem::path& path) {
+    struct stat status {};
+    if (stat(path.c_str(), &status) != 0)
+      throw std::runtime_error(errno == ENOENT ? "it is missing" : std::strerror(errno));
+    if (!S_ISREG(status.st_mode)) throw std::runtime_error("it is no longer a regular file");
+    module_ = dwfl_report_elf(session_.get(), "", path.c_str(), -1, 0, true);
+    if (module_ == nullptr) throw std::runtime_error(dwfl_errmsg(-1));
+    dwfl_report_end(session_.get(), nullptr, nullptr);
+    if (!is_same(binary, status, path != binary.path))
+      throw std::runtime_error("it has been rebuilt or replaced since the trace");
+  }
+
+  // The debug file alone has all that we need, and is all that some servers have.
+  void find_by_build_id(const Binary& binary) {
+    Dwfl_Module* const wanted = dwfl_report_module(session_.get(), "wanted", 0, 1);
+    const auto* const id = reinterpret_cast<const unsigned char*>(binary.build_id.data());
+    if (binary.build_id.empty() || dwfl_module_report_build_id(wanted, id, binary.build_id.size(), 0) != 0)
+      throw std::runtime_error("it has no build ID");
+    char* name = nullptr;
+    Elf* elf = nullptr;
+    void* unused = nullptr;
+    int descriptor = dwfl_standard_find_debuginfo(wanted, &unused, "", 0, nullptr, nullptr, 0, &name);
+    if (descriptor < 0) descriptor = dwfl_build_id_find_elf(wanted, &unused, "", 0, &name, &elf);
+    std::free(name);
+    elf_end(elf);
+    if (descriptor < 0) throw std::runtime_error("it is missing");
+    const std::unique_ptr<FILE, int (*)(FILE*)> found(fdopen(descriptor, "r"), std::fclose);
+    session_.reset(dwfl_begin(&callbacks));
+    open(binary, "/proc/self/fd/" + std::to_string(descriptor));
+  }
+
   static std::string name_of(Dwarf_Die* die) {
     const std::string linkage = text_of(die, DW_AT_linkage_name);
     return short_name((linkage.starts_with("_Z") ? linkage : text_of(die, DW_AT_name)).c_str());
   }
 
-  bool is_same(const Binary& binary, const struct stat& status) {
+  // A copy has a time of its own.
+  bool is_same(const Binary& binary, const struct stat& status, bool is_copy) {
     if (binary.build_id.empty()) {
       return std::cmp_equal(status.st_size, binary.file_bytes) &&
-             std::cmp_equal(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
-                            binary.modified_nanoseconds);
+             (is_copy || std::cmp_equal(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
+                            binary.modified_nanoseconds));
     }
     const unsigned char* bits = nullptr;
     GElf_Addr place = 0;
@@ -178,7 +202,7 @@ class DebugFile::Index {
   std::map<const void*, Ranges<Dwarf_Die>> functions_;
 };
 
-DebugFile::DebugFile(const Binary& binary) : index_(std::make_unique<Index>(binary)) {}
+DebugFile::DebugFile(const Binary& binary, const std::filesystem::path& path) : index_(std::make_unique<Index>(binary, path)) {}
 DebugFile::~DebugFile() = default;
 
 std::vector<SourcePlace> DebugFile::places_at(std::uint64_t address) { return index_->places_at(address); }

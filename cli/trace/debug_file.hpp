@@ -16,8 +16,9 @@ struct SourcePlace {
 
 class DebugFile {
  public:
-  // Throws a runtime_error with the cause if the file is not the one that ran.
-  explicit DebugFile(const Binary& binary);
+  // Throws a runtime_error with the cause if the file is not the one that ran, or a copy of it. Without a path, libdw
+  // looks by the build ID: in /usr/lib/debug, and on the servers in DEBUGINFOD_URLS.
+  DebugFile(const Binary& binary, const std::filesystem::path& path);
   ~DebugFile();
 
   // The inlined calls at an instruction, innermost first, and last the function that holds them.

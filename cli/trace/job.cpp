@@ -13,6 +13,7 @@
 #include "cli/runs.hpp"
 #include "cli/trace/analyser.hpp"
 #include "cli/trace/job_peak.hpp"
+#include "cli/trace/region_choice.hpp"
 
 namespace hf::cli {
 namespace {
@@ -59,8 +60,9 @@ class Merger {
       job_.totals[site.space] += site.figures;
     }
     process.analysis.history = {};
-    job_.timeline.add(std::exchange(process.analysis.timeline, {}),
-                      process.delay_microseconds + process.analysis.first_microseconds - job_.period.from());
+    const std::uint64_t delay = process.delay_microseconds + process.analysis.first_microseconds - job_.period.from();
+    job_.timeline.add(std::exchange(process.analysis.timeline, {}), delay);
+    job_.added.add(std::exchange(process.analysis.added, {}), delay);
   }
 
  private:
@@ -86,7 +88,7 @@ std::uint64_t find_ends(Job& job) {
                          is_running(process.identity.hostname, process.identity.pid, process.identity.start_ticks);
     const std::uint64_t age = process.is_running ? saturating_minus(now, process.identity.start_microseconds) : 0;
     const bool may_have_idled =
-        process.seen != nullptr && process.ending != Ending::exec && file.ending() == Ending::unfinished;
+        process.seen != nullptr && ((process.ending != Ending::exec && file.ending() == Ending::unfinished) || file.is_detached());
     const std::uint64_t seen_age =
         may_have_idled ? saturating_minus(process.seen->last_microseconds, process.identity.start_microseconds) : 0;
     process.last_microseconds = std::max(
@@ -99,9 +101,10 @@ std::uint64_t find_ends(Job& job) {
 void choose_period(Job& job, const TimeRange& range) {
   const std::uint64_t length = find_ends(job);
   const auto end = static_cast<std::int64_t>(length);
-  const std::int64_t from = range.from ? range.from->within(job.start_microseconds, length) : 0;
+  std::int64_t from = range.from ? range.from->within(job.start_microseconds, length) : 0;
   std::int64_t to = range.to ? range.to->within(job.start_microseconds, length) : end;
   if (range.to && (range.from || to < 0)) to = range.to->within(job.start_microseconds, length, from);
+  if (range.region) std::tie(from, to) = find_region(job, *range.region);
   if (range.from && range.to && from > to)
     throw Failure(usage_status, "{} is later than {}", range.from->typed(), range.to->typed());
   job.period.start = std::max<std::int64_t>(from, 0);
@@ -112,6 +115,7 @@ void choose_period(Job& job, const TimeRange& range) {
            process.delay_microseconds + process.last_microseconds < job.period.from();
   });
   if (!job.processes.empty()) return;
+  if (range.region) throw Failure(1, "the region lies outside its trace, which is damaged");
   throw Failure(usage_status, "nothing was traced at {}: the traces cover {:.3f} s, from {} to {}",
                 (range.from && to >= 0 ? range.from : range.to)->typed(), seconds(length),
                 clock_text(job.start_microseconds), clock_text(job.start_microseconds + length));
@@ -150,8 +154,9 @@ void read_process(const Job& job, Process& process, CallTree& tree, const Readin
   process.analysis.detail_microseconds = checkpoint_microseconds(file);
   if (file.ending() != Ending::unfinished) process.ending = file.ending();
   process.problem = file.problem();
+  process.is_detached = file.is_detached();
   for (const auto& [number, module] : file.modules()) {
-    if (!module.binary.python_function) process.modules.push_back(module);
+    if (!module.binary.python_function && !module.binary.generated_start) process.modules.push_back(module);
   }
   if (reading.after) reading.after(process);
 }
@@ -222,6 +227,13 @@ std::uint64_t resident_together(const Job& job) {
   double most = 0;
   for (const Timeline::Values& step : job.timeline.steps()) most = std::max(most, step[Timeline::resident]);
   return std::max(whole(most), job.largest().peak_resident_bytes);
+}
+
+std::uint64_t added_together(const Job& job) {
+  double most = 0, shared = 0;
+  for (const Timeline::Values& step : job.added.steps()) most = std::max(most, step[0]);
+  for (const Process& process : job.processes) shared = std::max(shared, process.analysis.added_shared_bytes);
+  return whole(most + shared);
 }
 
 std::vector<std::size_t> runs_of(const Job& job) {

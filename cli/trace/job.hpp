@@ -18,7 +18,7 @@ struct Process {
   std::string problem{};
   std::uint64_t delay_microseconds = 0;  // After the job's start.
   std::uint64_t last_microseconds = 0;   // After its own. For one that is running, that is now.
-  bool is_running = false;
+  bool is_running = false, is_detached = false;
   std::optional<int> wait_status{};  // If another process has seen how an unfinished one ended.
   const NodeRecord* node = nullptr;
   const SeenProcess* seen = nullptr;
@@ -48,7 +48,7 @@ struct Job {
   PerTracedSpace<Figures> totals{};
   PerTracedSpace<std::size_t> peak_process{};
   std::size_t resident_process = 0;  // Whose resident peak is highest.
-  Timeline timeline;
+  Timeline timeline, added;
 
   const Analysis& largest() const { return processes[resident_process].analysis; }
 };
@@ -73,6 +73,10 @@ void read_events(Job& job, CallTree& tree, const Reading& reading = {});
 
 // The most that the processes had resident at one time, with what they share counted in each.
 std::uint64_t resident_together(const Job& job);
+
+// The most that they had allocated at one time, on top of what they had when the period began. Several of them may map
+// the same shared memory, so that counts for the one with the most.
+std::uint64_t added_together(const Job& job);
 
 // The run of each process, counted from 0.
 std::vector<std::size_t> runs_of(const Job& job);

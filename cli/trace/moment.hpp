@@ -24,6 +24,7 @@ class Moment {
 
 struct TimeRange {
   std::optional<Moment> from, to;
+  std::optional<std::string> region;  // In the place of those.
 };
 
 // Local time, from microseconds since 1970.

@@ -1,5 +1,7 @@
 #include "cli/trace/names.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -101,6 +103,23 @@ bool is_plumbing(std::string_view function, std::string_view module, std::string
   return is_allocator_wrapper(function) || file.find("/include/c++/") != std::string_view::npos ||
          std::ranges::any_of(functions, [&](const char* start) { return function.starts_with(start); }) ||
          std::ranges::any_of(modules, [&](const char* start) { return module.starts_with(start); });
+}
+
+// V8 writes "JS:*load /srv/app.js:3:14", with a mark for the compiler's tier. The JVM writes "void App.load(int)".
+GeneratedName generated_name(std::string_view name) {
+  std::string_view rest = name;
+  if (is_any_of(take_until(rest, ":"), {"JS", "LazyCompile", "Function", "Script", "Eval", "InterpretedFunction"})) {
+    rest = after(rest, rest.find_first_not_of("~^+*'"));
+    const std::string_view function = take_until(rest, " ");
+    const bool is_library = rest.starts_with("node:") || rest.find("/node_modules/") != std::string_view::npos;
+    return {fmt::format("{} ({})", function.empty() ? "<anonymous>" : function, base_name(first(rest, rest.rfind(':')))),
+            true, is_library};
+  }
+  std::string_view method = first(name, name.find('('));
+  method = after(method, method.rfind(' ') + 1);
+  if (!name.ends_with(')') || method.find('.') == std::string_view::npos) return {std::string(name)};
+  return {std::string(method), true,
+          method.starts_with("java.") || method.starts_with("jdk.") || method.starts_with("sun.")};
 }
 
 bool is_python_library(std::string_view path) {

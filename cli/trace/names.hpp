@@ -15,4 +15,13 @@ bool is_plumbing(std::string_view function, std::string_view module, std::string
 // Whether a Python file is part of the standard library or of an installed package.
 bool is_python_library(std::string_view path);
 
+struct GeneratedName {
+  std::string function;
+  bool is_script = false;  // Or else it is a stub of the runtime's.
+  bool is_library = false;
+};
+
+// From a name in perf's map file.
+GeneratedName generated_name(std::string_view name);
+
 }  // namespace hf::cli

@@ -32,6 +32,11 @@ StackId Replay::name_of_mapping(std::uint64_t flags) const {
                                                                            : CallTree::root;
 }
 
+std::string_view Replay::name(std::uint64_t id) const {
+  const auto found = file_.modules().find(id);
+  return found != file_.modules().end() ? found->second.binary.path : std::string_view();
+}
+
 void Replay::take_turn() {
   current_ = waiting_.empty() ? nullptr : waiting_.top().second;
   if (current_ != nullptr) waiting_.pop();

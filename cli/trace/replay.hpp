@@ -39,6 +39,9 @@ class Replay {
   // The label for the name in a mapping's flags, or the root.
   StackId name_of_mapping(std::uint64_t flags) const;
 
+  // Of a region. Empty if a cut trace no longer has it.
+  std::string_view name(std::uint64_t id) const;
+
   // Whether a stack passes through a framework's allocator whose tensors are recorded.
   bool is_in_tensor_pool(StackId stack) const;
 

@@ -42,7 +42,7 @@ inline std::array<ResidentPart, 9> parts_of(const ResidentMoment& moment, double
            {"static", "static data", fixed},
            {"stacks", "stacks", stacks},
            {"files", "files", moment.file_bytes},
-           {"inherited", "inherited at a fork", inherited},
+           {"inherited", "older than the trace", inherited},
            {"unexplained", "unexplained", rest + std::max(peak_bytes - moment.total(), 0.0)}}};
 }
 

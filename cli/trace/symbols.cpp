@@ -8,16 +8,21 @@
 
 namespace hf::cli {
 
-DebugFile* Symbols::file_of(std::uint32_t number) {
-  const auto [entry, is_new] = files_.try_emplace(number);
-  const Binary& binary = *tree_.binary(number);
-  try {
-    // The kernel's own module has no file.
-    if (is_new && binary.path != "linux-vdso.so.1") entry->second = std::make_unique<DebugFile>(binary);
-  } catch (const std::runtime_error& error) {
-    problems_.push_back(fmt::format("no names for {}: {}", binary.path, error.what()));
-  }
-  return entry->second.get();
+Symbol Symbols::python_symbol(const Binary& code, std::uint32_t line) const {
+  const StoredNames::Cell* const cell = sources_.cell_at(code.path);
+  const std::string& function = *code.python_function;
+  Symbol symbol{fmt::format("{} ({}:{})", function, base_name(code.path), line),
+                "python",
+                code.path,
+                static_cast<int>(line),
+                false,
+                true,
+                cell == nullptr && is_python_library(code.path) ? Symbol::Kind::script_library : Symbol::Kind::script_user};
+  if (cell == nullptr) return symbol;
+  const std::string place = fmt::format("{}, line {}", cell->name, line);
+  symbol.function = function == "<module>" ? place : fmt::format("{} ({})", function, place);
+  if (line - 1 < cell->lines.size()) symbol.source = trim(cell->lines[line - 1]);
+  return symbol;
 }
 
 const Frames& Symbols::at(trace::Frame frame) {
@@ -32,15 +37,17 @@ const Frames& Symbols::at(trace::Frame frame) {
   const Binary& binary = *tree_.binary(frame.module);
   if (binary.is_label) return add({binary.path, "", "", 0, false, true}), frames;
   const std::string module(base_name(binary.path));
-  if (binary.python_function) {
-    add({fmt::format("{} ({}:{})", *binary.python_function, module, frame.offset), "python", binary.path,
-         static_cast<int>(frame.offset), false, true,
-         is_python_library(binary.path) ? Symbol::Kind::python_library : Symbol::Kind::python_user});
+  if (binary.python_function) return add(python_symbol(binary, frame.offset)), frames;
+  const std::vector<SourcePlace> places = sources_.places_at(binary, frame.offset);
+  if (binary.generated_start) {
+    const std::string& name = places[0].function;
+    const GeneratedName named = generated_name(name);
+    add({name.empty() ? "[generated code]" : named.function, name.empty() ? "" : "generated", "", 0, false, !name.empty(),
+         !named.is_script ? Symbol::Kind::native
+         : named.is_library ? Symbol::Kind::script_library
+                            : Symbol::Kind::script_user});
     return frames;
   }
-  DebugFile* const file = file_of(frame.module);
-  // A return address may belong to the next line, or the next function.
-  const auto places = file != nullptr ? file->places_at(frame.offset - 1) : std::vector<SourcePlace>(1);
   for (const SourcePlace& place : places) {
     const bool is_named = !place.function.empty();
     add({is_named ? place.function : fmt::format("{}+{:#x}", module, frame.offset), module, place.file, place.line,
@@ -58,6 +65,20 @@ bool Symbols::has_python(StackId stack) const {
   return false;
 }
 
+bool Symbols::has_script(StackId stack) {
+  for (; stack != CallTree::root; stack = tree_[stack].caller) {
+    const Binary* const binary = tree_.binary(tree_[stack].frame.module);
+    if (binary != nullptr && (binary->python_function || (binary->generated_start && at(tree_[stack].frame)[0]->is_script())))
+      return true;
+  }
+  return false;
+}
+
+const StoredNames& Symbols::name_all() {
+  for (StackId stack = 1; stack < tree_.size(); ++stack) at(tree_[stack].frame);
+  return sources_.found();
+}
+
 Frames Symbols::frames_of(StackId stack) {
   const bool folds = !keeps_interpreter_ && has_python(stack);
   Frames frames;
@@ -65,17 +86,18 @@ Frames Symbols::frames_of(StackId stack) {
     const Binary* const binary = tree_.binary(tree_[stack].frame.module);
     if (folds && binary != nullptr && binary->has_python_frames) continue;
     const Frames& more = at(tree_[stack].frame);
+    if (!frames.empty() && frames.back() == more[0] && more[0]->module.empty() && !more[0]->is_named) continue;
     frames.insert(frames.end(), more.begin(), more.end());
   }
   return frames;
 }
 
 // Where all the code is installed, as in "python -m tool", all of it counts as the user's.
-Frames Symbols::python_site_of(StackId stack, std::size_t depth) {
+Frames Symbols::script_site_of(StackId stack, std::size_t depth) {
   const Frames all = frames_of(stack);
-  const bool has_own = std::ranges::count(all, Symbol::Kind::python_user, &Symbol::kind) != 0;
+  const bool has_own = std::ranges::count(all, Symbol::Kind::script_user, &Symbol::kind) != 0;
   const auto is_own = [&](const Symbol* symbol) {
-    return has_own ? symbol->kind == Symbol::Kind::python_user : symbol->is_python();
+    return has_own ? symbol->kind == Symbol::Kind::script_user : symbol->is_script();
   };
   const auto line = std::ranges::find_if(all, is_own);
   Frames frames;
@@ -91,7 +113,7 @@ Frames Symbols::python_site_of(StackId stack, std::size_t depth) {
 }
 
 Frames Symbols::site_of(StackId stack, std::size_t depth) {
-  if (!keeps_interpreter_ && has_python(stack)) return python_site_of(stack, depth);
+  if (!keeps_interpreter_ && has_script(stack)) return script_site_of(stack, depth);
   Frames frames;
   std::size_t own = 0;
   for (; stack != CallTree::root && own < depth; stack = tree_[stack].caller) {

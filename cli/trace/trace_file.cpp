@@ -30,6 +30,7 @@ ProcessIdentity read_process(trace::Input& in) {
   for (const BatchField& field : batch_fields) {
     if (const std::uint64_t id = in.is_at_end() ? 0 : in.number()) process.job.*field.member = id - 1;
   }
+  process.is_late = !in.is_at_end() && in.number() != 0;
   return process;
 }
 
@@ -100,7 +101,10 @@ TraceFile::TraceFile(std::filesystem::path path, Alone) : path_(std::move(path))
       const auto is_repeat = [](const Part& a, const Part& b) { return a.sequence == b.sequence; };
       parts.erase(std::unique(parts.begin(), parts.end(), is_repeat), parts.end());
     }
-    if (header.ending == trace::Ending::stopped) {
+    is_detached_ = header.ending == trace::Ending::detached;
+    if (is_detached_) {
+      if (problem_.empty()) ending_ = Ending::exited;
+    } else if (header.ending == trace::Ending::stopped) {
       note_problem(Ending::cut,
                    fmt::format("recording stopped: {}", header.error == trace::limit_too_small
                                                             ? "HUGEFIRST_TRACE_LIMIT was too small for the live blocks"
@@ -229,6 +233,12 @@ bool TraceFile::add_segment(const trace::SegmentHeader& segment, std::uint64_t o
     Binary& binary = modules_[in.number()].binary;
     binary.python_function = in.text();
     binary.path = in.text();
+  } else if (segment.kind == SegmentKind::generated) {
+    Binary& binary = modules_[in.number()].binary;
+    binary.generated_start = in.number();
+    binary.path = fmt::format("/tmp/perf-{}.map", process_.pid);
+    binary.build_id = process_.hostname;
+    binary.modified_nanoseconds = process_.start_microseconds * 1000;
   } else if (segment.kind == SegmentKind::tensor_pool) {
     modules_[in.number()].is_tensor_pool = true;
   } else if (segment.kind == SegmentKind::final_peak) {

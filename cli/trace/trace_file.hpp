@@ -24,6 +24,7 @@ struct ProcessIdentity {
   std::string hostname, program, run;
   std::vector<std::string> command;
   BatchJob job;
+  bool is_late = false;  // The trace began while the process ran.
 };
 
 // A binary as it was when it ran, or a Python function.
@@ -33,6 +34,8 @@ struct Binary {
   std::optional<std::string> python_function;  // With its source file as the path.
   std::string python_version;                  // Of an interpreter.
   bool has_python_frames = false;
+  // Of 4 GiB with generated code. Its path is that of perf's map file, and its build ID the process's host.
+  std::optional<std::uint64_t> generated_start;
   bool is_label = false;  // It stands for no code, and its path is a name to be shown.
 
   auto operator<=>(const Binary&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
@@ -77,6 +80,7 @@ class TraceFile {
 
   const FinalPeak& final_peak() const { return final_peak_; }
   Ending ending() const { return ending_; }
+  bool is_detached() const { return is_detached_; }  // Then it counts as exited, and its process went on.
   const std::string& problem() const { return problem_; }  // Why it is cut or damaged.
 
   // The first one stands.
@@ -101,7 +105,7 @@ class TraceFile {
   std::filesystem::path path_;
   std::ifstream file_;
   std::vector<std::uint8_t> payload_;
-  bool has_process_ = false;
+  bool has_process_ = false, is_detached_ = false;
   ProcessIdentity process_;
   std::map<std::uint64_t, Module> modules_;
   std::map<std::uint32_t, std::vector<Part>> thread_buffers_;

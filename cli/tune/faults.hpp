@@ -13,4 +13,8 @@ double seconds_per_fault();
 // Sentences about a run without the preload.
 std::string faults_text(const TimedRun& run, double fault_seconds);
 
+// Of the run's time. Below the second, tune says that no allocator will help.
+double fault_percentage(const TimedRun& run, double fault_seconds);
+inline constexpr double hopeless_percentage = 3;
+
 }  // namespace hf::cli

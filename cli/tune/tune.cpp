@@ -83,7 +83,9 @@ class Tuner {
     };
     run_plainly_at_first();
     progress.clear();
-    fmt::print("{}\n", faults_text(reference_, seconds_per_fault()));
+    const double fault_seconds = seconds_per_fault();
+    has_few_faults_ = fault_percentage(reference_, fault_seconds) < hopeless_percentage;
+    fmt::print("{}\n", faults_text(reference_, fault_seconds));
     std::fflush(stdout);
     choose_contenders();
     for (auto round_length = Deadline::duration(); rounds_ < arguments_.max_rounds && !has_stopped_;) {
@@ -121,6 +123,10 @@ class Tuner {
           rounds, time);
       return 0;
     }
+    if (!best && has_few_faults_) {
+      std::puts("\nNo setting was clearly faster, as was to be expected with so few faults, so none is recommended.");
+      return 0;
+    }
     if (!best) {
       fmt::print("\nNo setting gains 5% over no preload{}, so none is recommended.\n",
                  is_any_ruled_out_ ? " within the limits" : "");
@@ -152,7 +158,9 @@ class Tuner {
     return all;
   }
 
+  // With few faults there is no reason to expect a gain, and so none to ask for more rounds.
   bool is_undecided(const Contender& contender) const {
+    if (has_few_faults_) return false;
     return standing_of(contender, contenders_[0], arguments_.extra_memory) == Standing::level &&
            rounds_to_tell(contender.seconds, contenders_[0].seconds) > rounds_;
   }
@@ -278,6 +286,7 @@ class Tuner {
   std::set<std::size_t> with_other_output_;
   std::size_t runs_ = 0, rounds_ = 0, processes_ = 0;
   bool has_stopped_ = false, was_interrupted_ = false, output_varies_ = false, is_any_ruled_out_ = false;
+  bool has_few_faults_ = false;
 };
 
 }  // namespace

@@ -34,14 +34,18 @@ class Cache : public Memory {
     return this->has_cache() && !device_sync::is_caching_stopped.load(std::memory_order_relaxed);
   }
 
+  static void count_live(const Block& block, int sign) noexcept {
+    count_block(space, block.context.device, block.size, sign);
+  }
+
   static void account_gone(const Block& block, bool was_live) noexcept {
     Memory::refund(block);
-    if (was_live) remove_bytes(space, block.size);
+    if (was_live) count_live(block, -1);
   }
 
   // For a block that the driver has just made, and that has been charged.
   static void account_live(const Block& block) noexcept {
-    add_bytes(space, block.size);
+    count_live(block, 1);
     record(block);
   }
 
@@ -56,7 +60,7 @@ class Cache : public Memory {
     const BlockCache::Reuse found = blocks.reuse(wanted, alignment, max_charge);
     if (found.block) {
       count(space, Counter::cache_hits);
-      add_bytes(space, found.block->size);
+      count_live(*found.block, 1);
     }
     return found;
   }
@@ -98,10 +102,10 @@ class Cache : public Memory {
       if (Memory::empties_on_failure && result != waits::sync_forbidden) shrink(0);
       return false;
     }
-    remove_bytes(space, block.size);
+    count_live(block, -1);
     const BlockCache::Shelved shelved = blocks.cache(block.address, capacity);
     if (shelved == BlockCache::Shelved::over) shrink(capacity);
-    if (shelved == BlockCache::Shelved::closed) add_bytes(space, block.size);
+    if (shelved == BlockCache::Shelved::closed) count_live(block, 1);
     return shelved != BlockCache::Shelved::closed;
   }
 

@@ -79,7 +79,7 @@ Physical* take_from_handle(CUmemGenericAllocationHandle value) noexcept {
 }  // namespace
 
 std::uint64_t created(const Block& block) noexcept {
-  add_bytes(Space::device, block.size);
+  Cache::count_live(block, 1);
   Tables tables;
   const std::uint64_t serial = ++last_serial;
   Physical* const memory = memories.put(serial, {block, serial, 1});

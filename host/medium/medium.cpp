@@ -14,6 +14,7 @@
 #include "os/thread_exit.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
+#include "runtime/config.hpp"
 
 namespace hf::medium {
 namespace {
@@ -97,7 +98,7 @@ bool needs_care() noexcept {
 
 [[gnu::noinline]] void release_with_care(Chunk& chunk) noexcept {
   const Span block = chunk.block();
-  if (counts_small_blocks && is_long(chunk)) huge_share::measure_freed_block(block);
+  if (config.reports() && is_long(chunk)) huge_share::measure_freed_block(block);
   if (settled::let_go({block.start, block.size()})) give_back({block.start, block.size()});
 }
 

@@ -81,6 +81,20 @@ HUGEFIRST_API int hugefirst_next_has_block(const hugefirst_next* next);
 /* Inside allocate(): the first return address outside libc, the C++ and CUDA runtimes, and the hooks. */
 HUGEFIRST_API const void* hugefirst_caller(const hugefirst_request* request);
 
+enum {
+  /* Also at _exit, by which shells and Python's workers end. A signal handler may call that, so the callback has to be
+   * safe in one: hugefirst_set_row() is, and stdio and locks are not. */
+  HUGEFIRST_AT_QUICK_EXIT_TOO = 1
+};
+
+/* Has a function called once when the process exits: after the last call of a hook, and before the summary and the
+ * destructors of the plugin's objects. A process can have 64. */
+HUGEFIRST_API int hugefirst_at_exit(void (*callback)(void* context), void* context, uint32_t flags);
+
+/* Adds a row to the summary and the statistics file, or changes the value of the one with this label. `kind` is 0 or
+ * HUGEFIRST_ROW_*. A process can have 32, with labels of up to 63 bytes. In a forked child they start from 0. */
+HUGEFIRST_API int hugefirst_set_row(const char* label, uint64_t value, uint32_t kind);
+
 /* What HUGEFIRST_HOOKS looks for in a plugin. argv[0] is its name. start() returns NULL, or why it cannot start. */
 typedef struct hugefirst_plugin_entry {
   uint32_t version;

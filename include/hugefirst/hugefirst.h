@@ -15,6 +15,9 @@ extern "C" {
 HUGEFIRST_API const char* hugefirst_version(void);
 HUGEFIRST_API const char* hugefirst_error_text(int error);
 
+/* Reads a size as the options do: "200M", "1.5 GiB". */
+HUGEFIRST_API int hugefirst_parse_size(const char* text, uint64_t* bytes);
+
 /* An alignment of 0 means the space's usual one. Device and pinned memory need a current CUDA context. */
 HUGEFIRST_API int hugefirst_allocate(uint32_t space, size_t size, size_t alignment, uint32_t policy, void** address);
 HUGEFIRST_API int hugefirst_free(uint32_t space, void* address);
@@ -101,6 +104,38 @@ typedef struct hugefirst_dmabuf {
 /* HUGEFIRST_ERROR_DMABUF_UNSUPPORTED means that the device or the driver has no dma-buf: use nvidia-peermem. */
 HUGEFIRST_API int hugefirst_export_dmabuf(const void* address, size_t size, hugefirst_dmabuf* dmabuf,
                                           size_t dmabuf_size);
+
+#define HUGEFIRST_MAX_NAME_BYTES 255
+#define HUGEFIRST_MAX_DEVICES 64
+
+/* A named stretch of a program, which a trace shows. Regions may nest and overlap, and any thread may end one. */
+typedef struct hugefirst_region hugefirst_region;
+
+/* Of the whole process, from what it held when the region began. */
+typedef struct hugefirst_change {
+  uint64_t peak_bytes;  /* The most that it held on top of that. */
+  int64_t growth_bytes; /* What it holds on top of that now. */
+} hugefirst_change;
+
+typedef struct hugefirst_region_figures {
+  hugefirst_change host;                           /* With pinned memory. */
+  hugefirst_change devices[HUGEFIRST_MAX_DEVICES]; /* By ordinal. PyTorch's idle reserve does not count. */
+} hugefirst_region_figures;
+
+/* hugefirst/mark.h has a form that needs no library. Ending a region frees it, and there `figures` may be NULL. */
+HUGEFIRST_API int hugefirst_region_begin(const char* name, hugefirst_region** region);
+HUGEFIRST_API int hugefirst_region_read(const hugefirst_region* region, hugefirst_region_figures* figures,
+                                        size_t figures_size);
+HUGEFIRST_API int hugefirst_region_end(hugefirst_region* region, hugefirst_region_figures* figures,
+                                       size_t figures_size);
+
+/* Records a trace of this process from now on, in a folder whose path starts with a slash. Children that it forks
+ * record too. Only a trace that began so can be ended. */
+HUGEFIRST_API int hugefirst_trace_begin(const char* folder);
+HUGEFIRST_API int hugefirst_trace_end(void);
+
+/* The file to which this process records, whoever asked for that; empty if there is none. */
+HUGEFIRST_API int hugefirst_trace_path(char* path, size_t path_size);
 
 #ifdef __cplusplus
 }

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 /* Raised when a struct or a function is added. A library accepts its own version and every earlier one. */
-#define HUGEFIRST_INTERFACE_VERSION 1
+#define HUGEFIRST_INTERFACE_VERSION 2
 
 #define HUGEFIRST_API __attribute__((visibility("default")))
 
@@ -38,7 +38,15 @@ enum {
   HUGEFIRST_ERROR_DRIVER = 5,    /* The driver refused: no current context, a capture under way, a lost device. */
   HUGEFIRST_ERROR_VERSION = 6,
   HUGEFIRST_ERROR_TOO_MANY_HOOKS = 7,
-  HUGEFIRST_ERROR_DMABUF_UNSUPPORTED = 8
+  HUGEFIRST_ERROR_DMABUF_UNSUPPORTED = 8,
+  HUGEFIRST_ERROR_TRACED_ALREADY = 9,
+  HUGEFIRST_ERROR_SYSTEM = 10 /* errno has the cause. It is EPERM where the library is turned off. */
+};
+
+/* The kind of a plugin's row in the summary. A plain one is a count, and is added up over a job's processes. */
+enum {
+  HUGEFIRST_ROW_BYTES = 1,  /* It is shown as a size. */
+  HUGEFIRST_ROW_HIGHEST = 2 /* A job shows the highest of its processes, as for a peak. */
 };
 
 /* What settling does with a range of host memory. */

@@ -161,7 +161,7 @@ class Interpreter {
   std::size_t depth_ = 0;
 };
 
-FrameRule rule_from(Reader function, std::uint64_t distance) noexcept {
+FrameRule rule_from(Reader function, std::uint64_t distance, FrameRule otherwise) noexcept {
   const auto length = function.fixed<std::uint32_t>();
   if (length == UINT32_MAX) return {};
   const std::uint8_t* const function_end = function.at + length;
@@ -183,7 +183,7 @@ FrameRule rule_from(Reader function, std::uint64_t distance) noexcept {
     if (letter == 'L') ++details.at;
   }
   function.encoded(pointer_encoding);
-  if (distance >= function.encoded(pointer_encoding)) return {};
+  if (distance >= function.encoded(pointer_encoding)) return otherwise;
   function.block();
   const bool is_known = interpreter.run(common, common_end, 0) && interpreter.run(function, function_end, distance);
   return is_known ? interpreter.rule() : FrameRule{};
@@ -191,7 +191,7 @@ FrameRule rule_from(Reader function, std::uint64_t distance) noexcept {
 
 }  // namespace
 
-FrameRule find_frame_rule(const void* index, std::uintptr_t instruction) noexcept {
+FrameRule find_frame_rule(const void* index, std::uintptr_t instruction, FrameRule otherwise) noexcept {
   struct Entry {
     std::int32_t start, description;
   };
@@ -206,14 +206,14 @@ FrameRule find_frame_rule(const void* index, std::uintptr_t instruction) noexcep
   constexpr std::uint32_t usual_header = 0x3b031b01;
   const auto* const base = static_cast<const std::uint8_t*>(index);
   Reader header{base};
-  if (index == nullptr || header.fixed<std::uint32_t>() != usual_header) return {};
+  if (index == nullptr || header.fixed<std::uint32_t>() != usual_header) return otherwise;
   header.at += 4;
   const auto count = header.fixed<std::uint32_t>();
   const std::span table(reinterpret_cast<const Entry*>(header.at), count);
   const auto offset = static_cast<std::int64_t>(instruction - to_number(base));
   const auto after = std::ranges::upper_bound(table, offset, {}, &Entry::start);
-  if (after == table.begin()) return {};
-  return rule_from({base + after[-1].description}, static_cast<std::uint64_t>(offset - after[-1].start));
+  if (after == table.begin()) return otherwise;
+  return rule_from({base + after[-1].description}, static_cast<std::uint64_t>(offset - after[-1].start), otherwise);
 }
 
 }  // namespace hf

@@ -19,8 +19,8 @@ struct FrameRule {
   bool cfa_is_loaded = false;
 };
 
-// `index` is the module's .eh_frame_hdr.
-FrameRule find_frame_rule(const void* index, std::uintptr_t instruction) noexcept;
+// `index` is the module's .eh_frame_hdr. `otherwise` is for an instruction that it has nothing on.
+FrameRule find_frame_rule(const void* index, std::uintptr_t instruction, FrameRule otherwise = {}) noexcept;
 
 struct Registers {
   std::uintptr_t fp, address, sp;

@@ -8,9 +8,13 @@
 #include "os/syscall.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
+#include "runtime/levels.hpp"
+#include "runtime/config.hpp"
 
 namespace hf::cuda::torch {
 namespace {
+
+static_assert(max_devices == levels::max_gpus);
 
 // A c10::Device is passed in one register: a byte for its type, and then one for its index.
 using Device = std::uint64_t;
@@ -31,6 +35,7 @@ std::optional<int> ordinal_of(Device device) noexcept {
 void on_usage(void* block, std::int64_t change, std::size_t allocated, std::size_t reserved, Device device) {
   if (const auto ordinal = ordinal_of(device); ordinal && change != 0) {
     const os::SavedErrno saved;
+    levels::note_tensors(*ordinal, allocated, reserved);
     change > 0 ? trace::note_tensor(allocator_code, *ordinal, static_cast<std::size_t>(change), block)
                : trace::note_tensor_release(block);
   }
@@ -38,7 +43,7 @@ void on_usage(void* block, std::int64_t change, std::size_t allocated, std::size
 }
 
 void on_shortage(std::int64_t size, std::size_t allocated, std::size_t reserved, Device device) {
-  if (const auto ordinal = ordinal_of(device)) {
+  if (const auto ordinal = ordinal_of(device); ordinal && trace::is_on) {
     const os::SavedErrno saved;
     std::size_t free = 0, total = 0;
     // As the program sees it, within our limits.
@@ -58,7 +63,7 @@ struct Listener {
 
 void bind(const link_map& module) noexcept {
   if (!base_name(module.l_name).starts_with("libc10_cuda") || allocator_code != nullptr || !ensure_started() ||
-      !trace::is_on) {
+      !config.is_enabled) {
     return;
   }
   allocator_code = module.l_ld;

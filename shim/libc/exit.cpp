@@ -16,7 +16,7 @@
 #include "runtime/thread_state.hpp"
 #include "shim/libc/next.hpp"
 #include "shim/report.hpp"
-#include "trace/recorder.hpp"
+#include "trace/session.hpp"
 
 using Destructor = void (*)(void*);
 
@@ -43,8 +43,9 @@ extern "C" HUGEFIRST_API int __cxa_thread_atexit_impl(Destructor destroy, void* 
 
 // Shells and worker processes end this way, and would leave no statistics.
 extern "C" HUGEFIRST_API void _exit(int status) {
+  hf::plugins::call_quick_callbacks();
   hf::report::finish(hf::report::Ending::quick_exit);
-  hf::trace::finish();
+  hf::trace::session::end_at_exit();
   while (true) hf::os::call(SYS_exit_group, status);
 }
 

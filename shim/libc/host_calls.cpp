@@ -12,6 +12,7 @@
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
 #include "trace/sampler.hpp"
+#include "shim/late_trace.hpp"
 
 namespace hf::host_calls {
 namespace {
@@ -50,6 +51,7 @@ bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
 [[gnu::noinline]] void* allocate_slowly(std::size_t size, std::size_t alignment, heap::Fill fill,
                                         const void* caller) noexcept {
   if (!ensure_started()) return hf_je_mallocx(size + 1, MALLOCX_ALIGN(alignment) | MALLOCX_ZERO);
+  late_trace::answer_if_asked();
   if (fill == heap::Fill::zeros && loader::loader_code.contains(caller)) trace::note_loader_at_work();
   const bool is_chosen = is_traced(size);
   if (trace::is_on && needs_only_the_heap(size, alignment)) {
@@ -104,6 +106,7 @@ void* reallocate(void* block, std::size_t size, const void* caller) noexcept {
     return nullptr;
   }
   if (!ensure_started()) return hf_je_realloc(block, size);
+  late_trace::answer_if_asked();
 
   // A block that hooks will see released cannot change behind them: they get a new request, and then the release.
   const ReleaseChain release_chain = release_chains::get_host(block, release_chains::Then::keep);

@@ -21,6 +21,7 @@
 #include "shim/libc/describe.hpp"
 #include "trace/memory_calls.hpp"
 #include "trace/recorder.hpp"
+#include "runtime/levels.hpp"
 
 namespace hf {
 namespace {
@@ -118,8 +119,10 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
   Span packed;
   const bool is_unknown = shared::ends_brief_mapping(call), looks_before = !is_unknown && mappings::looks_before(call);
   const bool punches = mappings::is_on && call.gives(MADV_REMOVE);
-  if (makes_room || is_traced || looks_at_peak || looks_before || punches) {
+  const bool is_in_region = levels::is_on.load(std::memory_order_relaxed), falls = leaving_bytes(call) != 0;
+  if (makes_room || is_traced || looks_at_peak || looks_before || punches || (is_in_region && falls)) {
     const os::NotWaiting not_waiting;
+    if (is_in_region && falls) levels::look_before_fall();
     if (looks_at_peak) resident_peak::look(true);
     if (is_traced) ticket = trace::memory_calls::before(call);
     if (makes_room && idle::make_room_without_waiting()) helper::nudge();
@@ -140,6 +143,7 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
   if (context.number == SYS_mmap || context.number == SYS_mremap || context.number == SYS_shmat)
     call.target = Span::of(to_pointer(static_cast<std::uintptr_t>(result)), call.target.size());
 
+  if (is_in_region) levels::after(call);
   if (context.number == SYS_shmat) note_attached(call.target);
   if (packed.empty()) host::memory_calls::after(call);
   if (populates) mappings::populate(call.target);

@@ -74,6 +74,22 @@ export interface Job {
   parts: Figures;
 }
 
+export interface Change {
+  peak_bytes: number;
+  growth_bytes: number;
+}
+
+/** All those with one name. */
+export interface Region {
+  name: string;
+  count: number;
+  unfinished: number;
+  seconds: number;
+  host: Change;
+  gpus: (Change & {device: number})[];
+  spans: [process: number, from: number, to: number][];
+}
+
 interface Totals {
   before: Figures;
   after: Figures;
@@ -98,6 +114,7 @@ export interface Data extends Record<Space, {sites: Record<"growing" | "fallback
   job_steps?: number[];
   opening: string[];
   holders: Holder[];
+  regions: Region[];
   out_of_memory: Shortage[];
   advice: {finding: string; setting: string; figure: string; sites: Listed[]}[];
   notes: string[];

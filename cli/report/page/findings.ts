@@ -1,9 +1,9 @@
 // What the report has found: refusals, growth, advice and notes. They are of the whole period.
-import {data, nameOf, spaces, stepAt, type Holder, type Listed, type Shortage, type Space} from "./data";
-import {copyable, make, type Child} from "./dom";
-import {bytes, count, formatOfKey, margin, percent, rate, time} from "./format";
+import {data, nameOf, spaces, stepAt, type Holder, type Listed, type Region, type Shortage, type Space} from "./data";
+import {button, copyable, make, type Child} from "./dom";
+import {bytes, count, formatOfKey, margin, percent, rate, signed, time} from "./format";
 import {siteCell, siteColumn, table, type Column} from "./table";
-import {wholeTime, type View} from "./view";
+import {change, wholeTime, type View} from "./view";
 
 const mostRows = 5;
 
@@ -50,6 +50,19 @@ function holders(): HTMLElement[] {
     ], rows))];
 }
 
+function regions(): HTMLElement[] {
+  const zoomTo = ({spans: [[, from, to]]}: Region): void => change({from: stepAt(from), to: stepAt(to), at: 0});
+  const figure = (key: "peak_bytes" | "growth_bytes", format: typeof bytes) => (row: Region): string =>
+    (row.count === row.unfinished ? "not ended" : [format(row.host[key]), ...row.gpus.map((gpu) => `${format(gpu[key])} on GPU ${gpu.device}`)].join(", "));
+  const rows = [...data.regions].sort((a, b) => b.host.peak_bytes - a.host.peak_bytes).slice(0, 100);
+  return rows.length === 0 ? [] : [folded("regions", [make("b", "", "Regions"), ": click a name to zoom to its first"],
+    table<Region>("regions", [
+      {title: "name", isText: true, show: (row, index) => button(`region ${index}`, "link", () => zoomTo(row), row.name)},
+      {title: "times", show: (row) => count(row.count)}, {title: "seconds", show: (row) => row.seconds.toFixed(3)},
+      {title: "peak", show: figure("peak_bytes", bytes)}, {title: "growth", show: figure("growth_bytes", signed(bytes))},
+    ], rows))];
+}
+
 function mishaps(space: Space): HTMLElement[] {
   return (["fallbacks", "failures"] as const).filter((key) => data[space].sites[key].length > 0).map((key) =>
     folded("", [make("b", "", `Sites with ${data.labels[key]}, ${space}`)],
@@ -69,7 +82,7 @@ function leftOut(): string[] {
 export function findings(process: number): HTMLElement[] {
   return [
     ...data.out_of_memory.filter((shortage) => process < 0 || shortage.process === process).map(refusal),
-    ...(process < 0 ? holders() : []),
+    ...(process < 0 ? [...holders(), ...regions()] : []),
     ...spaces.flatMap((space) => growth(space, process)),
     ...(process < 0 ? data.advice : []).map((advice) => folded("advice", [make("b", "", "Advice"), `: ${advice.finding}`],
       make("p", "", "Try ", copyable(advice.setting)),

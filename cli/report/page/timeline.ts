@@ -17,8 +17,27 @@ const peakInView = (): number => peakStep(levels(view, spaces.indexOf(view.space
 /** For the whole job, this takes the place of the processes' resident memory, whose sum counts shared pages in each. */
 const jobSteps = (): number[] | undefined => (view.process < 0 ? data.job_steps : undefined);
 
-function drawMarks({ctx, bbox}: uPlot, xOf: (seconds: number) => number): void {
-  const scale = devicePixelRatio;
+/** Each is a bar along the bottom, above those that it lies in. */
+function drawRegions({ctx, bbox}: uPlot, xOf: (seconds: number) => number): void {
+  const scale = devicePixelRatio, rowHeight = 16 * scale, ends: number[] = [];
+  const bars = data.regions.flatMap(({name, spans}) => spans.filter(([process]) => view.process < 0 || process === view.process)
+    .map(([, from, to]) => ({name, left: Math.max(xOf(from), bbox.left), right: Math.min(xOf(to), bbox.left + bbox.width)})))
+    .filter(({left, right}) => left <= right).sort((a, b) => a.left - b.left || b.right - a.right);
+  ctx.textAlign = "left";
+  for (const {name, left, right} of bars) {
+    const row = [0, 1, 2, 3].find((each) => (ends[each] ?? 0) <= left);
+    if (row === undefined) continue;
+    ends[row] = right;
+    const top = bbox.top + bbox.height - (row + 1) * rowHeight;
+    ctx.fillStyle = themeColour("line");
+    ctx.fillRect(left, top, Math.max(right - left - scale, scale), rowHeight - scale);
+    ctx.fillStyle = themeColour("text");
+    if (ctx.measureText(name).width + 6 * scale < right - left) ctx.fillText(name, left + 3 * scale, top + rowHeight / 2);
+  }
+}
+
+function drawMarks(chart: uPlot, xOf: (seconds: number) => number): void {
+  const {ctx, bbox} = chart, scale = devicePixelRatio;
   const mark = (seconds: number, colour: string, label: string, row: number): void => {
     const x = xOf(seconds), isRight = x > bbox.left + bbox.width / 2;
     if (x < bbox.left || x > bbox.left + bbox.width + 1) return;
@@ -30,6 +49,7 @@ function drawMarks({ctx, bbox}: uPlot, xOf: (seconds: number) => number): void {
   ctx.save();
   ctx.font = `${12 * scale}px system-ui, sans-serif`;
   ctx.textBaseline = "middle";
+  drawRegions(chart, xOf);
   const detail = processesOf(view).reduce((latest, process) =>
     Math.max(latest, process.detail_from_seconds && process.start_seconds + process.detail_from_seconds), 0);
   if (detail > 0) {

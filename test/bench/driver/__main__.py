@@ -13,6 +13,7 @@ import mappings
 import memory
 import overheads
 import python_jobs
+import python_tools
 import page
 import seeds
 import shared
@@ -20,7 +21,7 @@ import simulations
 from measure import BUILD, ROOT
 
 PARTS = ["allocators", "grid", "seeds", "memory", "gain", "mappings", "shared", "simulations", "pairs", "tracing",
-         "python-jobs", "gpu"]
+         "python-jobs", "python-tools", "gpu"]
 
 
 def gpu() -> None:
@@ -66,6 +67,8 @@ def main() -> None:
                 tables = gain.measure_all(arguments.rounds)
             elif part == "python-jobs":
                 tables = python_jobs.measure_all(folder, arguments.rounds)
+            elif part == "python-tools":
+                tables = python_tools.measure_all(folder, arguments.rounds)
             elif part == "simulations":
                 tables = simulations.measure_all(folder, arguments.rounds)
             elif part == "shared":
