@@ -4,20 +4,20 @@
 #include <climits>
 #include <span>
 
+#include "cli/attach/attach.hpp"
 #include "cli/doctor/doctor.hpp"
 #include "cli/doctor/gpu_trials.hpp"
 #include "cli/duration.hpp"
 #include "cli/failure.hpp"
 #include "cli/preload.hpp"
 #include "cli/report/commands.hpp"
+#include "cli/report/names_command.hpp"
 #include "cli/run/run.hpp"
 #include "cli/top/top.hpp"
 #include "cli/trace/figures.hpp"
 #include "cli/tune/tune.hpp"
 #include "cli/witness.hpp"
 #include "os/path_template.hpp"
-#include "cli/attach/attach.hpp"
-#include "cli/report/names_command.hpp"
 
 namespace hf::cli {
 namespace {
@@ -106,9 +106,10 @@ CLI::App* add_trace(CLI::App& app, TraceArguments& arguments, AttachArguments& r
   const auto parse_pid = [](std::string_view text) {
     return parse_number(text) > 0UL && parse_number(text) <= std::uint64_t{INT_MAX} ? parse_number(text) : std::nullopt;
   };
-  CLI::Option* const pid = add_parsed(*command, "-p,--pid", running.pid, parse_pid, "the ID of one process",
-                                      "Trace this process and its descendants, which run with the library, from now on.")
-                               ->type_name("PID");
+  CLI::Option* const pid =
+      add_parsed(*command, "-p,--pid", running.pid, parse_pid, "the ID of one process",
+                 "Trace this process and its descendants, which run with the library, from now on.")
+          ->type_name("PID");
   add_parsed(*command, "--for", running.duration, parse_time, time_examples, "How long to trace it. [until Ctrl-C]")
       ->type_name("TIME")
       ->needs(pid);
@@ -293,11 +294,13 @@ void expand_homes(CLI::App& app) {
 }
 
 int dispatch(std::span<char*> words) {
-  CLI::App app("hugefirst makes a program that uses much memory faster, with huge pages, and shows which lines hold\n"
-               "its memory, on the host and on GPUs. The program needs no change.\n\n"
-               "  hugefirst tune -- PROGRAM     does it get faster?\n"
-               "  hugefirst run -- PROGRAM      run it so\n"
-               "  hugefirst trace -- PROGRAM    where does its memory go, and why was it killed?\n", "hugefirst");
+  CLI::App app(
+      "hugefirst makes a program that uses much memory faster, with huge pages, and shows which lines hold\n"
+      "its memory, on the host and on GPUs. The program needs no change.\n\n"
+      "  hugefirst tune -- PROGRAM     does it get faster?\n"
+      "  hugefirst run -- PROGRAM      run it so\n"
+      "  hugefirst trace -- PROGRAM    where does its memory go, and why was it killed?\n",
+      "hugefirst");
   app.set_version_flag("--version", "hugefirst " HUGEFIRST_VERSION);
   app.footer("With the Python package, python -m hugefirst install-kernel adds a kernel to Jupyter.");
   app.require_subcommand(0, 1);

@@ -159,7 +159,8 @@ void JobStatistics::add(const JobStatistics& other) {
     if (known == plugin_rows_.end()) {
       plugin_rows_.push_back(row);
     } else {
-      known->value = (row.kind & HUGEFIRST_ROW_HIGHEST) != 0 ? std::max(known->value, row.value) : known->value + row.value;
+      known->value =
+          (row.kind & HUGEFIRST_ROW_HIGHEST) != 0 ? std::max(known->value, row.value) : known->value + row.value;
     }
   }
   for (const std::string& note : other.notes_) {

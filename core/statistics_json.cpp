@@ -30,8 +30,8 @@ void write_json(const Statistics& statistics, Writer& out) noexcept {
     out(by_node.empty() ? "" : "]", "\n  }");
   }
   for (const PluginRow& row : statistics.plugin_rows) {
-    out(&row == statistics.plugin_rows.data() ? ",\n  \"plugin_rows\": [\n" : ",\n", "    {\"label\": ",
-        JsonString{row.label}, ", \"value\": ", row.value, ", \"kind\": ", row.kind,
+    out(&row == statistics.plugin_rows.data() ? ",\n  \"plugin_rows\": [\n" : ",\n",
+        "    {\"label\": ", JsonString{row.label}, ", \"value\": ", row.value, ", \"kind\": ", row.kind,
         &row == &statistics.plugin_rows.back() ? "}\n  ]" : "}");
   }
   out(",\n  \"rules\": [");

@@ -127,8 +127,8 @@ enum class Op : std::uint8_t {
   held,     // stack, size, the millisecond in which it was made; block
   detail,   // threads, failures so far
   // Anywhere again.
-  cached,       // device, the bytes in our cache
-  child_ended,  // process ID, wait status
+  cached,        // device, the bytes in our cache
+  child_ended,   // process ID, wait status
   region_begin,  // serial, name
   region_gpu,    // serial, device, peak bytes, zigzag growth
   region_end,    // serial, name, microseconds that it took, peak bytes, zigzag growth

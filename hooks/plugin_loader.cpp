@@ -15,10 +15,10 @@
 #include "hooks/dispatch.hpp"
 #include "hooks/registry.hpp"
 #include "os/loader.hpp"
+#include "os/own_threads.hpp"
 #include "os/path_template.hpp"
 #include "os/warn.hpp"
 #include "runtime/config.hpp"
-#include "os/own_threads.hpp"
 
 namespace hf::plugins {
 namespace {

@@ -199,7 +199,8 @@ void open_fast_path() noexcept {
   direct_bytes =
       is_unbound && !counts_small_blocks ? std::min(first_special_size(direct_policy), min_self_aligned_bytes) : 0;
   // Such a thread may have learnt a way past the recorder, before a late trace began.
-  fast_path::set_limit(fast_path::Reason::trace, trace::is_on && trace::settings.is_late && !is_unbound ? 0 : unlimited);
+  fast_path::set_limit(fast_path::Reason::trace,
+                       trace::is_on && trace::settings.is_late && !is_unbound ? 0 : unlimited);
   Path malloc_path = counts_small_blocks ? Path::counted : trace::is_on ? Path::sampled : Path::direct;
   if (!is_unbound || (counts_small_blocks && trace::is_on)) malloc_path = Path::indirect;
   const bool sees_every_call = trace::is_on && trace::sampler::limit_bytes == 0;

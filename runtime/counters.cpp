@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "os/thread_exit.hpp"
-#include "runtime/resident_peak.hpp"
 #include "runtime/config.hpp"
+#include "runtime/resident_peak.hpp"
 
 namespace hf {
 

@@ -8,9 +8,9 @@
 
 #include "core/size.hpp"
 #include "core/statistics.hpp"
+#include "runtime/levels.hpp"
 #include "runtime/own_record.hpp"
 #include "runtime/thread_state.hpp"
-#include "runtime/levels.hpp"
 
 namespace hf {
 

@@ -9,16 +9,16 @@
 #include "gpu/pin_budget.hpp"
 #include "hooks/chain.hpp"
 #include "hooks/plugin_loader.hpp"
+#include "hooks/plugin_rows.hpp"
 #include "host/allocator.hpp"
 #include "host/budget.hpp"
 #include "host/medium/medium.hpp"
 #include "os/machine.hpp"
 #include "os/thread_exit.hpp"
 #include "shim/cuda.hpp"
+#include "shim/deliver.hpp"
 #include "shim/libc/host_calls.hpp"
 #include "shim/start.hpp"
-#include "shim/deliver.hpp"
-#include "hooks/plugin_rows.hpp"
 
 using namespace hf;
 
@@ -69,8 +69,8 @@ const char* hugefirst_error_text(int error) {
                                 "interface version not supported",
                                 "too many hooks",
                                 "the device or its driver does not support dma-buf",
-"the process is being traced already",
-"the system refused; see errno"};
+                                "the process is being traced already",
+                                "the system refused; see errno"};
   return static_cast<std::size_t>(error) < texts.size() ? texts[static_cast<std::size_t>(error)] : "unknown error";
 }
 
@@ -128,7 +128,8 @@ int hugefirst_hook_remove(const hugefirst_hook* hook) {
 
 int hugefirst_at_exit(void (*callback)(void* context), void* context, uint32_t flags) {
   const bool is_sound = callback != nullptr && (flags & ~std::uint32_t{HUGEFIRST_AT_QUICK_EXIT_TOO}) == 0;
-  return is_sound && ensure_started() ? plugins::at_exit({callback, context, flags != 0}) : HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  return is_sound && ensure_started() ? plugins::at_exit({callback, context, flags != 0})
+                                      : HUGEFIRST_ERROR_INVALID_ARGUMENT;
 }
 
 int hugefirst_set_row(const char* label, uint64_t value, uint32_t kind) {

@@ -13,13 +13,13 @@
 #include "os/own_threads.hpp"
 #include "runtime/config.hpp"
 #include "runtime/fast_path_limit.hpp"
+#include "runtime/levels.hpp"
 #include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
+#include "shim/late_trace.hpp"
 #include "shim/record.hpp"
 #include "shim/report.hpp"
 #include "trace/session.hpp"
-#include "shim/late_trace.hpp"
-#include "runtime/levels.hpp"
 
 namespace hf::fork {
 namespace {

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "hooks/plugin_rows.hpp"
 #include "hooks/rules.hpp"
 #include "host/helper.hpp"
 #include "host/huge_share.hpp"
@@ -33,7 +34,6 @@
 #include "shim/libc/other_allocator.hpp"
 #include "shim/record.hpp"
 #include "shim/summary_stream.hpp"
-#include "hooks/plugin_rows.hpp"
 
 namespace hf::report {
 namespace {

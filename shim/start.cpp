@@ -28,6 +28,7 @@
 #include "runtime/process.hpp"
 #include "shim/cuda.hpp"
 #include "shim/fork.hpp"
+#include "shim/late_trace.hpp"
 #include "shim/libc/next.hpp"
 #include "shim/libc/other_allocator.hpp"
 #include "shim/libc/other_heaps.hpp"
@@ -37,7 +38,6 @@
 #include "shim/record.hpp"
 #include "shim/report.hpp"
 #include "trace/session.hpp"
-#include "shim/late_trace.hpp"
 
 extern "C" void* __libc_stack_end;
 extern "C" void* __tls_get_addr(void* index);

@@ -4,9 +4,9 @@
 #include <atomic>
 
 #include "runtime/locks.hpp"
+#include "trace/recorder.hpp"
 #include "trace/thread_buffer.hpp"
 #include "trace/watch.hpp"
-#include "trace/recorder.hpp"
 
 namespace hf::trace {
 

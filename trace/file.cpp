@@ -261,8 +261,8 @@ int create() noexcept {
   Writer stem(state->other_path);
   if (const int error = description::make_path_stem(stem)) {
     if (!settings.is_late)
-      warn("cannot trace to ", Printable{stem.view()}, stem.view().ends_with('/') ? ": " : "/: ",
-           libc::error_text(error));
+      warn("cannot trace to ", Printable{stem.view()},
+           stem.view().ends_with('/') ? ": " : "/: ", libc::error_text(error));
     return error;
   }
   state->pid = os::call(SYS_getpid);
@@ -276,7 +276,8 @@ int create() noexcept {
       return file.error() != 0 ? file.error() : begin(file);
     });
   }
-  if (error != 0 && !settings.is_late) warn("cannot trace to ", Printable{state->path.data()}, ": ", libc::error_text(error));
+  if (error != 0 && !settings.is_late)
+    warn("cannot trace to ", Printable{state->path.data()}, ": ", libc::error_text(error));
   if (error == 0 && is_limited()) take_share(state->header.length);
   state->is_open = error == 0;
   return error;

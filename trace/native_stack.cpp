@@ -1,8 +1,8 @@
 #include "trace/native_stack.hpp"
 
+#include "os/module_list.hpp"
 #include "os/syscall.hpp"
 #include "trace/modules.hpp"
-#include "os/module_list.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start, __etext;
 

@@ -11,8 +11,8 @@
 #include "core/settle.hpp"
 #include "core/space.hpp"
 #include "core/span.hpp"
-#include "core/trace_format.hpp"
 #include "core/text.hpp"
+#include "core/trace_format.hpp"
 
 namespace hf::trace {
 

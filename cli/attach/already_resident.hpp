@@ -23,9 +23,11 @@ inline BytesByKind resident_by_kind(const ProcessState& process) {
     const bool is_static = has_file || (mapping.span.start == data_end && mapping.name.empty());
     const bool is_stack = mapping.name == "[stack]" || mapping.span.start == guard_end;
     kinds[is_stack ? "stacks" : is_static ? "static" : "heap_and_mappings"] += anonymous + mapping.own_hugetlb;
-    const bool is_memory = mapping.is_shared && (mapping.name.starts_with("/dev/") || mapping.name.ends_with(" (deleted)"));
+    const bool is_memory =
+        mapping.is_shared && (mapping.name.starts_with("/dev/") || mapping.name.ends_with(" (deleted)"));
     kinds[is_memory ? "shared" : "files"] += mapping.divided - anonymous + mapping.shared_hugetlb;
-    if (mapping.permissions == "---p" && !has_file && mapping.span.size() <= max_guard_bytes) guard_end = mapping.span.end;
+    if (mapping.permissions == "---p" && !has_file && mapping.span.size() <= max_guard_bytes)
+      guard_end = mapping.span.end;
     if (mapping.permissions == "rw-p" && has_file) data_end = mapping.span.end;
   });
   return kinds;

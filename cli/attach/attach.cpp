@@ -50,7 +50,8 @@ class Attachment {
     std::error_code error;
     fs::create_directories(folder_, error);
     if (error || access(folder_.c_str(), W_OK) != 0)
-      throw Failure(1, "cannot write to {}: {}", printable(folder_.string()), error ? error.message() : std::strerror(errno));
+      throw Failure(1, "cannot write to {}: {}", printable(folder_.string()),
+                    error ? error.message() : std::strerror(errno));
     sampler_.follow(pid);
   }
 
@@ -109,9 +110,19 @@ class Attachment {
       const auto found = open_by_pid.find(seen.pid);
       if (found != open_by_pid.end() && is_alive) std::ranges::for_each(found->second, mark_detached);
       if (found != open_by_pid.end() || !was_asked) continue;
-      traces.files.push_back(write_empty_trace(folder_, {seen.pid, seen.parent_pid, seen.start_ticks, {},
-                                                         member.asked_microseconds, 0, 0, record.hostname, seen.program,
-                                                         run_, seen.command, {}, true}));
+      traces.files.push_back(write_empty_trace(folder_, {seen.pid,
+                                                         seen.parent_pid,
+                                                         seen.start_ticks,
+                                                         {},
+                                                         member.asked_microseconds,
+                                                         0,
+                                                         0,
+                                                         record.hostname,
+                                                         seen.program,
+                                                         run_,
+                                                         seen.command,
+                                                         {},
+                                                         true}));
     }
     save(record);
     return traces;

@@ -25,7 +25,8 @@ std::filesystem::path write_empty_trace(const std::filesystem::path& folder, con
   constexpr auto kind = trace::SegmentKind::process;
   const trace::SegmentHeader segment{kind, static_cast<std::uint32_t>(payload.size()),
                                      trace::checksum(kind, payload.size(), payload)};
-  trace::FileHeader header{{}, trace::format, trace::Ending::detached, sizeof header + sizeof segment + payload.size(), 0};
+  trace::FileHeader header{
+      {}, trace::format, trace::Ending::detached, sizeof header + sizeof segment + payload.size(), 0};
   std::ranges::copy(trace::magic, header.mark.begin());
 
   Text<PATH_MAX> path(folder.string());

@@ -20,15 +20,14 @@ std::string why_closed(std::uint64_t pid, int error) {
   const bool is_own = status.find(fmt::format("\nUid:\t{0}\t{0}\t{0}\t", getuid())) != std::string::npos;
   const std::string scope(trim(read_text("/proc/sys/kernel/yama/ptrace_scope")));
   return fmt::format("that takes the right to debug it, and {}; try as root",
-                     !is_own                           ? "it is another user's"
+                     !is_own                          ? "it is another user's"
                      : !scope.empty() && scope != "0" ? "kernel.yama.ptrace_scope is " + scope
-                                                       : "it has forbidden that, or has privileges");
+                                                      : "it has forbidden that, or has privileges");
 }
 
 }  // namespace
 
-RemoteProcess::RemoteProcess(std::uint64_t pid)
-    : pid_(pid), memory_(fmt::format("/proc/{}/mem", pid).c_str(), O_RDWR) {
+RemoteProcess::RemoteProcess(std::uint64_t pid) : pid_(pid), memory_(fmt::format("/proc/{}/mem", pid).c_str(), O_RDWR) {
   if (memory_.error() != 0) throw Failure(1, "cannot trace {}: {}", pid, why_closed(pid, memory_.error()));
   if (flock(memory_.descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     throw Failure(1, "cannot trace {}: another hugefirst trace --pid is at it", pid);
@@ -63,7 +62,8 @@ void RemoteProcess::refuse(std::uint64_t answer) const {
                 : answer == RemoteControl::privileged     ? "it is setuid, and such a program writes no files of ours"
                 : answer == RemoteControl::confined       ? "it has confined itself, and opening a file might kill it"
                 : answer == RemoteControl::traced_already ? "it writes a trace already"
-                : fmt::format("it cannot write to {}: {}", printable(folder_), std::strerror(static_cast<int>(answer))));
+                                                          : fmt::format("it cannot write to {}: {}", printable(folder_),
+                                                                        std::strerror(static_cast<int>(answer))));
 }
 
 std::optional<std::uint64_t> RemoteProcess::read(std::size_t offset) const {
@@ -101,7 +101,8 @@ void RemoteProcess::ask(std::uint64_t request, const std::string& folder, const 
 
 // It may have opened its fast path for another reason, before any malloc came.
 bool RemoteProcess::beat() {
-  if (read(offsetof(RemoteControl, has_news)) == 1U && read(offsetof(RemoteControl, request)) == request_) send(request_);
+  if (read(offsetof(RemoteControl, has_news)) == 1U && read(offsetof(RemoteControl, request)) == request_)
+    send(request_);
   return write(control_ + offsetof(RemoteControl, heartbeat), os::microseconds_since_1970());
 }
 

@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 
 std::string view_of_files(const std::string& process) {
   std::error_code ignored;
-  return fs::read_symlink(process + "/ns/mnt", ignored).string() + fs::read_symlink(process + "/root", ignored).string();
+  return fs::read_symlink(process + "/ns/mnt", ignored).string() +
+         fs::read_symlink(process + "/root", ignored).string();
 }
 
 std::string path_in(const os::File& folder, const std::string& name) {
@@ -24,7 +25,8 @@ std::string path_in(const os::File& folder, const std::string& name) {
 
 }  // namespace
 
-Staging::Folder::Folder(const std::string& root) : parent((root + "/tmp").c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW) {
+Staging::Folder::Folder(const std::string& root)
+    : parent((root + "/tmp").c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW) {
   std::string path = path_in(parent, "hugefirst-XXXXXX");
   if (parent.error() != 0 || mkdtemp(path.data()) == nullptr)
     throw std::runtime_error(std::strerror(parent.error() != 0 ? parent.error() : errno));

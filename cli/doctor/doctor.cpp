@@ -5,8 +5,8 @@
 #include "cli/child.hpp"
 #include "cli/doctor/findings.hpp"
 #include "cli/failure.hpp"
-#include "cli/table.hpp"
 #include "cli/preflight.hpp"
+#include "cli/table.hpp"
 
 namespace hf::cli {
 namespace {

@@ -8,8 +8,8 @@
 
 #include "cli/job/node_record.hpp"
 #include "cli/job/process_table.hpp"
-#include "core/span.hpp"
 #include "cli/job/smaps.hpp"
+#include "core/span.hpp"
 
 namespace hf::cli {
 

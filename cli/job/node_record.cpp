@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/failure.hpp"
-#include "os/file.hpp"
 #include "cli/host_name.hpp"
+#include "os/file.hpp"
 #include "os/path_template.hpp"
 
 namespace hf::cli {

@@ -90,7 +90,8 @@ int report(ReportArguments arguments) {
   if (arguments.is_html) choose_page_file(arguments);
   Inputs inputs = find_inputs(arguments.paths, arguments.run);
   const bool needs_traces = (arguments.is_json && !inputs.traces.empty()) || arguments.is_html || !conditions.empty() ||
-                            !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to || arguments.range.region;
+                            !arguments.earlier_path.empty() || arguments.range.from || arguments.range.to ||
+                            arguments.range.region;
   const std::vector<fs::path> statistics =
       needs_traces ? std::vector<fs::path>() : std::exchange(inputs.statistics, {});
   for (const fs::path& file : statistics) {

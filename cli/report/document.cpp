@@ -8,10 +8,10 @@
 #include "cli/report/gpus.hpp"
 #include "cli/report/holders.hpp"
 #include "cli/report/opening.hpp"
+#include "cli/report/regions.hpp"
 #include "cli/report/site_list.hpp"
 #include "cli/resident_peaks.hpp"
 #include "core/policy.hpp"
-#include "cli/report/regions.hpp"
 
 namespace hf::cli {
 namespace {
@@ -189,7 +189,8 @@ void add_notes_on_time(const Job& job, std::vector<std::string>& notes) {
         time_text(detail), failures == 0 ? "" : fmt::format(" {} requests failed in it.", grouped(failures))));
   }
   if (std::ranges::any_of(job.processes, &Process::is_detached))
-    notes.emplace_back("The trace ended while the program ran on, so \"never freed\" is what was made in it and still held.");
+    notes.emplace_back(
+        "The trace ended while the program ran on, so \"never freed\" is what was made in it and still held.");
   if (const auto running = std::ranges::count(job.processes, true, &Process::is_running); running != 0) {
     notes.push_back(fmt::format("{} still running, so \"never freed\" is what is still held.",
                                 job.processes.size() == 1

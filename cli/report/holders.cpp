@@ -2,9 +2,9 @@
 
 #include <set>
 
+#include "cli/trace/java_heap.hpp"
 #include "cli/trace/job_peak.hpp"
 #include "cli/trace/names.hpp"
-#include "cli/trace/java_heap.hpp"
 
 namespace hf::cli {
 namespace {
@@ -188,7 +188,8 @@ PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& l
       // Its own measurement is the better, if the job's peak was at that.
       const Analysis& analysis = process->analysis;
       const double highest = analysis.highest_moment.anonymous_bytes;
-      const bool is_at_own_peak = process->identity.is_late || std::abs(static_cast<double>(share.bytes) - highest) < highest / 10;
+      const bool is_at_own_peak =
+          process->identity.is_late || std::abs(static_cast<double>(share.bytes) - highest) < highest / 10;
       parts.requested +=
           list.add_own(is_at_own_peak && !analysis.at_highest_moment.empty() ? analysis.at_highest_moment
                                                                              : analysis.at_job_peak.holdings,

@@ -118,7 +118,8 @@ NamePlaces name_places(const std::vector<fs::path>& traces, const std::vector<st
   for (const fs::path& trace : traces) folders.insert(fs::absolute(trace).parent_path());
   for (const std::string& path : binaries) {
     if (std::error_code error; !fs::exists(path, error))
-      throw Failure(usage_status, "--binaries {}: {}", printable(path), error ? error.message() : "there is no such folder or file");
+      throw Failure(usage_status, "--binaries {}: {}", printable(path),
+                    error ? error.message() : "there is no such folder or file");
   }
   return {{folders.begin(), folders.end()}, {binaries.begin(), binaries.end()}};
 }

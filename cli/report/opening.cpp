@@ -133,8 +133,12 @@ void add_already_resident(const Job& job, Json& document, std::vector<std::strin
   document["resident"]["already_resident"] = parts;
   std::vector<std::string> texts;
   for (const auto& [kind, label] :
-       {std::pair("malloc", "malloc blocks"), {"heap_and_mappings", parts.contains("malloc") ? "mappings and idle heap" : "heaps and mappings"},
-        {"shared", "shared memory"}, {"stacks", "stacks"}, {"static", "static data"}, {"files", "mapped files"}}) {
+       {std::pair("malloc", "malloc blocks"),
+        {"heap_and_mappings", parts.contains("malloc") ? "mappings and idle heap" : "heaps and mappings"},
+        {"shared", "shared memory"},
+        {"stacks", "stacks"},
+        {"static", "static data"},
+        {"files", "mapped files"}}) {
     if (parts[kind] != 0) texts.push_back(fmt::format("{} of {}", bytes_text(parts[kind]), label));
   }
   sentences.push_back(fmt::format("Already resident when the trace began: {}.", fmt::join(texts, ", ")));
@@ -187,7 +191,8 @@ std::string kind_text(const Json& holder) {
   const std::map<std::string, std::string> texts = {
       {"malloc", "malloc blocks"}, {"python_objects", "Python objects"}, {"mapping", "mappings"},
       {"pinned", "pinned blocks"}, {"copied", "copied after fork"},      {"shared", "shared memory"},
-      {"file", "mapped file"},     {"untraced", "not traced"},           {"interpreter", "Python itself"}, {"java_heap", "Java heap"}};
+      {"file", "mapped file"},     {"untraced", "not traced"},           {"interpreter", "Python itself"},
+      {"java_heap", "Java heap"}};
   return texts.at(kind);
 }
 

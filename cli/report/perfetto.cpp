@@ -120,7 +120,7 @@ void write_perfetto(Job& job, CallTree& tree, Symbols& symbols, const TimeRange&
     events.begin(process);
     return Observer{[&](const Event& event) { events.add_instant(event); },
                     [&](const Event& event, std::uint64_t end) { events.add_block(event, end); },
-[&](const Region& region) { events.add_region(region); }};
+                    [&](const Region& region) { events.add_region(region); }};
   };
   read_events(job, tree,
               {range, false, before, [&](const Process& process) { events.add_counters(process.analysis); }});

@@ -77,16 +77,19 @@ std::string regions_text(const Json& regions, std::size_t most) {
   for (const Json* const each : shown) {
     const Json& region = *each;
     const bool has_figures = region["count"] != region["unfinished"];
-    rows.push_back({printable(cut_short(region["name"].get<std::string>())) + (region["unfinished"] != 0 ? " (not ended)" : ""),
-                    grouped(region["count"]), fmt::format("{:.3f}", region["seconds"].get<double>()),
-                    has_figures ? bytes_text(region["host"]["peak_bytes"]) : "",
-                    has_figures ? signed_bytes_text(region["host"]["growth_bytes"]) : ""});
+    rows.push_back(
+        {printable(cut_short(region["name"].get<std::string>())) + (region["unfinished"] != 0 ? " (not ended)" : ""),
+         grouped(region["count"]), fmt::format("{:.3f}", region["seconds"].get<double>()),
+         has_figures ? bytes_text(region["host"]["peak_bytes"]) : "",
+         has_figures ? signed_bytes_text(region["host"]["growth_bytes"]) : ""});
     for (const Json& gpu : region["gpus"])
-      rows.push_back({"  on GPU " + gpu["device"].dump(), "", "", bytes_text(gpu["peak_bytes"]), signed_bytes_text(gpu["growth_bytes"])});
+      rows.push_back({"  on GPU " + gpu["device"].dump(), "", "", bytes_text(gpu["peak_bytes"]),
+                      signed_bytes_text(gpu["growth_bytes"])});
   }
-  return fmt::format("\nRegions{}\n{}",
-                     shown.size() < regions.size() ? fmt::format(", the largest {} of {}", shown.size(), grouped(regions.size())) : "",
-                     table_text(rows));
+  return fmt::format(
+      "\nRegions{}\n{}",
+      shown.size() < regions.size() ? fmt::format(", the largest {} of {}", shown.size(), grouped(regions.size())) : "",
+      table_text(rows));
 }
 
 }  // namespace hf::cli

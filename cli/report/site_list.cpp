@@ -21,8 +21,7 @@ std::string cut_short(std::string_view name) {
 std::string script_role(const Json& frame) { return frame.value("python", frame.value("generated", "")); }
 
 Json site_lines(const Json& frames) {
-  auto own =
-      std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return script_role(frame) == "user"; });
+  auto own = std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return script_role(frame) == "user"; });
   if (own == frames.end())
     own = std::find_if(frames.begin(), frames.end(), [](const Json& frame) { return !script_role(frame).empty(); });
   if (own == frames.end()) own = std::find_if_not(frames.begin(), frames.end(), is_allocator);
@@ -31,7 +30,7 @@ Json site_lines(const Json& frames) {
   const auto add = [&](std::string_view relation, const Json& frame) {
     const std::string function = frame["function"], file = frame["file"], module = frame["module"];
     const std::string place = !script_role(frame).empty() ? frame.value("source", "")
-                              : frame["line"] != 0     ? fmt::format("{}:{}", base_name(file), frame["line"].dump())
+                              : frame["line"] != 0        ? fmt::format("{}:{}", base_name(file), frame["line"].dump())
                               : function.starts_with(module + '+') ? ""
                                                                    : module;
     lines.push_back(Json::array({relation, cut_short(function), cut_short(place)}));

@@ -3,9 +3,9 @@
 #include "cli/failure.hpp"
 #include "cli/report/gpus.hpp"
 #include "cli/report/opening.hpp"
+#include "cli/report/regions.hpp"
 #include "cli/resident_peaks.hpp"
 #include "cli/table.hpp"
-#include "cli/report/regions.hpp"
 
 namespace hf::cli {
 namespace {

@@ -5,11 +5,11 @@
 #include "cli/trace/address_table.hpp"
 #include "cli/trace/cache_model.hpp"
 #include "cli/trace/holdings.hpp"
+#include "cli/trace/java_heap.hpp"
 #include "cli/trace/mapped_ranges.hpp"
 #include "cli/trace/peak_probe.hpp"
 #include "core/policy.hpp"
 #include "core/sampling.hpp"
-#include "cli/trace/java_heap.hpp"
 
 namespace hf::cli {
 namespace {
@@ -141,7 +141,8 @@ class Analyser {
 
   // In a late trace, new blocks may lie on pages that were resident before. So their own peak says who held the most.
   void follow_added(std::uint64_t microseconds) {
-    const double bytes = private_bytes() - private_bytes_before_, shared = mapped_.shared_bytes() - shared_bytes_before_;
+    const double bytes = private_bytes() - private_bytes_before_,
+                 shared = mapped_.shared_bytes() - shared_bytes_before_;
     result_.added.set(0, bytes);
     result_.added.advance(microseconds - scope_.period.from());
     result_.added_shared_bytes = std::max(result_.added_shared_bytes, shared);

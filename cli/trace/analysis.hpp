@@ -11,11 +11,11 @@
 #include "cli/trace/figures.hpp"
 #include "cli/trace/history.hpp"
 #include "cli/trace/period.hpp"
+#include "cli/trace/regions.hpp"
 #include "cli/trace/replay.hpp"
 #include "cli/trace/resident_parts.hpp"
 #include "cli/trace/timeline.hpp"
 #include "core/resident.hpp"
-#include "cli/trace/regions.hpp"
 
 namespace hf::cli {
 

@@ -162,7 +162,7 @@ class DebugFile::Index {
     if (binary.build_id.empty()) {
       return std::cmp_equal(status.st_size, binary.file_bytes) &&
              (is_copy || std::cmp_equal(status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
-                            binary.modified_nanoseconds));
+                                        binary.modified_nanoseconds));
     }
     const unsigned char* bits = nullptr;
     GElf_Addr place = 0;
@@ -202,7 +202,8 @@ class DebugFile::Index {
   std::map<const void*, Ranges<Dwarf_Die>> functions_;
 };
 
-DebugFile::DebugFile(const Binary& binary, const std::filesystem::path& path) : index_(std::make_unique<Index>(binary, path)) {}
+DebugFile::DebugFile(const Binary& binary, const std::filesystem::path& path)
+    : index_(std::make_unique<Index>(binary, path)) {}
 DebugFile::~DebugFile() = default;
 
 std::vector<SourcePlace> DebugFile::places_at(std::uint64_t address) { return index_->places_at(address); }

@@ -19,7 +19,8 @@ class JavaHeap {
 
   // The stack that a new mapping counts under.
   StackId stack_of(const Event& map) {
-    const Binary* const caller = map.stack() != CallTree::root ? tree_.binary(tree_[map.stack()].frame.module) : nullptr;
+    const Binary* const caller =
+        map.stack() != CallTree::root ? tree_.binary(tree_[map.stack()].frame.module) : nullptr;
     if (caller == nullptr || !caller->path.ends_with("/libjvm.so")) return map.stack();
     const Span span{map.addresses[0], map.addresses[0] + map.size()};
     if (span.size() > 4 * GiB && (map.numbers[2] & trace::mapped_inaccessible) != 0 && !is_reserved(span))

@@ -88,7 +88,8 @@ std::uint64_t find_ends(Job& job) {
                          is_running(process.identity.hostname, process.identity.pid, process.identity.start_ticks);
     const std::uint64_t age = process.is_running ? saturating_minus(now, process.identity.start_microseconds) : 0;
     const bool may_have_idled =
-        process.seen != nullptr && ((process.ending != Ending::exec && file.ending() == Ending::unfinished) || file.is_detached());
+        process.seen != nullptr &&
+        ((process.ending != Ending::exec && file.ending() == Ending::unfinished) || file.is_detached());
     const std::uint64_t seen_age =
         may_have_idled ? saturating_minus(process.seen->last_microseconds, process.identity.start_microseconds) : 0;
     process.last_microseconds = std::max(

@@ -112,8 +112,9 @@ GeneratedName generated_name(std::string_view name) {
     rest = after(rest, rest.find_first_not_of("~^+*'"));
     const std::string_view function = take_until(rest, " ");
     const bool is_library = rest.starts_with("node:") || rest.find("/node_modules/") != std::string_view::npos;
-    return {fmt::format("{} ({})", function.empty() ? "<anonymous>" : function, base_name(first(rest, rest.rfind(':')))),
-            true, is_library};
+    return {
+        fmt::format("{} ({})", function.empty() ? "<anonymous>" : function, base_name(first(rest, rest.rfind(':')))),
+        true, is_library};
   }
   std::string_view method = first(name, name.find('('));
   method = after(method, method.rfind(' ') + 1);

@@ -1,7 +1,6 @@
 #include "cli/trace/symbols.hpp"
 
 #include <algorithm>
-#include <functional>
 
 #include "cli/failure.hpp"
 #include "cli/trace/names.hpp"
@@ -11,13 +10,14 @@ namespace hf::cli {
 Symbol Symbols::python_symbol(const Binary& code, std::uint32_t line) const {
   const StoredNames::Cell* const cell = sources_.cell_at(code.path);
   const std::string& function = *code.python_function;
-  Symbol symbol{fmt::format("{} ({}:{})", function, base_name(code.path), line),
-                "python",
-                code.path,
-                static_cast<int>(line),
-                false,
-                true,
-                cell == nullptr && is_python_library(code.path) ? Symbol::Kind::script_library : Symbol::Kind::script_user};
+  Symbol symbol{
+      fmt::format("{} ({}:{})", function, base_name(code.path), line),
+      "python",
+      code.path,
+      static_cast<int>(line),
+      false,
+      true,
+      cell == nullptr && is_python_library(code.path) ? Symbol::Kind::script_library : Symbol::Kind::script_user};
   if (cell == nullptr) return symbol;
   const std::string place = fmt::format("{}, line {}", cell->name, line);
   symbol.function = function == "<module>" ? place : fmt::format("{} ({})", function, place);
@@ -42,8 +42,9 @@ const Frames& Symbols::at(trace::Frame frame) {
   if (binary.generated_start) {
     const std::string& name = places[0].function;
     const GeneratedName named = generated_name(name);
-    add({name.empty() ? "[generated code]" : named.function, name.empty() ? "" : "generated", "", 0, false, !name.empty(),
-         !named.is_script ? Symbol::Kind::native
+    add({name.empty() ? "[generated code]" : named.function, name.empty() ? "" : "generated", "", 0, false,
+         !name.empty(),
+         !named.is_script   ? Symbol::Kind::native
          : named.is_library ? Symbol::Kind::script_library
                             : Symbol::Kind::script_user});
     return frames;
@@ -68,7 +69,8 @@ bool Symbols::has_python(StackId stack) const {
 bool Symbols::has_script(StackId stack) {
   for (; stack != CallTree::root; stack = tree_[stack].caller) {
     const Binary* const binary = tree_.binary(tree_[stack].frame.module);
-    if (binary != nullptr && (binary->python_function || (binary->generated_start && at(tree_[stack].frame)[0]->is_script())))
+    if (binary != nullptr &&
+        (binary->python_function || (binary->generated_start && at(tree_[stack].frame)[0]->is_script())))
       return true;
   }
   return false;
@@ -92,22 +94,34 @@ Frames Symbols::frames_of(StackId stack) {
   return frames;
 }
 
-// Where all the code is installed, as in "python -m tool", all of it counts as the user's.
+// Where all the code is installed, as in "python -m tool", all of it counts as the user's. Native frames are looked up
+// only as far as they are needed, since that may mean unpacking a library's debug information.
 Frames Symbols::script_site_of(StackId stack, std::size_t depth) {
-  const Frames all = frames_of(stack);
-  const bool has_own = std::ranges::count(all, Symbol::Kind::script_user, &Symbol::kind) != 0;
-  const auto is_own = [&](const Symbol* symbol) {
-    return has_own ? symbol->kind == Symbol::Kind::script_user : symbol->is_script();
+  const bool folds = has_python(stack);
+  std::vector<std::pair<trace::Frame, const Symbol*>> all;  // With the symbol of each that is a script's.
+  bool has_own = false;
+  for (; stack != CallTree::root; stack = tree_[stack].caller) {
+    const trace::Frame frame = tree_[stack].frame;
+    const Binary* const binary = tree_.binary(frame.module);
+    if (folds && binary != nullptr && binary->has_python_frames) continue;
+    const bool may_be_script = binary != nullptr && (binary->python_function || binary->generated_start);
+    const Symbol* const symbol = may_be_script ? at(frame)[0] : nullptr;
+    all.emplace_back(frame, symbol != nullptr && symbol->is_script() ? symbol : nullptr);
+    has_own = has_own || (symbol != nullptr && symbol->kind == Symbol::Kind::script_user);
+  }
+  const auto is_own = [&](const auto& frame) {
+    return frame.second != nullptr && (!has_own || frame.second->kind == Symbol::Kind::script_user);
   };
   const auto line = std::ranges::find_if(all, is_own);
   Frames frames;
   if (line != all.begin()) {
     // A stripped extension's outermost frames say less than a named one within.
-    const auto call = std::find_if(std::reverse_iterator(line), all.rend(), std::mem_fn(&Symbol::is_named));
-    frames.push_back(call != all.rend() ? *call : line[-1]);
+    const auto call = std::find_if(std::reverse_iterator(line), all.rend(),
+                                   [&](const auto& frame) { return at(frame.first).back()->is_named; });
+    frames.push_back(at(call != all.rend() ? call->first : line[-1].first).back());
   }
   for (auto frame = line; frame != all.end() && depth != 0; ++frame) {
-    if (is_own(*frame)) frames.push_back(*frame), --depth;
+    if (is_own(*frame)) frames.push_back(frame->second), --depth;
   }
   return frames;
 }

@@ -80,7 +80,7 @@ class TraceFile {
 
   const FinalPeak& final_peak() const { return final_peak_; }
   Ending ending() const { return ending_; }
-  bool is_detached() const { return is_detached_; }  // Then it counts as exited, and its process went on.
+  bool is_detached() const { return is_detached_; }        // Then it counts as exited, and its process went on.
   const std::string& problem() const { return problem_; }  // Why it is cut or damaged.
 
   // The first one stands.

@@ -39,8 +39,9 @@ std::string faults_text(const TimedRun& run, double fault_seconds) {
                   grouped(static_cast<std::uint64_t>(run.faults)), 100 * run.system_seconds / whole);
   const std::string share_text = share < 1 ? "under 1%" : fmt::format("about {:.0f}%", share);
   return fmt::format("{}\nFaults are {} of this run, so {}\n", facts, share_text,
-                     share < hopeless_percentage ? "no allocator will help, unless the time goes to malloc itself or to TLB misses."
-                               : "huge pages and reuse could save up to that much.");
+                     share < hopeless_percentage
+                         ? "no allocator will help, unless the time goes to malloc itself or to TLB misses."
+                         : "huge pages and reuse could save up to that much.");
 }
 
 }  // namespace hf::cli

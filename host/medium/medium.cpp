@@ -12,9 +12,9 @@
 #include "host/pages.hpp"
 #include "os/machine.hpp"
 #include "os/thread_exit.hpp"
+#include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
-#include "runtime/config.hpp"
 
 namespace hf::medium {
 namespace {

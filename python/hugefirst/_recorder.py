@@ -4,7 +4,8 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Iterator
 
@@ -40,8 +41,8 @@ class Recorder:
 
     def __init__(self) -> None:
         self._owner = os.getpid()
-        self._is_recording = False
-        self._stretches = 0
+        self._is_recording = self._is_closed = False
+        self._stretches, self._began = 0, 0.0
         self.folder = Path(tempfile.mkdtemp(prefix="hugefirst-")).absolute()
         self.own_trace: Path | None = None
         self.other_traces: list[Path] = []
@@ -50,12 +51,22 @@ class Recorder:
         """Has new programs record too, unless the user has chosen where."""
         if os.environ.get("HUGEFIRST_TRACE") and trace_path() is not None:
             return {}
-        return {"HUGEFIRST_TRACE": str(self.folder).replace("%", "%%"), "HUGEFIRST_TRACE_LIMIT": "1G"}
+        return {"HUGEFIRST_TRACE": str(self.folder).replace("%", "%%"), "HUGEFIRST_TRACE_LIMIT": "1G",
+                "HUGEFIRST_TRACE_SAMPLE": os.environ.get("HUGEFIRST_TRACE_SAMPLE", "64K")}
 
-    def begin(self) -> None:
-        """A child that is forked from now on records too."""
+    def _begin(self) -> None:
         self.end()
+        for entry in os.listdir(self.folder):
+            if ".trace" not in entry or not is_running(entry):
+                (self.folder / entry).unlink(missing_ok=True)
         self._is_recording = call("trace_begin", os.fsencode(self.folder), accepted=TRACED_ALREADY) == 0
+        self._began = time.monotonic()
+
+    def begin_in_child(self) -> None:
+        """One that is forked while this process records does so anyway."""
+        with suppress(OSError):
+            if not self._is_closed:
+                call("trace_begin", os.fsencode(self.folder), accepted=TRACED_ALREADY)
 
     def end(self) -> None:
         if self._is_recording:
@@ -63,31 +74,38 @@ class Recorder:
             call("trace_end")
 
     @contextmanager
-    def record(self, name: str) -> Iterator[Region]:
-        """Afterwards the traces are those that have the stretch, which is the region in them."""
-        self.end()
-        for entry in os.listdir(self.folder):
-            if ".trace" not in entry or not is_running(entry):
-                (self.folder / entry).unlink(missing_ok=True)
-        self.begin()
+    def record(self, name: str, *, needs_lines: bool = True) -> Iterator[Region]:
+        """Afterwards the traces are those that have the stretch, which is the region in them.
+
+        For its lines it needs a trace to itself. Other stretches share one for a while, which is cheaper.
+        """
+        if needs_lines or not self._is_recording or time.monotonic() > self._began + 2:
+            self._begin()
         self.own_trace = trace_path()
-        # Where the user has asked for a trace, the folder also has earlier processes, and those of xdist's other workers.
+        # The folder of a trace that the user has asked for also has earlier processes, and xdist's other workers.
         is_users = self.own_trace is not None and not self._is_recording and "PYTEST_XDIST_WORKER" not in os.environ
         folders = [self.folder, self.own_trace.parent] if self.own_trace and is_users else [self.folder]
-        earlier = set(folders[-1].glob("*.trace")) if is_users else set()
+
+        def listed() -> set[Path]:
+            return {folder / name for folder in folders for name in os.listdir(folder)
+                    if name.endswith(".trace") and pid_of(name) != os.getpid()}
+
+        earlier = {path for path in listed() if path.parent != self.folder or not is_running(path.name)}
         self._stretches += 1
+        is_alone = needs_lines and self._is_recording
         try:
-            with Region(f"{name[-60:]} ({self._stretches})" if not self._is_recording else name[-60:]) as region:
+            with Region(name[-60:] if is_alone else f"{name[-60:]} ({self._stretches})") as region:
                 yield region
         finally:
-            self.end()
-            self.other_traces = sorted(path for folder in folders for path in folder.glob("*.trace")
-                                       if path not in earlier and pid_of(path.name) != os.getpid())
+            if needs_lines:
+                self.end()
+            self.other_traces = sorted(listed() - earlier)
 
     def traces(self) -> list[Path]:
         return [self.own_trace, *self.other_traces] if self.own_trace else []
 
     def close(self) -> None:
+        self._is_closed = True
         if os.getpid() == self._owner:
             self.end()
             shutil.rmtree(self.folder, ignore_errors=True)

@@ -37,8 +37,7 @@ def mentions_mark(places: list[Path], patterns: list[str], skipped: list[str]) -
 
 def options() -> list[str]:
     """The tests keep the allocator that they would have had, unless the user has named a policy."""
-    wanted = {"POLICY": "--policy=off", "TRACE_SAMPLE": "--trace-sample=64K"}
-    return [option for name, option in wanted.items() if f"HUGEFIRST_{name}" not in os.environ]
+    return [] if "HUGEFIRST_POLICY" in os.environ else ["--policy=off"]
 
 
 def is_pytest_itself() -> bool:

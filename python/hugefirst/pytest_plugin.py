@@ -77,6 +77,7 @@ class Meter:
     def _start(self) -> Recorder:
         if self._recorder is None:
             self._recorder = Recorder()
+            os.register_at_fork(after_in_child=self._recorder.begin_in_child)
             self._cleanup.callback(self._recorder.close)
             self._cleanup.enter_context(added_variables(self._recorder.environment()))
         return self._recorder
@@ -84,7 +85,6 @@ class Meter:
     def pytest_unconfigure(self) -> None:
         self._cleanup.close()
 
-    # After the marks that skip a test, and before its fixtures, whose forked workers should record.
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         mark = item.get_closest_marker("memory_limit")
         if mark is None:
@@ -93,23 +93,20 @@ class Meter:
         try:
             if is_loaded():
                 limit_from(mark.args, dict(mark.kwargs))
-                return self._start().begin()
+                return
         except ValueError as error:
             problem = str(error)
         pytest.fail(f"memory_limit: {problem}", pytrace=False)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Wrapper:
-        if not is_loaded() or (self._top <= 0 and item.get_closest_marker("memory_limit") is None):
+        is_marked = item.get_closest_marker("memory_limit") is not None
+        if not is_loaded() or (self._top <= 0 and not is_marked):
             yield
             return
-        with self._start().record(item.name) as region:
+        with self._start().record(item.name, needs_lines=is_marked) as region:
             yield
         self._held = Held(self._start(), region)
-
-    def pytest_runtest_teardown(self) -> None:
-        if self._recorder is not None:
-            self._recorder.end()
 
     # As if the test had raised it, so that xfail and the other plugins see an ordinary failure.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)

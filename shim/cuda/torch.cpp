@@ -6,10 +6,10 @@
 #include "gpu/cuda/contexts.hpp"
 #include "os/symbol_table.hpp"
 #include "os/syscall.hpp"
+#include "runtime/config.hpp"
+#include "runtime/levels.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
-#include "runtime/levels.hpp"
-#include "runtime/config.hpp"
 
 namespace hf::cuda::torch {
 namespace {

@@ -9,10 +9,10 @@
 #include "hooks/host.hpp"
 #include "host/allocator.hpp"
 #include "host/foreign.hpp"
+#include "shim/late_trace.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"
 #include "trace/sampler.hpp"
-#include "shim/late_trace.hpp"
 
 namespace hf::host_calls {
 namespace {
@@ -58,6 +58,13 @@ bool needs_only_the_heap(std::size_t size, std::size_t alignment) noexcept {
     void* const block =
         heap::allocate(heap::usual_kind, size, is_chosen ? traced_alignment(alignment) : alignment, fill);
     if (block != nullptr) return counted(is_chosen ? recorded(block, size) : block, size);
+  }
+  if (host::is_off && !is_chosen && size < fast_path::unhooked_bytes && !config.reports()) {
+    // Between samples the chain would only pass it on. It does record a failure.
+    const os::SavedErrno saved;
+    const host::Request plain{.size = size, .alignment = alignment, .policy = Policy{HUGEFIRST_OFF}};
+    void* const block = fill == heap::Fill::none ? host::allocate(plain).address : nullptr;
+    if (block != nullptr) return block;
   }
   hugefirst_request request = chain::request_for(Space::host, size, alignment, caller);
   if (fill == heap::Fill::zeros) request.flags |= HUGEFIRST_REQUEST_ZEROED;

@@ -17,11 +17,11 @@
 #include "os/machine.hpp"
 #include "os/signals.hpp"
 #include "runtime/config.hpp"
+#include "runtime/levels.hpp"
 #include "runtime/resident_peak.hpp"
 #include "shim/libc/describe.hpp"
 #include "trace/memory_calls.hpp"
 #include "trace/recorder.hpp"
-#include "runtime/levels.hpp"
 
 namespace hf {
 namespace {

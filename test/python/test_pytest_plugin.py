@@ -42,6 +42,15 @@ SUITE = """
         with multiprocessing.get_context("fork").Pool(3) as pool:
             pool.map(fill, [40] * 3, 1)
 
+    @pytest.fixture
+    def pool():
+        with multiprocessing.get_context("fork").Pool(1) as made:
+            yield made
+
+    @limit("50M")
+    def test_over_in_an_older_worker(pool):
+        pool.apply(fill, [60])
+
     @limit("60M")
     def test_within_in_programs_one_by_one():
         for _ in range(3):
@@ -77,7 +86,7 @@ def test_a_limit_fails_its_test_alone(here, way):
     said = run_pytest(here, *(["-n", "2"] if way == "xdist" else []), start=starts.get(way, ("python", "-m", "pytest")))
     outcomes = {name: outcome for outcome, name in re.findall(r"^([A-Z]+) test_suite.py::test_(\w+)", said, re.M)}
     words = {"over": "FAILED", "within": "PASSED", "bad": "ERROR", "expected": "XFAIL", "unmarked": "PASSED"}
-    assert len(outcomes) == 10 and all(words[name.split("_")[0]] == outcome for name, outcome in outcomes.items()), said
+    assert len(outcomes) == 11 and all(words[name.split("_")[0]] == outcome for name, outcome in outcomes.items()), said
     assert re.search(r"MiB  test_suite.py:15  numbers = \[float", said), said
     assert re.search(r"60.0 MiB  test_suite.py:25  kept.append", said)
     assert "memory_limit: 'lots' is not a size such as '200M' or '1.5G'" in said

@@ -34,7 +34,6 @@ inline constexpr std::array layouts = {
     Layout{14, false, {72}, {8, 0, 56, 74}, {52, 96, 104, 120, 192}},
     Layout{14, true, {72}, {8, 0, 56, 78}, {52, 96, 104, 120, 200}},
     Layout{15, false, {72}, {8, 0, 56, 74}, {52, 96, 104, 120, 192}},
-    Layout{15, true, {72}, {8, 0, 56, 78}, {52, 96, 104, 120, 200}},
 };
 
 }  // namespace hf::trace::python
