@@ -5,18 +5,18 @@
 #include <span>
 
 #include "cli/attach/attach.hpp"
+#include "cli/common/duration.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/doctor/doctor.hpp"
 #include "cli/doctor/gpu_trials.hpp"
-#include "cli/duration.hpp"
-#include "cli/failure.hpp"
-#include "cli/preload.hpp"
+#include "cli/launch/preload.hpp"
+#include "cli/launch/signal_probe.hpp"
 #include "cli/report/commands.hpp"
 #include "cli/report/names_command.hpp"
 #include "cli/run/run.hpp"
 #include "cli/top/top.hpp"
 #include "cli/trace/figures.hpp"
 #include "cli/tune/tune.hpp"
-#include "cli/witness.hpp"
 #include "os/path_template.hpp"
 
 namespace hf::cli {
@@ -375,7 +375,7 @@ extern "C" const char hugefirst_is_command = 1;
 
 int main(int argc, char** argv) {
   using namespace hf::cli;
-  if (argc == 1 && argv[0] == Witness::name) Witness::serve();
+  if (argc == 1 && argv[0] == SignalProbe::name) SignalProbe::serve();
   try {
     return dispatch({argv, static_cast<std::size_t>(argc)});
   } catch (const std::bad_alloc&) {

@@ -28,14 +28,14 @@ int GroupShare::join(std::string_view path, std::size_t limit_bytes) noexcept {
 // Each says what it wants before it reads what the others do, so of two that race at least one sees the other.
 bool GroupShare::charge(std::size_t bytes) noexcept {
   if (!*this) return true;
-  ledger::Seat& seat = *membership_.seat;
+  ledger::Slot& slot = *membership_.slot;
   std::optional<std::chrono::nanoseconds> deadline;
   while (true) {
-    seat.wanted_bytes += bytes;
+    slot.wanted_bytes += bytes;
     const ledger::Totals all = membership_.ledger->totals();
     const bool fits = all.used_bytes + all.wanted_bytes <= all.limit_bytes;
-    if (fits) seat.used_bytes += bytes;
-    seat.wanted_bytes -= bytes;
+    if (fits) slot.used_bytes += bytes;
+    slot.wanted_bytes -= bytes;
     if (fits) return true;
     if (!deadline) deadline = os::monotonic_time() + patience;
     const ledger::Totals living = totals();
@@ -45,7 +45,7 @@ bool GroupShare::charge(std::size_t bytes) noexcept {
 }
 
 void GroupShare::refund(std::size_t bytes) const noexcept {
-  if (*this) membership_.seat->used_bytes -= bytes;
+  if (*this) membership_.slot->used_bytes -= bytes;
 }
 
 ledger::Totals GroupShare::totals() const noexcept {
@@ -56,8 +56,8 @@ ledger::Totals GroupShare::totals() const noexcept {
 std::size_t GroupShare::others_loose_bytes() const noexcept {
   std::size_t bytes = 0;
   if (!*this) return bytes;
-  for (const ledger::Seat& seat : membership_.ledger->seats())
-    bytes += &seat != membership_.seat ? seat.cached_bytes + seat.wanted_bytes : 0;
+  for (const ledger::Slot& slot : membership_.ledger->slots())
+    bytes += &slot != membership_.slot ? slot.cached_bytes + slot.wanted_bytes : 0;
   return bytes;
 }
 

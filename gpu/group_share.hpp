@@ -12,7 +12,7 @@ class GroupShare {
   // Returns an errno value, and 0 for none. Without it, the process is in no group and every charge succeeds.
   int join(std::string_view path, std::size_t limit_bytes) noexcept;
   void forget_in_child() noexcept { membership_ = {}; }
-  explicit operator bool() const noexcept { return membership_.seat != nullptr; }
+  explicit operator bool() const noexcept { return membership_.slot != nullptr; }
 
   [[nodiscard]] bool charge(std::size_t bytes) noexcept;
   void refund(std::size_t bytes) const noexcept;
@@ -22,7 +22,7 @@ class GroupShare {
 
   // Where the others look for the size of our cache.
   std::atomic<std::uint64_t>* cached_bytes() const noexcept {
-    return *this ? &membership_.seat->cached_bytes : nullptr;
+    return *this ? &membership_.slot->cached_bytes : nullptr;
   }
 
   // What the others have cached, or want and have not yet taken.

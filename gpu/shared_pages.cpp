@@ -8,10 +8,10 @@
 #include <atomic>
 #include <chrono>
 
-#include "host/pages.hpp"
-#include "os/helper_thread.hpp"
+#include "host/pages/pages.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
+#include "os/worker_thread.hpp"
 #include "runtime/config.hpp"
 
 namespace hf::pinned {
@@ -69,15 +69,15 @@ void run_in_parallel(Job& job) noexcept {
   cpu_set_t allowed;
   const auto cpus =
       sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? static_cast<std::size_t>(CPU_COUNT(&allowed)) : max_threads;
-  std::array<std::optional<pthread_t>, max_threads> helpers{};
+  std::array<std::optional<pthread_t>, max_threads> workers{};
   for (std::size_t i = 1; i < std::min({cpus, max_threads, job.length / min_bytes_per_thread}); ++i) {
-    helpers[i] = start_helper_thread(fault_in, &job);
+    workers[i] = start_worker_thread(fault_in, &job);
   }
   fault_in(&job);
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-  for (const auto& helper : helpers) {
-    if (helper) pthread_join(*helper, nullptr);
+  for (const auto& worker : workers) {
+    if (worker) pthread_join(*worker, nullptr);
   }
   pthread_setcancelstate(cancel_state, nullptr);
 }
@@ -85,8 +85,11 @@ void run_in_parallel(Job& job) noexcept {
 // A shared mapping can be huge only if its offset is aligned as its address is, so it cannot be trimmed into place.
 char* map_shared(Backing backing, std::size_t length) noexcept {
   constexpr int flags = MAP_SHARED | MAP_ANONYMOUS, read_write = PROT_READ | PROT_WRITE;
-  void* start = mmap(nullptr, length, read_write, flags | pages::flags_for(backing), -1, 0);
-  if (start == MAP_FAILED) return nullptr;
+  // Past our own mmap, which would take it for the program's shared memory.
+  const long mapped =
+      os::call(SYS_mmap, nullptr, length, long{read_write}, long{flags | pages::flags_for(backing)}, -1L, 0L);
+  if (mapped < 0) return nullptr;
+  void* const start = to_pointer(static_cast<std::uintptr_t>(mapped));
   if (is_aligned(start, huge_page_bytes)) return static_cast<char*>(start);
   void* const target = os::map_aligned(length, huge_page_bytes, PROT_NONE);
   if (target != nullptr && os::move_pages(start, length, target, length) == 0) return static_cast<char*>(target);

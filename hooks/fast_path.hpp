@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "hooks/chain.hpp"
-#include "host/allocator.hpp"
+#include "host/malloc/allocator.hpp"
 
 namespace hf::hook_fast_path {
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "hooks/chain.hpp"
-#include "host/allocator.hpp"
+#include "host/malloc/allocator.hpp"
 
 using namespace hf;
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "hooks/built_in_hook.hpp"
-#include "host/allocator.hpp"
+#include "host/malloc/allocator.hpp"
 #include "trace/recorder.hpp"
 
 namespace hf::host_hook {

@@ -26,11 +26,11 @@ bool is_private_folder(const char* path) noexcept {
          status.st_uid == os::call(SYS_geteuid) && (status.st_mode & (S_IRWXG | S_IRWXO)) == 0;
 }
 
-// A byte stands for each seat.
-bool lock(const os::File& file, short type, std::size_t first_seat, std::size_t count = 1) noexcept {
+// A byte stands for each slot.
+bool lock(const os::File& file, short type, std::size_t first_slot, std::size_t count = 1) noexcept {
   flock range{};
   range.l_type = type;
-  range.l_start = static_cast<off_t>(first_seat);
+  range.l_start = static_cast<off_t>(first_slot);
   range.l_len = static_cast<off_t>(count);
   return os::call(SYS_fcntl, file.descriptor(), F_OFD_SETLK, &range) == 0;
 }
@@ -48,9 +48,9 @@ Ledger* map(const os::File& file) noexcept {
 }
 
 // The pid last, so that the work is done again if this process is killed in the middle of it.
-void vacate(Seat& seat) noexcept {
-  seat.limit_bytes = seat.used_bytes = seat.cached_bytes = seat.wanted_bytes = 0;
-  seat.pid = 0;
+void vacate(Slot& slot) noexcept {
+  slot.limit_bytes = slot.used_bytes = slot.cached_bytes = slot.wanted_bytes = 0;
+  slot.pid = 0;
 }
 
 Membership try_to_join(const char* path, std::size_t limit_bytes) noexcept {
@@ -66,14 +66,14 @@ Membership try_to_join(const char* path, std::size_t limit_bytes) noexcept {
   if (ledger == nullptr) return {.error = ENOMEM};
   os::call(SYS_madvise, ledger, sizeof(Ledger), MADV_DONTFORK);
 
-  for (std::uint32_t used = 0; used <= number && !ledger->seats_used.compare_exchange_weak(used, number + 1);) {
+  for (std::uint32_t used = 0; used <= number && !ledger->slots_used.compare_exchange_weak(used, number + 1);) {
   }
-  Seat& seat = ledger->all_seats[number];
-  vacate(seat);
-  seat.pid = static_cast<std::uint64_t>(os::call(SYS_getpid));
+  Slot& slot = ledger->all_slots[number];
+  vacate(slot);
+  slot.pid = static_cast<std::uint64_t>(os::call(SYS_getpid));
   if (limit_bytes == unlimited) limit_bytes = look(path).value_or(Totals{}).limit_bytes;
-  seat.limit_bytes = limit_bytes == unlimited ? 0 : std::max<std::size_t>(limit_bytes, 1);
-  return {ledger, &seat};
+  slot.limit_bytes = limit_bytes == unlimited ? 0 : std::max<std::size_t>(limit_bytes, 1);
+  return {ledger, &slot};
 }
 
 }  // namespace
@@ -81,12 +81,12 @@ Membership try_to_join(const char* path, std::size_t limit_bytes) noexcept {
 // Bytes are used before they stop being wanted, and refunded before they stop being cached. Hence this order.
 Totals Ledger::totals() noexcept {
   Totals sum;
-  for (const Seat& seat : seats()) {
-    sum.wanted_bytes += seat.wanted_bytes;
-    sum.cached_bytes += seat.cached_bytes;
-    sum.used_bytes += seat.used_bytes;
-    sum.members += seat.pid != 0 ? 1 : 0;
-    const std::size_t limit = seat.limit_bytes;
+  for (const Slot& slot : slots()) {
+    sum.wanted_bytes += slot.wanted_bytes;
+    sum.cached_bytes += slot.cached_bytes;
+    sum.used_bytes += slot.used_bytes;
+    sum.members += slot.pid != 0 ? 1 : 0;
+    const std::size_t limit = slot.limit_bytes;
     if (limit != 0) sum.limit_bytes = std::min(sum.limit_bytes, limit);
     sum.largest_limit_bytes = std::max(sum.largest_limit_bytes, limit);
   }
@@ -136,10 +136,10 @@ std::optional<Totals> look(const char* path) noexcept {
   const os::File file(path, O_RDWR | O_NOFOLLOW);
   Ledger* const ledger = file.error() == 0 ? map(file) : nullptr;
   if (ledger == nullptr) return std::nullopt;
-  const std::span<Seat> seats = ledger->seats();
-  for (std::size_t number = 0; number < seats.size(); ++number) {
+  const std::span<Slot> slots = ledger->slots();
+  for (std::size_t number = 0; number < slots.size(); ++number) {
     // A shared lock, or one who looks would seem a member to another.
-    if (seats[number].pid != 0 && lock(file, F_RDLCK, number)) vacate(seats[number]);
+    if (slots[number].pid != 0 && lock(file, F_RDLCK, number)) vacate(slots[number]);
   }
   const Totals totals = ledger->totals();
   // By hand, since a child that has been forked meanwhile has the file open too.

@@ -1,7 +1,7 @@
-// What the processes of a device group hold on one GPU: a file of shared memory, with a seat for each.
+// What the processes of a device group hold on one GPU: a file of shared memory, with a slot for each.
 //
-// A member owns its seat by a lock on the open file, which only its mapping keeps open. So it needs no descriptor, and
-// the kernel frees the seat however the process ends. The figures themselves are atomics, and no lock guards them.
+// A member owns its slot by a lock on the open file, which only its mapping keeps open. So it needs no descriptor, and
+// the kernel frees the slot however the process ends. The figures themselves are atomics, and no lock guards them.
 #pragma once
 
 #include <array>
@@ -15,7 +15,7 @@
 
 namespace hf::ledger {
 
-struct alignas(64) Seat {
+struct alignas(64) Slot {
   std::atomic<std::uint64_t> pid;          // 0 if it is vacant.
   std::atomic<std::uint64_t> limit_bytes;  // 0 for none.
   std::atomic<std::uint64_t> used_bytes;   // With the cache.
@@ -34,10 +34,10 @@ struct Ledger {
   static constexpr std::size_t max_members = 1023;
 
   std::atomic<std::uint32_t> last_request;  // For the caches to be emptied. A futex.
-  std::atomic<std::uint32_t> seats_used;    // The rest have never been taken.
-  std::array<Seat, max_members> all_seats;
+  std::atomic<std::uint32_t> slots_used;    // The rest have never been taken.
+  std::array<Slot, max_members> all_slots;
 
-  std::span<Seat> seats() noexcept { return {all_seats.data(), std::min<std::size_t>(seats_used, max_members)}; }
+  std::span<Slot> slots() noexcept { return {all_slots.data(), std::min<std::size_t>(slots_used, max_members)}; }
 
   // With members that have ended, until `look` has noticed.
   Totals totals() noexcept;
@@ -53,15 +53,15 @@ void remove_unused_files(const char* folder) noexcept;
 
 struct Membership {
   Ledger* ledger = nullptr;
-  Seat* seat = nullptr;
+  Slot* slot = nullptr;
   int error = 0;
 };
 
-// For the life of the process. Without a limit of its own, it takes the group's. A forked child has neither the seat
+// For the life of the process. Without a limit of its own, it takes the group's. A forked child has neither the slot
 // nor the mapping.
 Membership join(const char* path, std::size_t limit_bytes) noexcept;
 
-// Vacates the seats of members that have ended, and adds up the others.
+// Vacates the slots of members that have ended, and adds up the others.
 std::optional<Totals> look(const char* path) noexcept;
 
 }  // namespace hf::ledger

@@ -118,11 +118,7 @@ bool ignores_advice() noexcept {
 }
 
 bool can_collapse() noexcept {
-  static constinit Remembered can;
-  return can.get([]() -> std::size_t {
-    return page_table_span_bytes() == huge_page_bytes && !ignores_advice() && os::knows_advice(os::advice_collapse) ? 1
-                                                                                                                    : 0;
-  }) != 0;
+  return page_table_span_bytes() == huge_page_bytes && !ignores_advice() && os::knows_advice(os::advice_collapse);
 }
 
 // This file came with the same change.

@@ -66,7 +66,7 @@ bool is_placed_apart(std::uintptr_t address) noexcept;
 // Zeroed memory for our own tables, of which only the touched normal pages become resident.
 void* map_table(std::size_t length) noexcept;
 
-// Once they would use up the limit on locked memory: see host/lock_all.hpp.
+// Once they would use up the limit on locked memory: see host/calls/lock_all.hpp.
 inline constinit std::atomic<bool> unlocks_tables = false;
 
 bool is_mapped(void* address, std::size_t length) noexcept;

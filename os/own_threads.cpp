@@ -9,11 +9,11 @@
 
 #include "core/size.hpp"
 #include "os/check.hpp"
-#include "os/helper_thread.hpp"
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "os/signals.hpp"
 #include "os/thread_status.hpp"
+#include "os/worker_thread.hpp"
 
 namespace hf::os {
 namespace {
@@ -106,7 +106,7 @@ bool OwnThread::start(void (*run)(OwnThread&) noexcept) noexcept {
   if (takes_locks) has_bare_thread = true;
   // A sanitizer has to know of every thread that runs its instrumented code.
   const auto known =
-      is_sanitized ? start_helper_thread([](void* self) { return enter(self), self; }, this) : std::nullopt;
+      is_sanitized ? start_worker_thread([](void* self) { return enter(self), self; }, this) : std::nullopt;
   if (known ? pthread_detach(*known) == 0 : !is_sanitized && clone_bare()) {
     // Until then it has the program's descriptors, which the program may be about to close.
     while (starts_ == earlier_starts) call(SYS_futex, &starts_, FUTEX_WAIT_PRIVATE, earlier_starts, nullptr);

@@ -45,8 +45,9 @@ std::optional<int> standard_stream(const struct stat& target) noexcept {
   return std::nullopt;
 }
 
-// A draft is written inside malloc, which must not wait for another process's lease or lock. The next one will do.
-int flags_for(Stage stage) noexcept { return stage == Stage::draft ? O_NONBLOCK : 0; }
+// A partial record is written inside malloc, which must not wait for another process's lease or lock. The next one will
+// do.
+int flags_for(Stage stage) noexcept { return stage == Stage::partial ? O_NONBLOCK : 0; }
 
 int write_file(const Writer& path, int flags, std::string_view text) noexcept {
   if (path.overflowed()) return ENAMETOOLONG;
@@ -60,11 +61,11 @@ int write_into_folder(const Author& author, Stage stage, std::string_view json, 
   const std::size_t folder_size = path.view().size();
   int error = begin_own_file(author.program, author.identity, path);
   if (error != 0) return error;
-  const auto name_draft = [&] {
+  const auto name_partial = [&] {
     add_own_name("unfinished", author.identity, path.cut(folder_size));
     path(author.start_ticks, ".json");
   };
-  if (stage == Stage::draft) return name_draft(), write_file(path, flags_for(stage), json);
+  if (stage == Stage::partial) return name_partial(), write_file(path, flags_for(stage), json);
   const auto name_last = [&](unsigned number) {
     add_own_name(author.program, author.identity, path.cut(folder_size));
     path(number, ".json");
@@ -72,7 +73,7 @@ int write_into_folder(const Author& author, Stage stage, std::string_view json, 
   unsigned number = 1;
   while (name_last(number), (error = write_file(path, O_EXCL, json)) == EEXIST) ++number;
   if (error != 0) return error;
-  name_draft();
+  name_partial();
   os::remove_file(path.c_str());
   name_last(number);
   return 0;
@@ -90,7 +91,7 @@ Written write_as_task(const BatchJob& job, Stage stage, std::string_view json, W
     if (file.error() != 0) return {file.error()};
     struct flock whole {};
     whole.l_type = F_WRLCK;
-    const long locked = os::call(SYS_fcntl, file.descriptor(), stage == Stage::draft ? F_SETLK : F_SETLKW, &whole);
+    const long locked = os::call(SYS_fcntl, file.descriptor(), stage == Stage::partial ? F_SETLK : F_SETLKW, &whole);
     if (locked == -EAGAIN || locked == -EACCES) return {EAGAIN};
     if (!Heading(file).is_of_other_task(job)) {
       os::call(SYS_lseek, file.descriptor(), 0L, SEEK_SET);
@@ -124,7 +125,7 @@ Written write_statistics(std::string_view pattern, const Author& author, Stage s
   const auto stream = exists ? standard_stream(status) : std::nullopt;
   if (stream || (exists && !S_ISREG(status.st_mode)) || pattern.starts_with("/dev/std") ||
       pattern.starts_with("/dev/fd/")) {
-    if (stage == Stage::draft) return {.is_file = false};
+    if (stage == Stage::partial) return {.is_file = false};
     return {.error = stream ? os::write_all(*stream, json) : write_file(path, O_TRUNC, json), .is_file = false};
   }
   if (!exists && has_fields(pattern)) {

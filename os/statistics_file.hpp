@@ -14,8 +14,8 @@ struct Author {
   bool is_forked = false;
 };
 
-// A draft stands for a process until it exits, and for good if it never does.
-enum class Stage { draft, last };
+// A partial record stands for a process until it exits, and for good if it never does.
+enum class Stage { partial, last };
 
 // Replaces a file's contents without emptying it first, since the writer may be killed at any moment.
 int overwrite(int descriptor, std::string_view text) noexcept;

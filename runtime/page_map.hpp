@@ -29,7 +29,7 @@ struct Granule {
     block,  // The start of a large block.
   };
 
-  // Whether a block is locked or pinned without the program's knowing. See host/settled.hpp.
+  // Whether a block is locked or pinned without the program's knowing. See host/pages/settled.hpp.
   enum class Settling : std::uint8_t { none, unasked, to_be_undone };
 
   // Of any granule, whoever owns it. See host/density/charges.hpp.
@@ -54,13 +54,13 @@ struct Granule {
   std::atomic<std::uint8_t> marks;  // See runtime/marks.hpp.
   Density density;
   std::atomic<std::uint16_t> offset;           // block: of the program's pointer. See host/large/colouring.hpp.
-  std::uint32_t heir;                          // block: see host/nodes.hpp.
+  std::uint32_t owner;                         // block: see host/common/nodes.hpp.
   std::atomic<std::size_t> size;               // block: with the offset, in whole pages. The mapping is whole granules.
   std::atomic<std::uint32_t*> release_chains;  // See hooks/release_chains.hpp.
   std::atomic<std::atomic<std::uint64_t>*> sample_marks;  // See trace/sampler.hpp.
-  std::atomic<std::atomic<std::uint8_t>*> changed_pages;  // Of a heap: see host/page_changes.hpp.
+  std::atomic<std::atomic<std::uint8_t>*> changed_pages;  // Of a heap: see host/pages/page_changes.hpp.
   std::atomic<std::byte*> side_headers;                   // medium: see host/medium/chunk.hpp.
-  std::array<std::atomic<std::uint32_t>, 2> long_blocks;  // medium: see host/medium/long_blocks.hpp.
+  std::array<std::atomic<std::uint32_t>, 2> long_blocks;  // medium: see host/pages/long_blocks.hpp.
 
   // For an address in this granule: whether a live large block was handed out as that pointer.
   bool has_block_at(const void* address) const noexcept {

@@ -9,10 +9,10 @@ namespace hf::resident_peak {
 namespace {
 
 // Times are in microseconds.
-constexpr std::uint64_t glance_interval = 2000;
+constexpr std::uint64_t read_interval = 2000;
 
 struct State {
-  std::uint64_t glanced_at, glancing_cost, measured_at, measuring_cost;
+  std::uint64_t read_at, reading_cost, measured_at, measuring_cost;
   machine::Footprint seen;
   HighestSample sample;
   bool is_unmeasurable;
@@ -72,14 +72,14 @@ void look(bool is_falling) noexcept {
   moved_bytes = 0;
   if (os::sandbox::is_confined() || is_busy.exchange(true, std::memory_order_acquire)) return;
   const std::uint64_t now = clock_now();
-  if (now - state.glanced_at >= std::max(glance_interval, 25 * state.glancing_cost)) {
+  if (now - state.read_at >= std::max(read_interval, 25 * state.reading_cost)) {
     read_footprint();
-    state.glanced_at = now;
+    state.read_at = now;
     // On a busy machine, the thread that reads the file may have had to wait for a CPU.
-    state.glancing_cost = std::min(clock_now() - now, glance_interval);
+    state.reading_cost = std::min(clock_now() - now, read_interval);
   }
   if (is_worth_measuring(now, is_falling)) {
-    if (state.glanced_at != now) read_footprint();
+    if (state.read_at != now) read_footprint();
     measure_huge_pages();
   }
   if (is_on) own_follower(state.seen.peak_bytes, now);

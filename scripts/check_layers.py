@@ -4,11 +4,14 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = ["include", "core", "os", "runtime", "trace", "host", "gpu", "gpu/cuda", "hooks", "shim"]
+HOST = [f"host/{room}"
+        for room in "common density pages small medium shared mappings background large calls malloc".split()]
+CLI = [f"cli/{room}" for room in "common job launch statistics trace report run attach top doctor tune".split()]
+LAYERS = ["include", "core", "os", "runtime", "trace", *HOST, "host", "gpu", "gpu/cuda", "hooks", "shim"]
 
 # What each folder may include, beside itself.
-ALLOWED = {layer: LAYERS[:index] for index, layer in enumerate(LAYERS)} | {"cli": LAYERS[:3],
-                                                                           "hooks/plugins": LAYERS[:1]}
+ALLOWED = {layer: order[:index] for order in (LAYERS, [*LAYERS[:3], *CLI, "cli"]) for index, layer in enumerate(order)}
+ALLOWED["hooks/plugins"] = LAYERS[:1]
 
 
 def folder_of(path: Path) -> str | None:

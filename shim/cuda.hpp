@@ -4,7 +4,7 @@
 #include <hugefirst/hugefirst.h>
 
 #include "core/space.hpp"
-#include "host/settled.hpp"
+#include "host/pages/settled.hpp"
 
 namespace hf::cuda {
 

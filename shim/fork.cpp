@@ -3,11 +3,11 @@
 #include <pthread.h>
 
 #include "hooks/dispatch.hpp"
-#include "host/allocator.hpp"
-#include "host/helper.hpp"
-#include "host/hugetlb_fork.hpp"
+#include "host/background/thread.hpp"
+#include "host/malloc/allocator.hpp"
 #include "host/medium/medium.hpp"
-#include "host/page_pool.hpp"
+#include "host/pages/hugetlb_fork.hpp"
+#include "host/pages/page_pool.hpp"
 #include "os/descriptors.hpp"
 #include "os/module_list.hpp"
 #include "os/own_threads.hpp"
@@ -58,7 +58,7 @@ void before() noexcept {
 void in_parent() noexcept {
   hugetlb_fork::finish_in_parent();
   if (holds_locks) drop_locks(false);
-  helper::note_fork();
+  background::note_fork();
 }
 
 void in_child() noexcept {
@@ -79,7 +79,7 @@ void in_child() noexcept {
   settled::restart_in_child(host::give_back);
   report::restart_in_child();
   host::trim_in_child();
-  helper::start_in_child();
+  background::start_in_child();
 }
 
 }  // namespace

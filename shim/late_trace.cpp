@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "hooks/registry.hpp"
-#include "host/allocator.hpp"
+#include "host/malloc/allocator.hpp"
 #include "os/own_threads.hpp"
 #include "os/signals.hpp"
 #include "runtime/config.hpp"

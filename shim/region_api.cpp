@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "host/allocator.hpp"
-#include "host/idle.hpp"
+#include "host/background/idle.hpp"
+#include "host/malloc/allocator.hpp"
 #include "runtime/config.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/levels.hpp"

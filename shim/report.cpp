@@ -12,10 +12,10 @@
 
 #include "hooks/plugin_rows.hpp"
 #include "hooks/rules.hpp"
-#include "host/helper.hpp"
-#include "host/huge_share.hpp"
+#include "host/background/thread.hpp"
+#include "host/common/nodes.hpp"
 #include "host/mappings/share.hpp"
-#include "host/nodes.hpp"
+#include "host/pages/huge_share.hpp"
 #include "os/descriptors.hpp"
 #include "os/file.hpp"
 #include "os/libc.hpp"
@@ -30,8 +30,8 @@
 #include "runtime/process.hpp"
 #include "runtime/resident_peak.hpp"
 #include "shim/cuda.hpp"
-#include "shim/draft_schedule.hpp"
 #include "shim/libc/other_allocator.hpp"
+#include "shim/partial_schedule.hpp"
 #include "shim/record.hpp"
 #include "shim/summary_stream.hpp"
 
@@ -42,7 +42,7 @@ constinit std::array<char, NAME_MAX + 1> program{};
 constinit bool is_forked = false;
 constinit bool is_host_bypassed = false;
 constinit std::uint64_t start_ticks = 0, start_microseconds = 0;
-constinit DraftSchedule drafts;
+constinit PartialSchedule partial_records;
 
 // The process that has yet to report. The child of vfork shares this memory, and is not it.
 constinit std::atomic<pid_t> reporter = 0;
@@ -88,7 +88,7 @@ std::span<const std::string_view> collect_notes(const Statistics& statistics,
                      : os::sandbox::is_filtered() ? "the huge share of blocks is not measured under a seccomp filter"
                                                   : "measuring the huge share needs /proc and Linux 6.7 or later";
   }
-  if (const auto shortcoming = helper::shortcoming()) notes[count++] = *shortcoming;
+  if (const auto shortcoming = background::shortcoming()) notes[count++] = *shortcoming;
   if (const auto shortcoming = cuda::shortcoming()) notes[count++] = *shortcoming;
   if (!config.device_group.empty() && is_worth_showing(Space::device, statistics.counts[Space::device]))
     notes[count++] = Writer(group_note)("the device limit is shared with the group ", config.device_group).view();
@@ -111,7 +111,7 @@ void write_files(const Statistics& statistics, Stage stage) noexcept {
   if (config.run_folder.empty() && config.statistics_path.empty()) return;
   Writer json(text_buffer);
   // A section may have given this process a destination of its own.
-  const bool is_record = stage == Stage::draft && !config.run_folder.empty();
+  const bool is_record = stage == Stage::partial && !config.run_folder.empty();
   if (is_record) json(config.statistics_path, '\0', process::starting_folder(), '\0');
   write_json(statistics, json);
   if (is_record) return record::move_to_file(json.view());
@@ -121,7 +121,7 @@ void write_files(const Statistics& statistics, Stage stage) noexcept {
   const Written written = config.statistics_path.empty()
                               ? Written{}
                               : write_statistics(config.statistics_path, author, stage, json.view(), path);
-  if (stage == Stage::draft) return;
+  if (stage == Stage::partial) return;
   if (!config.run_folder.empty()) write_for_run(written.is_file && written.error == 0 ? path.view() : "", json.view());
   Writer line(text_buffer);
   if (written.error != 0) {
@@ -183,17 +183,18 @@ std::uint64_t counted_peak_bytes() noexcept {
   return bytes;
 }
 
-void draft_if_due(std::uint64_t resident_bytes, std::uint64_t now) noexcept {
+void write_partial_if_due(std::uint64_t resident_bytes, std::uint64_t now) noexcept {
   if (!config.run_folder.empty() || config.statistics_path.empty()) return;
-  if (!drafts.takes_turn(resident_bytes + counted_peak_bytes(), now) || reporter != os::call(SYS_getpid)) return;
+  if (!partial_records.takes_turn(resident_bytes + counted_peak_bytes(), now) || reporter != os::call(SYS_getpid))
+    return;
   const os::SavedErrno saved;
-  publish(Stage::draft, resident_peak::so_far(), false);
+  publish(Stage::partial, resident_peak::so_far(), false);
 }
 
 void begin_process(std::uint64_t inherited_bytes) noexcept {
   start_ticks = 0;
   start_microseconds = os::microseconds_since_1970();
-  drafts.restart(inherited_bytes, static_cast<std::uint64_t>(os::monotonic_time().count() / 1000));
+  partial_records.restart(inherited_bytes, static_cast<std::uint64_t>(os::monotonic_time().count() / 1000));
   reporter = getpid();
 }
 
@@ -209,8 +210,8 @@ void start() noexcept {
 
 void announce() noexcept {
   if (!config.reports()) return;
-  if (!config.run_folder.empty()) publish(Stage::draft, {}, false);
-  resident_peak::start(draft_if_due);
+  if (!config.run_folder.empty()) publish(Stage::partial, {}, false);
+  resident_peak::start(write_partial_if_due);
 }
 
 void restart_in_child() noexcept {
@@ -224,7 +225,7 @@ void restart_in_child() noexcept {
   is_forked = true;
   begin_process(resident_peak::so_far().bytes + counted_peak_bytes());
   resident_peak::restart_in_child();
-  if (!config.run_folder.empty()) publish(Stage::draft, {}, false);
+  if (!config.run_folder.empty()) publish(Stage::partial, {}, false);
 }
 
 void finish(Ending ending) noexcept {

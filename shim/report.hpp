@@ -1,4 +1,5 @@
-// HUGEFIRST_STATS: the summary and the statistics file, at the end of a process, and drafts of the file before that.
+// HUGEFIRST_STATS: the summary and the statistics file, at the end of a process, and partial records of the file before
+// that.
 #pragma once
 
 namespace hf::report {

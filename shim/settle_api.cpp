@@ -5,10 +5,10 @@
 #include <cstdlib>
 #include <new>
 
-#include "host/medium/long_blocks.hpp"
-#include "host/settled.hpp"
-#include "os/helper_thread.hpp"
+#include "host/pages/long_blocks.hpp"
+#include "host/pages/settled.hpp"
 #include "os/memory.hpp"
+#include "os/worker_thread.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 #include "shim/cuda.hpp"
@@ -100,7 +100,7 @@ int hugefirst_settle_async(void* address, size_t size, uint32_t action, hugefirs
   void* const memory = std::malloc(sizeof(hugefirst_settling));
   if (memory == nullptr) return HUGEFIRST_ERROR_OUT_OF_MEMORY;
   auto* const job = *settling = new (memory) hugefirst_settling(job_for(address, size, action));
-  job->thread = start_helper_thread(run, job);
+  job->thread = start_worker_thread(run, job);
   if (!job->thread) run(job);
   return HUGEFIRST_OK;
 }

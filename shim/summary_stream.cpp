@@ -4,7 +4,7 @@
 
 #include <climits>
 
-#include "host/allocator.hpp"
+#include "host/malloc/allocator.hpp"
 #include "os/file.hpp"
 #include "os/standard_error.hpp"
 #include "runtime/config.hpp"

@@ -84,7 +84,7 @@ add_subdirectory(stress)
 if(NOT HUGEFIRST_SANITIZERS)
   add_executable(host_scenarios
     host/auto_policy.cpp host/failing_calls.cpp host/host_policies.cpp host/large_blocks.cpp host/locking.cpp
-    host/helper_thread.cpp host/idle_memory.cpp host/odd_habits.cpp host/reuse.cpp host/tight_memory.cpp
+    host/background_thread.cpp host/idle_memory.cpp host/odd_habits.cpp host/reuse.cpp host/tight_memory.cpp
     host/mapped_memory.cpp host/mapping_calls.cpp host/memory_bounds.cpp host/memory_back.cpp host/shared_memory.cpp
     hooks/both_paths.cpp hooks/hook_chain.cpp hooks/plugins_and_rules.cpp
     shim/confinement.cpp shim/host_api.cpp shim/loader_scopes.cpp shim/malloc_family.cpp shim/process_life.cpp)

@@ -3,24 +3,24 @@
 #include <algorithm>
 
 #include "trace/compressor.hpp"
-#include "trace/digest.hpp"
 #include "trace/file.hpp"
+#include "trace/live_blocks.hpp"
 #include "trace/modules.hpp"
 #include "trace/settings.hpp"
 
 namespace hf::trace::checkpoint {
 namespace {
 
-using Site = Digest::Site;
+using Site = LiveBlocks::Site;
 
 constexpr std::size_t stream_bytes = 64 * KiB;
 
 struct State {
-  Digest digest;
+  LiveBlocks live;
   Compressor compressor;
   IdSet needed;
   AddressModel model;
-  std::array<Digest::Node*, max_frames> unwritten;
+  std::array<LiveBlocks::Node*, max_frames> unwritten;
   struct {
     Streams streams;
     std::array<std::uint8_t, stream_bytes> records, addresses;
@@ -35,17 +35,17 @@ class CheckpointWriter {
   explicit CheckpointWriter(file::Successor& file) noexcept : file_(file) {
     state->model = {};
     state->needed.erase_if([](const auto&) { return true; });
-    for (auto& [key, site] : digest_.sites) site.written = {}, site.is_written = false;
-    for (auto& [hash, node] : digest_.nodes) node.slot = 0;
+    for (auto& [key, site] : live_.sites) site.written = {}, site.is_written = false;
+    for (auto& [hash, node] : live_.nodes) node.slot = 0;
   }
 
   void write() noexcept {
-    if (digest_.inherited_bytes != 0) put(Op::inherited, {digest_.inherited_bytes});
+    if (live_.inherited_bytes != 0) put(Op::inherited, {live_.inherited_bytes});
     put_past();
     put(Op::restore, {});
     put_live_blocks();
-    if (digest_.resident_peak.bytes != 0) put(Op::resident, digest_.last_resident);
-    put(Op::detail, {digest_.threads, digest_.failures});
+    if (live_.resident_peak.bytes != 0) put(Op::resident, live_.last_resident);
+    put(Op::detail, {live_.threads, live_.failures});
     flush();
     if (!modules::add_loaded(state->needed)) file_.fail(ENOMEM);
     file_.add_names(state->needed);
@@ -64,7 +64,7 @@ class CheckpointWriter {
     addresses_.cursor = buffer.addresses.data();
   }
 
-  void put(Op op, const Digest::Numbers& numbers, std::uint64_t address = 0) noexcept {
+  void put(Op op, const LiveBlocks::Numbers& numbers, std::uint64_t address = 0) noexcept {
     constexpr std::ptrdiff_t max_record_bytes = 64;
     if (std::min(state->buffer.records.end() - records_.cursor, state->buffer.addresses.end() - addresses_.cursor) <
         max_record_bytes) {
@@ -84,7 +84,7 @@ class CheckpointWriter {
     site.is_written = true;
     if (std::exchange(attributes_, site.attributes) != site.attributes) put(Op::attributes, attributes_.numbers());
     std::size_t count = 0;
-    Digest::Node* node = site.stack;
+    LiveBlocks::Node* node = site.stack;
     for (; node != nullptr && node->slot == 0 && count < max_frames; node = node->caller)
       state->unwritten[count++] = node;
     std::uint64_t slot = node != nullptr ? node->slot : 0;
@@ -97,24 +97,24 @@ class CheckpointWriter {
     return slot;
   }
 
-  void put_level(Site& site, Digest::Held from, Digest::Held to) noexcept {
+  void put_level(Site& site, LiveBlocks::Held from, LiveBlocks::Held to) noexcept {
     if (from == to) return;
     put(Op::level, {introduce(site), zigzag(static_cast<std::uint64_t>(to.bytes - from.bytes)),
                     zigzag(static_cast<std::uint64_t>(to.blocks - from.blocks))});
   }
 
   void put_step(std::size_t step) noexcept {
-    Digest::Numbers kibibytes = digest_.steps[step];
+    LiveBlocks::Numbers kibibytes = live_.steps[step];
     for (std::uint64_t& bytes : kibibytes) bytes = round_up(bytes, KiB) / KiB;
     put(Op::past, kibibytes);
   }
 
   void put_points_until(std::uint64_t time) noexcept {
-    for (auto* entry = digest_.history.at_or_after(next_entry_); entry != nullptr && entry->first.first <= time;
-         entry = digest_.history.at_or_after(next_entry_)) {
+    for (auto* entry = live_.history.at_or_after(next_entry_); entry != nullptr && entry->first.first <= time;
+         entry = live_.history.at_or_after(next_entry_)) {
       const auto [key, held] = *entry;
       Site& site = *key.second;
-      if (held == site.written) digest_.history.erase(key);
+      if (held == site.written) live_.history.erase(key);
       tick_to(key.first);
       put_level(site, std::exchange(site.written, held), held);
       next_entry_ = {key.first, &site + 1};
@@ -124,56 +124,56 @@ class CheckpointWriter {
 
   // For an instant, the sites hold what they held at a peak. One past the spaces is the resident one.
   void put_peak(std::size_t which, std::size_t step) noexcept {
-    const bool is_resident = which == Digest::spaces;
+    const bool is_resident = which == LiveBlocks::spaces;
     const auto held_then = [&](Site& site) {
-      digest_.save_peak(site);
+      live_.save_peak(site);
       return is_resident ? site.at_resident_peak : site.attributes.space == 1U << which ? site.at_peak : site.written;
     };
-    for (auto& [key, site] : digest_.sites) put_level(site, site.written, held_then(site));
-    if (is_resident) put(Op::resident, digest_.highest_resident);
+    for (auto& [key, site] : live_.sites) put_level(site, site.written, held_then(site));
+    if (is_resident) put(Op::resident, live_.highest_resident);
     put_step(step);
-    for (auto& [key, site] : digest_.sites) put_level(site, held_then(site), site.written);
+    for (auto& [key, site] : live_.sites) put_level(site, held_then(site), site.written);
     put_step(step);
   }
 
   void put_past() noexcept {
-    std::array<std::pair<std::uint64_t, std::size_t>, Digest::spaces + 1> peaks;
+    std::array<std::pair<std::uint64_t, std::size_t>, LiveBlocks::spaces + 1> peaks;
     for (std::size_t i = 0; i < peaks.size(); ++i) {
-      const Digest::Peak& peak = i < Digest::spaces ? digest_.peaks[i] : digest_.resident_peak;
+      const LiveBlocks::Peak& peak = i < LiveBlocks::spaces ? live_.peaks[i] : live_.resident_peak;
       peaks[i] = {peak.bytes != 0 ? peak.time : UINT64_MAX, i};
     }
     std::ranges::sort(peaks);
-    for (std::size_t step = 0; step <= digest_.last_step; ++step) {
-      const std::uint64_t time = step * digest_.step_time();
+    for (std::size_t step = 0; step <= live_.last_step; ++step) {
+      const std::uint64_t time = step * live_.step_time();
       put_points_until(time);
       put_step(step);
       for (const auto& [peak_time, which] : peaks) {
-        if (peak_time / digest_.step_time() != step) continue;
+        if (peak_time / live_.step_time() != step) continue;
         put_points_until(peak_time);
         put_peak(which, step);
       }
     }
-    put_points_until(digest_.time);
+    put_points_until(live_.time);
   }
 
-  void put_block(std::uint64_t address, const Digest::Block& block) noexcept {
+  void put_block(std::uint64_t address, const LiveBlocks::Block& block) noexcept {
     put(Op::held, {introduce(*block.site), block.size, block.born / 1000}, address);
   }
 
   void put_live_blocks() noexcept {
     constexpr std::uint64_t longest_realloc = 1'000'000;
-    digest_.tentative.erase_if([&](const auto& entry) {
-      return entry.second.block.site == nullptr || digest_.time - entry.second.time > longest_realloc;
+    live_.tentative.erase_if([&](const auto& entry) {
+      return entry.second.block.site == nullptr || live_.time - entry.second.time > longest_realloc;
     });
-    for (const auto& [thread, undo] : digest_.tentative) {
+    for (const auto& [thread, undo] : live_.tentative) {
       put(Op::turn, {thread});
       put_block(undo.address, undo.block);
       put(Op::try_release, {undo.block.site->attributes.space}, undo.address);
     }
-    for (auto& space : digest_.blocks) {
+    for (auto& space : live_.blocks) {
       for (const auto& [address, block] : space) put_block(address, block);
     }
-    for (const auto& [end, mapping] : digest_.mappings) {
+    for (const auto& [end, mapping] : live_.mappings) {
       put(Op::map, {introduce(*mapping.site), mapping.span.size(), mapping.flags}, mapping.span.start);
       if (state->needed.put(mapping.flags / mapped_name_unit, true) == nullptr) file_.fail(ENOMEM);
       put(Op::residency, {mapping.span.size(), mapping.resident_bytes}, mapping.span.start);
@@ -181,7 +181,7 @@ class CheckpointWriter {
   }
 
   file::Successor& file_;
-  Digest& digest_ = state->digest;
+  LiveBlocks& live_ = state->live;
   Output records_{state->buffer.records.data()}, addresses_{state->buffer.addresses.data()};
   Attributes attributes_;
   std::pair<std::uint64_t, Site*> next_entry_{};
@@ -190,26 +190,26 @@ class CheckpointWriter {
 };
 
 // Each attempt gives up more of the past, so that the live blocks may fit. False when there is no more to give up.
-bool shed(Digest& digest, int attempt) noexcept {
+bool shed(LiveBlocks& live, int attempt) noexcept {
   const auto forget_if = [&](auto is_forgotten) {
-    digest.history.erase_if([&](const auto& entry) { return is_forgotten(*entry.first.second); });
-    for (auto& [key, site] : digest.sites) {
+    live.history.erase_if([&](const auto& entry) { return is_forgotten(*entry.first.second); });
+    for (auto& [key, site] : live.sites) {
       if (is_forgotten(site)) site.at_last_point = {};
     }
   };
   if (attempt == 0) {
-    digest.thin_history(Digest::usual_fineness / 2);
+    live.thin_history(LiveBlocks::usual_fineness / 2);
   } else if (attempt == 1) {
     forget_if([](const Site& site) { return site.now.blocks == 0; });
   } else if (attempt == 2) {
-    digest.thin_history(1);
+    live.thin_history(1);
   } else if (attempt == 3) {
     forget_if([](const Site&) { return true; });
   } else if (attempt == 4) {
-    for (auto& [key, site] : digest.sites) {
-      digest.save_peak(site);
+    for (auto& [key, site] : live.sites) {
+      live.save_peak(site);
       const auto peak_bytes =
-          static_cast<std::int64_t>(digest.peaks[Digest::index_of_space(site.attributes.space)].bytes);
+          static_cast<std::int64_t>(live.peaks[LiveBlocks::index_of_space(site.attributes.space)].bytes);
       if (std::max(site.at_peak.bytes, site.at_resident_peak.bytes) < peak_bytes / 100)
         site.at_peak = site.at_resident_peak = {};
     }
@@ -224,7 +224,7 @@ bool start() noexcept {
 }
 
 bool take(std::span<const std::uint8_t> records, std::span<const std::uint8_t> addresses) noexcept {
-  const bool is_taken = state->digest.take(Input(records), Input(addresses), settings.sample_bytes);
+  const bool is_taken = state->live.take(Input(records), Input(addresses), settings.sample_bytes);
   if (!is_taken) file::stop(ENOMEM);
   return is_taken;
 }
@@ -233,8 +233,8 @@ bool begin_next_file() noexcept {
   for (int attempt = 0;; ++attempt) {
     file::Successor next;
     CheckpointWriter(next).write();
-    if (next.is_too_large() && shed(state->digest, attempt)) continue;
-    state->digest.forget_the_unwritten();
+    if (next.is_too_large() && shed(state->live, attempt)) continue;
+    state->live.forget_the_unwritten();
     modules::keep_only_code_in(state->needed);
     return next.finish(state->needed);
   }

@@ -357,7 +357,7 @@ void remove_buffer_file(std::uint32_t number) noexcept {
 bool is_limited() noexcept { return settings.limit_bytes != unlimited; }
 bool is_full() noexcept { return state->is_full.load(std::memory_order_relaxed); }
 
-// The digest takes a full buffer in about a millisecond.
+// The table of live blocks takes a full buffer in about a millisecond.
 std::size_t limited_stream_bytes() noexcept { return settings.limit_bytes < 4 * MiB ? 8 * KiB : 32 * KiB; }
 
 Successor::Successor() noexcept {

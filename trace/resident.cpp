@@ -54,11 +54,11 @@ std::size_t bytes_in(const os::File& pagemap, Span span) noexcept {
   return bytes;
 }
 
-Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept {
-  if (!os::may_open_files()) return os::with_own_descriptors([&] { return fixtures(is_programs); });
+StaticAndStacks static_and_stacks(bool (*is_programs)(Span) noexcept) noexcept {
+  if (!os::may_open_files()) return os::with_own_descriptors([&] { return static_and_stacks(is_programs); });
   const os::File pagemap = machine::open_pagemap();
   constexpr std::size_t max_guard_bytes = 64 * KiB, glibc_arena_bytes = 64 * MiB;
-  Fixtures found;
+  StaticAndStacks found;
   std::uintptr_t guard_end = 0;
   for_each_line("/proc/thread-self/maps", [&](std::string_view line) {
     const std::uintptr_t start = parse_hexadecimal(take_until(line, "-"));

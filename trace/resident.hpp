@@ -19,9 +19,9 @@ Totals totals() noexcept;
 std::size_t bytes_in(const os::File& pagemap, Span span) noexcept;
 
 // The memory that the loader and libc map without our seeing it.
-struct Fixtures {
+struct StaticAndStacks {
   std::size_t static_bytes = 0, stack_bytes = 0;
 };
-Fixtures fixtures(bool (*is_programs)(Span) noexcept) noexcept;
+StaticAndStacks static_and_stacks(bool (*is_programs)(Span) noexcept) noexcept;
 
 }  // namespace hf::trace::resident

@@ -16,7 +16,7 @@ namespace hf::trace::watch {
 namespace {
 
 // Times are in microseconds.
-constexpr std::uint64_t glance_gap = 2000, never = UINT64_MAX;
+constexpr std::uint64_t look_gap = 2000, never = UINT64_MAX;
 
 // A small process's peak is not worth splitting finely.
 constexpr std::size_t min_step_bytes = 2 * MiB;
@@ -37,8 +37,8 @@ struct Task {
 };
 
 struct State {
-  std::atomic<std::uint64_t> next_glance;  // `never` while a thread is at it.
-  bool is_begun;                           // False in a forked child, and in a late trace.
+  std::atomic<std::uint64_t> next_look;  // `never` while a thread is at it.
+  bool is_begun;                         // False in a forked child, and in a late trace.
   Task huge_pages, parts;
   std::size_t last_bytes, highest_bytes;  // When the parts were measured.
   std::size_t bytes_at_huge_count;        // The highest at which huge pages were.
@@ -74,11 +74,10 @@ bool put_large_blocks(ThreadBuffer& buffer) noexcept {
   return true;
 }
 
-void put_totals(ThreadBuffer& buffer, const resident::Totals& totals, resident::Fixtures fixtures) noexcept {
+void put_totals(ThreadBuffer& buffer, const resident::Totals& totals, resident::StaticAndStacks fixed) noexcept {
   if (totals.peak_bytes == 0) return;
   buffer.put(Op::resident, totals.peak_bytes > state->earlier_peak_bytes ? totals.peak_bytes : totals.bytes(),
-             totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes, fixtures.static_bytes,
-             fixtures.stack_bytes);
+             totals.anonymous_bytes, totals.file_bytes, totals.shared_bytes, fixed.static_bytes, fixed.stack_bytes);
 }
 
 void put_parts(ThreadBuffer& buffer) noexcept {
@@ -94,9 +93,10 @@ void put_parts(ThreadBuffer& buffer) noexcept {
       buffer.put_address(change.span.data());
     }
   }
-  const resident::Fixtures fixtures =
-      totals.anonymous_bytes >= min_step_bytes ? resident::fixtures(mapped::overlaps) : resident::Fixtures{};
-  put_totals(buffer, totals, fixtures);
+  const resident::StaticAndStacks fixed = totals.anonymous_bytes >= min_step_bytes
+                                              ? resident::static_and_stacks(mapped::overlaps)
+                                              : resident::StaticAndStacks{};
+  put_totals(buffer, totals, fixed);
 }
 
 void put_beginning(ThreadBuffer& buffer) noexcept {
@@ -111,18 +111,18 @@ void put_beginning(ThreadBuffer& buffer) noexcept {
 
 // Each task gets 2% of the time while the process's size changes, and else less. A peak that is higher by a sixteenth
 // is measured whatever it costs, and its huge pages if by a quarter.
-void glance(ThreadBuffer& buffer, std::uint64_t now) noexcept {
+void look(ThreadBuffer& buffer, std::uint64_t now) noexcept {
   const std::size_t bytes = machine::resident_bytes(), before = state->last_bytes;
   const std::size_t rise = saturating_minus(bytes, state->highest_bytes);
   const bool has_changed = std::max(bytes, before) - std::min(bytes, before) > before / 16 || rise > bytes / 64;
   const bool must_look = rise > std::max(bytes / 16, min_step_bytes);
-  if (must_look || (now >= 5 * glance_gap && state->parts.is_due(now, has_changed ? 50 : 1000))) {
+  if (must_look || (now >= 5 * look_gap && state->parts.is_due(now, has_changed ? 50 : 1000))) {
     state->parts.run(put_parts, buffer);
     state->last_bytes = bytes;
     state->highest_bytes = std::max(state->highest_bytes, bytes);
   }
   const bool must_count = bytes > std::max(state->bytes_at_huge_count + state->bytes_at_huge_count / 4, 16 * MiB);
-  if ((must_count || (now >= 5 * glance_gap && state->huge_pages.is_due(now, has_changed ? 50 : 1000))) &&
+  if ((must_count || (now >= 5 * look_gap && state->huge_pages.is_due(now, has_changed ? 50 : 1000))) &&
       makes_room(buffer)) {
     state->huge_pages.run(put_huge_pages, buffer);
     state->bytes_at_huge_count = std::max(state->bytes_at_huge_count, bytes);
@@ -137,24 +137,24 @@ bool start() noexcept {
   // What a task cost in the last trace still holds.
   state->parts.last = state->huge_pages.last = 0;
   state->is_begun = !settings.is_late;
-  state->next_glance = settings.is_late ? 0 : glance_gap;
+  state->next_look = settings.is_late ? 0 : look_gap;
   return mapped::start();
 }
 
 ThreadBuffer* tick(ThreadBuffer& buffer) noexcept {
   const std::uint64_t now = buffer.tick();
-  std::uint64_t due = state->next_glance.load(std::memory_order_relaxed);
-  if (now < due || !state->next_glance.compare_exchange_strong(due, never)) return &buffer;
-  std::exchange(state->is_begun, true) ? glance(buffer, now) : put_beginning(buffer);
+  std::uint64_t due = state->next_look.load(std::memory_order_relaxed);
+  if (now < due || !state->next_look.compare_exchange_strong(due, never)) return &buffer;
+  std::exchange(state->is_begun, true) ? look(buffer, now) : put_beginning(buffer);
   if (const auto follow = follower.load()) follow();
   const bool has_room = makes_room(buffer);
-  state->next_glance = (has_room ? buffer.tick() : now) + glance_gap;
+  state->next_look = (has_room ? buffer.tick() : now) + look_gap;
   return has_room ? &buffer : nullptr;
 }
 
 void look_at_end() noexcept {
   ThreadBuffer* const buffer = ThreadBuffer::own();
-  if (buffer == nullptr || state->next_glance.exchange(never) == never) return;
+  if (buffer == nullptr || state->next_look.exchange(never) == never) return;
   buffer->tick();
   if (machine::resident_bytes() > state->last_bytes + min_step_bytes) put_parts(*buffer);
   buffer->commit();
@@ -168,7 +168,7 @@ void look_at_exit() noexcept {
   // Another thread may be at it, and is given a moment.
   const timespec moment{0, 1'000'000};
   bool is_ours = false;
-  for (int i = 0; i < 100 && !(is_ours = state->next_glance.exchange(never) != never); ++i)
+  for (int i = 0; i < 100 && !(is_ours = state->next_look.exchange(never) != never); ++i)
     os::call(SYS_nanosleep, &moment, nullptr);
   if (is_ours) put_parts(buffer);
   if (!makes_room(buffer)) return;

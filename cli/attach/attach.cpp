@@ -10,7 +10,7 @@
 #include "cli/attach/idle_traces.hpp"
 #include "cli/attach/remote_process.hpp"
 #include "cli/attach/staging.hpp"
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/job/sampler.hpp"
 #include "cli/report/names_command.hpp"
 #include "os/machine.hpp"

@@ -3,7 +3,7 @@
 #include <climits>
 #include <cstring>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "core/trace_codec.hpp"
 #include "os/file.hpp"
 #include "os/path_template.hpp"

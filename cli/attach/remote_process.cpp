@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/job/process_table.hpp"
 #include "cli/job/smaps.hpp"
 

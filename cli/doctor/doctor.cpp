@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "cli/child.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/table.hpp"
 #include "cli/doctor/findings.hpp"
-#include "cli/failure.hpp"
-#include "cli/preflight.hpp"
-#include "cli/table.hpp"
+#include "cli/launch/child.hpp"
+#include "cli/launch/preflight.hpp"
 
 namespace hf::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "cli/settings.hpp"
+#include "cli/launch/settings.hpp"
 
 namespace hf::cli {
 

@@ -1,10 +1,10 @@
 // hugefirst doctor --test-gpu
 #include <sstream>
 
+#include "cli/common/failure.hpp"
 #include "cli/doctor/findings.hpp"
 #include "cli/doctor/gpu_trials.hpp"
-#include "cli/failure.hpp"
-#include "cli/timed_run.hpp"
+#include "cli/launch/timed_run.hpp"
 
 namespace hf::cli {
 namespace {

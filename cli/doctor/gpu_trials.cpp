@@ -10,8 +10,8 @@
 #include <cstring>
 #include <thread>
 
+#include "cli/common/failure.hpp"
 #include "cli/doctor/findings.hpp"
-#include "cli/failure.hpp"
 
 namespace hf::cli {
 

@@ -1,8 +1,8 @@
 // The numbers and the struct are part of the driver's ABI, so that a build without cuda.h can look at GPUs too.
 #include <filesystem>
 
+#include "cli/common/failure.hpp"
 #include "cli/doctor/findings.hpp"
-#include "cli/failure.hpp"
 
 namespace hf::cli {
 namespace {

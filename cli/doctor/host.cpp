@@ -7,10 +7,10 @@
 #include <fstream>
 #include <sstream>
 
+#include "cli/common/failure.hpp"
 #include "cli/doctor/doctor.hpp"
 #include "cli/doctor/findings.hpp"
-#include "cli/failure.hpp"
-#include "cli/timed_run.hpp"
+#include "cli/launch/timed_run.hpp"
 #include "os/libc.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"

@@ -2,9 +2,9 @@
 
 #include <filesystem>
 
+#include "cli/common/failure.hpp"
 #include "cli/doctor/findings.hpp"
-#include "cli/failure.hpp"
-#include "cli/preload.hpp"
+#include "cli/launch/preload.hpp"
 
 namespace hf::cli {
 namespace {

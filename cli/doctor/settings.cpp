@@ -1,8 +1,8 @@
-#include "cli/settings.hpp"
+#include "cli/launch/settings.hpp"
 
+#include "cli/common/failure.hpp"
 #include "cli/doctor/findings.hpp"
-#include "cli/failure.hpp"
-#include "cli/preload.hpp"
+#include "cli/launch/preload.hpp"
 
 namespace hf::cli {
 

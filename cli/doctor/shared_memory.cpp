@@ -1,8 +1,8 @@
 #include <sys/mman.h>
 #include <sys/vfs.h>
 
+#include "cli/common/failure.hpp"
 #include "cli/doctor/findings.hpp"
-#include "cli/failure.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "cli/failure.hpp"
-#include "cli/host_name.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/host_name.hpp"
 #include "os/file.hpp"
 #include "os/path_template.hpp"
 

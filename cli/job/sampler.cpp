@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "cli/host_name.hpp"
+#include "cli/common/host_name.hpp"
 #include "cli/job/copies.hpp"
 #include "core/resident.hpp"
 #include "core/trace_format.hpp"

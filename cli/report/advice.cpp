@@ -1,6 +1,6 @@
 #include "cli/report/advice.hpp"
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "core/policy.hpp"
 
 namespace hf::cli {

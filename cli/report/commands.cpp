@@ -5,13 +5,13 @@
 #include <cstring>
 #include <iostream>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/report/condition.hpp"
 #include "cli/report/exports.hpp"
 #include "cli/report/opening.hpp"
 #include "cli/report/page.hpp"
 #include "cli/report/text.hpp"
-#include "cli/statistics_files.hpp"
+#include "cli/statistics/files.hpp"
 
 namespace hf::cli {
 namespace {

@@ -1,6 +1,6 @@
 #include "cli/report/condition.hpp"
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/report/document.hpp"
 
 namespace hf::cli {

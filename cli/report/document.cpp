@@ -3,14 +3,14 @@
 #include <hugefirst/hook.h>
 #include <set>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/report/advice.hpp"
 #include "cli/report/gpus.hpp"
 #include "cli/report/holders.hpp"
 #include "cli/report/opening.hpp"
 #include "cli/report/regions.hpp"
 #include "cli/report/site_list.hpp"
-#include "cli/resident_peaks.hpp"
+#include "cli/statistics/resident_peaks.hpp"
 #include "core/policy.hpp"
 
 namespace hf::cli {

@@ -1,6 +1,6 @@
 #include "cli/report/gpus.hpp"
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 
 namespace hf::cli {
 namespace {

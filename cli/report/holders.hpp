@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/report/site_list.hpp"
-#include "cli/resident_peaks.hpp"
+#include "cli/statistics/resident_peaks.hpp"
 
 namespace hf::cli {
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "cli/failure.hpp"
-#include "cli/statistics_files.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/statistics/files.hpp"
 #include "cli/trace/job_peak.hpp"
 
 namespace hf::cli {

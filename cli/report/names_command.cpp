@@ -4,8 +4,8 @@
 
 #include <cstring>
 
-#include "cli/failure.hpp"
-#include "cli/host_name.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/host_name.hpp"
 #include "cli/report/text.hpp"
 #include "os/file.hpp"
 

@@ -1,9 +1,9 @@
 #include "cli/report/opening.hpp"
 
 #include <set>
-#include "cli/endings.hpp"
+#include "cli/common/endings.hpp"
 #include "cli/job/kills.hpp"
-#include "cli/resident_peaks.hpp"
+#include "cli/statistics/resident_peaks.hpp"
 #include "cli/trace/job_peak.hpp"
 
 namespace hf::cli {

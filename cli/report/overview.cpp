@@ -1,10 +1,10 @@
 // The report on one screen.
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/table.hpp"
 #include "cli/report/opening.hpp"
 #include "cli/report/regions.hpp"
 #include "cli/report/text.hpp"
-#include "cli/resident_peaks.hpp"
-#include "cli/table.hpp"
+#include "cli/statistics/resident_peaks.hpp"
 
 namespace hf::cli {
 namespace {

@@ -1,7 +1,7 @@
 // The JSON trace event format. Two hosts may share a pid, so processes are numbered in order.
 #include <hugefirst/hook.h>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/report/document.hpp"
 #include "cli/report/exports.hpp"
 #include "core/policy.hpp"

@@ -1,7 +1,7 @@
 #include "cli/report/regions.hpp"
 
-#include "cli/failure.hpp"
-#include "cli/table.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/table.hpp"
 
 namespace hf::cli {
 namespace {

@@ -1,7 +1,8 @@
 // Regions in the report.
 #pragma once
 
-#include "cli/report/document.hpp"
+#include "cli/report/site_list.hpp"
+#include "cli/trace/job.hpp"
 
 namespace hf::cli {
 

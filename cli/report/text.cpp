@@ -1,11 +1,11 @@
 #include "cli/report/text.hpp"
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/table.hpp"
 #include "cli/report/gpus.hpp"
 #include "cli/report/opening.hpp"
 #include "cli/report/regions.hpp"
-#include "cli/resident_peaks.hpp"
-#include "cli/table.hpp"
+#include "cli/statistics/resident_peaks.hpp"
 
 namespace hf::cli {
 namespace {
@@ -120,7 +120,7 @@ std::string totals_text(const Json& document) {
 }
 
 std::string processes_text(const Json& processes) {
-  std::vector<Row> rows = {{"program", "host", "ending", "rank", "pid", "seconds", "resident", "host peak",
+  std::vector<Row> rows = {{"program", "node", "ending", "rank", "pid", "seconds", "resident", "host peak",
                             "device peak", "pinned peak", "mapped peak", "never freed", "failures"}};
   for (const Json& process : processes) {
     Row row = {safe(process["program"]),

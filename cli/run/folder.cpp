@@ -12,10 +12,10 @@
 #include <set>
 #include <thread>
 
-#include "cli/failure.hpp"
-#include "cli/host_name.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/host_name.hpp"
 #include "cli/job/process_table.hpp"
-#include "cli/preload.hpp"
+#include "cli/launch/preload.hpp"
 #include "core/process_record.hpp"
 
 namespace hf::cli {

@@ -6,7 +6,7 @@
 #include <climits>
 #include <cstring>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 
 namespace hf::cli {
 namespace {

@@ -4,9 +4,9 @@
 
 #include <optional>
 
-#include "cli/child.hpp"
 #include "cli/job/kills.hpp"
 #include "cli/job/sampler.hpp"
+#include "cli/launch/child.hpp"
 #include "cli/run/folder.hpp"
 #include "os/file.hpp"
 

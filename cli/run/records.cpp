@@ -7,8 +7,8 @@
 #include <climits>
 #include <cstring>
 
-#include "cli/endings.hpp"
-#include "cli/failure.hpp"
+#include "cli/common/endings.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/run/results.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
@@ -158,7 +158,7 @@ void Records::look() {
     const RecordLock lock(path_of(pid));
     const auto snapshot = snapshot_of(process);
     if (!snapshot) continue;
-    pass_on(*snapshot, process, Stage::draft, true);
+    pass_on(*snapshot, process, Stage::partial, true);
     process.passed_on_bytes = process.seen.peak_bytes;
     process.passed_on_at = now;
   }
@@ -211,7 +211,7 @@ std::vector<Records::Loss> Records::conclude(const Ended& child) {
     if (ending && !has_exited) statistics["signal"] = ending_text(*ending);
     if (is_out_of_memory) statistics["out_of_memory"] = true;
     // A file for the whole job goes to the process that it failed by, and not to a helper that it dismissed.
-    const std::string users_path = pass_on(snapshot, *process, process->is_gone ? Stage::last : Stage::draft,
+    const std::string users_path = pass_on(snapshot, *process, process->is_gone ? Stage::last : Stage::partial,
                                            is_largest && (status != 0 || is_child(*process)));
     write_result({folder_ / fmt::format("{}-0.json", process->pid), users_path, statistics});
     if (!has_exited)

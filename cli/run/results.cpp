@@ -3,9 +3,9 @@
 #include <cstring>
 #include <fstream>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/job/process_table.hpp"
-#include "cli/statistics_files.hpp"
+#include "cli/statistics/files.hpp"
 #include "os/file.hpp"
 #include "os/statistics_file.hpp"
 

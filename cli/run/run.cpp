@@ -10,18 +10,18 @@
 #include <fstream>
 #include <optional>
 
-#include "cli/endings.hpp"
-#include "cli/failure.hpp"
-#include "cli/host_name.hpp"
-#include "cli/preflight.hpp"
-#include "cli/preload.hpp"
+#include "cli/common/endings.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/host_name.hpp"
+#include "cli/launch/preflight.hpp"
+#include "cli/launch/preload.hpp"
+#include "cli/launch/settings.hpp"
 #include "cli/report/names_command.hpp"
 #include "cli/run/folder.hpp"
 #include "cli/run/records.hpp"
 #include "cli/run/results.hpp"
 #include "cli/run/traces.hpp"
-#include "cli/settings.hpp"
-#include "cli/statistics_files.hpp"
+#include "cli/statistics/files.hpp"
 #include "cli/trace/job.hpp"
 #include "core/rule.hpp"
 

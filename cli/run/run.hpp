@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "cli/child.hpp"
+#include "cli/launch/child.hpp"
 #include "core/options.hpp"
 
 namespace hf::cli {

@@ -6,9 +6,9 @@
 #include <csignal>
 #include <random>
 
-#include "cli/failure.hpp"
-#include "cli/host_name.hpp"
-#include "cli/preload.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/host_name.hpp"
+#include "cli/launch/preload.hpp"
 #include "cli/trace/job.hpp"
 #include "core/trace_codec.hpp"
 #include "os/syscall.hpp"

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "cli/child.hpp"
+#include "cli/launch/child.hpp"
 #include "os/path_template.hpp"
 
 namespace hf::cli {

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "core/policy.hpp"
 #include "core/process_record.hpp"
 #include "os/machine.hpp"

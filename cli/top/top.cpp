@@ -9,8 +9,8 @@
 #include <fstream>
 #include <thread>
 
-#include "cli/failure.hpp"
-#include "cli/table.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/table.hpp"
 #include "cli/top/prometheus.hpp"
 #include "os/ledger.hpp"
 

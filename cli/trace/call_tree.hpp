@@ -10,7 +10,7 @@
 #include <map>
 #include <vector>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/trace/trace_file.hpp"
 
 namespace hf::cli {

@@ -7,10 +7,10 @@
 #include <set>
 #include <tuple>
 
-#include "cli/failure.hpp"
-#include "cli/host_name.hpp"
-#include "cli/progress.hpp"
-#include "cli/runs.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/host_name.hpp"
+#include "cli/common/progress.hpp"
+#include "cli/common/runs.hpp"
 #include "cli/trace/analyser.hpp"
 #include "cli/trace/job_peak.hpp"
 #include "cli/trace/region_choice.hpp"

@@ -1,6 +1,6 @@
 #include "cli/trace/job_peak.hpp"
 
-#include "cli/endings.hpp"
+#include "cli/common/endings.hpp"
 
 namespace hf::cli {
 namespace {

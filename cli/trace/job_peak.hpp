@@ -1,7 +1,7 @@
 // Joining the sampler's record of a node to the traces of its processes.
 #pragma once
 
-#include "cli/trace/job.hpp"
+#include "cli/trace/job_data.hpp"
 
 namespace hf::cli {
 

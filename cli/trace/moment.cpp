@@ -4,8 +4,8 @@
 #include <cmath>
 #include <ctime>
 
-#include "cli/duration.hpp"
-#include "cli/failure.hpp"
+#include "cli/common/duration.hpp"
+#include "cli/common/failure.hpp"
 
 namespace hf::cli {
 namespace {

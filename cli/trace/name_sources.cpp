@@ -1,7 +1,7 @@
 #include "cli/trace/name_sources.hpp"
 
-#include "cli/failure.hpp"
-#include "cli/host_name.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/host_name.hpp"
 
 namespace hf::cli {
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 
 namespace hf::cli {
 namespace {

@@ -1,7 +1,7 @@
 // The time that --region stands for.
 #pragma once
 
-#include "cli/trace/job.hpp"
+#include "cli/trace/job_data.hpp"
 
 namespace hf::cli {
 

@@ -2,7 +2,7 @@
 
 #include <hugefirst/hook.h>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 
 namespace hf::cli {
 

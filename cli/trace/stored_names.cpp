@@ -3,7 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 
 namespace hf::cli {
 namespace {

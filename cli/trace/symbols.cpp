@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/trace/names.hpp"
 
 namespace hf::cli {

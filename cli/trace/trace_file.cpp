@@ -6,7 +6,7 @@
 #include <climits>
 #include <cstring>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "core/trace_codec.hpp"
 
 namespace hf::cli {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "core/size.hpp"
 
 namespace hf::cli {

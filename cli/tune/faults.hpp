@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "cli/timed_run.hpp"
+#include "cli/launch/timed_run.hpp"
 
 namespace hf::cli {
 

@@ -9,15 +9,15 @@
 #include <cstring>
 #include <set>
 
-#include "cli/failure.hpp"
-#include "cli/preflight.hpp"
-#include "cli/progress.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/common/progress.hpp"
+#include "cli/common/table.hpp"
+#include "cli/launch/preflight.hpp"
+#include "cli/launch/settings.hpp"
+#include "cli/launch/timed_run.hpp"
 #include "cli/run/folder.hpp"
 #include "cli/run/results.hpp"
-#include "cli/settings.hpp"
-#include "cli/statistics_files.hpp"
-#include "cli/table.hpp"
-#include "cli/timed_run.hpp"
+#include "cli/statistics/files.hpp"
 #include "cli/tune/faults.hpp"
 #include "cli/tune/verdict.hpp"
 

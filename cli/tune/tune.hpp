@@ -3,7 +3,7 @@
 
 #include <chrono>
 
-#include "cli/child.hpp"
+#include "cli/launch/child.hpp"
 #include "core/size.hpp"
 
 namespace hf::cli {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/preload.hpp"
+#include "cli/launch/preload.hpp"
 #include "core/size.hpp"
 
 namespace hf::cli {

@@ -2,8 +2,8 @@
 
 #include <cstdlib>
 
-#include "os/helper_thread.hpp"
 #include "os/syscall.hpp"
+#include "os/worker_thread.hpp"
 
 namespace hf::device::keeper {
 namespace {
@@ -79,7 +79,7 @@ bool start(const Cache& cache) noexcept {
   cache.gpu.meet_neighbours();
   // A group could not reach this process.
   if (cache.gpu.share() && !cache.gpu.neighbours()) return false;
-  const auto thread = start_helper_thread(run, to_pointer(static_cast<std::uintptr_t>(cache.device)));
+  const auto thread = start_worker_thread(run, to_pointer(static_cast<std::uintptr_t>(cache.device)));
   return thread && pthread_detach(*thread) == 0;
 }
 

@@ -6,7 +6,7 @@
 #include "gpu/cuda/pinning.hpp"
 #include "gpu/pin_budget.hpp"
 #include "gpu/shared_pages.hpp"
-#include "host/nodes.hpp"
+#include "host/common/nodes.hpp"
 #include "os/memory.hpp"
 #include "os/numa.hpp"
 #include "os/warn.hpp"

@@ -10,7 +10,7 @@
 #include "gpu/cuda/device_sync.hpp"
 #include "gpu/cuda/pinned_cache.hpp"
 #include "gpu/pin_budget.hpp"
-#include "host/allocator.hpp"
+#include "host/malloc/allocator.hpp"
 #include "runtime/counters.hpp"
 #include "runtime/locks.hpp"
 #include "trace/recorder.hpp"

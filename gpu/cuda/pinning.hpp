@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "gpu/cuda/contexts.hpp"
-#include "host/settled.hpp"
+#include "host/pages/settled.hpp"
 
 namespace hf::pinning {
 

@@ -17,7 +17,7 @@ constexpr auto relaxed = std::memory_order_relaxed;
 constinit std::atomic<std::size_t> own_bytes = 0, own_peak_bytes = 0, inherited_bytes = 0, highest_other_bytes = 0;
 constinit std::atomic<std::size_t> headroom_bytes = 0, shared_bytes = 0, cap = unlimited;
 
-// What the program has been given since the charges passed the allowance. It may yet fill all of that.
+// What the program has been given since the charges passed the budget. It may yet fill all of that.
 constinit std::atomic<std::size_t> promised_bytes = 0;
 constinit std::atomic<bool> is_stale = true, is_supply_known = false, rests = false, has_rested = false;
 
@@ -65,17 +65,17 @@ bool note_stalls(Time now) noexcept {
 
 }  // namespace
 
-std::size_t allowance_bytes() noexcept {
-  // The peak may have the allowance in it.
+std::size_t size_bytes() noexcept {
+  // The peak may have the budget in it.
   const std::size_t needed =
-      saturating_minus(without_inherited(own_peak_bytes.load(relaxed)), tuning::base_allowance_bytes);
-  return std::min(tuning::base_allowance_bytes + needed / tuning::peak_divisor, cap_bytes());
+      saturating_minus(without_inherited(own_peak_bytes.load(relaxed)), tuning::base_budget_bytes);
+  return std::min(tuning::base_budget_bytes + needed / tuning::peak_divisor, cap_bytes());
 }
 
 void charge_shared(std::size_t bytes) noexcept { shared_bytes.fetch_add(bytes, relaxed); }
 
 std::size_t room_bytes() noexcept {
-  return saturating_minus(allowance_bytes(), charges::bytes() + at_least_zero(shared_bytes.load(relaxed)));
+  return saturating_minus(size_bytes(), charges::bytes() + at_least_zero(shared_bytes.load(relaxed)));
 }
 
 std::size_t cap_bytes() noexcept { return cap.load(relaxed); }
@@ -93,12 +93,12 @@ std::size_t take_headroom(std::size_t bytes) noexcept {
 }
 
 std::size_t note_growth(std::size_t bytes) noexcept {
-  if (charges::bytes() > allowance_bytes()) promised_bytes += bytes;
+  if (charges::bytes() > size_bytes()) promised_bytes += bytes;
   return take_headroom(bytes);
 }
 
 std::size_t measure_process() noexcept {
-  if (charges::bytes() <= allowance_bytes()) promised_bytes = 0;
+  if (charges::bytes() <= size_bytes()) promised_bytes = 0;
   is_stale = false;
   const std::size_t untouched = untouched_advice_bytes();
   const machine::OwnMemory memory = machine::own_memory();
@@ -124,7 +124,7 @@ bool may_have_changed() noexcept { return is_stale.load(relaxed); }
 // The job's processes share its margin by their sizes, so that together they keep to it.
 std::size_t cap_for(const machine::Supply& supply, std::size_t own) noexcept {
   if (supply.limit_bytes == unlimited) return unlimited;
-  const std::size_t margin = tuning::base_allowance_bytes + supply.limit_bytes / tuning::limit_divisor;
+  const std::size_t margin = tuning::base_budget_bytes + supply.limit_bytes / tuning::limit_divisor;
   const std::size_t spare = saturating_minus(supply.limit_bytes, supply.used_bytes);
   const std::size_t shared = std::min(margin, spare / 2), all = std::max({supply.used_bytes, own, std::size_t{1}});
   return static_cast<std::size_t>(__uint128_t{shared} * own / all) +

@@ -15,7 +15,7 @@ namespace hf::density::budget {
 
 using Time = std::chrono::nanoseconds;
 
-std::size_t allowance_bytes() noexcept;
+std::size_t size_bytes() noexcept;
 
 // For guesses in shared memory, which cannot be withdrawn. A release wraps around.
 void charge_shared(std::size_t bytes) noexcept;

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "host/common/mapping_count.hpp"
 #include "host/density/probe.hpp"
-#include "host/mapping_count.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "runtime/marks.hpp"

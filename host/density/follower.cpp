@@ -79,7 +79,7 @@ class Look {
     const Access access;
     std::optional<Range> range = access ? advisable_range(granule) : std::nullopt;
     if (!range || predictor::likely_bytes(range->source) == 0) return;
-    const std::size_t lead = std::min(budget::allowance_bytes() / 3 * 2, tuning::longest_lead_bytes);
+    const std::size_t lead = std::min(budget::size_bytes() / 3 * 2, tuning::longest_lead_bytes);
     for (std::size_t distance = 0; (range = step_on(granule, *range, step)); distance += huge_page_bytes) {
       const charges::Facts facts = charges::facts_of(granule);
       if (facts.is_dense) return;

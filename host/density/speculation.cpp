@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <atomic>
 
+#include "host/common/mapping_count.hpp"
 #include "host/density/budget.hpp"
 #include "host/density/charges.hpp"
 #include "host/density/probe.hpp"
-#include "host/mapping_count.hpp"
 #include "os/machine.hpp"
 #include "os/syscall.hpp"
 
@@ -175,7 +175,7 @@ void split_partly_freed() noexcept {
 }
 
 void withdraw_idle() noexcept {
-  const std::size_t kept = tuning::idle_allowance_bytes + budget::resident_bytes() / tuning::idle_resident_divisor;
+  const std::size_t kept = tuning::idle_budget_bytes + budget::resident_bytes() / tuning::idle_resident_divisor;
   const auto is_wanted = [&](std::size_t, Effort effort, std::uintptr_t) {
     return effort == Effort::only_advice || charges::bytes() > kept;
   };

@@ -15,7 +15,7 @@ namespace {
 constinit os::Mutex mutex;
 constinit EventQueue<Event, 1024> queue{};
 
-// The program's threads that are spinning for the lock, which the helper would otherwise take again at once.
+// The program's threads that are spinning for the lock, which the background thread would otherwise take again at once.
 constinit std::atomic<int> spinners = 0;
 
 // One span around all the events for which the queue had no room.

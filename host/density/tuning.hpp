@@ -33,7 +33,7 @@ inline constexpr std::size_t longest_counted_bytes = 4 * MiB;
 // The budget. The published bound is 32 MiB and a tenth. The rest of it is for the library's own tables, for size
 // classes and threads' caches, and for the error of sampling.
 
-inline constexpr std::size_t base_allowance_bytes = 24 * MiB, peak_divisor = 12;
+inline constexpr std::size_t base_budget_bytes = 24 * MiB, peak_divisor = 12;
 // The same for a job under a limit, which may have only 32 MiB and a twentieth to spare.
 inline constexpr std::size_t limit_divisor = 24;
 // A process may also hold this fraction of what its cgroup or machine has to spare beyond `wide_margin_bytes`. Others
@@ -41,7 +41,7 @@ inline constexpr std::size_t limit_divisor = 24;
 inline constexpr std::size_t spare_divisor = 16, wide_margin_bytes = GiB;
 // Reused pages cannot be taken back from a sparse block, so they must leave this much for advice, which can.
 inline constexpr std::size_t reserved_for_advice_bytes = 4 * MiB;
-// Nor is the unused end of a block's last huge page ever given back. Such ends may take this fraction of the allowance.
+// Nor is the unused end of a block's last huge page ever given back. Such ends may take this fraction of the budget.
 inline constexpr std::size_t overhang_divisor = 3;
 // While the process grows, freed memory may take this fraction of it.
 inline constexpr std::size_t idle_divisor = 2;
@@ -53,7 +53,7 @@ inline constexpr std::size_t max_kept_sparse_bytes = 8 * MiB + max_page_bytes;
 // Freed blocks are parked only in an arena with less free space than this, or than glibc would leave untrimmed.
 inline constexpr std::size_t max_hidden_by_parking_bytes = 4 * MiB;
 // What an idle process may keep. The published bound is 3 MiB and a tenth.
-inline constexpr std::size_t idle_allowance_bytes = MiB, idle_resident_divisor = 16;
+inline constexpr std::size_t idle_budget_bytes = MiB, idle_resident_divisor = 16;
 // Holding less is not worth a thread.
 inline constexpr std::size_t min_watched_excess_bytes = 2 * MiB + MiB / 4;
 // Freed memory and unused advice go after this long. A loop that comes back later pays under 2% for new huge pages.
@@ -81,7 +81,7 @@ inline constexpr Time shortest_rest = 1s, longest_rest = 64s;
 
 // Advice for so many more granules is earned by each one that is seen in use.
 inline constexpr std::size_t granules_earned = 4;
-// How far advice may run ahead of one writer: two thirds of the allowance, so that others get some, and at most this.
+// How far advice may run ahead of one writer: two thirds of the budget, so that others get some, and at most this.
 inline constexpr std::size_t longest_lead_bytes = 128 * MiB;
 // When a writer finds the budget spent, advice that has lain untouched for this long is withdrawn.
 inline constexpr Time stale_advice_age = 10ms;

@@ -2,14 +2,14 @@
 
 #include <atomic>
 #include <utility>
+#include "host/background/prefault.hpp"
+#include "host/background/thread.hpp"
 #include "host/density/budget.hpp"
 #include "host/density/call_site.hpp"
 #include "host/density/charges.hpp"
 #include "host/density/follower.hpp"
 #include "host/density/probe.hpp"
 #include "host/density/speculation.hpp"
-#include "host/helper.hpp"
-#include "host/large/prefault.hpp"
 
 namespace hf::auto_blocks {
 namespace {
@@ -31,7 +31,7 @@ Source source_of_resized(const Granule& granule) noexcept { return sampled(Sourc
 
 std::size_t advisable_length(Source source, std::size_t size) noexcept {
   const std::size_t length = round_up(size, huge_page_bytes), overhang = length - size;
-  const bool is_affordable = overhang_bytes + overhang <= budget::allowance_bytes() / tuning::overhang_divisor;
+  const bool is_affordable = overhang_bytes + overhang <= budget::size_bytes() / tuning::overhang_divisor;
   const bool overhangs = overhang < tuning::point_bytes || (is_affordable && predictor::likely_bytes(source) != 0);
   return overhangs ? length : length - huge_page_bytes;
 }
@@ -52,12 +52,12 @@ Begun begin(Granule& granule, const Layout& layout) noexcept {
   predictor::set_last_range(source, layout.is_reused ? layout.pages : layout.pages & Span{old.end, layout.pages.end});
   follower::follow(advisable, Owner::block, source);
   // Another site's history is too weak a reason to make pages resident.
-  if (predictor::was_dense(source) && advised.bytes >= tuning::min_prefaulted_bytes && helper::is_running() &&
+  if (predictor::was_dense(source) && advised.bytes >= tuning::min_prefaulted_bytes && background::is_running() &&
       prefault::request(Span::of(fresh.data(), advised.bytes)))
-    helper::nudge();
+    background::nudge();
   // A wake-up takes longer than a sparse block does.
   if (advised.bytes < fresh.size() && needs_following)
-    predictor::was_sparse(source) ? void(helper::keep_running()) : helper::wake();
+    predictor::was_sparse(source) ? void(background::keep_running()) : background::wake();
   return {advised.bytes != 0 || (!old.empty() && charges::facts_of(old.start + old.size() / 2).is_advised),
           advised.bytes_below_peak};
 }

@@ -5,21 +5,21 @@
 #include <algorithm>
 #include <cstring>
 
-#include "host/budget.hpp"
+#include "host/common/glibc_thresholds.hpp"
+#include "host/common/host_limit.hpp"
+#include "host/common/mapping_count.hpp"
+#include "host/common/tally.hpp"
 #include "host/density/budget.hpp"
 #include "host/density/charges.hpp"
 #include "host/density/speculation.hpp"
 #include "host/density/tuning.hpp"
-#include "host/glibc_thresholds.hpp"
-#include "host/huge_share.hpp"
 #include "host/large/auto_blocks.hpp"
 #include "host/large/colouring.hpp"
 #include "host/large/growth.hpp"
-#include "host/mapping_count.hpp"
-#include "host/page_changes.hpp"
-#include "host/page_pool.hpp"
-#include "host/pages.hpp"
-#include "host/tally.hpp"
+#include "host/pages/huge_share.hpp"
+#include "host/pages/page_changes.hpp"
+#include "host/pages/page_pool.hpp"
+#include "host/pages/pages.hpp"
 #include "os/check.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
@@ -47,7 +47,7 @@ struct Plan {
   std::size_t sparse_bytes;  // At the start, that realloc will bring from a sparse block of the heap.
   const void* caller;
   Placement placement;
-  nodes::Heir heir = nodes::Heir::nobody;
+  nodes::Owner owner = nodes::Owner::nobody;
 };
 
 std::size_t length_of(const Granule& granule) noexcept { return round_up(granule.size, huge_page_bytes); }
@@ -76,10 +76,10 @@ void move_from_pool(const page_pool::Run& run, char* target) noexcept {
 }
 
 // Returns how many bytes at the start now hold old pages.
-std::size_t fill_from_pool(char* start, std::size_t length, Backing backing, nodes::Heir heir) noexcept {
+std::size_t fill_from_pool(char* start, std::size_t length, Backing backing, nodes::Owner owner) noexcept {
   std::size_t filled = 0;
   while (filled < length) {
-    const page_pool::Run run = page_pool::take_part(backing, length - filled, heir);
+    const page_pool::Run run = page_pool::take_part(backing, length - filled, owner);
     if (run.length == 0) break;
     move_from_pool(run, start + filled);
     filled += run.length;
@@ -104,14 +104,14 @@ struct Placed {
 void obtain(const Plan& plan, Backing pool, std::size_t max_old_bytes, Placed& placed) noexcept {
   char* start = nullptr;
   if (max_old_bytes == plan.length && plan.alignment <= huge_page_bytes)
-    start = page_pool::take_whole(pool, plan.length, plan.heir).start;
+    start = page_pool::take_whole(pool, plan.length, plan.owner).start;
   placed.old_bytes = plan.length;
   if (start == nullptr) {
     if (!charge_host(plan.length)) return;
     start = page_pool::map_or_make_room([&] { return map_with_entry(plan); });
     if (start == nullptr) return host_budget.refund(plan.length);
     const bool moves = pool == plan.backing && pool != Backing::hugetlb && !mapping_count::is_high();
-    placed.old_bytes = moves ? fill_from_pool(start, max_old_bytes, pool, plan.heir) : 0;
+    placed.old_bytes = moves ? fill_from_pool(start, max_old_bytes, pool, plan.owner) : 0;
     placed.grown_bytes = make_way_for(plan.length - placed.old_bytes);
   }
   if (!marks::begin(Span::of(start, plan.length)) ||
@@ -136,7 +136,7 @@ char* grow(char* start, std::size_t length, const Plan& plan, bool is_changed, s
   if (plan.backing == Backing::mixed) pages::advise_size(Backing::normal, grown + length, extra);
   const bool takes_pages = plan.backing == Backing::thp && !plan.needs_proof && !mapping_count::is_high();
   grown_bytes =
-      make_way_for(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing, plan.heir) : 0));
+      make_way_for(extra - (takes_pages ? fill_from_pool(grown + length, extra, plan.backing, plan.owner) : 0));
   return grown;
 }
 
@@ -149,7 +149,7 @@ bool is_changed(const void* start, std::size_t length, Backing backing) noexcept
 void give_back_end(char* start, std::size_t old_size, const Plan& plan, bool may_keep) noexcept {
   const std::size_t old_length = round_up(old_size, huge_page_bytes);
   if (plan.length < old_length) {
-    const page_pool::Run tail{start + plan.length, old_length - plan.length, plan.backing, plan.heir};
+    const page_pool::Run tail{start + plan.length, old_length - plan.length, plan.backing, plan.owner};
     const bool is_kept = may_keep && plan.backing != Backing::mixed && tail.length <= 64 * MiB;
     is_kept ? page_pool::put(tail) : discard(tail.start, tail.length, plan.backing);
   }
@@ -185,7 +185,7 @@ Placed resize(void* block, const Plan& plan) noexcept {
     placed.advisable_bytes = auto_blocks::advisable_length(placed.source, plan.size);
   }
   const bool has_changes = page_changes::is_changed(Span::of(start, length), plan.backing);
-  placed.has_changed_hands = nodes::Heir{granule->heir} != plan.heir;
+  placed.has_changed_hands = nodes::Owner{granule->owner} != plan.owner;
   // Cleared first: once the pages have moved, another thread may be given this address and its entry.
   granule->use = Granule::Use::none;
   if (plan.length > length) placed.start = grow(start, length, plan, has_changes, placed.grown_bytes);
@@ -241,7 +241,7 @@ host::Allocation place(const Plan& plan, std::uint32_t flags, const host::Reques
   granule.offset = static_cast<std::uint16_t>(plan.offset);
   granule.size = plan.size;
   granule.has_grown = request.old_block != nullptr;
-  granule.heir = static_cast<std::uint32_t>(placed.has_changed_hands ? nodes::Heir::nobody : plan.heir);
+  granule.owner = static_cast<std::uint32_t>(placed.has_changed_hands ? nodes::Owner::nobody : plan.owner);
   if (plan.length > page_map::longest_block_bytes) page_map::longest_block_bytes = plan.length;
   granule.source = static_cast<std::uint16_t>(placed.source);
   auto_blocks::Begun begun{};
@@ -303,7 +303,7 @@ std::optional<Plan> plan_for(PageSource source, Plan plan, const void* old_block
     const Granule* const old = page_map::find_block(old_block);
     if (plan.length < GiB || (old != nullptr && (old->backing != Backing::gigantic || length_of(*old) != plan.length)))
       return std::nullopt;
-    plan.heir = nodes::Heir::nobody;
+    plan.owner = nodes::Owner::nobody;
   }
   return plan;
 }
@@ -326,7 +326,7 @@ host::Allocation allocate(const host::Request& request, Pages pages, std::size_t
                   .sparse_bytes = policy.is_auto() ? std::min(sparse_bytes, request.size) : 0,
                   .caller = request.caller,
                   .placement = request.placement,
-                  .heir = request.placement.is_chosen() ? nodes::Heir::nobody : nodes::heir_for(request.size)};
+                  .owner = request.placement.is_chosen() ? nodes::Owner::nobody : nodes::owner_for(request.size)};
   if (pages == Pages::normal || policy.is_auto()) return place(plan, 0, request);
   for (const PageSource source : config.page_sources) {
     const std::optional<Plan> huge = plan_for(source, plan, request.old_block);
@@ -354,9 +354,9 @@ Released release(void* address, Granule& granule) noexcept {
   // glibc always unmaps such a block, so a program may count on that even for a system call that it makes itself.
   const auto state = granule.size > max_cleared_bytes ? page_pool::State::unverified : page_pool::State::like_new;
   // Near a limit the pool keeps little, while the heap still reuses what glibc would.
-  const bool is_pool_short = density::budget::cap_bytes() < density::tuning::base_allowance_bytes;
+  const bool is_pool_short = density::budget::cap_bytes() < density::tuning::base_budget_bytes;
   const Released released{granule.usable_bytes(), pool != Backing::mixed || granule.has_grown || is_pool_short};
-  const nodes::Heir heir{granule.heir};
+  const nodes::Owner owner{granule.owner};
   nodes::note_freed(released.size);
   glibc::note_freed(granule.size);
   uncount(granule.size);
@@ -365,12 +365,12 @@ Released release(void* address, Granule& granule) noexcept {
   if (!settled::let_go(freed)) {
     // It is only waiting to be unregistered, which must not make a malloc fail meanwhile.
     host_budget.refund(freed.length);
-  } else if (!pool || has_changes || heir == nodes::Heir::nobody) {
+  } else if (!pool || has_changes || owner == nodes::Owner::nobody) {
     discard(block, freed.length, freed.backing);
   } else {
     if (pool == Backing::mixed && state == page_pool::State::like_new)
       pages::advise_size(Backing::mixed, block, freed.length);
-    page_pool::put({block, freed.length, freed.backing, heir}, state);
+    page_pool::put({block, freed.length, freed.backing, owner}, state);
   }
   mapping_count::update();
   return released;

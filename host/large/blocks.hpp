@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/policy.hpp"
-#include "host/request.hpp"
-#include "host/settled.hpp"
+#include "host/common/request.hpp"
+#include "host/pages/settled.hpp"
 #include "runtime/page_map.hpp"
 
 namespace hf::large_blocks {

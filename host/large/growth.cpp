@@ -6,7 +6,7 @@
 #include <cstring>
 
 #include "host/density/charges.hpp"
-#include "host/pages.hpp"
+#include "host/pages/pages.hpp"
 #include "os/memory.hpp"
 
 namespace hf::large_blocks {

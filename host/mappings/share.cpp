@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "host/common/nodes.hpp"
 #include "host/mappings/events.hpp"
-#include "host/nodes.hpp"
 #include "os/machine.hpp"
 #include "os/signals.hpp"
 #include "runtime/config.hpp"
@@ -30,7 +30,7 @@ void count_change(machine::Residency from, machine::Residency to) noexcept {
   count(Space::host, Counter::mapped_measured_huge_bytes, to.huge_bytes - from.huge_bytes);
 }
 
-// The helper, or a thread that is ending the process, can afford to try again for a while.
+// The background thread, or a thread that is ending the process, can afford to try again for a while.
 template <class Work>
 void with_access(Work work) noexcept {
   const timespec moment{0, 100'000};

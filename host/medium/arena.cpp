@@ -2,16 +2,16 @@
 
 #include <utility>
 
+#include "host/common/glibc_thresholds.hpp"
+#include "host/common/tally.hpp"
 #include "host/density/charges.hpp"
 #include "host/density/follower.hpp"
 #include "host/density/probe.hpp"
 #include "host/density/speculation.hpp"
 #include "host/density/tuning.hpp"
-#include "host/glibc_thresholds.hpp"
 #include "host/medium/granules.hpp"
-#include "host/medium/long_blocks.hpp"
-#include "host/pages.hpp"
-#include "host/tally.hpp"
+#include "host/pages/long_blocks.hpp"
+#include "host/pages/pages.hpp"
 #include "os/machine.hpp"
 #include "os/numa.hpp"
 #include "runtime/counters.hpp"

@@ -3,9 +3,9 @@
 
 #include <atomic>
 
+#include "host/common/request.hpp"
 #include "host/density/predictor.hpp"
 #include "host/medium/chunks.hpp"
-#include "host/request.hpp"
 #include "os/mutex.hpp"
 #include "runtime/counters.hpp"
 

@@ -1,7 +1,7 @@
 #include "host/medium/chunks.hpp"
 
 #include <utility>
-#include "host/glibc_thresholds.hpp"
+#include "host/common/glibc_thresholds.hpp"
 #include "host/medium/granules.hpp"
 #include "os/check.hpp"
 #include "os/machine.hpp"

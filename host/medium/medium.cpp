@@ -5,11 +5,11 @@
 #include <cstring>
 
 #include "host/density/probe.hpp"
-#include "host/foreign.hpp"
-#include "host/huge_share.hpp"
 #include "host/medium/granules.hpp"
-#include "host/page_changes.hpp"
-#include "host/pages.hpp"
+#include "host/pages/foreign.hpp"
+#include "host/pages/huge_share.hpp"
+#include "host/pages/page_changes.hpp"
+#include "host/pages/pages.hpp"
 #include "os/machine.hpp"
 #include "os/thread_exit.hpp"
 #include "runtime/config.hpp"

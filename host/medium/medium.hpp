@@ -7,9 +7,9 @@
 #include <cstddef>
 #include <span>
 
+#include "host/common/request.hpp"
 #include "host/medium/arena.hpp"
-#include "host/request.hpp"
-#include "host/settled.hpp"
+#include "host/pages/settled.hpp"
 
 namespace hf::medium {
 

@@ -106,7 +106,7 @@ class Look {
   void guess_beyond(const pages::Use& use) noexcept {
     const std::optional<Range> range = range_of(use.granule);
     if (!range || range->is_left_alone) return;
-    const std::size_t lead = std::min(budget::allowance_bytes() / 3 * 2, tuning::longest_lead_bytes);
+    const std::size_t lead = std::min(budget::size_bytes() / 3 * 2, tuning::longest_lead_bytes);
     std::size_t earned = round_up(use.bytes * tuning::granules_earned, huge_page_bytes), distance = 0;
     std::uintptr_t at = use.granule + use.step;
     for (; range->span.contains(at) && distance < lead && earned != 0 && pages::may_collapse();

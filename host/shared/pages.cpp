@@ -11,6 +11,7 @@
 #include "os/memory.hpp"
 #include "os/mutex.hpp"
 #include "os/numa.hpp"
+#include "os/remembered.hpp"
 #include "runtime/marks.hpp"
 
 namespace hf::shared::pages {
@@ -106,7 +107,9 @@ bool is_on_one_node(Span granule) noexcept {
 }  // namespace
 
 bool are_possible() noexcept {
-  return probe::is_allowed() && machine::thp_enabled() && machine::can_collapse() && !machine::is_tight();
+  static constinit Remembered can_collapse;
+  return probe::is_allowed() && machine::thp_enabled() && !machine::is_tight() &&
+         can_collapse.get([]() -> std::size_t { return machine::can_collapse() ? 1 : 0; }) != 0;
 }
 
 bool may_collapse() noexcept { return are_possible() && os::monotonic_time() >= rests_until.load(); }
@@ -128,7 +131,7 @@ std::size_t guess(Span granules, Source source, Step step) noexcept {
   if (budget::is_resting() || (numa::has_several_nodes() && (numa::is_spread() || !numa::is_unrestricted()))) return 0;
   const std::size_t bytes = collapse_empty(granules, step, [&](Span granule) {
     // A program may have written a header.
-    if (wasted_bytes > budget::allowance_bytes() / 2 || granule.start / huge_page_bytes > UINT32_MAX ||
+    if (wasted_bytes > budget::size_bytes() / 2 || granule.start / huge_page_bytes > UINT32_MAX ||
         probe::resident_bytes(granule) > huge_page_bytes / tuning::missing_divisor ||
         speculation::irrevocable_bytes(huge_page_bytes) != huge_page_bytes) {
       return false;

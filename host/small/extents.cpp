@@ -7,9 +7,9 @@
 #include <cstring>
 #include <utility>
 
-#include "host/budget.hpp"
-#include "host/page_pool.hpp"
-#include "host/pages.hpp"
+#include "host/common/host_limit.hpp"
+#include "host/pages/page_pool.hpp"
+#include "host/pages/pages.hpp"
 #include "os/machine.hpp"
 #include "os/memory.hpp"
 #include "runtime/config.hpp"

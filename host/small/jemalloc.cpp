@@ -6,7 +6,7 @@
 #include <ctime>
 
 #include "host/density/charges.hpp"
-#include "host/pages.hpp"
+#include "host/pages/pages.hpp"
 #include "host/small/internals.h"
 #include "host/small/regions.hpp"
 #include "os/machine.hpp"

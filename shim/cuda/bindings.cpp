@@ -45,7 +45,7 @@ const void* definition_without_us(const link_map& module, const char* name) noex
   return global != nullptr ? global : loader::find_among_dependencies(module, name);
 }
 
-void mend_import(const link_map& module, const Elf64_Rela& import, loader::Imports kind) noexcept {
+void rebind_import(const link_map& module, const Elf64_Rela& import, loader::Imports kind) noexcept {
   const void* const* const slot = loader::slot_of(module, import);
   // Only the name tells of a call that is not yet bound, or of a variable that the program has copied.
   const bool is_copy = ELF64_R_TYPE(import.r_info) == arch::copy_relocation;
@@ -64,11 +64,11 @@ void mend_import(const link_map& module, const Elf64_Rela& import, loader::Impor
   loader::set_import(module, import, is_copy ? *static_cast<const void* const*>(others) : others);
 }
 
-void mend_imports(const link_map& module) noexcept {
+void rebind_imports(const link_map& module) noexcept {
   if (&module == own_module) return;
   for (const loader::Imports kind : {loader::Imports::addresses, loader::Imports::calls}) {
     if (kind == loader::Imports::calls && !has_namesakes) break;
-    for (const Elf64_Rela& import : loader::imports_of(module, kind)) mend_import(module, import, kind);
+    for (const Elf64_Rela& import : loader::imports_of(module, kind)) rebind_import(module, import, kind);
   }
 }
 
@@ -95,25 +95,25 @@ void step_out_of_the_way() noexcept {
 }
 
 // They have all been relocated by now, and each may call into any other.
-void mend_first_modules() noexcept {
-  const auto own = loader::module_of(reinterpret_cast<const void*>(&mend));
+void rebind_first_modules() noexcept {
+  const auto own = loader::module_of(reinterpret_cast<const void*>(&rebind));
   if (!own) return;
   own_module = own->map;
   own_span = own->span;
   for (const link_map* module = _r_debug.r_map; module != nullptr; module = module->l_next)
     has_namesakes = has_namesakes || is_namesake(*module);
-  for (const link_map* module = _r_debug.r_map; module != nullptr; module = module->l_next) mend_imports(*module);
+  for (const link_map* module = _r_debug.r_map; module != nullptr; module = module->l_next) rebind_imports(*module);
   if (has_namesakes) step_out_of_the_way();
 }
 
 }  // namespace
 
-void mend(const link_map& module) noexcept {
-  if (own_module == nullptr) mend_first_modules();
+void rebind(const link_map& module) noexcept {
+  if (own_module == nullptr) rebind_first_modules();
   // The program's copy of a variable must not be made again, now that constructors have run.
   if (module.l_prev != nullptr) {
     has_namesakes = has_namesakes || is_namesake(module);
-    mend_imports(module);
+    rebind_imports(module);
   }
   if (has_namesakes && !driver_leads_to_us) lead_driver_to_us();
 }
@@ -121,11 +121,11 @@ void mend(const link_map& module) noexcept {
 }  // namespace hf::cuda::bindings
 
 // The loader tells nobody of a new module. But the _init of each one calls this, if it is defined, for the sake of
-// gprof. A program that is built for gprof has its own, and then nothing is mended.
+// gprof. A program that is built for gprof has its own, and then nothing is rebound.
 extern "C" HUGEFIRST_API void __gmon_start__() noexcept {  // NOLINT(readability-identifier-naming)
   const hf::os::SavedErrno saved;
   const auto module = hf::loader::module_of(__builtin_return_address(0));
   if (!module) return;
-  hf::cuda::bindings::mend(*module->map);
+  hf::cuda::bindings::rebind(*module->map);
   hf::cuda::torch::bind(*module->map);
 }

@@ -9,6 +9,6 @@
 namespace hf::cuda::bindings {
 
 // After the loader has relocated a module, and before its constructors run.
-void mend(const link_map& module) noexcept;
+void rebind(const link_map& module) noexcept;
 
 }  // namespace hf::cuda::bindings

@@ -7,7 +7,7 @@
 #include "core/device_sizes.hpp"
 #include "gpu/cuda/device_cache.hpp"
 #include "gpu/cuda/pinned.hpp"
-#include "host/settled.hpp"
+#include "host/pages/settled.hpp"
 #include "shim/cuda/intercepted.hpp"
 
 namespace hf::cuda {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 
-#include "host/allocator.hpp"
+#include "host/calls/static_data.hpp"
+#include "host/malloc/allocator.hpp"
 #include "host/mappings/events.hpp"
-#include "host/mappings/static_data.hpp"
 #include "os/signals.hpp"
 #include "shim/cuda.hpp"
 #include "shim/libc/next.hpp"

@@ -7,8 +7,8 @@
 
 #include "hooks/fast_path.hpp"
 #include "hooks/host.hpp"
-#include "host/allocator.hpp"
-#include "host/foreign.hpp"
+#include "host/malloc/allocator.hpp"
+#include "host/pages/foreign.hpp"
 #include "shim/late_trace.hpp"
 #include "shim/start.hpp"
 #include "trace/recorder.hpp"

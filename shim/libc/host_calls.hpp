@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "host/heap.hpp"
+#include "host/malloc/heap.hpp"
 
 namespace hf::host_calls {
 

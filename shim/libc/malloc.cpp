@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "host/allocator.hpp"
+#include "host/malloc/allocator.hpp"
 #include "os/libc.hpp"
 #include "runtime/fast_path_limit.hpp"
 #include "shim/libc/host_calls.hpp"

@@ -2,17 +2,17 @@
 
 #include <linux/falloc.h>
 #include "hooks/rules.hpp"
-#include "host/allocator.hpp"
-#include "host/collapse.hpp"
+#include "host/background/idle.hpp"
+#include "host/background/thread.hpp"
+#include "host/calls/collapse.hpp"
+#include "host/calls/lock_all.hpp"
+#include "host/calls/mappings.hpp"
+#include "host/calls/memory_calls.hpp"
+#include "host/calls/remap.hpp"
+#include "host/common/nodes.hpp"
 #include "host/density/probe.hpp"
-#include "host/helper.hpp"
-#include "host/idle.hpp"
-#include "host/lock_all.hpp"
+#include "host/malloc/allocator.hpp"
 #include "host/mappings/fresh.hpp"
-#include "host/mappings/mappings.hpp"
-#include "host/memory_calls.hpp"
-#include "host/nodes.hpp"
-#include "host/remap.hpp"
 #include "host/shared/segments.hpp"
 #include "os/machine.hpp"
 #include "os/signals.hpp"
@@ -37,8 +37,8 @@ long pass_on(const SystemCall& call, Make make) {
 long carry_out(const MemoryCall& call, SystemCall raw, Make make) {
   if (raw.number == SYS_mbind) nodes::adapt_binding(call.pages, raw.arguments[2], raw.arguments[5]);
   if (call.kind == Kind::remap) {
-    // Asked first, since a failing MREMAP_FIXED may have unmapped its target. And asked again, since the helper may
-    // have given advice in between.
+    // Asked first, since a failing MREMAP_FIXED may have unmapped its target. And asked again, since the background
+    // thread may have given advice in between.
     if (const auto moved = remap::in_pieces(call)) return *moved;
     const long result = pass_on(raw, make);
     return result == -EFAULT ? remap::in_pieces(call).value_or(result) : result;
@@ -125,7 +125,7 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
     if (is_in_region && falls) levels::look_before_fall();
     if (looks_at_peak) resident_peak::look(true);
     if (is_traced) ticket = trace::memory_calls::before(call);
-    if (makes_room && idle::make_room_without_waiting()) helper::nudge();
+    if (makes_room && idle::make_room_without_waiting()) background::nudge();
     if (looks_before) packed = mappings::before(call);
     if (punches) shared::before_hole(call.pages);
   }
@@ -158,9 +158,9 @@ long observe(MemoryCall call, const SystemCall& context, Make make) {
     if (plan.is_followed) shared::follow(call, plan);
     if (has_risen) resident_peak::look(false);
   }
-  if (plan.is_followed) mappings::call_helper_for_shared(call.target.size());
+  if (plan.is_followed) mappings::call_background_for_shared(call.target.size());
   if (mappings::is_on && !is_shared && !is_unknown && (coming_bytes(call) != 0 || leaving_bytes(call) != 0))
-    mappings::call_helper(coming_bytes(call));
+    mappings::call_background(coming_bytes(call));
   return result;
 }
 
@@ -173,7 +173,7 @@ long observe(const SystemCall& call, Make make) {
   const std::optional<MemoryCall> described = describe(call);
   if (!described) return observe_other(call, make);
   if (registers_for_faults(call) && !density::probe::program_serves_faults.exchange(true))
-    static_cast<void>(helper::MakeWay());
+    static_cast<void>(background::MakeWay());
   return observe(*described, call, make);
 }
 

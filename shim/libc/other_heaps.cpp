@@ -7,9 +7,9 @@
 
 #include <malloc.h>
 #include <cstdlib>
-#include "host/allocator.hpp"
-#include "host/foreign.hpp"
-#include "host/next_allocator.hpp"
+#include "host/common/next_allocator.hpp"
+#include "host/malloc/allocator.hpp"
+#include "host/pages/foreign.hpp"
 #include "os/mutex.hpp"
 #include "os/symbol_table.hpp"
 

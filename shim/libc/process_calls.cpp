@@ -4,7 +4,7 @@
 
 #include <cstdarg>
 
-#include "host/helper.hpp"
+#include "host/background/thread.hpp"
 #include "os/libc.hpp"
 #include "os/machine.hpp"
 #include "os/own_threads.hpp"
@@ -26,7 +26,7 @@ bool confines(const SystemCall& call) noexcept {
 // Once it has succeeded we make no other call, not even one on signals: the strictest mode kills for nearly all.
 long confine(const SystemCall& call, Make make) {
   if (os::sandbox::is_confined() || os::own_threads::is_vfork_child()) return make(call);
-  return helper::make_way_for([&] {
+  return background::make_way_for([&] {
     ++os::sandbox::confinements;
     const long result = make(call);
     if (result < 0) --os::sandbox::confinements;
@@ -44,7 +44,7 @@ void note_ending(pid_t child, int wait_status) noexcept {
 // A process that is killed, or that exits past libc, cannot say so itself.
 template <class Wait>
 pid_t wait_and_note(int* status, Wait wait) {
-  helper::note_wait();
+  background::note_wait();
   int own = 0;
   const pid_t child = wait(status != nullptr ? status : &own);
   if (child > 0) note_ending(child, status != nullptr ? *status : own);
@@ -54,7 +54,7 @@ pid_t wait_and_note(int* status, Wait wait) {
 template <class Change>
 int change_user(uid_t effective, Change change) {
   if (effective != static_cast<uid_t>(-1)) trace::hand_file_to(effective);
-  return helper::make_way_for(change);
+  return background::make_way_for(change);
 }
 
 }  // namespace
@@ -68,7 +68,7 @@ long observe_process_call(const SystemCall& call, Make make) {
     case SYS_unshare: case SYS_setns: case SYS_setuid: case SYS_setgid: case SYS_setreuid: case SYS_setregid:
     case SYS_setresuid: case SYS_setresgid: case SYS_setgroups: case SYS_capset: case SYS_exit:
       // clang-format on
-      return helper::make_way_for([&] { return make(call); });
+      return background::make_way_for([&] { return make(call); });
     default:
       const long result = observe(call, make);
       if (call.number == SYS_prctl && call.integer(0) == PR_SET_THP_DISABLE) machine::forget_thp_setting();
@@ -94,9 +94,9 @@ int prctl(int option, ...) noexcept {
 }
 
 // libc has more to do for these than the system call.
-#define HF_WITHOUT_OUR_THREADS(name, parameters, ...)                           \
-  int name parameters {                                                         \
-    return helper::make_way_for([&] { return next::name.get()(__VA_ARGS__); }); \
+#define HF_WITHOUT_OUR_THREADS(name, parameters, ...)                               \
+  int name parameters {                                                             \
+    return background::make_way_for([&] { return next::name.get()(__VA_ARGS__); }); \
   }
 
 #define HF_CHANGE_USER(name, parameters, effective, ...)                          \
@@ -130,7 +130,7 @@ HF_WAIT(wait4, (pid_t child, int* status, int options, rusage* usage) noexcept, 
 // clang-format on
 
 int waitid(idtype_t kind, id_t id, siginfo_t* child, int options) {
-  helper::note_wait();
+  background::note_wait();
   const int result = next::waitid.get()(kind, id, child, options);
   if (result != 0 || child == nullptr) return result;
   if (child->si_code == CLD_EXITED) note_ending(child->si_pid, W_EXITCODE(child->si_status, 0));

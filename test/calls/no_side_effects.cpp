@@ -56,7 +56,7 @@ HELPER(grow_and_be_killed) {
   raise(SIGKILL);
 }
 
-void check_draft_is_left(const std::string& way) {
+void check_partial_record_is_left(const std::string& way) {
   const TemporaryFolder folder;
   const Outcome outcome = run_helper("grow_and_be_killed", own_settings() + " & STATS=" + folder / "draft.json", {way});
   CHECK_EQ(outcome.err, "");
@@ -64,11 +64,11 @@ void check_draft_is_left(const std::string& way) {
   CHECK_HAS(read_file(folder / "draft.json"), "unfinished");
 }
 
-WATCHED_SCENARIO(drafts_go_on_after_a_confined_vfork_child, {"POLICY=huge_first", "POLICY=auto"}) {
-  check_draft_is_left("vfork");
+WATCHED_SCENARIO(partial_records_go_on_after_a_confined_vfork_child, {"POLICY=huge_first", "POLICY=auto"}) {
+  check_partial_record_is_left("vfork");
 }
-WATCHED_SCENARIO(drafts_go_on_after_failed_calls, {"POLICY=huge_first", "POLICY=auto"}) {
-  check_draft_is_left("failures");
+WATCHED_SCENARIO(partial_records_go_on_after_failed_calls, {"POLICY=huge_first", "POLICY=auto"}) {
+  check_partial_record_is_left("failures");
 }
 
 // The background thread needs a turn on the CPU, so a busy machine may take several tries.

@@ -36,7 +36,7 @@ nlohmann::json reported(const std::string& path) {
   return nlohmann::json::parse(hugefirst({"report", "--json", path}).out);
 }
 
-void wait_for_draft(const std::string& folder, int least_mib) {
+void wait_for_partial_record(const std::string& folder, int least_mib) {
   const auto is_there = [&] {
     const auto json = nlohmann::json::parse(hugefirst({"report", "--json", folder}).out, nullptr, false);
     return json.is_object() && json["resident"]["peak_bytes"] >= least_mib << 20;
@@ -95,7 +95,7 @@ TEST_CASE("a rank that is killed leaves its statistics, and is named") {
   }
 }
 
-TEST_CASE("a draft stands when everything is killed, and goes when the process exits") {
+TEST_CASE("a partial stands when everything is killed, and goes when the process exits") {
   const Words program = {"/usr/bin/python3", "-c", half_huge + "time.sleep(100)"};
   for (const bool is_under_run : {true, false}) {
     const TemporaryFolder folder;
@@ -104,7 +104,7 @@ TEST_CASE("a draft stands when everything is killed, and goes when the process e
     Process process(words,
                     std::string(is_under_run ? "bare & " : "") + "STATS=" + folder / "s/ & +TMPDIR=" + folder / "");
     process.wait_for_output("ready");
-    wait_for_draft(folder / "s", is_under_run ? 200 : 80);
+    wait_for_partial_record(folder / "s", is_under_run ? 200 : 80);
     kill(process.pid(), SIGKILL);
     process.finish();
     const auto report = reported(folder / "s");

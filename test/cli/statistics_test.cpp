@@ -1,8 +1,8 @@
 #include <nlohmann/json.hpp>
 #include <random>
 
-#include "cli/failure.hpp"
-#include "cli/statistics_files.hpp"
+#include "cli/common/failure.hpp"
+#include "cli/statistics/files.hpp"
 #include "test/harness/catch.hpp"
 #include "test/harness/mutations.hpp"
 #include "test/harness/process.hpp"

@@ -4,7 +4,7 @@
 #include <random>
 #include <sstream>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/report/exports.hpp"
 #include "cli/report/page.hpp"
 #include "cli/report/text.hpp"

@@ -1,6 +1,6 @@
 #include <random>
 
-#include "cli/duration.hpp"
+#include "cli/common/duration.hpp"
 #include "cli/tune/verdict.hpp"
 #include "test/harness/catch.hpp"
 #include "test/harness/mutations.hpp"

@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cli/failure.hpp"
+#include "cli/common/failure.hpp"
 #include "cli/trace/job.hpp"
 #include "test/harness/mutations.hpp"
 

@@ -136,7 +136,7 @@ SCENARIO(members_that_disagree_are_told_and_the_smallest_limit_holds, {"bare"}) 
   CHECK_EQ(try_to_take(50, in_group("DEVICE_LIMIT=none")), "40 refused");
   CHECK_EQ(try_to_take(20, in_group("DEVICE_LIMIT=70M")), "10 refused");
   CHECK_EQ(try_to_take(40), "40 granted");
-  const Member heir(in_group("DEVICE_LIMIT=none"), {"holds_and_caches", "2", "0"});
+  const Member newcomer(in_group("DEVICE_LIMIT=none"), {"holds_and_caches", "2", "0"});
   member.reset();
   CHECK_EQ(try_to_take(100, in_group("DEVICE_LIMIT=none")), "98 refused");
   CHECK_HAS(run_helper("takes", "DEVICE_GROUP=../x", {"2", "0"}).err, "expected a name");

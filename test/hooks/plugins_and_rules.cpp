@@ -67,7 +67,7 @@ SCENARIO(a_bad_plugin_gets_one_line_and_the_program_runs_on, {"bare"}) {
       {"/etc/passwd", "invalid ELF header"},
       {built("test/lookup_plugin.so"), "registered no hook"},
       {built("test/broken_1.so"), "its hook was refused: it has interface version 99"},
-      {built("test/broken_2.so"), "it has interface version 99, and this library has 1"},
+      {built("test/broken_2.so"), "it has interface version 99, and this library has 2"},
       {built("test/broken_3.so") + " 'the licence ran out'", "it failed to start: the licence ran out"},
       {"fail", "it needs nth=N or share=P%"},
       {"fail nth=0", "nth takes a whole number from 1"},

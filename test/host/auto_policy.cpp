@@ -11,7 +11,7 @@
 #include "test/harness/api.hpp"
 #include "test/harness/kernel.hpp"
 #include "test/harness/seccomp.hpp"
-#include "test/host/helper_naps.hpp"
+#include "test/host/background_naps.hpp"
 
 using namespace test;
 
@@ -25,7 +25,7 @@ const std::string for_mappings = "POLICY=huge_first & RULES=size>1M policy=auto"
 void fill_at_leisure(char* start, std::size_t size, char value = 1) {
   for (std::size_t done = 0; done < size; done += MiB) {
     std::memset(start + done, value, std::min(MiB, size - done));
-    let_the_helper_look();
+    let_the_background_look();
   }
 }
 
@@ -68,7 +68,7 @@ SCENARIO(auto_follows_a_fill_from_the_end, {"POLICY=auto"}) {
   char* const block = from_site<1>(GiB);
   for (std::size_t done = MiB; done <= 64 * MiB; done += MiB) {
     std::memset(block + GiB - done, 1, MiB);
-    let_the_helper_look();
+    let_the_background_look();
   }
   CHECK_LE(52 * MiB, pages_around(block, GiB).huge_bytes);
   CHECK_EQ(std::count(block + GiB - 65 * MiB, block + GiB, 1), 64 * MiB);
@@ -145,7 +145,7 @@ SCENARIO(auto_leaves_sparse_blocks_small, under_auto) {
   for (int round = 0; round < 3; ++round) {
     char* const block = from_site<1>(GiB);
     touch_sparsely(block, GiB);
-    let_the_helper_look();
+    let_the_background_look();
     CHECK_LE(pages_around(block, GiB).resident_bytes, 768 * page_size);
     free(block);
   }
@@ -157,7 +157,7 @@ SCENARIO(auto_is_not_misled_by_a_dense_head_or_by_reading, under_auto) {
   touch_sparsely(block, GiB);
   char* const zeros = static_cast<char*>(calloc(256, MiB));
   CHECK(is_zero(zeros, 256 * MiB));
-  let_the_helper_look();
+  let_the_background_look();
   touch_sparsely(zeros, 256 * MiB);
   CHECK_LE(status_bytes("VmHWM"), (8 + 32 + 8) * MiB);
 }
@@ -256,7 +256,7 @@ SCENARIO(auto_gives_back_the_kept_pages_that_the_program_does_not_need, {"POLICY
   CHECK_LE(64 * MiB, status_bytes("VmRSS"));
   for (int i = 0; i < 200 && status_bytes("VmRSS") > 16 * MiB; ++i) {
     free(touched(2 * MiB));
-    let_the_helper_look();
+    let_the_background_look();
   }
   CHECK_LE(status_bytes("VmRSS"), 16 * MiB);
 }

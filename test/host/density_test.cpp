@@ -3,10 +3,10 @@
 #include <random>
 #include <set>
 
+#include "host/background/schedule.hpp"
 #include "host/density/budget.hpp"
 #include "host/density/charges.hpp"
 #include "host/density/probe.hpp"
-#include "host/schedule.hpp"
 #include "os/memory.hpp"
 #include "test/harness/catch.hpp"
 
@@ -98,7 +98,7 @@ TEST_CASE("a job's processes together keep to its margin, and to half of what is
 }
 
 TEST_CASE("the background thread looks less often as news grow old, and rests in proportion to its work") {
-  helper::Schedule schedule(0s);
+  background::Schedule schedule(0s);
   schedule.note_collapsing(5s, 0s, false, true);
   const auto nap_after = [&](std::chrono::nanoseconds now, std::chrono::nanoseconds busy, bool has_faults,
                              bool has_advised) {
@@ -115,14 +115,14 @@ TEST_CASE("the background thread looks less often as news grow old, and rests in
 }
 
 TEST_CASE("the background thread purges every two seconds and ends after ten") {
-  helper::Schedule schedule(0s);
+  background::Schedule schedule(0s);
   CHECK(!schedule.takes_turn_to_purge(2s));
   CHECK((schedule.takes_turn_to_purge(2001ms) && !schedule.takes_turn_to_purge(4s)));
   CHECK((!schedule.has_been_idle(10s) && schedule.has_been_idle(11s)));
 }
 
 TEST_CASE("freed memory goes back sooner while the program sleeps, and the more there is the later") {
-  helper::Schedule schedule(0s);
+  background::Schedule schedule(0s);
   CHECK(!schedule.has_slept(1s, 1s, 10 * MiB));
   CHECK(!schedule.has_slept(1010ms, 1s, 10 * MiB));
   CHECK(!schedule.has_slept(1030ms, 1s, GiB));
@@ -131,7 +131,7 @@ TEST_CASE("freed memory goes back sooner while the program sleeps, and the more 
 }
 
 TEST_CASE("huge pages are joined soon after a fork, and more rarely while the child lives") {
-  helper::Schedule schedule(0s);
+  background::Schedule schedule(0s);
   schedule.note_fork(20s);
   CHECK((!schedule.is_time_to_collapse(20100ms) && schedule.is_time_to_collapse(20250ms)));
   schedule.note_shared(21s, 1ms);

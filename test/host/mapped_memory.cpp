@@ -56,7 +56,7 @@ SCENARIO(a_reservation_turns_huge_as_it_is_committed, {"POLICY=auto"}) {
       if (!by_mprotect) map_own(MiB / 2, readable_and_writable, private_anonymous | MAP_FIXED, start + at);
       std::memset(start + at, 1, MiB / 2);
     }
-    // The helper does not look for the last few granules.
+    // The background thread does not look for the last few granules.
     CHECK(turns_huge(start, 64 * MiB, 10 * MiB));
   }
   check_peak(128 * MiB);
@@ -118,14 +118,14 @@ SCENARIO(sparse_mappings_stay_small_after_dense_ones, following) {
   for (int i = 0; i < 16; ++i) write_slowly(map_own(MiB), MiB);
   for (int i = 0; i < 500; ++i) write_sparsely(map_own(MiB), MiB);
   for (int i = 0; i < 50; ++i) write_sparsely(map_own(16 * MiB), 16 * MiB);
-  let_the_helper_look();
+  let_the_background_look();
   check_peak((48 + 8 + 2 + 4) * MiB);
 }
 
 SCENARIO(a_mapping_that_is_only_read_stays_small, {"POLICY=auto"}) {
   char* const start = map_own(256 * MiB);
   CHECK(is_zero(start, 256 * MiB));
-  for (int i = 0; i < 8; ++i) let_the_helper_look();
+  for (int i = 0; i < 8; ++i) let_the_background_look();
   write_sparsely(start, 256 * MiB);
   check_peak(MiB);
 }
@@ -146,7 +146,7 @@ SCENARIO(a_purged_range_does_not_swell_again, {"POLICY=auto"}) {
     purge(start, 96 * MiB);
     const std::size_t before = status_bytes("RssAnon");
     write_sparsely(start, 96 * MiB);
-    let_the_helper_look();
+    let_the_background_look();
     CHECK_LE(status_bytes("RssAnon"), before + (10 + 32) * MiB);
     munmap(start, 96 * MiB);
   }
@@ -158,7 +158,7 @@ SCENARIO(purges_and_advice_do_not_make_room_for_more_waste, {"POLICY=auto"}) {
   for (std::size_t at = 8 * MiB; at < 256 * MiB; at += 2 * MiB) {
     write_slowly(start + at, 8192);
     madvise(start + at + page_size, page_size, MADV_DONTNEED);
-    let_the_helper_look();
+    let_the_background_look();
   }
   check_peak(9 * MiB);
   munmap(start, 256 * MiB);
@@ -187,7 +187,7 @@ SCENARIO(a_librarys_static_data_is_followed_until_it_is_unloaded, {"POLICY=auto"
   CHECK(libc_mmap(place, 63 * MiB, readable_and_writable, private_anonymous | MAP_FIXED_NOREPLACE, -1, 0) == place);
   const std::size_t before = mapping_count();
   fill(place, 48 * MiB);
-  for (int i = 0; i < 3; ++i) let_the_helper_look();
+  for (int i = 0; i < 3; ++i) let_the_background_look();
   CHECK_LE(mapping_count(), before);
 }
 
@@ -198,7 +198,7 @@ SCENARIO(the_programs_own_advice_wins, {"POLICY=auto"}) {
   CHECK_EQ(madvise(normal, 32 * MiB, MADV_NOHUGEPAGE), 0);
   for (int round = 0; round < 2; ++round) {
     fill(normal, 32 * MiB);
-    for (int i = 0; i < 3; ++i) let_the_helper_look();
+    for (int i = 0; i < 3; ++i) let_the_background_look();
     CHECK_EQ(pages_around(normal + 2 * MiB, 28 * MiB).huge_bytes, 0);
     madvise(normal, 32 * MiB, MADV_DONTNEED);
   }
@@ -206,23 +206,22 @@ SCENARIO(the_programs_own_advice_wins, {"POLICY=auto"}) {
   CHECK_EQ(madvise(huge, 64 * MiB, MADV_HUGEPAGE), 0);
   for (int round = 0; round < 2; ++round) {
     write_sparsely(huge, 64 * MiB);
-    let_the_helper_look();
+    let_the_background_look();
     CHECK_LE(60 * MiB, pages_around(huge, 64 * MiB).huge_bytes);
     madvise(huge, 64 * MiB, MADV_DONTNEED);
   }
 }
 
-SCENARIO(stacks_and_shared_and_executable_memory_are_left_alone, {"POLICY=auto"}) {
+SCENARIO(stacks_and_executable_memory_are_left_alone, {"POLICY=auto"}) {
   if (!contains(read_file("/sys/kernel/mm/transparent_hugepage/enabled"), "[madvise]")) skip("THP is not on request");
   write_slowly(map_own(16 * MiB), 16 * MiB);
   char* const made_executable = map_own(16 * MiB);
   CHECK_EQ(mprotect(made_executable, 16 * MiB, readable_and_writable | PROT_EXEC), 0);
   for (char* const start : {made_executable, map_own(16 * MiB, readable_and_writable | PROT_EXEC),
                             map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_STACK),
-                            map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_GROWSDOWN),
-                            map_own(16 * MiB, readable_and_writable, MAP_SHARED | MAP_ANONYMOUS)}) {
+                            map_own(16 * MiB, readable_and_writable, private_anonymous | MAP_GROWSDOWN)}) {
     fill(start, 16 * MiB);
-    for (int i = 0; i < 3; ++i) let_the_helper_look();
+    for (int i = 0; i < 3; ++i) let_the_background_look();
     CHECK_EQ(pages_around(start + 2 * MiB, 12 * MiB).huge_bytes, 0);
   }
 }

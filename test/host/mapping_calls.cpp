@@ -177,11 +177,11 @@ SCENARIO(a_range_that_was_replaced_behind_our_back_keeps_its_data, {"POLICY=auto
   for (const int kind : {MAP_PRIVATE, MAP_SHARED}) {
     char* const start = partly_written(size);
     CHECK_EQ(unseen_call(SYS_munmap, start, size), 0);
-    let_the_helper_look();
+    let_the_background_look();
     CHECK_EQ(unseen_call(SYS_mmap, start, size, readable_and_writable, kind | MAP_ANONYMOUS | MAP_FIXED),
              reinterpret_cast<long>(start));
     fill(start, size, 3);
-    for (int i = 0; i < 8; ++i) let_the_helper_look();
+    for (int i = 0; i < 8; ++i) let_the_background_look();
     char* const moved = static_cast<char*>(mremap(start, size, size + MiB, MREMAP_MAYMOVE));
     CHECK(moved != MAP_FAILED && is_filled(moved, size, 3));
   }

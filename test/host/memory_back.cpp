@@ -47,18 +47,18 @@ void check_pages_are_split(std::size_t piece, char* (*obtain)(std::size_t), void
       count += is_part_of_a_huge_page(pieces[i]);
     return count;
   };
-  CHECK(helper_sees_to_it([&] { return huge_survivors() >= 16; }));
+  CHECK(background_sees_to_it([&] { return huge_survivors() >= 16; }));
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     if (i % 4 != 0) give_back(pieces[i], piece);
   }
   // Small blocks go a slab at a time.
   malloc_trim(0);
-  CHECK(helper_sees_to_it([&] { return huge_survivors() <= 2; }));
+  CHECK(background_sees_to_it([&] { return huge_survivors() <= 2; }));
 }
 
 char* next_piece_of_one_mapping(std::size_t size) {
   static char* next = map_own(64 * MiB);
-  let_the_helper_look();
+  let_the_background_look();
   return std::exchange(next, next + size);
 }
 
@@ -86,7 +86,7 @@ SCENARIO(a_huge_page_that_is_partly_given_back_is_split, {""}) {
 SCENARIO(an_idle_worker_keeps_under_3_mib, {""}) {
   const std::size_t before = status_bytes("RssAnon");
   for (const std::size_t size : {200UL, 8 * KiB, 512 * KiB, 4 * MiB, 12 * MiB}) use_and_free(size, 12 * MiB);
-  CHECK(helper_sees_to_it([&] { return status_bytes("RssAnon") < before + 3 * MiB; }));
+  CHECK(background_sees_to_it([&] { return status_bytes("RssAnon") < before + 3 * MiB; }));
 }
 
 SCENARIO(an_idle_process_gives_back_its_wrong_guesses, {""}) {
@@ -98,7 +98,7 @@ SCENARIO(an_idle_process_gives_back_its_wrong_guesses, {""}) {
   write_slowly(block, 16 * MiB);
   write_sparsely(block, 256 * MiB);
   CHECK_LE(before + 24 * MiB, status_bytes("RssAnon"));
-  CHECK(helper_sees_to_it([&] { return status_bytes("RssAnon") < before + 17 * MiB * 11 / 10 + 3 * MiB; }));
+  CHECK(background_sees_to_it([&] { return status_bytes("RssAnon") < before + 17 * MiB * 11 / 10 + 3 * MiB; }));
   for (std::size_t at = 0; at < 256 * MiB; at += MiB) CHECK_EQ(block[at], 1);
 }
 

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "test/host/helper_naps.hpp"
+#include "test/host/background_naps.hpp"
 
 namespace test {
 
@@ -18,11 +18,11 @@ inline char* map_own(std::size_t size, int protection = readable_and_writable, i
   return static_cast<char*>(start);
 }
 
-// So slowly that the helper keeps up, however busy the machine is.
+// So slowly that the background thread keeps up, however busy the machine is.
 inline void write_slowly(char* start, std::size_t size, char value = 1) {
   for (std::size_t done = 0; done < size; done += MiB) {
     std::memset(start + done, value, std::min(MiB, size - done));
-    let_the_helper_look();
+    let_the_background_look();
   }
 }
 
@@ -30,10 +30,11 @@ inline void write_sparsely(char* start, std::size_t size) {
   for (std::size_t at = 0; at < size; at += MiB) opaque(start)[at] = 1;
 }
 
-// What was filled before the helper got there is collapsed at leisure, after very many of its looks during a fill.
+// What was filled before the background thread got there is collapsed at leisure, after very many of its looks during a
+// fill.
 inline bool turns_huge(const char* start, std::size_t size, std::size_t slack = 4 * MiB) {
   const auto is_huge = [&] { return pages_around(start, size).huge_bytes + slack >= size; };
-  for (int i = 0; i < 5000 && !is_huge(); ++i) let_the_helper_look();
+  for (int i = 0; i < 5000 && !is_huge(); ++i) let_the_background_look();
   return is_huge();
 }
 

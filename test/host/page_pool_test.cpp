@@ -1,8 +1,8 @@
-#include "host/page_pool.hpp"
+#include "host/pages/page_pool.hpp"
 
 #include <random>
 
-#include "host/budget.hpp"
+#include "host/common/host_limit.hpp"
 #include "os/machine.hpp"
 #include "test/harness/catch.hpp"
 #include "test/harness/regions.hpp"

@@ -85,7 +85,7 @@ SCENARIO(untouched_blocks_stay_untouched_through_several_reallocs, {"POLICY=auto
   CHECK_LE(status_bytes("VmHWM"), 32 * MiB);
 }
 
-SCENARIO(holes_are_refilled_without_faults_where_there_is_no_helper, {"POLICY=auto", "bare"}) {
+SCENARIO(holes_are_refilled_without_faults_where_there_is_no_background_thread, {"POLICY=auto", "bare"}) {
   CHECK_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
   std::vector<char*> blocks(4000);
   for (char*& block : blocks) block = touched(20'000);
