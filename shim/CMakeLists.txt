@@ -1,6 +1,6 @@
 add_library(hugefirst_library SHARED
   api.cpp fork.cpp late_trace.cpp no_exceptions.cpp options.cpp record.cpp region_api.cpp report.cpp settle_api.cpp
-  start.cpp summary_stream.cpp
+  start.cpp summary_stream.cpp trace_api.cpp
   arch/${CMAKE_SYSTEM_PROCESSOR}.S libc/atfork.cpp libc/describe.cpp libc/dlsym.cpp libc/exit.cpp libc/host_calls.cpp
   libc/malloc.cpp libc/memory_exports.cpp libc/observe.cpp libc/other_allocator.cpp libc/other_heaps.cpp
   libc/process_calls.cpp libc/symbols.cpp libc/syscall.cpp)

@@ -1,6 +1,6 @@
 #include "shim/late_trace.hpp"
 
-#include <hugefirst/hugefirst.h>
+#include <hugefirst/types.h>
 #include <sched.h>
 #include <sys/auxv.h>
 
@@ -13,7 +13,6 @@
 #include "os/signals.hpp"
 #include "runtime/config.hpp"
 #include "runtime/fast_path_limit.hpp"
-#include "shim/start.hpp"
 #include "trace/event.hpp"
 #include "trace/session.hpp"
 
@@ -119,38 +118,24 @@ void reopen_fast_path() noexcept {
 
 void restart_in_child() noexcept { is_busy = false; }
 
-}  // namespace hf::late_trace
-
-using namespace hf;
-
-int hugefirst_trace_begin(const char* folder) {
-  if (folder == nullptr || folder[0] != '/' || std::strlen(folder) > PATH_MAX / 2 || !ensure_started() ||
-      late_trace::is_inside_library()) {
-    return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  }
-  const late_trace::Turn turn;
-  const std::uint64_t answer = late_trace::begin(folder, config.trace_run, config.trace_sample_bytes);
-  late_trace::reopen();
+int begin_for_program(const char* folder) noexcept {
+  if (is_inside_library()) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  const Turn turn;
+  const std::uint64_t answer = begin(folder, config.trace_run, config.trace_sample_bytes);
+  reopen();
   if (answer == RemoteControl::fine) return HUGEFIRST_OK;
   if (answer == RemoteControl::traced_already) return HUGEFIRST_ERROR_TRACED_ALREADY;
   errno = answer < RemoteControl::turned_off ? static_cast<int>(answer) : EPERM;
   return HUGEFIRST_ERROR_SYSTEM;
 }
 
-int hugefirst_trace_end() {
-  if (!ensure_started() || late_trace::is_inside_library()) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  const late_trace::Turn turn;
-  if (!trace::is_on || !trace::settings.is_late || late_trace::remote.recording != 0)
-    return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+int end_for_program() noexcept {
+  if (is_inside_library()) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
+  const Turn turn;
+  if (!trace::is_on || !trace::settings.is_late || remote.recording != 0) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
   trace::session::end(trace::session::Ending::measured);
-  late_trace::reopen();
+  reopen();
   return HUGEFIRST_OK;
 }
 
-int hugefirst_trace_path(char* path, size_t path_size) {
-  if (path == nullptr || path_size == 0) return HUGEFIRST_ERROR_INVALID_ARGUMENT;
-  Writer out({path, path_size});
-  trace::write_path(out);
-  path[out.view().size()] = '\0';
-  return out.overflowed() ? HUGEFIRST_ERROR_INVALID_ARGUMENT : HUGEFIRST_OK;
-}
+}  // namespace hf::late_trace

@@ -18,6 +18,10 @@ inline void answer_if_asked() noexcept {
     answer();
 }
 
+// Each returns a status of the C interface.
+int begin_for_program(const char* folder) noexcept;
+int end_for_program() noexcept;
+
 // Chooses malloc's path by whether there is a trace, and whether small blocks are counted.
 void reopen_fast_path() noexcept;
 

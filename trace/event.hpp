@@ -4,7 +4,7 @@
 #include <atomic>
 
 #include "runtime/locks.hpp"
-#include "trace/recorder.hpp"
+#include "trace/settings.hpp"
 #include "trace/thread_buffer.hpp"
 #include "trace/watch.hpp"
 

@@ -3,7 +3,6 @@
 
 #include <hugefirst/hook.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -13,12 +12,11 @@
 #include "core/span.hpp"
 #include "core/text.hpp"
 #include "core/trace_format.hpp"
+#include "trace/settings.hpp"
 
 namespace hf::trace {
 
-// The functions below do nothing without it. See trace/session.hpp.
-inline constinit std::atomic<bool> is_on = false;
-
+// These do nothing unless a trace is on.
 void note_allocation(Attributes attributes, std::size_t size, const void* block) noexcept;
 void note_failure(const Attributes& attributes, std::size_t size, int status) noexcept;
 

@@ -1,6 +1,7 @@
-// What the current trace was asked to be.
+// Whether there is a trace, and what it was asked to be.
 #pragma once
 
+#include <atomic>
 #include <string_view>
 
 #include "core/size.hpp"
@@ -15,6 +16,9 @@ struct Settings {
   // program's standard error does not. Its folder is a path, and no pattern.
   bool is_late = false;
 };
+
+// trace/session.hpp sets both.
+inline constinit std::atomic<bool> is_on = false;
 
 // Changes only while no trace is on.
 inline constinit Settings settings;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <climits>
+#include <utility>
 
 #include "core/trace_format.hpp"
 #include "os/file.hpp"

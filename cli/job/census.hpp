@@ -2,7 +2,10 @@
 // takes about 10 ms for each gibibyte of normal pages.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <map>
+#include <optional>
 #include <set>
 #include <tuple>
 

@@ -5,6 +5,7 @@
 #include <sys/types.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "core/size.hpp"
 #include "core/span.hpp"

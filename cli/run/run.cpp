@@ -153,7 +153,7 @@ class Launch {
 
 void explain_losses(const Launch& launch, const Ended& child, std::vector<Records::Loss> losses,
                     const NodeRecord* node) {
-  constexpr std::size_t max_named = 8;
+  constexpr std::size_t max_losses_named = 8;
   const int status = child.wait_status;
   const auto is_child = [&](const Records::Loss& loss) { return std::cmp_equal(loss.pid, child.pid); };
   const bool is_killed = WIFSIGNALED(status) && WTERMSIG(status) != SIGPIPE;
@@ -165,7 +165,7 @@ void explain_losses(const Launch& launch, const Ended& child, std::vector<Record
                               : status == 0 && !loss.is_out_of_memory;
   });
   // The largest are last.
-  for (const Records::Loss& loss : std::span(losses).last(std::min(losses.size(), max_named))) {
+  for (const Records::Loss& loss : std::span(losses).last(std::min(losses.size(), max_losses_named))) {
     say("{}{}{} {}{}, with a resident peak of {}", launch.rank_text(), printable(loss.program),
         is_child(loss) ? "" : fmt::format(" (pid {})", loss.pid),
         loss.wait_status ? "was ended by " + ending_text(*loss.wait_status) : "did not exit",

@@ -7,7 +7,7 @@ enum { length = 8 << 20, steps = 25 };
 int main(void) {
   double* signal = calloc(length, sizeof *signal);
   if (signal == NULL) abort();
-  signal[length / 2] = 1;
+  for (int i = 0; i < length; ++i) signal[i] = i % 7;
   for (int step = 0; step < steps; ++step) {
     double* const next = calloc(length, sizeof *next);
     if (next == NULL) abort();

@@ -38,7 +38,7 @@ TEST_CASE("an MPI job gives one summary, with run inside or outside mpirun") {
   for (const Outcome& outcome :
        {launched(folder, {}, command({"run", "--policy", "auto", "--"})), launched(folder, command({"run", "--"}))}) {
     CHECK(summaries_in(outcome.err) == 1);
-    CHECK_HAS(outcome.err, "ranks: 4 of 4, on 1 host\n");
+    CHECK_HAS(outcome.err, "ranks: 4 of 4, on 1 node\n");
     CHECK_HAS(outcome.err, " MiB (rank 3)\n");
   }
   CHECK(entries_in(folder / "") == 0);
@@ -99,7 +99,7 @@ TEST_CASE("a thousand ranks report as one job") {
   const std::string summary = hugefirst({"report", folder / ""}).out;
   CHECK_HAS(summary, " 3,000\n");
   CHECK_HAS(summary,
-            "  ranks: 1,000 of 1,000, on 125 hosts\n    host peak from 1 MiB (rank 993) to 1000 MiB (rank 992)\n");
+            "  ranks: 1,000 of 1,000, on 125 nodes\n    host peak from 1 MiB (rank 993) to 1000 MiB (rank 992)\n");
 }
 
 TEST_CASE("tasks of an array keep their files apart, and carry their IDs") {

@@ -88,8 +88,8 @@ TEST_CASE_METHOD(EmptyPool, "the pool neither loses a granule nor gives one twic
       is_pooled[index] = true;
       continue;
     }
-    const page_pool::Run run = (step % 2 == 0 ? page_pool::take_whole : page_pool::take_part)(Backing::normal, length,
-                                                                                              page_pool::Heir::anybody);
+    const page_pool::Run run = (step % 2 == 0 ? page_pool::take_whole : page_pool::take_part)(
+        Backing::normal, length, page_pool::Owner::anybody);
     REQUIRE(run.length <= length);
     for (std::size_t done = 0; done < run.length; done += 2 * MiB) {
       const std::size_t taken = (to_number(run.start) - to_number(start) + done) / (2 * MiB);
