@@ -5,7 +5,10 @@ set(jemalloc_version 5.3.0)
 set(jemalloc_sha256 2db82d1e7119df3e71b7640219b6dfe84789bc0537983c3b7ac4f7189aecfeaa)
 set(HUGEFIRST_JEMALLOC_TARBALL "" CACHE FILEPATH "jemalloc-${jemalloc_version}.tar.bz2, for a build without the network")
 
-if(HUGEFIRST_JEMALLOC_TARBALL)
+if(EXISTS "${PROJECT_SOURCE_DIR}/bundled/jemalloc-${jemalloc_version}.tar.bz2" AND NOT HUGEFIRST_JEMALLOC_TARBALL)
+  # As in the source archive.
+  set(jemalloc_sources "${PROJECT_SOURCE_DIR}/bundled/jemalloc-${jemalloc_version}.tar.bz2")
+elseif(HUGEFIRST_JEMALLOC_TARBALL)
   if(NOT EXISTS "${HUGEFIRST_JEMALLOC_TARBALL}")
     message(FATAL_ERROR "HUGEFIRST_JEMALLOC_TARBALL names ${HUGEFIRST_JEMALLOC_TARBALL}, which does not exist.")
   endif()

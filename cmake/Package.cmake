@@ -22,7 +22,7 @@ install(FILES packaging/completion.bash DESTINATION "${CMAKE_INSTALL_DATADIR}/ba
 foreach(name hugefirst hugefirst-auto)
   install(FILES packaging/modules/${name} DESTINATION "${CMAKE_INSTALL_DATADIR}/modulefiles/${name}" RENAME ${PROJECT_VERSION})
 endforeach()
-install(FILES README.md CHANGELOG.md LICENSE NOTICE TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md SECURITY.md LICENSE NOTICE TYPE DOC)
 # With the sources that the manual links to.
 install(DIRECTORY docs examples include TYPE DOC)
 install(DIRECTORY hooks/plugins DESTINATION "${CMAKE_INSTALL_DOCDIR}/hooks")

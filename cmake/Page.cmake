@@ -1,4 +1,11 @@
 # Bundles the script and style of the report's page, with the packages that package-lock.json pins: `page_parts`.
+# The source archive has them ready, and needs no Node.js.
+if(EXISTS "${PROJECT_SOURCE_DIR}/bundled/page.js")
+  set(page_folder "${PROJECT_SOURCE_DIR}/bundled")
+  set(page_parts "${page_folder}/page.js" "${page_folder}/page.css" "${page_folder}/page.html")
+  return()
+endif()
+
 find_program(NPM npm REQUIRED)
 
 set(page_folder "${PROJECT_BINARY_DIR}/page")

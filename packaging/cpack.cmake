@@ -5,9 +5,10 @@ set(CPACK_INSTALLED_DIRECTORIES "$ENV{stage};usr")
 set(CPACK_PACKAGE_NAME "$ENV{name}")
 set(CPACK_PACKAGE_VERSION "$ENV{version}")
 set(CPACK_PACKAGE_FILE_NAME "$ENV{name}-$ENV{version}-$ENV{machine}")
-set(CPACK_PACKAGE_CONTACT "The hugefirst developers")
+set(CPACK_PACKAGE_CONTACT "The hugefirst developers <hugefirst@example.invalid>")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Huge pages, caching and tracing for the memory of unmodified programs")
-set(CPACK_PACKAGE_DESCRIPTION "An LD_PRELOAD library that decides how a program gets its memory, and a command that shows what it got.")
+set(CPACK_PACKAGE_DESCRIPTION "An LD_PRELOAD library that gives a program huge pages where they help, and a
+command that shows which lines hold its memory, on the host and on GPUs.")
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION utils)

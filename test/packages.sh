@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: test/packages.sh [--quick]
-# Uses each kind of package from outside the checkout, as its users would. --quick tries only what cmake --install makes.
+# Usage: test/packages.sh [--quick|x86_64]
+# Uses each kind of package from outside the checkout, as its users would. --quick tries only what cmake --install
+# makes, and x86_64 leaves the other architecture out.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
@@ -24,7 +25,7 @@ main_job() {
   expect "^ok +library +$1/lib/libhugefirst.so" "$hugefirst" doctor
   expect 'asked for huge pages +[1-9]' "$hugefirst" run --hooks 'fail nth=999999999' --trace t -- dd if=/dev/zero of=/dev/null bs=8M count=1
   expect '8\.?[0-9]* MiB' "$hugefirst" report t
-  expect 'SYNOPSIS' man -l "$1/share/man/man1/hugefirst.1"
+  expect 'SYNOPSIS' man -l "$1"/share/man/man1/hugefirst.1*
   rm -r t
 }
 
@@ -48,8 +49,8 @@ eval "cc -shared -fPIC -o by_pkg_config.so examples/guard_bytes.c $(PKG_CONFIG_P
 
 [[ ${1-} != --quick ]] || { echo "The installed tree works." && exit; }
 
-install_packages environment-modules
-"$root/scripts/package"
+install_packages environment-modules lintian:lintian rpmlint:rpmlint
+"$root/scripts/package" "$@"
 packages=$root/build/packages
 
 # check_package PREFIX. With its debug symbols installed there too.
@@ -68,6 +69,36 @@ for package in "$packages"/*-"$(uname -m)".tar.gz; do tar -xzf "$package" -C tar
 check_package "$work/tarball"
 rpm --install --nodeps --dbpath "$work/rpm-database" --prefix "$work/rpm" "$packages"/*."$(uname -m)".rpm 2>/dev/null
 check_package "$work/rpm"
+
+lintian --allow-root --fail-on error,warning "$packages"/*_"$(dpkg --print-architecture)".deb
+rpmlint --strict --config "$root/packaging/rpmlint.toml" "$packages"/*."$(uname -m)".rpm
+
+# check_python PREFIX
+check_python() {
+  printf 'import pytest\n@pytest.mark.memory_limit("5M")\ndef test_it():\n    bytearray(9 << 20)\n' >test_limit.py
+  expect "^ok +library +$1/lib/libhugefirst.so" "$1/bin/python" -m hugefirst doctor
+  expect '^9$' "$1/bin/hugefirst" run -q --hooks 'fail nth=999999999' -- "$1/bin/python" -c \
+    $'import hugefirst\nwith hugefirst.region("load") as load: bytearray(9 << 20)\nprint(load.peak_bytes >> 20)'
+  expect 'its memory_limit is 5.0 MiB' sh -c "'$1/bin/python' -m pytest -p no:cacheprovider test_limit.py; [ \$? = 1 ]"
+}
+
+if command -v micromamba >/dev/null; then
+  conda_environment oldest-python python=3.9 pip pytest
+  "$root/build/conda/oldest-python/bin/python" -m venv --system-site-packages from-wheel
+  from-wheel/bin/pip install -q --no-index "$packages"/*_"$(uname -m)".whl
+  check_python "$work/from-wheel"
+fi
+
+# With no network where this user may give it up, and an npm and a node that fail.
+tar -xzf "$packages"/*-source.tar.gz --one-top-level=archive --strip-components=1
+mkdir no-node && ln -s /bin/false no-node/npm && ln -s /bin/false no-node/node
+offline=(env "PATH=$work/no-node:$PATH")
+! unshare --map-root-user --net true 2>/dev/null || offline=(unshare --map-root-user --net "${offline[@]}")
+"${offline[@]}" cmake -S archive -B archive/build -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+  -DCMAKE_UNITY_BUILD=ON -DHUGEFIRST_TESTS=OFF >/dev/null
+"${offline[@]}" ninja -C archive/build --quiet
+cmake --install archive/build --prefix "$work/from-archive" >/dev/null
+main_job "$work/from-archive"
 
 # shellcheck disable=SC2016
 with_module='source /usr/share/modules/init/bash && module use "$0" && module load "$1" && eval "$2"'
@@ -91,7 +122,7 @@ check_aarch64() {
 }
 
 if [[ $(uname -m) == x86_64 ]] && command -v micromamba >/dev/null; then
-  check_aarch64
+  [[ $* == x86_64 ]] || check_aarch64
   micromamba create -q -y --offline -r "$work/mamba" -p "$work/conda" "$packages"/*-x86_64_0.tar.bz2 >/dev/null
   check_package "$work/conda"
   # The real loader of 2.28 refuses a binary that needs a later version, and here it finds no library but glibc's.
@@ -118,4 +149,11 @@ git -C source -c user.name=test -c user.email=test@example.invalid commit -qm so
 plugin_project fetched -DHUGEFIRST_GIT="file://$work/source" -DHUGEFIRST_CUDA=OFF -DHUGEFIRST_WERROR=ON -DCMAKE_UNITY_BUILD=ON \
   -DHUGEFIRST_JEMALLOC_FROM="$root/build"
 [[ $(LD_PRELOAD=$work/fetched/_deps/hugefirst-build/lib/libhugefirst.so HUGEFIRST_HOOKS=fetched/libguard_bytes.so /bin/echo ran 2>&1) == ran ]]
+if command -v micromamba >/dev/null; then
+  # This environment has the build back end, so pip has nothing to fetch.
+  "$root/build/conda/wheels/bin/python" -m venv --system-site-packages from-git
+  from-git/bin/pip install -q --no-index --no-build-isolation -C "cmake.define.HUGEFIRST_JEMALLOC_FROM=$root/build" \
+    "git+file://$work/source"
+  check_python "$work/from-git"
+fi
 echo "The packages work."

@@ -6,6 +6,7 @@
 #include "trace/file.hpp"
 #include "trace/memory_calls.hpp"
 #include "trace/modules.hpp"
+#include "trace/recorder.hpp"
 #include "trace/sampler.hpp"
 
 namespace hf::trace::session {

@@ -196,6 +196,11 @@ PeakParts add_sampled_peak(const Job& job, const NodeRecord& node, HolderList& l
                        share.pid, static_cast<double>(share.bytes) - scale * sum, false);
     }
   }
+  for (const Process& process : job.processes) {
+    const std::uint64_t pid = process.identity.pid;
+    if (process.node == &node && std::ranges::count(peak.processes, pid, &ProcessShare::pid) == 0)
+      parts.requested += list.add_own(process.analysis.at_job_peak.holdings, pid, 0, false);
+  }
   parts.own = std::max(parts.own - parts.copied, 0.0);
   for (const MappedObject& object : peak.objects) add_object(job, node, object, list);
   return parts;

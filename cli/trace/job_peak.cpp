@@ -74,6 +74,8 @@ void add_sampled(const Job& job, const Process& process, Scope& scope) {
     for (int generation = 0; child != nullptr && child->is_forked && generation < max_generations; ++generation) {
       const SeenProcess* const parent = parent_of(node, *child);
       if (parent == process.seen) {
+        // Its workers still have its pages, if it has just been killed.
+        questions.microseconds = saturating_minus(node.peak.microseconds, start);
         questions.forks.push_back(
             {saturating_minus(child->start_microseconds + tick_microseconds, start), share.pid, share.copies});
       }

@@ -1,4 +1,4 @@
-/* Hooks: watch, rewrite, refuse or serve a program's allocations. Plain C99. See docs/hooks.md. */
+/* Hooks: watch, rewrite, refuse or serve a program's allocations. Plain C99. See docs/guides/hooks.md. */
 #ifndef HUGEFIRST_HOOK_H
 #define HUGEFIRST_HOOK_H
 

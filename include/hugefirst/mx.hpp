@@ -1,4 +1,5 @@
-// Hooks in the short form of Huawei's Vision SDK: a malloc function and a free function. C++11. See docs/hooks.md.
+// Hooks in the short form of Huawei's Vision SDK: a malloc function and a free function. C++11. See
+// docs/guides/hooks.md.
 //
 // All of it is inline and hidden. Exported, these names would capture the real SDK's, and plugins would share a pair.
 #pragma once

@@ -27,7 +27,7 @@ class Cells:
         self._recorder: Recorder | None = None
 
     def _name_of(self, path: str) -> str | None:
-        """As in a traceback. The public format_code_name reads the same table, and early releases of IPython 8 lack it."""
+        """As in a traceback. The public format_code_name reads the same table, and IPython 8.5 lacks it."""
         number = self._shell.compile._filename_map.get(path)
         return None if number is None else f"Cell In[{number}]"
 
@@ -58,7 +58,7 @@ class Cells:
         return self._shell.compile(tree, path, "exec"), last and self._shell.compile(ast.Expression(last), path, "eval")
 
     def run(self, line: str, cell: str) -> Any:
-        """Runs the cell, and shows which lines held its memory. Takes the options of hugefirst report, such as --full."""
+        """Runs the cell, and shows which lines held its memory. Takes the options of hugefirst report."""
         if not is_loaded():
             raise UsageError(str(not_loaded("%%hugefirst needs")))
         options = shlex.split(line)

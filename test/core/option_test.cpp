@@ -136,6 +136,6 @@ TEST_CASE("the reference page has every option as the table has it") {
 }
 
 TEST_CASE("the manual's examples are the files that the tests run") {
-  CHECK_HAS(test::read_file(SOURCE_DIR "/docs/hooks.md"), test::read_file(SOURCE_DIR "/examples/guard_bytes.c"));
+  CHECK_HAS(test::read_file(SOURCE_DIR "/docs/guides/hooks.md"), test::read_file(SOURCE_DIR "/examples/guard_bytes.c"));
   CHECK_HAS(test::read_file(SOURCE_DIR "/docs/api.md"), test::read_file(SOURCE_DIR "/examples/explicit_policy.c"));
 }

@@ -57,7 +57,8 @@ class Place:
             def allocate(size, device=0):
                 context, block = ctypes.c_void_p(), ctypes.c_uint64()
                 assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
-                assert cuda.cuCtxSetCurrent(context) == cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(size)) == 0
+                assert cuda.cuCtxSetCurrent(context) == 0
+                assert cuda.cuMemAlloc_v2(ctypes.byref(block), ctypes.c_size_t(size)) == 0
                 return block
 
             def free(block):

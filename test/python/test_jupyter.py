@@ -27,7 +27,8 @@ def test_a_cell_gets_its_report_from_a_real_kernel(here, monkeypatch):
             assert f"Cell In[{number}], line 4: bytearray(50 << 20)" in said
             assert "older =" not in said
         status, said = run("%%hugefirst -o page.html\nblock = bytearray(20 << 20)\n1 / 0")
-        assert status == "error" and "block = bytearray(20 \\u003c\\u003c 20)" in (here.folder / "page.html").read_text()
+        assert status == "error"
+        assert "block = bytearray(20 \\u003c\\u003c 20)" in (here.folder / "page.html").read_text()
         assert "report has no option --ful" in run("%%hugefirst --ful\npass")[1]
     finally:
         client.stop_channels()

@@ -92,7 +92,8 @@ def test_java_has_its_methods_and_its_heap(here, flags):
         """)
     here.run("javac", "App.java")
     document = traced_with_map(here, "java", *flags, "-Xcomp", "-XX:TieredStopAtLevel=1", "-XX:-Inline",
-                               "-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions", "-XX:+DumpPerfMapAtExit", "App")
+                               "-XX:+PreserveFramePointer", "-XX:+UnlockDiagnosticVMOptions",
+                               "-XX:+DumpPerfMapAtExit", "App")
     heap, direct = document["holders"][:2]
     assert heap["kind"] == "java_heap" and heap["bytes"] == pytest.approx(210 << 20, rel=0.1)
     assert "App.fillDirect" in [frame["function"] for frame in direct["frames"]], json.dumps(direct)

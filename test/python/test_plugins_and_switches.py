@@ -41,8 +41,9 @@ def test_a_missing_plugin_stops_the_command(here):
 
 def test_a_switch_never_becomes_a_file(here):
     for name, value, words in [("TRACE", '"0"', ""), ("TRACE", "n", ""), ("TRACE", "Disabled", ""),
-                               ("TRACE", "2", "write ./2"), ("STATS", "'1'", "allocations"), ("STATS", "y", "allocations"),
-                               ("STATS", "stderr", "allocations"), ("STATS", "stdout", "write ./stdout")]:
+                               ("TRACE", "2", "write ./2"), ("STATS", "'1'", "allocations"),
+                               ("STATS", "y", "allocations"), ("STATS", "stderr", "allocations"),
+                               ("STATS", "stdout", "write ./stdout")]:
         said = here.run("/bin/true", LD_PRELOAD=here.library, **{f"HUGEFIRST_{name}": value})
         assert words in said and bool(said) == bool(words)
         assert [path.name for path in here.folder.iterdir()] == ["tmp"]

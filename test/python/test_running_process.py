@@ -65,7 +65,8 @@ def is_recording(server):
 
 
 @pytest.mark.parametrize("variables", [{}, {"HUGEFIRST_POLICY": "off"}, {"HUGEFIRST_STATS": "/dev/null"},
-                                       {"HUGEFIRST_HOOKS": "fail nth=999999999"}, {"HUGEFIRST_HOST_LIMIT": "8G"}], ids=str)
+                                       {"HUGEFIRST_HOOKS": "fail nth=999999999"}, {"HUGEFIRST_HOST_LIMIT": "8G"}],
+                         ids=str)
 def test_it_records_from_now_on_and_the_process_goes_on(here, variables):
     server = start_server(here, **variables)
     descriptors = os.listdir(f"/proc/{server.pid}/fd")
