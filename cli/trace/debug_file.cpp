@@ -3,10 +3,12 @@
 
 #include <dwarf.h>
 #include <elfutils/libdwfl.h>
+#include <fmt/format.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <stdexcept>
 #include <utility>
 
@@ -135,10 +137,27 @@ class DebugFile::Index {
 
   // The debug file alone has all that we need, and is all that some servers have.
   void find_by_build_id(const Binary& binary) {
-    Dwfl_Module* const wanted = dwfl_report_module(session_.get(), "wanted", 0, 1);
-    const auto* const id = reinterpret_cast<const unsigned char*>(binary.build_id.data());
-    if (binary.build_id.empty() || dwfl_module_report_build_id(wanted, id, binary.build_id.size(), 0) != 0)
-      throw std::runtime_error("it has no build ID");
+    if (binary.build_id.empty()) throw std::runtime_error("it has no build ID");
+    const auto* const bytes = reinterpret_cast<const unsigned char*>(binary.build_id.data());
+    const std::span id(bytes, binary.build_id.size());
+    const std::string installed =
+        fmt::format("/usr/lib/debug/.build-id/{:02x}/{:02x}.debug", id[0], fmt::join(id.subspan(1), ""));
+    if (std::error_code error; std::filesystem::exists(installed, error)) return open(binary, installed);
+    const int descriptor = ask_debuginfod(id);
+    if (descriptor < 0) throw std::runtime_error("it is missing");
+    const std::unique_ptr<FILE, int (*)(FILE*)> found(fdopen(descriptor, "r"), std::fclose);
+    open(binary, "/proc/self/fd/" + std::to_string(descriptor));
+  }
+
+  // libdw is given no folder to search. It would keep a file that it found there, and close descriptor 0 for it later.
+  static int ask_debuginfod(std::span<const unsigned char> id) {
+    std::string no_folder = "/nonexistent";
+    char* search_path = no_folder.data();
+    Dwfl_Callbacks asking = callbacks;
+    asking.debuginfo_path = &search_path;
+    const std::unique_ptr<Dwfl, decltype(&dwfl_end)> session(dwfl_begin(&asking), dwfl_end);
+    Dwfl_Module* const wanted = dwfl_report_module(session.get(), "wanted", 0, 1);
+    if (dwfl_module_report_build_id(wanted, id.data(), id.size(), 0) != 0) return -1;
     char* name = nullptr;
     Elf* elf = nullptr;
     void* unused = nullptr;
@@ -146,10 +165,7 @@ class DebugFile::Index {
     if (descriptor < 0) descriptor = dwfl_build_id_find_elf(wanted, &unused, "", 0, &name, &elf);
     std::free(name);
     elf_end(elf);
-    if (descriptor < 0) throw std::runtime_error("it is missing");
-    const std::unique_ptr<FILE, int (*)(FILE*)> found(fdopen(descriptor, "r"), std::fclose);
-    session_.reset(dwfl_begin(&callbacks));
-    open(binary, "/proc/self/fd/" + std::to_string(descriptor));
+    return descriptor;
   }
 
   static std::string name_of(Dwarf_Die* die) {

@@ -21,10 +21,10 @@ constinit std::atomic<bool> is_short = false;
 constinit std::atomic<Time> next_recheck{};
 constinit std::atomic<std::uintptr_t> cursor = 0;
 
-// A long range is judged by one of its granules.
+// A long range is judged by one of its granules. A short one has no choice of them, and is measured whole.
 Span sampled_part(Span span) noexcept {
   const Span granules = span.inner(huge_page_bytes);
-  if (granules.empty()) return span.inner(page_bytes);
+  if (granules.size() <= huge_page_bytes) return span.inner(page_bytes);
   const std::size_t choice = (arch::cycles() * 0x9e3779b97f4a7c15 >> 32U) % (granules.size() / huge_page_bytes);
   return granule_at(granules.start + choice * huge_page_bytes);
 }
