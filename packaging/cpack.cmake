@@ -1,6 +1,5 @@
 # CPack's settings for one staged tree. scripts/package gives `stage`, `name`, `version`, `machine` and `preset` in the
 # environment.
-set(CPACK_GENERATOR DEB RPM)
 set(CPACK_INSTALLED_DIRECTORIES "$ENV{stage};usr")
 set(CPACK_PACKAGE_NAME "$ENV{name}")
 set(CPACK_PACKAGE_VERSION "$ENV{version}")
@@ -25,7 +24,8 @@ set(CPACK_RPM_EXCLUDE_FROM_AUTO_FILELIST_ADDITION /usr/lib/cmake /usr/lib/debug 
     /usr/share/bash-completion /usr/share/bash-completion/completions /usr/share/man /usr/share/man/man1
     /usr/share/modulefiles)
 # The binaries are as they should be, and rpmbuild would strip them.
-set(CPACK_RPM_SPEC_MORE_DEFINE "%define __os_install_post %{nil}\n%define _build_id_links none")
+set(CPACK_RPM_SPEC_MORE_DEFINE "%define __os_install_post %{nil}\n%define _build_id_links none
+Packager: ${CPACK_PACKAGE_CONTACT}")
 
 if(CPACK_PACKAGE_NAME STREQUAL hugefirst)
   # For the portable builds, dpkg-shlibdeps would ask for the glibc in which this system has the same functions.
@@ -34,6 +34,7 @@ if(CPACK_PACKAGE_NAME STREQUAL hugefirst)
   else()
     set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   endif()
+  set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${CMAKE_CURRENT_LIST_DIR}/triggers")
   set(CPACK_DEBIAN_PACKAGE_SUGGESTS libibverbs1)
 else()
   set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Debug symbols for hugefirst")

@@ -1,4 +1,8 @@
 import json
+import re
+from pathlib import Path
+
+import pytest
 
 PLUGIN = """
     #include <hugefirst/hook.h>
@@ -52,3 +56,32 @@ def test_a_switch_never_becomes_a_file(here):
 def test_doctor_knows_a_static_program(here):
     here.compile("service", "int main(void) {}", "-static")
     assert "the preload cannot apply" in here.run("hugefirst", "doctor", "./service")
+
+
+def test_nothing_claims_huge_pages_in_a_sandbox_that_ignores_advice(here):
+    here.compile("sandbox", """
+        #include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/mman.h>
+        #include <sys/prctl.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(int count, char** words) {
+          struct sock_filter code[] = {
+              BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 3),
+              BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 32), BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, MADV_HUGEPAGE, 0, 1),
+              BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+          struct sock_fprog program = {6, code};
+          prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+          return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) ? 99 : execvp(words[1], words + 1);
+        }
+        """)
+    if "[always]" in Path("/sys/kernel/mm/transparent_hugepage/enabled").read_text():
+        pytest.skip("this kernel gives huge pages without advice")
+    assert "accepts advice on huge pages and ignores it" in here.run("./sandbox", "hugefirst", "doctor", status=1)
+    fill = "b = b'x' * (64 << 20); print([l for l in open('/proc/self/smaps_rollup') if 'AnonHuge' in l][0].split()[1])"
+    for policy in "auto", "huge_first":
+        said = here.run("./sandbox", "hugefirst", "run", "--policy", policy, "--trace", policy, "--", "python", "-c",
+                        fill)
+        assert said.startswith("0\n") and not re.search(r"[1-9]\d*%.* huge|huge pages +[1-9]", said), said
+        assert here.report(policy)["host"]["huge_allocations"] == 0
