@@ -60,16 +60,19 @@ StaticAndStacks static_and_stacks(bool (*is_programs)(Span) noexcept) noexcept {
   constexpr std::size_t max_guard_bytes = 64 * KiB, glibc_arena_bytes = 64 * MiB;
   StaticAndStacks found;
   std::uintptr_t guard_end = 0;
+  Span previous;
   for_each_line("/proc/thread-self/maps", [&](std::string_view line) {
     const std::uintptr_t start = parse_hexadecimal(take_until(line, "-"));
     const Span span = {start, parse_hexadecimal(take_until(line, " "))};
     const bool is_anonymous = line.find('/') == std::string_view::npos;
-    if (line.starts_with("---p") && is_anonymous && span.size() <= max_guard_bytes) guard_end = span.end;
+    // The unused end of a nearly full arena of glibc's looks like a stack's guard.
+    const bool ends_arena = previous.end == start && (previous.start | span.end) % glibc_arena_bytes == 0;
+    previous = span;
+    if (line.starts_with("---p") && is_anonymous && span.size() <= max_guard_bytes && !ends_arena) guard_end = span.end;
     if (!line.starts_with("rw") || line[3] != 'p') return;
     if (const auto module = loader::module_of(span.data())) {
       found.static_bytes += bytes_in(pagemap, span & Span{0, round_up(module->span.end, page_bytes)});
-    } else if (line.ends_with("[stack]") ||
-               (is_anonymous && start == guard_end && start % glibc_arena_bytes != 0 && !is_programs(span))) {
+    } else if (line.ends_with("[stack]") || (is_anonymous && start == guard_end && !is_programs(span))) {
       found.stack_bytes += bytes_in(pagemap, span);
     }
   });

@@ -36,9 +36,10 @@ std::size_t sum_over_medium(std::size_t (medium::Arena::*bytes_of)() const noexc
 }
 
 std::size_t purge_small(std::size_t bytes) noexcept {
+  const std::size_t step_bytes = os::is_bare_thread ? tuning::purge_step_bytes : unlimited;
   std::size_t done = 0;
   for (auto arena = static_cast<unsigned>(hf_je_arena_count()); arena-- > 0 && done < bytes;) {
-    if (hf_je_dirty_bytes(arena) != 0) done += hf_je_purge(arena, bytes - done);
+    if (hf_je_dirty_bytes(arena) != 0) done += hf_je_purge(arena, bytes - done, step_bytes);
   }
   return done;
 }

@@ -22,6 +22,8 @@ void before(const MemoryCall& call) noexcept {
 
 void after(const MemoryCall& call) noexcept {
   page_changes::note_done(call);
+  // The background thread may have found the pages dense between our note and the kernel's work.
+  if (call.discards()) charges::note_leaving(call.pages.inner(huge_page_bytes), charges::Leaving::discarded);
   if (call.unmaps() || call.purges()) charges::note_left(call.pages, charges::Split::if_gone);
   if (call.kind == MemoryCall::Kind::remap) {
     remap::note_done(call);

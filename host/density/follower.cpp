@@ -171,6 +171,9 @@ class Look {
       predictor::note_zeros(range->source, has_only_zeros);
       predictor::note_dense(range->source, huge_page_bytes);
     }
+    // The program may have discarded it meanwhile.
+    if (!probe::is_dense(probe::resident_bytes(granule_at(granule)), huge_page_bytes))
+      return charges::note_leaving(granule_at(granule), charges::Leaving::discarded), false;
     if (has_only_zeros) confirm_zeros_beside(granule);
     return true;
   }
@@ -280,7 +283,9 @@ Collapsed collapse(const Pagemap& pagemap, Time deadline) noexcept {
     const Pagemap::Pages pages = pagemap.count(at);
     const bool is_full = probe::is_dense(pages.present_bytes, huge_page_bytes);
     const bool is_shared = is_full && pages.own_bytes < pages.present_bytes;
-    if (is_full && !is_shared) os::advise(to_pointer(at), huge_page_bytes, os::advice_collapse);
+    const auto try_once = [&] { return os::advise(to_pointer(at), huge_page_bytes, os::advice_collapse); };
+    // The kernel gives up on a page that another core is busy with. One that a device has pinned stays that way.
+    if (is_full && !is_shared && try_once() == EAGAIN) try_once();
     has_seen_shared = has_seen_shared || is_shared;
     if (!is_shared && (is_full || charges::facts_of(at).charged_bytes == 0)) charges::to_collapse.remove(at);
   }

@@ -204,7 +204,8 @@ Chunks::Taken Chunks::cut_granules(Chunk& chunk, Span granules) noexcept {
     top_end_ = granules.start;
   }
   if (!left.empty()) {
-    put({left, piece.clean, piece.previous_size, true, rest_of_surplus});
+    // No later free joins it to the end of the heap, so a program that asks for memory back would never get it.
+    put({left, piece.clean, piece.previous_size, true, glibc::are_set ? left.size() : rest_of_surplus});
   } else if (before != nullptr) {
     before->is_last = true;
   }

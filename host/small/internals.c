@@ -133,13 +133,18 @@ size_t hf_je_dirty_bytes(unsigned arena) {
   return pages == NULL ? 0 : ecache_npages_get(&pages->pac.ecache_dirty) * PAGE;
 }
 
-size_t hf_je_purge(unsigned arena, size_t bytes) {
+size_t hf_je_purge(unsigned arena, size_t bytes, size_t step_bytes) {
   pa_shard_t* const pages = pages_of(arena);
   size_t done = 0;
   while (pages != NULL && done < bytes) {
     ehooks_t* const hooks = pac_ehooks_get(&pages->pac);
     edata_t* const extent = ecache_evict(TSDN_NULL, &pages->pac, hooks, &pages->pac.ecache_dirty, 0);
     if (extent == NULL) break;
+    if (edata_size_get(extent) > step_bytes) {
+      edata_t* const rest = extent_split_wrapper(TSDN_NULL, &pages->pac, hooks, extent, step_bytes,
+                                                 edata_size_get(extent) - step_bytes, false);
+      if (rest != NULL) ecache_dalloc(TSDN_NULL, &pages->pac, hooks, &pages->pac.ecache_dirty, rest);
+    }
     done += edata_size_get(extent);
     extent_dalloc_wrapper(TSDN_NULL, &pages->pac, hooks, extent);
   }

@@ -37,7 +37,7 @@ bool hf_je_enlarge_cache(void);
 size_t hf_je_arena_count(void);
 size_t hf_je_active_bytes(unsigned arena);
 size_t hf_je_dirty_bytes(unsigned arena);
-size_t hf_je_purge(unsigned arena, size_t bytes);
+size_t hf_je_purge(unsigned arena, size_t bytes, size_t step_bytes);
 
 void hf_je_before_fork(void);
 void hf_je_after_fork(bool is_child);

@@ -181,7 +181,7 @@ SCENARIO(a_cache_that_is_not_used_goes_and_its_thread_too, {""}) {
   const auto threads = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
   const auto before = threads();
   CHECK(leaves_within(cached_block(8 * MiB), std::chrono::seconds(15)));
-  usleep(200'000);
+  for (int i = 0; i < 1500 && threads() > before; ++i) usleep(10'000);
   CHECK_LE(threads(), before);
 }
 

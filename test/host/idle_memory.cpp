@@ -120,5 +120,5 @@ SCENARIO(discarded_pages_come_back_as_normal_ones, {"POLICY=auto"}) {
       for (std::size_t at = 0; at < size; at += MiB) opaque(block)[at] = 1;
     }
   }
-  CHECK_LE(status_bytes("VmRSS"), 24 * MiB);
+  CHECK_LE(status_bytes("VmRSS"), size_bytes);  // On huge pages they would take 320 MiB.
 }

@@ -136,6 +136,7 @@ SCENARIO(glibcs_settings_that_ask_for_memory_back_are_honoured,
   const std::size_t before = status_bytes("RssAnon");
   for (const std::size_t size : {2000UL, 20'000UL, 200'000UL, 6 * MiB, 6 * MiB, 24 * MiB}) {
     use_and_free(size, 24 * MiB);
+    let_the_background_look();  // It may be in the middle of giving a part back.
     CHECK_LE(status_bytes("RssAnon"), before + 4 * MiB);
   }
 }
