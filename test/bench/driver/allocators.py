@@ -74,11 +74,12 @@ def measure_all(folder: Path, rounds: int, only: Words, against: Words, draws: b
               "faults": matrix(results, lambda runs: f"{runs.faults:,.0f}")}
     if only or against:
         return tables
+    cold = {each.name: measure(each, contenders, ", cold", 1, is_cold=True) for each in workloads if each.runs_cold}
+    tables["cold"] = matrix(cold, lambda runs: figure(runs.time), units)
     for title, text in tables.items():  # Too long for the manual.
         print(f"{title}\n{text}", flush=True)
-    cold = {each.name: measure(each, contenders, ", cold", 1, is_cold=True) for each in workloads if each.runs_cold}
     finals = {each.name: measure(each, ["auto", *targets.rivals(each.name, results[each.name], list(PEERS))], ", final",
                                  max(6, 3 * rounds), min_seconds=5 * rounds) for each in workloads}
     if draws:
         draw(results)
-    return {"cold": matrix(cold, lambda runs: figure(runs.time), units), "targets": targets.judge(results, finals)}
+    return {"targets": targets.judge(results, finals)}

@@ -49,6 +49,8 @@ def judge(results: Results, finals: Results) -> str:
     shares = {name: max(runs["auto"].peaks_mib + finals[name]["auto"].peaks_mib) / (1.1 * runs["glibc"].peak_mib + 32)
               for name, runs in results.items()}
     worst = max(shares, key=lambda name: shares[name])
+    rest = {name: against(name, None, 1.05) for name in finals if name not in (*NAMED_RIVALS, *ARRAY_PROGRAMS)}
+    level = {name: cells[2] for name, cells in rest.items() if cells[-1] in ("met", "tie")}
     return table(["`auto` on", "at most", "measured", "95% interval", ""], [
         against("churn", "jemalloc huge", 0.55),
         against("churn", "glibc tuned", 1),
@@ -58,11 +60,11 @@ def judge(results: Results, finals: Results) -> str:
         row("those three, geometric mean against glibc",
             [statistics.geometric_mean(three) for three in zip(*each)], 0.55),
         *(against(name, "jemalloc", 1.1) for name in ("small1", "small2")),
-        *(against(name, None, 1.05) for name in finals if name not in (*NAMED_RIVALS, *ARRAY_PROGRAMS)),
+        *(cells for name, cells in rest.items() if name not in level),
         row(f"peak against 1.1 × glibc's + 32 MiB, at its worst ({worst})", [shares[worst]], 1),
         row("start-up, added ms",
             [(ours - theirs) / 1000 for ours, theirs in zip(start["auto"].times, start["glibc"].times)], 0.5),
         row("start-up, added MiB", [start["auto"].peak_mib - start["glibc"].peak_mib], 2),
         row("crowd300 against crowd30, time for a block",
             [finals["crowd300"]["auto"].time / finals["crowd30"]["auto"].time], 1.2),
-    ])
+    ]) + f"\nThese meet or tie with 1.05 against the best: {', '.join(map(' '.join, level.items()))}.\n"
