@@ -314,9 +314,8 @@ std::chrono::nanoseconds JobSampler::look() {
 
   const std::uint64_t unseen = alive.empty() ? 0 : unseen_bytes(alive);
   const bool may_be_at_peak = now_.bytes + unseen > peak_before + peak_before / 16 && unseen > now_.bytes / 16;
-  // Shared memory turns huge with no change in any counter.
-  const bool may_have_turned_huge = now_.shared_bytes > now_.shared_huge_bytes + huge_page_bytes &&
-                                    balance_ == max_balance && clock - counted_at_ > (clock - began_) / 4;
+  // Memory turns huge with no change in any counter.
+  const bool may_have_turned_huge = balance_ == max_balance && clock - counted_at_ > (clock - began_) / 4;
   const bool has_changed =
       !has_census_ || may_have_turned_huge || unseen > now_.bytes / 64 || now_.bytes > peak_before + peak_before / 64;
   const auto cost = os::cpu_time_of_thread() - cpu_time;

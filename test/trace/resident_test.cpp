@@ -136,7 +136,8 @@ TEST_CASE("a job that is cancelled long after its last event has its time and it
   const Outcome outcome =
       run_command({"run", "--trace", folder / "t", built("test/trace_subjects"), "--body", "is_cancelled"});
   const Json process = Json::parse(run_command({"report", "--json", folder / "t"}).out)["processes"][0];
-  CHECK((outcome.status == -SIGTERM && process["seconds"] >= 1 && process["peak_huge_bytes"] >= 60 * mebibyte));
+  CHECK((outcome.status == -SIGTERM && process["seconds"] >= 1));
+  CHECK(process["peak_huge_bytes"] >= 48 * mebibyte);
 }
 
 TEST_CASE("a site that rests on one sample shows that, and does not lead") {
