@@ -27,6 +27,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 add_compile_options(-Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${HUGEFIRST_WERROR}>:-Werror>)
 if(HUGEFIRST_SANITIZERS)
   add_compile_options(-fsanitize=${HUGEFIRST_SANITIZERS} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  # A fence orders what a reader of the trace file sees, which ThreadSanitizer need not follow.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   add_link_options(-fsanitize=${HUGEFIRST_SANITIZERS})
 endif()
 

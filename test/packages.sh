@@ -23,7 +23,7 @@ expect() {
 main_job() {
   local hugefirst=$1/bin/hugefirst
   expect "^ok +library +$1/lib/libhugefirst.so" "$hugefirst" doctor
-  expect 'asked for huge pages +[1-9]' "$hugefirst" run --hooks 'fail nth=999999999' --trace t -- dd if=/dev/zero of=/dev/null bs=8M count=1
+  expect 'asked for huge pages +[1-9]' "$hugefirst" run --policy huge_first --hooks 'fail nth=999999999' --trace t -- dd if=/dev/zero of=/dev/null bs=8M count=1
   expect '8\.?[0-9]* MiB' "$hugefirst" report t
   expect 'SYNOPSIS' man -l "$1"/share/man/man1/hugefirst.1*
   rm -r t

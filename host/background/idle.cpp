@@ -117,6 +117,11 @@ void make_room(std::size_t bytes, const medium::Arena* grower) noexcept {
   if (debt.bytes != 0) pay_with_charges(debt, debt.bytes - give_back(debt.bytes, grower));
 }
 
+std::size_t make_way(std::size_t bytes) noexcept {
+  const std::size_t over = saturating_minus(held_bytes(), budget::size_bytes() / tuning::idle_divisor);
+  return bytes == 0 || over == 0 ? 0 : give_back(std::min(bytes, over), nullptr);
+}
+
 bool has_room_to_make(std::size_t bytes) noexcept {
   if ((owed_bytes += bytes) < huge_page_bytes) return false;
   if (excess_bytes() > budget::size_bytes() / tuning::idle_divisor) return true;

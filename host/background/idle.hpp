@@ -21,6 +21,9 @@ void keep_within(std::size_t bytes) noexcept;
 // Gives back as much as one part has just taken anew, as far as we hold more than the budget allows.
 void make_room(std::size_t bytes, const medium::Arena* grower) noexcept;
 
+// The same before the growth, and from idle memory alone. Returns how much has gone.
+std::size_t make_way(std::size_t bytes) noexcept;
+
 // The same in two steps, for the program's own mappings. The first takes no lock. The second does not wait, and returns
 // whether it had to leave a part for the next call of make_room.
 bool has_room_to_make(std::size_t bytes) noexcept;

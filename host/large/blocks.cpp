@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "host/background/idle.hpp"
 #include "host/common/glibc_thresholds.hpp"
 #include "host/common/host_limit.hpp"
 #include "host/common/mapping_count.hpp"
@@ -64,10 +65,11 @@ char* map_with_entry(const Plan& plan) noexcept {
   return nullptr;
 }
 
-// Fresh pages never come on top of kept ones, so the pool does not raise the large blocks' peak. Returns how many are
-// left that something else has to make way for.
+// Fresh pages never come on top of kept ones. This has to come first, since the background thread may fault a block in
+// before malloc returns. Returns how many are left that something else has to make way for.
 std::size_t make_way_for(std::size_t fresh_bytes) noexcept {
-  return saturating_minus(fresh_bytes, page_pool::purge(fresh_bytes));
+  const std::size_t left = saturating_minus(fresh_bytes, page_pool::purge(fresh_bytes));
+  return left - idle::make_way(left);
 }
 
 void move_from_pool(const page_pool::Run& run, char* target) noexcept {

@@ -128,25 +128,43 @@ size_t hf_je_active_bytes(unsigned arena) {
   return pages == NULL ? 0 : atomic_load_zu(&pages->nactive, ATOMIC_RELAXED) * PAGE;
 }
 
+// While the background thread cuts its step from a long extent, all of that is out of jemalloc's count. The others must
+// still see it, or they would grow on top of it.
+static _Atomic(pa_shard_t*) being_cut;
+static _Atomic size_t bytes_before_cut;
+
 size_t hf_je_dirty_bytes(unsigned arena) {
   pa_shard_t* const pages = pages_of(arena);
-  return pages == NULL ? 0 : ecache_npages_get(&pages->pac.ecache_dirty) * PAGE;
+  if (pages == NULL) return 0;
+  return pages == being_cut ? bytes_before_cut : ecache_npages_get(&pages->pac.ecache_dirty) * PAGE;
+}
+
+static edata_t* evict_step(pa_shard_t* pages, size_t step_bytes) {
+  ehooks_t* const hooks = pac_ehooks_get(&pages->pac);
+  ecache_t* const dirty = &pages->pac.ecache_dirty;
+  if (step_bytes == SIZE_MAX) return ecache_evict(TSDN_NULL, &pages->pac, hooks, dirty, 0);
+  bytes_before_cut = ecache_npages_get(dirty) * PAGE;
+  being_cut = pages;
+  edata_t* const extent = ecache_evict(TSDN_NULL, &pages->pac, hooks, dirty, 0);
+  const size_t size = extent != NULL ? edata_size_get(extent) : 0;
+  edata_t* const rest = size > step_bytes ? extent_split_wrapper(TSDN_NULL, &pages->pac, hooks, extent, step_bytes,
+                                                                 size - step_bytes, false)
+                                          : NULL;
+  if (rest != NULL) ecache_dalloc(TSDN_NULL, &pages->pac, hooks, dirty, rest);
+  being_cut = NULL;
+  return extent;
 }
 
 size_t hf_je_purge(unsigned arena, size_t bytes, size_t step_bytes) {
   pa_shard_t* const pages = pages_of(arena);
   size_t done = 0;
   while (pages != NULL && done < bytes) {
-    ehooks_t* const hooks = pac_ehooks_get(&pages->pac);
-    edata_t* const extent = ecache_evict(TSDN_NULL, &pages->pac, hooks, &pages->pac.ecache_dirty, 0);
+    malloc_mutex_lock(TSDN_NULL, &pages->pac.decay_dirty.mtx);
+    edata_t* const extent = evict_step(pages, step_bytes);
+    malloc_mutex_unlock(TSDN_NULL, &pages->pac.decay_dirty.mtx);
     if (extent == NULL) break;
-    if (edata_size_get(extent) > step_bytes) {
-      edata_t* const rest = extent_split_wrapper(TSDN_NULL, &pages->pac, hooks, extent, step_bytes,
-                                                 edata_size_get(extent) - step_bytes, false);
-      if (rest != NULL) ecache_dalloc(TSDN_NULL, &pages->pac, hooks, &pages->pac.ecache_dirty, rest);
-    }
     done += edata_size_get(extent);
-    extent_dalloc_wrapper(TSDN_NULL, &pages->pac, hooks, extent);
+    extent_dalloc_wrapper(TSDN_NULL, &pages->pac, pac_ehooks_get(&pages->pac), extent);
   }
   return done;
 }

@@ -175,13 +175,13 @@ SCENARIO(the_cache_goes_when_a_process_without_the_library_fills_the_gpu, {"bare
   CHECK_EQ(outcome.err + show(outcome.status), "0");
 }
 
-SCENARIO(a_cache_that_is_not_used_goes_and_its_thread_too, {""}) {
+SCENARIO(a_cache_that_is_not_used_goes_and_its_thread_too, {"HOST_POLICY=off"}) {
   need_test_driver();
   use_device();
   const auto threads = [] { return std::distance(std::filesystem::directory_iterator("/proc/self/task"), {}); };
   const auto before = threads();
   CHECK(leaves_within(cached_block(8 * MiB), std::chrono::seconds(15)));
-  for (int i = 0; i < 1500 && threads() > before; ++i) usleep(10'000);
+  for (int i = 0; i < 500 && threads() > before; ++i) usleep(10'000);
   CHECK_LE(threads(), before);
 }
 
