@@ -151,7 +151,8 @@ class ThreadRun {
     next_sleep_check_ = now + tuning::shortest_sleep / 2;
     const nanoseconds cpu_time = os::time_by(CLOCK_PROCESS_CPUTIME_ID) - os::cpu_time_of_thread();
     const std::size_t held = may_give_back() ? idle::held_bytes() : 0;
-    if (schedule_.has_slept(now, cpu_time, held) && held > tuning::idle_budget_bytes) idle::trim();
+    if (!schedule_.has_slept(now, cpu_time, held) || held <= tuning::idle_budget_bytes) return;
+    idle::excess_bytes() > budget::cap_bytes() ? idle::purge_all() : idle::trim();
   }
 
   void review(nanoseconds now) noexcept {

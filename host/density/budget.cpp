@@ -17,6 +17,9 @@ constexpr auto relaxed = std::memory_order_relaxed;
 constinit std::atomic<std::size_t> own_bytes = 0, own_peak_bytes = 0, inherited_bytes = 0, highest_other_bytes = 0;
 constinit std::atomic<std::size_t> headroom_bytes = 0, shared_bytes = 0, cap = unlimited;
 
+// From the last reading of the supply.
+constinit std::atomic<std::size_t> machines_cap = unlimited, cgroup_limit_bytes = unlimited, others_in_cgroup_bytes = 0;
+
 // What the program has been given since the charges passed the budget. It may yet fill all of that.
 constinit std::atomic<std::size_t> promised_bytes = 0;
 constinit std::atomic<bool> is_stale = true, is_supply_known = false, rests = false, has_rested = false;
@@ -61,6 +64,12 @@ bool note_stalls(Time now) noexcept {
   rests = now < rests_until;
   last_stalls = stalls;
   return is_pressed;
+}
+
+// A process can fill its cgroup between two readings, and is likely to come back to its peak.
+void update_cap() noexcept {
+  const std::size_t peak = without_inherited(own_peak_bytes);
+  cap = std::min(machines_cap.load(), cap_for({cgroup_limit_bytes, others_in_cgroup_bytes + peak}, peak));
 }
 
 }  // namespace
@@ -108,6 +117,7 @@ std::size_t measure_process() noexcept {
       std::max({old_peak, memory.anonymous_bytes, saturating_minus(memory.peak_bytes, highest_other_bytes)});
   own_peak_bytes = peak;
   own_bytes = memory.anonymous_bytes;
+  if (peak != old_peak && is_supply_known) update_cap();
   headroom_bytes =
       memory.anonymous_bytes == 0 ? 0 : saturating_minus(peak, memory.anonymous_bytes + untouched + promised_bytes);
   return saturating_minus(memory.anonymous_bytes, old_peak);
@@ -135,10 +145,12 @@ void measure_supply(Time now) noexcept {
   if (is_measuring_supply.test_and_set(std::memory_order_acquire)) return;
   os::with_own_descriptors([&] {
     if (!is_supply_known) measure_process();
-    const std::size_t own = resident_bytes();
-    const std::size_t lowest =
-        std::min(cap_for(machine::supply_of_machine(), own), cap_for(machine::supply_of_cgroup(), own));
-    cap = note_stalls(now) ? 0 : lowest;
+    const machine::Supply cgroup = machine::supply_of_cgroup();
+    others_in_cgroup_bytes =
+        saturating_minus(cgroup.used_bytes, without_inherited(machine::own_memory().anonymous_bytes));
+    cgroup_limit_bytes = cgroup.limit_bytes;
+    machines_cap = note_stalls(now) ? 0 : cap_for(machine::supply_of_machine(), resident_bytes());
+    update_cap();
   });
   is_supply_known = true;
   is_measuring_supply.clear(std::memory_order_release);

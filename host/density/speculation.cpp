@@ -147,7 +147,11 @@ Advised advise(Span granules, Source source, Caller caller) noexcept {
 }
 
 std::size_t reusable_bytes(std::size_t wanted) noexcept {
-  const auto available = [] { return saturating_minus(budget::room_bytes(), tuning::reserved_for_advice_bytes); };
+  // Near a limit, what one process cannot give back must leave room for those that come after it.
+  const auto available = [] {
+    const std::size_t near_limit = saturating_minus(budget::cap_bytes() / 2, charges::bytes());
+    return saturating_minus(std::min(budget::room_bytes(), near_limit), tuning::reserved_for_advice_bytes);
+  };
   return wanted != 0 && probe::is_allowed() ? find_room(wanted, Caller::malloc, available) : 0;
 }
 

@@ -204,8 +204,9 @@ Chunks::Taken Chunks::cut_granules(Chunk& chunk, Span granules) noexcept {
     top_end_ = granules.start;
   }
   if (!left.empty()) {
-    // No later free joins it to the end of the heap, so a program that asks for memory back would never get it.
-    put({left, piece.clean, piece.previous_size, true, glibc::are_set ? left.size() : rest_of_surplus});
+    // It now ends its mapping, and no later free can join it to the end of the heap.
+    const bool is_trimmed = left.size() > glibc::trim_threshold_bytes.load(std::memory_order_relaxed);
+    put({left, piece.clean, piece.previous_size, true, is_trimmed ? left.size() : rest_of_surplus});
   } else if (before != nullptr) {
     before->is_last = true;
   }

@@ -1,5 +1,6 @@
 """hugefirst trace --pid"""
 import os
+import re
 import shutil
 import signal
 import tempfile
@@ -84,7 +85,8 @@ def test_it_records_from_now_on_and_the_process_goes_on(here, variables):
     document = here.report("first")
     assert document["resident"]["peak_bytes"] < 400 * MIB and document["resident"]["job"]["peak_bytes"] < 400 * MIB
     before = document["resident"]["already_resident"]
-    assert (before["malloc"], before["shared"]) == pytest.approx((64 * MIB, 32 * MIB), rel=0.1)
+    assert before["malloc"] == pytest.approx(64 * MIB, rel=0.1)
+    assert 20 * MIB < before["shared"] <= 33 * MIB  # Pages that are being collapsed are not mapped meanwhile.
     assert os.listdir(f"/proc/{server.pid}/fd") == descriptors
     assert server.communicate() == ("", "") and server.returncode == 0
 
@@ -92,7 +94,7 @@ def test_it_records_from_now_on_and_the_process_goes_on(here, variables):
 def test_an_idle_process_still_gets_its_account(here):
     server = start_server(here)
     said = here.run("hugefirst", "trace", "--pid", server.pid, "--for", "0.2s", "-o", "t")
-    assert "of heaps and mappings, 32 MiB of shared memory" in said
+    assert re.search(r"of heaps and mappings, [23]\d(\.\d)? MiB of shared memory", said)
     tell(server, "l")
     assert not is_recording(server) and len(list((here.folder / "t").glob("*.trace"))) == 1
     server.communicate()
