@@ -83,7 +83,7 @@ int write_all(int descriptor, std::span<const std::string_view> parts) noexcept;
 
 // Each name is followed by a NUL.
 template <class Visit>
-void for_each_name(const File& folder, Visit visit) noexcept {
+void for_each_name(const File& folder, Visit visit) {
   alignas(dirent64) std::array<char, 2048> entries;  // Filled on success.
   call(SYS_lseek, folder.descriptor(), 0L, SEEK_SET);
   for (long size = 0; (size = call(SYS_getdents64, folder.descriptor(), entries.data(), entries.size())) > 0;) {

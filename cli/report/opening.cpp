@@ -204,7 +204,7 @@ std::string site_text(const Json& frames) {
     if (relation == "in" && (!is_script || function.find("+0x") != std::string::npos)) continue;
     if (!relation.empty() && (is_script ? relation == "from" : place.starts_with("libc.so"))) break;
     if (relation == "in" && function.find("(<frozen importlib") != std::string::npos) return text + ", in an import";
-    text += (relation.empty() ? "" : ", " + relation + ' ') + function;
+    text += relation.empty() ? function : fmt::format(", {} {}", relation, function);
     // A cell's line has its text as the place, which says more than the call in it.
     if (is_script && relation.empty() && !place.empty()) return text.append(": ").append(place);
     if (!place.empty() && relation != "in") text += " (" + place + ')';

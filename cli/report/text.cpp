@@ -49,7 +49,7 @@ std::string stack_text(Json frames, const Row& labels) {
       } else if (frame["line"] != 0) {
         text +=
             fmt::format("  {}:{}", printable(base_name(frame["file"].get<std::string>())), frame["line"].get<int>());
-      } else if (frame["module"] != "" &&
+      } else if (!frame.value("module", "").empty() &&
                  !frame["function"].get<std::string>().starts_with(frame["module"].get<std::string>() + '+')) {
         text += "  " + safe(frame["module"]);
       }

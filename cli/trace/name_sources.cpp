@@ -61,7 +61,9 @@ NameSources::Opened NameSources::open(const Binary& binary) {
   std::string problem;
   for (const fs::path& path : paths) {
     try {
-      return {std::make_unique<DebugFile>(binary, path), {}};
+      Opened opened;
+      opened.file = std::make_unique<DebugFile>(binary, path);
+      return opened;
     } catch (const std::runtime_error& error) {
       if (path == binary.path) problem = error.what();
     }

@@ -82,7 +82,7 @@ Time age_of(std::uintptr_t granule, Time now) noexcept;
 
 // Takes back what can be taken back, and returns how much that was. Splitting a page takes about half a millisecond.
 enum class Effort : bool { only_advice, split };
-std::size_t withdraw(std::uintptr_t granule, Effort effort) noexcept;
+std::size_t withdraw(std::uintptr_t start, Effort effort) noexcept;
 
 // The granules that may have a charge.
 inline constinit GranuleSet charged{};

@@ -31,7 +31,7 @@ bool may_collapse() noexcept;
 void fill(Span granules) noexcept;
 
 // For a granule whose pages are all there, which costs no memory.
-void collapse_full(std::uintptr_t granule) noexcept;
+void collapse_full(std::uintptr_t start) noexcept;
 
 // For granules that are empty or nearly so, in this direction, as far as the budget allows. Returns how many bytes that
 // was.

@@ -129,8 +129,8 @@ void note_leaving(Span span, Timing timing) noexcept {
   ranges.for_each(span, [&](const Range& range) {
     if (range.owner != Owner::shared) return;
     const Span granules = range.span.outer(huge_page_bytes);
-    const std::uintptr_t sampled =
-        granules.start + arch::cycles() / 8 % (granules.size() / huge_page_bytes) * huge_page_bytes;
+    const std::size_t count = std::max<std::size_t>(granules.size() / huge_page_bytes, 1);
+    const std::uintptr_t sampled = granules.start + arch::cycles() / 8 % count * huge_page_bytes;
     const std::size_t unused = pages::settle(granules);
     if (timing == Timing::late || !probe::is_allowed()) return;
     if (!probe::is_dense(granules.size() - unused, granules.size()) ||

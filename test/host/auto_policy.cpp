@@ -284,7 +284,8 @@ SCENARIO(auto_stops_dividing_mappings_when_there_are_very_many, {"POLICY=auto", 
   if (limit > 100'000) skip("this machine allows very many mappings");
   // Neighbours with different protections are two mappings.
   for (std::size_t i = 0; i < limit / 2; ++i)
-    mmap(nullptr, page_size, i % 2 == 0 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(mmap(nullptr, page_size, i % 2 == 0 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
+          MAP_FAILED);
   for (int i = 0; i < 5000; ++i) free(from_site<2>(40 * MiB));
   const std::size_t before = mapping_count();
   for (int i = 0; i < 20; ++i) std::memset(from_site<1>(9 * MiB), 1, 9 * MiB);

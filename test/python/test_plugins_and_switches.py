@@ -81,7 +81,7 @@ def test_nothing_claims_huge_pages_in_a_sandbox_that_ignores_advice(here):
     assert "accepts advice on huge pages and ignores it" in here.run("./sandbox", "hugefirst", "doctor")
     fill = "b = b'x' * (64 << 20); print([l for l in open('/proc/self/smaps_rollup') if 'AnonHuge' in l][0].split()[1])"
     for policy in "auto", "huge_first":
-        said = here.run("./sandbox", "hugefirst", "run", "--policy", policy, "--trace", f"./{policy}", "--", "python", "-c",
-                        fill)
+        said = here.run("./sandbox", "hugefirst", "run", "--policy", policy, "--trace", f"./{policy}", "--",
+                        "python", "-c", fill)
         assert said.startswith("0\n") and not re.search(r"[1-9]\d*%.* huge|got huge pages +[1-9]", said), said
         assert here.report(policy)["host"]["huge_allocations"] == 0
