@@ -62,8 +62,10 @@ inline void count_heap_bytes() noexcept {
   }
 }
 
-inline void count_small_allocation() noexcept {
-  if (++this_thread.counters.allocations >= allocations_in_batch || !this_thread.exit_is_watched) [[unlikely]] {
+// A long block is counted at once, as its pages are, so that the figures of a killed process agree.
+inline void count_heap_allocation(std::size_t size) noexcept {
+  if (++this_thread.counters.allocations >= allocations_in_batch || size > max_small_bytes ||
+      !this_thread.exit_is_watched) [[unlikely]] {
     flush_thread_counters();
   }
 }

@@ -108,7 +108,7 @@ add_executable(unit_tests
   host/density_test.cpp host/medium_test.cpp host/page_pool_test.cpp host/ranges_test.cpp
   gpu/block_cache_test.cpp
   hooks/rules_test.cpp
-  cli/statistics_test.cpp cli/trace_test.cpp cli/verdict_test.cpp)
+  cli/smaps_test.cpp cli/statistics_test.cpp cli/trace_test.cpp cli/verdict_test.cpp)
 target_link_libraries(unit_tests PRIVATE hugefirst_parts test_catch hugefirst_cli)
 if(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   # Nothing here starts a trace, and the optimiser warns of what would happen if one were written all the same.

@@ -127,7 +127,8 @@ void Census::add_open_files(const ProcessState& process) {
 
 std::optional<ProcessCount> Census::add(const ProcessState& process) {
   const std::string text = read_text(process.folder + "smaps");
-  if (text.empty()) return std::nullopt;
+  // That of a process which has ended meanwhile is cut short.
+  if (text.empty() || parse_number(first(read_text(process.folder + "statm"), 1)).value_or(0) == 0) return std::nullopt;
   ProcessCount count;
   for_each_mapping(text, [&](const SmapsEntry& mapping) { add_mapping(process, mapping, count); });
   add_open_files(process);

@@ -5,7 +5,7 @@
 #include <sys/types.h>
 
 #include <algorithm>
-#include <optional>
+#include <vector>
 
 #include "core/size.hpp"
 #include "core/span.hpp"
@@ -68,18 +68,20 @@ struct SmapsEntry {
 // Also for the lines of /proc/PID/maps, which have no figures.
 template <class Visit>
 void for_each_mapping(std::string_view lines, Visit visit) {
-  std::optional<SmapsEntry> entry;
+  std::vector<SmapsEntry> entries;
   while (!lines.empty()) {
     const std::string_view line = take_until(lines, "\n");
     // A key starts with a capital, and an address does not.
-    if (entry && !line.empty() && line[0] >= 'A' && line[0] <= 'Z') {
-      entry->take(line);
+    if (!entries.empty() && !line.empty() && line[0] >= 'A' && line[0] <= 'Z') {
+      entries.back().take(line);
       continue;
     }
-    if (entry) visit(*entry);
-    entry.emplace(line);
+    // The file is read in pieces. A mapping that is joined to the next between two of them is listed again.
+    const SmapsEntry entry(line);
+    while (!entries.empty() && !entry.span.empty() && entries.back().span.start >= entry.span.start) entries.pop_back();
+    entries.push_back(entry);
   }
-  if (entry) visit(*entry);
+  for (const SmapsEntry& entry : entries) visit(entry);
 }
 
 }  // namespace hf::cli

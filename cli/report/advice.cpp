@@ -29,9 +29,10 @@ Advice on_normal_pages(double bytes, const Evidence& evidence) {
   const auto main_cause =
       std::ranges::max_element(evidence.normal_page_bytes, {}, [](auto cause) { return cause.second; });
   const auto [reason, setting] = reasons[static_cast<std::size_t>(main_cause->first)];
-  return {"normal_pages",
-          fmt::format("{} of large buffers were on normal pages: {}.", bytes_text(whole(bytes)), reason),
-          std::string(setting), Space::host, Figure::normal_page_bytes};
+  return {
+      "normal_pages",
+      fmt::format("This is for speed. {} of large blocks were on normal pages: {}.", bytes_text(whole(bytes)), reason),
+      std::string(setting), Space::host, Figure::normal_page_bytes};
 }
 
 Advice on_pageable_copies(double bytes) {

@@ -129,7 +129,8 @@ int report(ReportArguments arguments) {
   if (!arguments.earlier_path.empty()) {
     // A folder that is compared with itself stands for the run before.
     std::error_code ignored;
-    const bool is_same = !job.notes.empty() && fs::equivalent(arguments.earlier_path, arguments.paths[0], ignored);
+    const bool is_same = fs::is_directory(arguments.earlier_path, ignored) &&
+                         fs::equivalent(arguments.earlier_path, arguments.paths[0], ignored);
     Job earlier = open_traces(
         find_inputs({arguments.earlier_path}, is_same ? RunChoice{false, arguments.run.number - 1} : RunChoice{}));
     read_events(earlier, tree, {arguments.range});

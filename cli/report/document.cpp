@@ -249,8 +249,9 @@ std::vector<std::string> notes_on(const Job& job, const Symbols& symbols) {
         job.processes.size() == 1 ? "The process" : fmt::format("{} of the processes", unfinished)));
   }
   if (const std::size_t lost = job.lost_children.size(); lost != 0) {
-    notes.push_back(fmt::format("{} killed, and left no trace. A forked child starts its own at its first event.",
-                                lost == 1 ? "A child was" : grouped(lost) + " children were"));
+    notes.push_back(fmt::format(
+        "{} killed, and left no trace, as a forked one does that has allocated little. The job's figures include it.",
+        lost == 1 ? "A child was" : grouped(lost) + " children were"));
   }
   for (const auto& list : {problems, symbols.problems()}) {
     notes.insert(notes.end(), list.begin(),

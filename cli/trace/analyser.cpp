@@ -290,7 +290,8 @@ class Analyser {
   void judge_if_unmeasured(const Details& details) {
     const trace::Attributes& attributes = details.allocation.attributes;
     if (attributes.space == HUGEFIRST_HOST && !details.was_measured && (attributes.flags & HUGEFIRST_BLOCK_HUGE) == 0) {
-      count_normal_pages(details, static_cast<double>(details.block.size));
+      const auto size = static_cast<double>(details.block.size);
+      if (2 * details.untouched_bytes <= size) count_normal_pages(details, size - details.untouched_bytes);
     }
   }
 

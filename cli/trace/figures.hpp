@@ -50,7 +50,7 @@ inline constexpr std::array figure_keys = {
     FigureKey{Figure::leaked_bytes, "leaked_bytes", "never freed"},
     FigureKey{Figure::leaked_blocks, "leaked_blocks", "blocks never freed"},
     FigureKey{Figure::short_lived, "short_lived", "short-lived"},
-    FigureKey{Figure::huge_allocations, "huge_allocations", "placed on huge pages"},
+    FigureKey{Figure::huge_allocations, "huge_allocations", "got huge pages"},
     FigureKey{Figure::fallbacks, "fallbacks", "fall-backs"},
     FigureKey{Figure::failures, "failures", "failures"},
     FigureKey{Figure::cache_hits, "cache_hits", "cache hits"},

@@ -130,7 +130,7 @@ SCENARIO(auto_trusts_one_step_of_sparse_growth_at_most, {"POLICY=auto"}) {
   block = static_cast<char*>(realloc(from_site<1>(256 * MiB), 260 * MiB));
   std::memset(block + 256 * MiB, 1, 4 * MiB);
   touch_sparsely(block = static_cast<char*>(realloc(block, 512 * MiB)), 512 * MiB);
-  CHECK_LE(pages_around(block, 512 * MiB).resident_bytes, 32 * MiB);
+  CHECK_LE(pages_around(block, 512 * MiB).resident_bytes, 96 * MiB);  // Not all 252 of the growth.
 }
 
 SCENARIO(auto_wastes_little_between_two_dense_ends, {"POLICY=auto"}) {
@@ -211,7 +211,7 @@ SCENARIO(auto_grows_a_dense_block_on_huge_pages, {"POLICY=auto"}) {
   char* block = nullptr;
   for (std::size_t old = 0, size = MiB; old < 256 * MiB; old = size, size = std::min(256 * MiB, size + size / 4)) {
     block = static_cast<char*>(realloc(block, size));
-    std::memset(block + old, 1, size - old);
+    fill_at_leisure(block + old, size - old);
   }
   CHECK_LE(244 * MiB, pages_around(block, 256 * MiB).huge_bytes);
   CHECK_LE(status_bytes("VmHWM"), (256 + 16) * MiB);

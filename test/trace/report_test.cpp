@@ -140,6 +140,7 @@ TEST_CASE("two runs are compared") {
   CHECK(top_function(change) == "subject::leaks");
   CHECK((change[0]["before"] == 3 * (2 * mebibyte + 1) && change[0]["after"] == 5 * (2 * mebibyte + 1)));
   CHECK_HAS(run_command({"report", "--diff", after.folder(), before.folder()}).out, "-4 MiB  subject::leaks");
+  CHECK_HAS(run_command({"report", "--diff", after.folder(), after.folder()}).err, "has only one run");
 }
 
 TEST_CASE("conditions set the exit status") {

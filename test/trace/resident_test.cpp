@@ -140,6 +140,14 @@ TEST_CASE("a job that is cancelled long after its last event has its time and it
   CHECK(process["peak_huge_bytes"] >= 48 * mebibyte);
 }
 
+TEST_CASE("the statistics of a killed process have all its long blocks") {
+  const TemporaryFolder folder;
+  run_command(
+      {"run", "--stats", folder / "s.json", built("test/trace_subjects"), "--body", "is_killed_after_long_blocks"});
+  const Json host = Json::parse(read_file(folder / "s.json"))["host"];
+  CHECK((host["allocations"] >= 100 && host["allocations"] >= host["huge_allocations"]));
+}
+
 TEST_CASE("a site that rests on one sample shows that, and does not lead") {
   hf::cli::CallTree tree;
   hf::cli::Symbols symbols(tree);

@@ -281,6 +281,11 @@ HELPER(fills) {
   munmap(start, size);
 }
 
+HELPER(is_killed_after_long_blocks) {
+  for (int i = 0; i < 100; ++i) touched(2 * MiB);
+  raise(SIGKILL);
+}
+
 HELPER(is_cancelled) {
   need_thp();
   touched(64 * MiB);
