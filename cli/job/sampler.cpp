@@ -95,9 +95,9 @@ void JobSampler::update(Followed& process, const ProcessState& state, std::uint6
     seen.is_untraced = seen.is_untraced || (!has_trace && machine::start_ticks(state.pid) == state.start_ticks);
   }
   if (const auto growth = saturating_minus(state.resident_bytes(), before.resident_bytes()); growth > 4 * MiB) {
-    process.held_share = 1 - std::min(static_cast<double>(saturating_minus(state.file_bytes, before.file_bytes)) /
-                                          static_cast<double>(growth),
-                                      1.0);
+    // The first few mebibytes of files are its libraries, and say nothing of how it goes on.
+    const auto in_files = saturating_minus(state.file_bytes, std::max(before.file_bytes, slight_bytes));
+    process.held_share = 1 - std::min(static_cast<double>(in_files) / static_cast<double>(growth), 1.0);
   }
   seen.is_forked = state.is_forked;
   seen.last_microseconds = now;

@@ -111,7 +111,7 @@ SCENARIO(a_miss_does_not_ask_how_much_is_free, {""}) {
   use_device();
   for (int i = 0; i < 200; ++i) device_block(4 * MiB);
   for (std::size_t i = 1; i < 200; ++i) CU(cuMemFree(device_block(i * 512)));
-  CHECK_LE(fake_cuda_calls("cuMemGetInfo_v2"), 1);
+  CHECK_LE(fake_cuda_calls("cuMemGetInfo_v2"), 20);  // Of 400 misses. The cache's own thread asks every 50 ms.
 }
 
 SCENARIO(newer_kinds_of_capture_and_context_stop_our_waits, {""}) {
