@@ -126,7 +126,7 @@ Result conclude(int status, const hugefirst_request& asked, hugefirst_block& blo
   } else if (space != Space::host || asked.size > max_small_bytes) {
     count(space, Counter::allocations);
   } else if (counts_small_blocks) {
-    count_heap_allocation(asked.size);
+    count_small_allocation();
   }
   return {status, release_chain};
 }

@@ -62,10 +62,8 @@ inline void count_heap_bytes() noexcept {
   }
 }
 
-// A long block is counted at once, as its pages are, so that the figures of a killed process agree.
-inline void count_heap_allocation(std::size_t size) noexcept {
-  if (++this_thread.counters.allocations >= allocations_in_batch || size > max_small_bytes ||
-      !this_thread.exit_is_watched) [[unlikely]] {
+inline void count_small_allocation() noexcept {
+  if (++this_thread.counters.allocations >= allocations_in_batch || !this_thread.exit_is_watched) [[unlikely]] {
     flush_thread_counters();
   }
 }

@@ -118,8 +118,9 @@ void make_room(std::size_t bytes, const medium::Arena* grower) noexcept {
 }
 
 std::size_t make_way(std::size_t bytes) noexcept {
-  const std::size_t over = saturating_minus(held_bytes(), budget::size_bytes() / tuning::idle_divisor);
-  return bytes == 0 || over == 0 ? 0 : give_back(std::min(bytes, over), nullptr);
+  const std::size_t held = bytes != 0 ? resident_part_of(held_bytes()) : 0;
+  const std::size_t over = saturating_minus(held, budget::size_bytes() / tuning::idle_divisor);
+  return over == 0 ? 0 : give_back(std::min(bytes, over), nullptr);
 }
 
 bool has_room_to_make(std::size_t bytes) noexcept {

@@ -31,9 +31,7 @@ extern "C" {
 void* hugefirst_heap_malloc_missed(std::size_t size) {
   void* const block = heap::allocate_past_cache(size);
   if (block == nullptr) return try_again_or_fail(size);
-  // With statistics, the entry has counted it.
-  if (size > max_small_bytes && !this_thread.is_reentrant)
-    counts_small_blocks ? flush_thread_counters() : count_heap_allocation(size);
+  if (size > max_small_bytes && !counts_small_blocks && !this_thread.is_reentrant) count_small_allocation();
   return block;
 }
 

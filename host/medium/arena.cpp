@@ -143,6 +143,8 @@ Arena::Made Arena::add(Chunks::Order order, std::size_t old_size, host::Fill fil
   if (made.chunk == nullptr) return made;
   count_in(*made.chunk);
   if (is_long(*made.chunk)) {
+    // Its pages are counted at once, and the figures of a killed process have to agree.
+    if (counts_small_blocks && this_thread.exit_is_watched) flush_thread_counters();
     if (is_huge(made.chunk->block())) count_placement(Space::host, HUGEFIRST_BLOCK_HUGE);
     if (2 * made.clean.size() < order.size) count(Space::host, Counter::cache_hits);
   }

@@ -21,7 +21,7 @@ constexpr std::size_t min_roomy_bytes = 16 * KiB;
 
 void* counted(void* block, std::size_t size) noexcept {
   if ((counts_small_blocks || size > max_small_bytes) && block != nullptr && !this_thread.is_reentrant)
-    count_heap_allocation(size);
+    count_small_allocation();
   return block;
 }
 

@@ -35,8 +35,7 @@ template <class Call>
   const bool is_counted = !fast_path::is_direct(size);
   if (is_counted && !fast_path::is_direct_once_counted(size)) return nullptr;
   void* const block = call();
-  if ((is_counted || size > max_small_bytes) && block != nullptr && !this_thread.is_reentrant)
-    count_heap_allocation(size);
+  if ((is_counted || size > max_small_bytes) && block != nullptr && !this_thread.is_reentrant) count_small_allocation();
   return block;
 }
 
