@@ -110,6 +110,10 @@ eventually all_hold killed.out
 eventually holds killed-traces "$counts_once"
 eventually holds killed-stats "$counts_once"
 kill -KILL "$(<node2.pid)"
+# mpirun ends the other node's ranks, and then may wait for its dead daemons for ever.
+has_no_ranks() { ! pgrep --runstates D,R,S -x 'hugefirst|window'; }
+eventually has_no_ranks
+pkill -KILL -x mpirun || true
 ! wait "$launcher" || fail 'mpirun notices a dead node'
 holds killed-stats "$counts_once and [e['ending'] for e in p if e['hostname'] == 'n2'] == ['unfinished'] * 2" || fail 'a killed node leaves its statistics'
 holds killed-traces "$counts_once and any('on n2' in line and 'nothing saw' in line for line in r['opening'])" || fail 'a killed node is named'
