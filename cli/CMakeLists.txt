@@ -30,8 +30,8 @@ endif()
 add_compile_options($<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 add_library(hugefirst_cli STATIC
-  job/census.cpp job/cgroup.cpp job/copies.cpp job/members.cpp job/node_record.cpp job/process_table.cpp
-  job/sampler.cpp
+  job/census.cpp job/cgroup.cpp job/cgroup_figure.cpp job/copies.cpp job/members.cpp job/node_record.cpp
+  job/process_table.cpp job/sampler.cpp
   launch/child.cpp launch/preflight.cpp launch/preload.cpp launch/settings.cpp launch/signal_probe.cpp
   launch/timed_run.cpp
   statistics/files.cpp statistics/resident_peaks.cpp

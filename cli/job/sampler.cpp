@@ -20,8 +20,8 @@ constexpr int pause_per_look = 500, time_per_census = 300;
 // CPU time that a census may save up, and borrow when the job may be at a new peak.
 constexpr std::chrono::nanoseconds max_balance = 20ms, max_debt = 100ms;
 
-// Others in a cgroup may hold this much, as a shell does, and the job still has it to itself.
-constexpr std::uint64_t slight_bytes = 8 * MiB;
+// The first pages of files that a process maps are its libraries, and say nothing of how it goes on.
+constexpr std::uint64_t library_bytes = 8 * MiB;
 
 // A smaller process is not missed in a report.
 constexpr std::uint64_t min_untraced_bytes = 4 * MiB;
@@ -52,9 +52,9 @@ JobSampler::JobSampler(ProcessTable& table, const Options& options, NodeRecord e
   record_.hostname = host_name();
   for (const SeenProcess& process : record_.processes)
     highest_peak_bytes_ = std::max(highest_peak_bytes_, process.peak_bytes);
-  if (record_.peak.is_from_cgroup) return;
-  const auto others = others_in_cgroup({});
-  if (!others || cgroup_.held_bytes(0) > *others + slight_bytes) used_cgroup_ = cgroup_.folder();
+  // A cgroup that is empty now can be trusted with whatever the job does before the first look.
+  cgroup_figure_.held_bytes(cgroup_, table_, now_);
+  if (record_.peak.is_from_cgroup) cgroup_figure_.trust(cgroup_);
 }
 
 JobSampler::Followed& JobSampler::follow(const ProcessState& state, std::uint64_t now) {
@@ -95,8 +95,7 @@ void JobSampler::update(Followed& process, const ProcessState& state, std::uint6
     seen.is_untraced = seen.is_untraced || (!has_trace && machine::start_ticks(state.pid) == state.start_ticks);
   }
   if (const auto growth = saturating_minus(state.resident_bytes(), before.resident_bytes()); growth > 4 * MiB) {
-    // The first few mebibytes of files are its libraries, and say nothing of how it goes on.
-    const auto in_files = saturating_minus(state.file_bytes, std::max(before.file_bytes, slight_bytes));
+    const auto in_files = saturating_minus(state.file_bytes, std::max(before.file_bytes, library_bytes));
     process.held_share = 1 - std::min(static_cast<double>(in_files) / static_cast<double>(growth), 1.0);
   }
   seen.is_forked = state.is_forked;
@@ -214,32 +213,10 @@ void JobSampler::take_census(const std::vector<const ProcessState*>& alive) {
 // That of the largest process, since a job may have been started through a command that makes one.
 void JobSampler::choose_cgroup(const std::vector<const ProcessState*>& alive) {
   cgroup_ = Cgroup((*std::ranges::max_element(alive, {}, &ProcessState::anonymous_bytes))->pid);
-  strangers_bytes_.clear();
   static const std::uint64_t machine_bytes = field_in(read_text("/proc/meminfo"), "MemTotal");
   if (cgroup_.folder().empty() && record_.limit_bytes != 0) return;
   record_.has_cgroup_limit = cgroup_.limit_bytes() < machine_bytes;
   record_.limit_bytes = std::min(cgroup_.limit_bytes(), machine_bytes);
-}
-
-// What the other processes there hold. Nothing unless they are slight, and nearly all of the job is there.
-std::optional<std::uint64_t> JobSampler::others_in_cgroup(const std::vector<const ProcessState*>& alive) {
-  if (cgroup_.folder() == used_cgroup_) return std::nullopt;
-  const std::vector<std::uint64_t> pids = cgroup_.pids();
-  // Each rank has two of ours beside it.
-  if (pids.empty() || pids.size() > 3 * alive.size() + 16) return std::nullopt;
-  std::uint64_t others = 0, inside = 0;
-  for (const std::uint64_t pid : pids) {
-    if (const auto member = followed_.find(pid); member != followed_.end()) {
-      inside += member->second.own_bytes;
-      continue;
-    }
-    const auto [stranger, is_new] = strangers_bytes_.try_emplace(pid);
-    const ProcessState* const state = is_new ? table_.find(pid) : nullptr;
-    if (state != nullptr) stranger->second = state->anonymous_bytes + state->page_table_bytes;
-    others += stranger->second;
-  }
-  const std::uint64_t slight = std::max(slight_bytes, inside / 10);
-  return others <= slight && now_.private_bytes <= inside + slight_bytes ? std::optional(others) : std::nullopt;
 }
 
 void JobSampler::add_up(const std::vector<const ProcessState*>& alive) {
@@ -258,9 +235,9 @@ void JobSampler::add_up(const std::vector<const ProcessState*>& alive) {
   }
   now_.bytes = now_.private_bytes + now_.shared_bytes + now_.page_table_bytes;
   // A cgroup has no charge for hugetlb pages.
-  const auto others = hugetlb_bytes == 0 ? others_in_cgroup(alive) : std::nullopt;
-  now_.is_from_cgroup = others.has_value();
-  if (others) now_.bytes = saturating_minus(cgroup_.held_bytes(now_.page_table_bytes), *others);
+  const auto figure = hugetlb_bytes == 0 ? cgroup_figure_.held_bytes(cgroup_, table_, now_) : std::nullopt;
+  now_.is_from_cgroup = figure.has_value();
+  now_.bytes = figure.value_or(now_.bytes);
 }
 
 // The latest of the highest moments stands for the peak, since a census may have come only after the rise.

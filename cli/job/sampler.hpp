@@ -7,7 +7,7 @@
 #include <chrono>
 
 #include "cli/job/census.hpp"
-#include "cli/job/cgroup.hpp"
+#include "cli/job/cgroup_figure.hpp"
 #include "cli/job/members.hpp"
 
 namespace hf::cli {
@@ -59,7 +59,6 @@ class JobSampler {
   std::uint64_t unseen_bytes(const std::vector<const ProcessState*>& alive) const;
   void take_census(const std::vector<const ProcessState*>& alive);
   void choose_cgroup(const std::vector<const ProcessState*>& alive);
-  std::optional<std::uint64_t> others_in_cgroup(const std::vector<const ProcessState*>& alive);
   void add_up(const std::vector<const ProcessState*>& alive);
   void consider(const JobMoment& moment);
   void consider_with_more(JobMoment moment, std::uint64_t pid, std::uint64_t bytes);
@@ -78,8 +77,7 @@ class JobSampler {
   bool has_census_ = false;
 
   Cgroup cgroup_;
-  std::string used_cgroup_;  // The folder of one that held memory before the job began.
-  std::map<std::uint64_t, std::uint64_t> strangers_bytes_;
+  CgroupFigure cgroup_figure_;
 
   std::chrono::steady_clock::time_point began_ = std::chrono::steady_clock::now(), looked_at_ = began_,
                                         counted_at_ = began_;

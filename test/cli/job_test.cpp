@@ -128,6 +128,23 @@ TEST_CASE("a job in a cgroup of its own has the cgroup's figure, and a kill for 
   CHECK_HAS(in_cgroup(cgroup, with_job({"run"}, "starved")).err, "as the kernel ran out of memory");
 }
 
+TEST_CASE("what someone else puts in the job's cgroup is not the job's") {
+  const Cgroup cgroup(Cgroup::Version::any);
+  const TemporaryFolder folder;
+  const std::string file = "/dev/shm/hugefirst-test-" + std::to_string(getpid());
+  const std::string fill = "head -c 60M /dev/zero >" + file;
+  const std::string beside =
+      GENERATE_COPY(as<std::string>{}, fill, "(sleep 0.3; " + fill + ") & :", "(sleep 0.3; " + fill + "; sleep 1) & :",
+                    R"((sleep 0.3; exec python3 -c 'a = b"x" * (24 << 20)') & :)");
+  Words words = command(with_job({"trace", "-o", folder / "t"}, "idle"));
+  words.insert(words.begin(),
+               {"sh", "-c", R"(echo $$ >"$0/cgroup.procs"; )" + beside + R"(; "$@"; wait)", cgroup.path()});
+  const Outcome outcome = run(words, "bare");
+  CHECK(std::filesystem::remove(file) == contains(beside, file));
+  CAPTURE(beside, outcome.err);
+  check_near(job_report(folder / "t")["resident"]["job"]["peak_bytes"], std::stod(outcome.out));
+}
+
 TEST_CASE("a report is of a folder's latest run, unless another is chosen") {
   const TemporaryFolder folder;
   for (const char* const size : {"bs=40M", "bs=20M"})
