@@ -259,11 +259,14 @@ void JobSampler::consider(const JobMoment& moment) {
   }
 }
 
-void JobSampler::consider_with_more(JobMoment moment, std::uint64_t pid, std::uint64_t bytes) {
+// For a peak of one process that no look has seen. It may have mapped the job's shared memory, which is counted
+// already, and lost it again, as every process does when another collapses those pages.
+void JobSampler::consider_with_more(JobMoment moment, const ProcessState& state, std::uint64_t bytes) {
+  bytes = saturating_minus(bytes, saturating_minus(moment.shared_bytes, state.shared_bytes));
   if (moment.is_from_cgroup) bytes = std::min(bytes, saturating_minus(cgroup_.limit_bytes(), moment.bytes));
   moment.bytes += bytes;
   moment.private_bytes += bytes;
-  for (ProcessShare& process : moment.processes) process.bytes += process.pid == pid ? bytes : 0;
+  for (ProcessShare& process : moment.processes) process.bytes += process.pid == state.pid ? bytes : 0;
   consider(moment);
 }
 
@@ -305,7 +308,7 @@ std::chrono::nanoseconds JobSampler::look() {
     const std::uint64_t risen = saturating_minus(now_.bytes + own_fall, before.bytes + own);
     JobMoment brief = now_;
     brief.microseconds = before.microseconds != 0 ? before.microseconds + (now - before.microseconds) / 2 : now;
-    consider_with_more(std::move(brief), brief_pid, saturating_minus(brief_bytes, risen));
+    consider_with_more(std::move(brief), followed_.at(brief_pid).state, saturating_minus(brief_bytes, risen));
   }
   consider(now_);
 
@@ -329,7 +332,7 @@ void JobSampler::note_final_peak(std::uint64_t bytes) {
   // In the place of the look that found it gone.
   const Series::Point last = record_.held.points.back();
   if (last.microseconds > moment.microseconds) record_.held.points.pop_back();
-  consider_with_more(std::move(moment), process.state.pid, static_cast<std::uint64_t>(process.held_share * growth));
+  consider_with_more(std::move(moment), process.state, static_cast<std::uint64_t>(process.held_share * growth));
   record_.held.add(last.microseconds, last.bytes, job_points);
 }
 

@@ -61,7 +61,7 @@ class JobSampler {
   void choose_cgroup(const std::vector<const ProcessState*>& alive);
   void add_up(const std::vector<const ProcessState*>& alive);
   void consider(const JobMoment& moment);
-  void consider_with_more(JobMoment moment, std::uint64_t pid, std::uint64_t bytes);
+  void consider_with_more(JobMoment moment, const ProcessState& state, std::uint64_t bytes);
 
   ProcessTable& table_;
   const bool is_traced_;

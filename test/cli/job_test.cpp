@@ -49,7 +49,8 @@ Outcome in_cgroup(const Cgroup& cgroup, Words words) {
 }  // namespace
 
 TEST_CASE("a job's peak counts each page once, in statistics and traces") {
-  const std::string name = GENERATE("reading", "idle", "alike", "sharing", "system_v", "batches", "unmapped");
+  const std::string name =
+      GENERATE("reading", "idle", "alike", "sharing", "remapping", "system_v", "batches", "unmapped");
   const TemporaryFolder folder;
   const Outcome outcome = hugefirst(with_job({"run", "--stats", folder / "s/", "--trace", folder / "t"}, name));
   CAPTURE(name, outcome.err);

@@ -69,6 +69,20 @@ def sharing():
     with_workers(8, lambda: sum(memory[::4096]), len(memory))
 
 
+def remapping():
+    """Its workers' resident peaks are of pages that the job has anyway."""
+    descriptor = os.memfd_create("table")
+    for _ in range(100):
+        os.write(descriptor, bytes(MIB))
+    time.sleep(0.1)
+
+    def read():
+        with mmap.mmap(descriptor, 0) as memory:
+            sum(memory[::4096])
+
+    with_workers(2, read, 100 * MIB)
+
+
 def system_v():
     libc = ctypes.CDLL(None)
     libc.shmat.restype = ctypes.c_void_p

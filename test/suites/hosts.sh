@@ -100,7 +100,7 @@ mpi() {
     "$hugefirst" run --stats "$1-stats/" --trace "$1-traces" -- ./window "$2" >"$1.out" 2>&1
 }
 all_hold() { [[ $(grep -c holding "$1") == 4 ]]; }
-counts_once="sorted(n) == ['n1', 'n2'] and all(128 <= mib < 192 for mib in n.values())"
+counts_once="sorted(n) == ['n1', 'n2'] and all(128 <= mib < 160 for mib in n.values())"
 
 boot 1
 boot 2
