@@ -2,6 +2,7 @@
 
 #include <sys/auxv.h>
 
+#include "core/trace_process.hpp"
 #include "os/descriptors.hpp"
 #include "os/machine.hpp"
 #include "runtime/config.hpp"
@@ -29,21 +30,22 @@ int make_path_stem(Writer& path) noexcept {
   return begin_own_file(program.data(), identity, path);
 }
 
-void describe(Output& out) noexcept {
+void describe(std::uint64_t start_microseconds, Output& out) noexcept {
   const Identity identity = process::identity();
-  out.number(identity.pid);
-  out.number(static_cast<std::uint64_t>(os::call(SYS_getppid)));
-  out.number(machine::start_ticks());
-  out.number(process::place() ? identity.rank + 1 : 0);
-  out.number(os::microseconds_since_1970());
-  out.number(settings.sample_bytes);
-  out.number(config.threshold_bytes);
-  out.text(identity.hostname);
-  out.text(program.data());
-  out.text(command);
-  out.text(settings.run);
-  for (const BatchField& field : batch_fields) out.number((identity.job.*field.member).value_or(UINT64_MAX) + 1);
-  out.number(settings.is_late ? 1 : 0);
+  ProcessSegment{.pid = identity.pid,
+                 .parent_pid = static_cast<std::uint64_t>(os::call(SYS_getppid)),
+                 .start_ticks = machine::start_ticks(),
+                 .rank = process::place() ? std::optional<std::uint64_t>(identity.rank) : std::nullopt,
+                 .start_microseconds = start_microseconds,
+                 .sample_bytes = settings.sample_bytes,
+                 .threshold_bytes = config.threshold_bytes,
+                 .hostname = identity.hostname,
+                 .program = program.data(),
+                 .command = command,
+                 .run = settings.run,
+                 .job = identity.job,
+                 .is_late = settings.is_late}
+      .write(out);
 }
 
 }  // namespace hf::trace::description

@@ -16,6 +16,6 @@ void remember() noexcept;
 int make_path_stem(Writer& path) noexcept;
 
 // The payload of the process segment.
-void describe(Output& out) noexcept;
+void describe(std::uint64_t start_microseconds, Output& out) noexcept;
 
 }  // namespace hf::trace::description

@@ -187,7 +187,9 @@ Bytes process_segment() noexcept { return {state->process_segment.data(), state-
 
 int begin(const os::File& file) noexcept {
   Output out{state->process_segment.data()};
-  description::describe(out);
+  // A report lines the processes up by these two, so nothing slow may come between them.
+  state->start = os::monotonic_time();
+  description::describe(os::microseconds_since_1970(), out);
   const std::size_t size = state->process_bytes = static_cast<std::size_t>(out.cursor - state->process_segment.data());
   state->inode = inode_of(file);
   int error = adopt(file, state->header = header_for(sizeof(FileHeader) + whole_bytes(size)), state->mapped_header);
@@ -266,7 +268,6 @@ int create() noexcept {
     return error;
   }
   state->pid = os::call(SYS_getpid);
-  state->start = os::monotonic_time();
   int error = EEXIST;
   while (error == EEXIST) {
     Writer path(state->path);

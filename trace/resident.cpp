@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/stack_guards.hpp"
 #include "core/text.hpp"
 #include "os/descriptors.hpp"
 #include "os/file.hpp"
@@ -57,22 +58,17 @@ std::size_t bytes_in(const os::File& pagemap, Span span) noexcept {
 StaticAndStacks static_and_stacks(bool (*is_programs)(Span) noexcept) noexcept {
   if (!os::may_open_files()) return os::with_own_descriptors([&] { return static_and_stacks(is_programs); });
   const os::File pagemap = machine::open_pagemap();
-  constexpr std::size_t max_guard_bytes = 64 * KiB, glibc_arena_bytes = 64 * MiB;
   StaticAndStacks found;
-  std::uintptr_t guard_end = 0;
-  Span previous;
+  StackGuards guards;
   for_each_line("/proc/thread-self/maps", [&](std::string_view line) {
     const std::uintptr_t start = parse_hexadecimal(take_until(line, "-"));
     const Span span = {start, parse_hexadecimal(take_until(line, " "))};
     const bool is_anonymous = line.find('/') == std::string_view::npos;
-    // The unused end of a nearly full arena of glibc's looks like a stack's guard.
-    const bool ends_arena = previous.end == start && (previous.start | span.end) % glibc_arena_bytes == 0;
-    previous = span;
-    if (line.starts_with("---p") && is_anonymous && span.size() <= max_guard_bytes && !ends_arena) guard_end = span.end;
+    const bool is_guarded = guards.next_is_stack(span, line.starts_with("---p") && is_anonymous);
     if (!line.starts_with("rw") || line[3] != 'p') return;
     if (const auto module = loader::module_of(span.data())) {
       found.static_bytes += bytes_in(pagemap, span & Span{0, round_up(module->span.end, page_bytes)});
-    } else if (line.ends_with("[stack]") || (is_anonymous && start == guard_end && !is_programs(span))) {
+    } else if (line.ends_with("[stack]") || (is_anonymous && is_guarded && !is_programs(span))) {
       found.stack_bytes += bytes_in(pagemap, span);
     }
   });

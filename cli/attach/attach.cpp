@@ -25,14 +25,6 @@ using Clock = std::chrono::steady_clock;
 // A new process may not have loaded the library yet.
 constexpr int max_attempts = 8;
 
-// The last number of a line of /proc/PID/status, or 0.
-std::uint64_t last_in_status(std::uint64_t pid, std::string_view key) {
-  const std::string status = read_text(fmt::format("/proc/{}/status", pid));
-  std::string_view line = after(status, status.find(fmt::format("\n{}:", key)));
-  line = first(line, line.find('\n', 1));
-  return parse_number(after(line, line.rfind('\t') + 1)).value_or(0);
-}
-
 struct Member {
   std::optional<RemoteProcess> remote;
   std::uint64_t own_pid = 0;  // As it sees it, in a container.
@@ -110,19 +102,16 @@ class Attachment {
       const auto found = open_by_pid.find(seen.pid);
       if (found != open_by_pid.end() && is_alive) std::ranges::for_each(found->second, mark_detached);
       if (found != open_by_pid.end() || !was_asked) continue;
-      traces.files.push_back(write_empty_trace(folder_, {seen.pid,
-                                                         seen.parent_pid,
-                                                         seen.start_ticks,
-                                                         {},
-                                                         member.asked_microseconds,
-                                                         0,
-                                                         0,
-                                                         record.hostname,
-                                                         seen.program,
-                                                         run_,
-                                                         seen.command,
-                                                         {},
-                                                         true}));
+      const std::string command = fmt::format("{}", fmt::join(seen.command, std::string_view("\0", 1)));
+      traces.files.push_back(write_empty_trace(folder_, {.pid = seen.pid,
+                                                         .parent_pid = seen.parent_pid,
+                                                         .start_ticks = seen.start_ticks,
+                                                         .start_microseconds = member.asked_microseconds,
+                                                         .hostname = record.hostname,
+                                                         .program = seen.program,
+                                                         .command = command,
+                                                         .run = run_,
+                                                         .is_late = true}));
     }
     save(record);
     return traces;

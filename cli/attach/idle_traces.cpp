@@ -4,23 +4,16 @@
 #include <cstring>
 
 #include "cli/common/failure.hpp"
-#include "core/trace_codec.hpp"
+#include "core/trace_format.hpp"
 #include "os/file.hpp"
 #include "os/path_template.hpp"
 
 namespace hf::cli {
 
-std::filesystem::path write_empty_trace(const std::filesystem::path& folder, const ProcessIdentity& identity) {
-  const std::string command = fmt::format("{}", fmt::join(identity.command, std::string_view("\0", 1)));
-  std::vector<std::uint8_t> payload(command.size() + 2 * KiB);
+std::filesystem::path write_empty_trace(const std::filesystem::path& folder, const trace::ProcessSegment& identity) {
+  std::vector<std::uint8_t> payload(identity.command.size() + 2 * KiB);
   trace::Output out{payload.data()};
-  for (const std::uint64_t number :
-       {identity.pid, identity.parent_pid, identity.start_ticks, 0UL, identity.start_microseconds, 0UL, 0UL}) {
-    out.number(number);
-  }
-  for (const std::string& text : {identity.hostname, identity.program, command, identity.run}) out.text(text);
-  for (std::size_t i = 0; i < batch_fields.size(); ++i) out.number(0);
-  out.number(1);
+  identity.write(out);
   payload.resize(round_up(static_cast<std::size_t>(out.cursor - payload.data()), 8));
   constexpr auto kind = trace::SegmentKind::process;
   const trace::SegmentHeader segment{kind, static_cast<std::uint32_t>(payload.size()),

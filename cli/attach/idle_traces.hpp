@@ -3,12 +3,12 @@
 
 #include <filesystem>
 
-#include "cli/trace/trace_file.hpp"
+#include "core/trace_process.hpp"
 
 namespace hf::cli {
 
 // A trace with no events. Returns its path.
-std::filesystem::path write_empty_trace(const std::filesystem::path& folder, const ProcessIdentity& identity);
+std::filesystem::path write_empty_trace(const std::filesystem::path& folder, const trace::ProcessSegment& identity);
 
 // Says in its header that an open trace was ended on request.
 void mark_detached(const std::filesystem::path& trace);

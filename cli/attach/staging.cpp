@@ -35,11 +35,9 @@ Staging::Folder::Folder(const std::string& root)
 }
 
 std::string Staging::folder_for(std::uint64_t pid) {
-  const std::string process = fmt::format("/proc/{}", pid), status = read_text(process + "/status");
+  const std::string process = fmt::format("/proc/{}", pid);
   // The last of its four is the one for files.
-  std::string_view users = after(status, status.find("\nUid:") + 1);
-  users = take_until(users, "\n");
-  const std::pair key(view_of_files(process), parse_number(after(users, users.rfind('\t') + 1)).value_or(geteuid()));
+  const std::pair key(view_of_files(process), last_in_status(pid, "Uid"));
   if (key.first == view_of_files("/proc/self") && key.second == geteuid()) return output_;
   try {
     const auto [entry, is_new] = folders_.try_emplace(key, process + "/root");

@@ -46,6 +46,13 @@ std::uint64_t field_in(std::string_view lines, std::string_view name) {
   return 0;
 }
 
+std::uint64_t last_in_status(std::uint64_t pid, std::string_view key) {
+  const std::string status = read_text(fmt::format("/proc/{}/status", pid));
+  std::string_view line = after(status, status.find(fmt::format("\n{}:", key)));
+  line = first(line, line.find('\n', 1));
+  return parse_number(after(line, line.rfind('\t') + 1)).value_or(0);
+}
+
 void ProcessTable::begin_look() {
   std::erase_if(entries_, [&](const auto& entry) { return entry.second.look != look_; });
   ++look_;

@@ -15,6 +15,9 @@ std::string read_text(const std::string& path);
 // The value of "NAME: 12 kB" or "NAME 12" among such lines, or 0.
 std::uint64_t field_in(std::string_view lines, std::string_view name);
 
+// The last number of a line of /proc/PID/status, or 0.
+std::uint64_t last_in_status(std::uint64_t pid, std::string_view key);
+
 struct ProcessState {
   std::uint64_t pid = 0, parent_pid = 0, start_ticks = 0, faults = 0;
   bool is_forked = false;  // It has not called exec since.

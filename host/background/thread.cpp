@@ -182,7 +182,7 @@ class ThreadRun {
   void collapse() noexcept {
     const nanoseconds cpu_time = os::cpu_time_of_thread();
     const auto result = shared::follower::collapse(pagemap_, os::monotonic_time() + 1ms) ? follower::Collapsed::some
-                        : machine::can_collapse() && charges::to_collapse.first_in(everywhere) != 0
+                        : charges::to_collapse.first_in(everywhere) != 0 && machine::can_collapse()
                             ? follower::collapse(pagemap_, os::monotonic_time() + 1ms)
                             : follower::Collapsed::all;
     const nanoseconds now = os::monotonic_time(), busy = os::cpu_time_of_thread() - cpu_time;

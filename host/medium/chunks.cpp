@@ -181,15 +181,18 @@ void Chunks::shrink(Chunk& chunk, std::size_t size, std::size_t surplus_bytes) n
   release(end);
 }
 
+// Of free space at the end of a mapping.
+static bool glibc_would_trim(Span free, Span clean) noexcept {
+  return free.size() - (free & clean).size() > glibc::trim_threshold_bytes.load(std::memory_order_relaxed);
+}
+
 void Chunks::release(Chunk& chunk, Span clean) noexcept {
   HF_ASSERT(!chunk.is_free && chunk.arena == arena_);
   Piece piece = piece_of(chunk, clean);
   if (!chunk.is_last && chunk.next().is_free) piece = join(piece, take(chunk.next()));
   if (chunk.previous_size != 0 && chunk.previous().is_free) piece = join(take(chunk.previous()), piece);
   if (chunk.is_apart()) chunk.start.store(0, std::memory_order_relaxed);
-  if (piece.is_last &&
-      piece.whole.size() - piece.clean.size() > glibc::trim_threshold_bytes.load(std::memory_order_relaxed))
-    piece.surplus_bytes = piece.whole.size();
+  if (piece.is_last && glibc_would_trim(piece.whole, piece.clean)) piece.surplus_bytes = piece.whole.size();
   put(piece);
 }
 
@@ -205,8 +208,8 @@ Chunks::Taken Chunks::cut_granules(Chunk& chunk, Span granules) noexcept {
   }
   if (!left.empty()) {
     // It now ends its mapping, and no later free can join it to the end of the heap.
-    const bool is_trimmed = left.size() > glibc::trim_threshold_bytes.load(std::memory_order_relaxed);
-    put({left, piece.clean, piece.previous_size, true, is_trimmed ? left.size() : rest_of_surplus});
+    put({left, piece.clean, piece.previous_size, true,
+         glibc_would_trim(left, piece.clean) ? left.size() : rest_of_surplus});
   } else if (before != nullptr) {
     before->is_last = true;
   }

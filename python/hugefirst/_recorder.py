@@ -22,6 +22,13 @@ def is_running(name: str) -> bool:
     return pid_of(name) != os.getpid() and os.path.exists(f"/proc/{pid_of(name)}")
 
 
+def is_descendant(pid: int) -> bool:
+    with suppress(OSError):
+        while pid > 1 and pid != os.getpid():
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return pid == os.getpid()
+
+
 @contextmanager
 def added_variables(variables: dict[str, str]) -> Iterator[None]:
     """Only these are put back: what the program itself sets stays."""
@@ -45,6 +52,7 @@ class Recorder:
         self._stretches, self._began = 0, 0.0
         self.folder = Path(tempfile.mkdtemp(prefix="hugefirst-")).absolute()
         self.own_trace: Path | None = None
+        self.is_alone = False  # Whether that has only the last stretch.
         self.other_traces: list[Path] = []
 
     def environment(self) -> dict[str, str]:
@@ -90,11 +98,14 @@ class Recorder:
             return {folder / name for folder in folders for name in os.listdir(folder)
                     if name.endswith(".trace") and pid_of(name) != os.getpid()}
 
-        earlier = {path for path in listed() if path.parent != self.folder or not is_running(path.name)}
+        def may_serve(path: Path) -> bool:
+            return is_running(path.name) if path.parent == self.folder else is_descendant(pid_of(path.name))
+
+        earlier = {path for path in listed() if not may_serve(path)}
         self._stretches += 1
-        is_alone = needs_lines and self._is_recording
+        self.is_alone = needs_lines and self._is_recording
         try:
-            with Region(name[-60:] if is_alone else f"{name[-60:]} ({self._stretches})") as region:
+            with Region(name[-60:] if self.is_alone else f"{name[-60:]} ({self._stretches})") as region:
                 yield region
         finally:
             if needs_lines:

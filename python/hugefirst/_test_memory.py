@@ -12,6 +12,8 @@ from ._recorder import Recorder
 from ._region import Region
 
 MOST_LINES = 5
+MANY_SITES = "--top=100"  # Earlier tests may have the largest.
+HOST_SPACES = ("host", "pinned", "mapped")
 
 
 class Limit(NamedTuple):
@@ -44,7 +46,7 @@ class Held:
     """The library has this process's figures. Only a report has those of its children, and the lines."""
 
     def __init__(self, recorder: Recorder, region: Region) -> None:
-        self._traces, self._name = recorder.traces(), region.name
+        self._traces, self._name, self._is_alone = recorder.traces(), region.name, recorder.is_alone
         self._document: dict[str, Any] | None = None
         self.host_bytes = region.peak_bytes
         self.gpu_bytes = sum(gpu.peak_bytes for gpu in region.gpus.values())
@@ -55,13 +57,26 @@ class Held:
         self.gpu_bytes += sum(gpu["tensor_peak_bytes"] or gpu["peak_bytes"] for gpu in document["device"]["gpus"]
                               if document["processes"][gpu["peak_process"]]["pid"] != os.getpid())
 
+    def _read(self, *options: str) -> dict[str, Any]:
+        made = report(self._traces, "--json", "--depth=1", *options)
+        if not made.stdout:
+            raise RuntimeError(made.stderr.strip())
+        document: dict[str, Any] = json.loads(made.stdout)
+        return document
+
     def _report(self) -> dict[str, Any]:
         if self._document is None:
-            made = report(self._traces, "--json", f"--region={self._name}", "--depth=1")
-            if not made.stdout:
-                raise RuntimeError(made.stderr.strip())
-            self._document = json.loads(made.stdout)
+            self._document = self._read(f"--region={self._name}", MANY_SITES)
         return self._document
+
+    def _held_before(self) -> list[dict[str, Any]]:
+        """The sites of what earlier tests still hold, which a trace of the whole run shows too."""
+        if self._is_alone:
+            return []
+        start = next(region["spans"][0][1] for region in self._report()["regions"] if region["name"] == self._name)
+        # The command rounds a time to a millisecond, and that must not take in the test's first blocks.
+        document = self._read(f"--to={start - 0.001:.3f}s", MANY_SITES)
+        return [site for space in HOST_SPACES for site in document[space]["sites"]["leaked"]]
 
     def breach(self, limit: Limit) -> str | None:
         judged = [("", self.host_bytes + self.gpu_bytes, limit.bytes)] if limit.gpu_bytes is None else \
@@ -75,13 +90,16 @@ class Held:
 
     def _lines(self, held: int) -> list[str]:
         document = self._report()
-        sites = [(site, "") for space in ("host", "pinned", "mapped") for site in document[space]["sites"]["peak"]]
+        sites = [(site, "") for space in HOST_SPACES for site in document[space]["sites"]["peak"]]
         for gpu in document["device"]["gpus"]:
             sites += [(site, f"  (GPU {gpu['device']})") for site in gpu.get("at_tensor_peak", gpu)["holders"]]
         by_line: dict[str, int] = {}
         for site, where in sites:
             text = site_text(site["frames"]) + where
             by_line[text] = by_line.get(text, 0) + site["peak_bytes"]
+        for site in self._held_before():
+            text = site_text(site["frames"])
+            by_line[text] = by_line.get(text, 0) - site["leaked_bytes"]
         largest = sorted(by_line.items(), key=lambda line: -line[1])[:MOST_LINES]
         lines = [f"  {size_text(count):>10}  {text}" for text, count in largest if count >= held / 100]
         children = len({process["pid"] for process in document["processes"]} - {os.getpid()})

@@ -95,7 +95,7 @@ TEST_CASE("a rank that is killed leaves its statistics, and is named") {
   }
 }
 
-TEST_CASE("a partial stands when everything is killed, and goes when the process exits") {
+TEST_CASE("partial statistics stay when everything is killed, and go when the process exits") {
   const Words program = {"/usr/bin/python3", "-c", half_huge + "time.sleep(100)"};
   for (const bool is_under_run : {true, false}) {
     const TemporaryFolder folder;

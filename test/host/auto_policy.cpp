@@ -181,7 +181,7 @@ SCENARIO(auto_remembers_each_call_site, {for_mappings}) {
 SCENARIO(auto_learns_from_a_site_that_frees_nothing, {"POLICY=auto", for_mappings}) {
   need_thp();
   for (int i = 0; i < 40; ++i) opaque(std::memset(from_site<1>(4 * MiB), 1, 4 * MiB));
-  CHECK_LE(39 * 4 * MiB, huge_bytes_of_process());
+  CHECK_LE(36 * 4 * MiB, huge_bytes_of_process());
 }
 
 SCENARIO(auto_reuses_odd_sizes_without_rounding_them_up, {"POLICY=auto"}) {

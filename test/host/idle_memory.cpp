@@ -13,7 +13,7 @@ using namespace test;
 namespace {
 
 // The last term is what this program has under glibc too, beside a burst.
-constexpr std::size_t burst_bytes = 160 * MiB, size_bytes = burst_bytes / 10 + 32 * MiB + 5 * MiB;
+constexpr std::size_t burst_bytes = 160 * MiB, allowance_bytes = burst_bytes / 10 + 32 * MiB + 5 * MiB;
 constexpr std::array sizes_of_each_kind = {std::size_t{1000}, 64 * KiB, 4000 * KiB, 40 * MiB};
 
 std::vector<char*> take_burst(std::size_t size, std::size_t touched_bytes) {
@@ -35,7 +35,7 @@ SCENARIO(one_kind_of_block_makes_way_for_the_next, {"POLICY=auto", "POLICY=norma
       burst(second);
     }
   }
-  CHECK_LE(status_bytes("VmHWM"), burst_bytes + size_bytes);
+  CHECK_LE(status_bytes("VmHWM"), burst_bytes + allowance_bytes);
 }
 
 SCENARIO(idle_workers_make_way_and_then_give_back, {"POLICY=auto"}) {
@@ -48,7 +48,7 @@ SCENARIO(idle_workers_make_way_and_then_give_back, {"POLICY=auto"}) {
     }).detach();
     is_done.wait();
   }
-  CHECK_LE(status_bytes("VmHWM"), burst_bytes + size_bytes);
+  CHECK_LE(status_bytes("VmHWM"), burst_bytes + allowance_bytes);
   burst(1000);
   CHECK(background_sees_to_it([] { return status_bytes("VmRSS") < 24 * MiB; }));
 }
@@ -66,7 +66,7 @@ SCENARIO(freed_memory_makes_way_for_the_programs_own_mappings, {"POLICY=auto", "
     void* const own = mmap(nullptr, burst_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     munmap(std::memset(own, 1, burst_bytes), burst_bytes);
   }
-  CHECK_LE(status_bytes("VmHWM"), burst_bytes + size_bytes);
+  CHECK_LE(status_bytes("VmHWM"), burst_bytes + allowance_bytes);
 }
 
 SCENARIO(used_pages_are_not_all_handed_to_sparse_blocks, {"POLICY=auto"}) {
@@ -75,7 +75,7 @@ SCENARIO(used_pages_are_not_all_handed_to_sparse_blocks, {"POLICY=auto"}) {
       burst(size);
       take_burst(size, 100);
       malloc_trim(0);
-      CHECK_LE(status_bytes("VmRSS"), size_bytes + 16 * MiB);
+      CHECK_LE(status_bytes("VmRSS"), allowance_bytes + 16 * MiB);
     };
     CHECK_EQ(in_child(dense_then_sparse), 0);
   }
@@ -120,5 +120,5 @@ SCENARIO(discarded_pages_come_back_as_normal_ones, {"POLICY=auto"}) {
       for (std::size_t at = 0; at < size; at += MiB) opaque(block)[at] = 1;
     }
   }
-  CHECK_LE(status_bytes("VmRSS"), size_bytes);  // On huge pages they would take 320 MiB.
+  CHECK_LE(status_bytes("VmRSS"), allowance_bytes);  // On huge pages they would take 320 MiB.
 }

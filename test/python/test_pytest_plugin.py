@@ -45,6 +45,7 @@ SUITE = """
     @pytest.fixture
     def pool():
         with multiprocessing.get_context("fork").Pool(1) as made:
+            made.apply(fill, [1])
             yield made
 
     @limit("50M")
@@ -88,7 +89,8 @@ def test_a_limit_fails_its_test_alone(here, way):
     words = {"over": "FAILED", "within": "PASSED", "bad": "ERROR", "expected": "XFAIL", "unmarked": "PASSED"}
     assert len(outcomes) == 11 and all(words[name.split("_")[0]] == outcome for name, outcome in outcomes.items()), said
     assert re.search(r"MiB  test_suite.py:15  numbers = \[float", said), said
-    assert re.search(r"60.0 MiB  test_suite.py:25  kept.append", said)
+    assert re.search(r"60.0 MiB  test_suite.py:25  kept.append", said), said
+    assert len(re.findall(r"MiB  test_suite.py:21  libc.malloc", said.partition("short test summary")[0])) == 1, said
     assert "memory_limit: 'lots' is not a size such as '200M' or '1.5G'" in said
     assert said.count("began") == (way == "script")
     assert way != "plain" or (here.folder / "imports").read_text() == "."
