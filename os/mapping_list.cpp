@@ -18,8 +18,10 @@ class Comparison {
     const std::string_view first_word = take_until(line, " ");
     if (!first_word.ends_with(':')) return take_heading(first_word, line);
     while (is_inside_ && (first_word == "VmFlags:" || first_word == "ProtectionKey:") && !line.empty()) {
-      // "sd" says that pages are soft-dirty, which keeps no two mappings apart.
-      if (const std::string_view flag = take_until(line, " "); flag != "hg" && flag != "nh" && flag != "sd") add(flag);
+      // Beside the advice, those that come with a piece's pages: soft-dirty ones, guard pages, and the commit charge,
+      // which mprotect drops from a piece that was never written.
+      if (const std::string_view flag = take_until(line, " "); !is_any_of(flag, {"hg", "nh", "sd", "gu", "ac"}))
+        add(flag);
     }
     return true;
   }

@@ -88,8 +88,13 @@ long move_in_pieces(Span span, std::size_t growth, int flags, std::uintptr_t tar
   return error;
 }
 
+// The kernel only unmaps the rest, which need not be of the same mapping.
+Span kept_part(const MemoryCall& call) noexcept {
+  return {call.pages.start, call.pages.start + std::min(call.pages.size(), call.target.size())};
+}
+
 long remap_in_pieces(const MemoryCall& call) noexcept {
-  const Span span = call.pages, kept = {span.start, span.start + std::min(span.size(), call.target.size())};
+  const Span span = call.pages, kept = kept_part(call);
   const std::size_t growth = call.target.size() - kept.size();
   if ((call.flags & MREMAP_FIXED) != 0) {
     const long moved = move_in_pieces(kept, growth, call.flags, call.target.start);
@@ -126,7 +131,7 @@ bool needs_one_mapping(const MemoryCall& call) noexcept {
 }  // namespace
 
 std::optional<long> in_pieces(const MemoryCall& call) noexcept {
-  if (!needs_one_mapping(call) || !is_divided_by_us(call.pages)) return std::nullopt;
+  if (!needs_one_mapping(call) || !is_divided_by_us(kept_part(call))) return std::nullopt;
   // A signal handler must not find the mapping half moved, or jump out and leave it so.
   const os::BlockedSignals blocked;
   const long result = remap_in_pieces(call);

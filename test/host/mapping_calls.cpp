@@ -76,6 +76,29 @@ SCENARIO(a_divided_mapping_can_be_remapped_in_every_way, with_and_without) {
   CHECK(is_zero(start, 8 * MiB));
 }
 
+SCENARIO(a_divided_mapping_moves_whatever_its_pieces_have_been_through, with_and_without) {
+  constexpr std::size_t size = 128 * MiB;
+  constexpr int guard_install = 102, guard_remove = 103;
+  const auto changes = std::to_array<void (*)(char*)>({
+      [](char* start) { CHECK_EQ(mprotect(start, size, PROT_READ), 0); },
+      [](char* start) { CHECK_EQ(mprotect(start + size - MiB, MiB, PROT_READ), 0); },
+      [](char* start) {
+        madvise(start + size / 4, page_size, guard_install), madvise(start + size / 4, page_size, guard_remove);
+      },
+  });
+  for (const auto change : changes) {
+    char* const start = map_own(size);
+    CHECK_EQ(madvise(start, size, MADV_DONTDUMP), 0);
+    write_slowly(start, 8 * MiB);
+    fill(start, 8 * MiB);
+    change(start);
+    char* const target = map_own(size / 2, PROT_NONE);
+    CHECK(mremap(start, size, size / 2, MREMAP_MAYMOVE | MREMAP_FIXED, target) == target);
+    CHECK(is_filled(target, 8 * MiB) && is_vacant(start + size - page_size));
+    munmap(target, size / 2);
+  }
+}
+
 SCENARIO(a_mapping_that_grows_is_huge_only_where_it_is_dense, {"POLICY=auto"}) {
   need_thp();
   char* start = map_own(MiB);
