@@ -124,11 +124,16 @@ void Records::measure(Followed& process) {
   seen.peak_bytes = std::max(seen.peak_bytes, state->peak_bytes);
   HighestSample sample{seen.sampled_resident_bytes, seen.sampled_huge_bytes};
   const auto now = std::chrono::steady_clock::now();
-  if (state->resident_bytes() > std::max(sample.resident_bytes + sample.resident_bytes / 32, least_notable_bytes) &&
-      now >= may_measure_at_ && !machine::hides_huge_pages()) {
+  const std::uint64_t resident = state->resident_bytes();
+  // Growth that has ended may be the peak, so that does not wait for its turn.
+  const bool has_settled = resident <= std::exchange(process.resident_bytes, resident);
+  const bool is_due = now >= may_measure_at_ || (has_settled && resident > process.measured_bytes + resident / 32);
+  if (resident > std::max(sample.resident_bytes + sample.resident_bytes / 32, least_notable_bytes) && is_due &&
+      !machine::hides_huge_pages()) {
     const auto cpu_time = os::cpu_time_of_thread();
     if (const auto memory = machine::measure_process(process.pid))
       sample.take(memory->resident_bytes, memory->huge_bytes);
+    process.measured_bytes = resident;
     may_measure_at_ = now + 400 * (os::cpu_time_of_thread() - cpu_time);
     std::tie(seen.sampled_resident_bytes, seen.sampled_huge_bytes) =
         std::pair(sample.resident_bytes, sample.huge_bytes);

@@ -36,6 +36,7 @@ class Records {
  private:
   struct Followed {
     std::uint64_t pid = 0, start_ticks = 0, passed_on_bytes = 0;
+    std::uint64_t resident_bytes = 0, measured_bytes = 0;  // At the last look, and when its huge pages were counted.
     bool is_gone = false;
     ProcessRecord::Seen seen{};
     std::chrono::steady_clock::time_point passed_on_at = std::chrono::steady_clock::now();

@@ -183,7 +183,9 @@ SCENARIO(nodes_show_in_the_statistics, {"bare"}) {
                                built("test/machine_scenarios"), "--body", "fills_a_quarter_on_node_1"},
                               "bare");
   CHECK_HAS(outcome.err, "measured host memory by NUMA node: 75% on 0, 25% on 1\n");
-  CHECK_HAS(read_file(folder / "s.json"), "\"measured_bytes_by_node\": [50331648, 16777216]");
+  std::string file = read_file(folder / "s.json");
+  std::erase_if(file, [](char letter) { return letter == ' ' || letter == '\n'; });
+  CHECK_HAS(file, "\"measured_bytes_by_node\":[50331648,16777216]");
   CHECK_HAS(run({built("bin/hugefirst"), "doctor"}, "bare").out, "2 nodes");
 }
 
