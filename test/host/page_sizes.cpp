@@ -70,17 +70,25 @@ SCENARIO(sizes_auto_does_not_swell,
 }
 
 SCENARIO(sizes_only_blocks_that_fill_a_large_page_get_one,
-         {"system:2m=never", "system:2m=never & POLICY=auto", "system:2m=never & RULES=size>20M policy=huge_only"}) {
+         {"system:2m=never & POLICY=huge_first", "system:2m=never & RULES=size>20M policy=huge_only"}) {
   const std::size_t largest = largest_thp_bytes(), size = largest + 6 * MiB;
   for (int i = 0; i < 8; ++i) CHECK_EQ(pages_around(touched(8 * MiB), 8 * MiB).huge_bytes, 0);
-  // auto has to see one filled first.
   for (int round = 0; round < 3; ++round) {
     char* const block = static_cast<char*>(opaque(std::memset(malloc(size), 1, size)));
     const Pages pages = pages_around(block, malloc_usable_size(block));
     if (!option("RULES").empty()) CHECK(pages.are_all_huge());
-    if (option("RULES").empty() && round == 1) CHECK_EQ(pages.huge_bytes, largest);
+    if (option("RULES").empty()) CHECK_EQ(pages.huge_bytes, largest);
     free(block);
   }
+}
+
+// A wrong guess costs a whole page, for which a small process has no room under the bound on its peak.
+SCENARIO(sizes_auto_gives_large_pages_once_the_process_is_large, {"system:2m=never & POLICY=auto"}) {
+  const std::size_t largest = largest_thp_bytes(), size = 4 * largest;
+  if (largest > 32 * MiB) skip("it would take too much memory with pages of this size");
+  std::size_t huge_bytes = 0;
+  for (int i = 0; i < 12; ++i) huge_bytes = pages_around(touched(size), size).huge_bytes;
+  CHECK_LE(largest, huge_bytes);
 }
 
 SCENARIO(sizes_2_mib_pages_are_used_where_the_kernel_offers_them,

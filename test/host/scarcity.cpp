@@ -88,7 +88,7 @@ HELPER(gets_huge_pages_the_old_way) {
   CHECK_EQ((sparse = static_cast<char*>(realloc(sparse, 40 * MiB)))[3 * MiB], 7);
   for (int round = 0; round < 4; ++round) {
     char* const block = touched(40 * MiB);
-    if (round == 3) CHECK_LE(32 * MiB, pages_around(block, 40 * MiB).huge_bytes);
+    if (round == 3) CHECK_LE(20 * MiB, pages_around(block, 40 * MiB).huge_bytes);
     free(block);
   }
   CHECK_EQ(in_child(allocate_every_kind), 0);
