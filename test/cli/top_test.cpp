@@ -72,7 +72,7 @@ ctypes.CDLL(None).prctl(15, b'a"b\\\n\xff')
 held = bytearray(b"x") * (64 << 20)
 print("ready", flush=True)
 time.sleep(100))";
-  Process process({"/usr/bin/python3", "-c", script}, "LIVE=1 & HOST_POLICY=huge_first & HOST_LIMIT=1G & +RANK=5");
+  Process process({"/usr/bin/python3", "-c", script}, "LIVE=1 & HOST_LIMIT=1G & +RANK=5");
   process.wait_for_output("ready");
   const TemporaryFolder folder;
   CHECK(hugefirst({"top", "--prometheus", "-o", folder / "hugefirst.prom"}).status == 0);
